@@ -1,0 +1,2 @@
+# Embedded: one to three handwritten digits an image.
+name: digits

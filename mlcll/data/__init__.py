@@ -1,0 +1,1 @@
+"""Readers, the catalogue, annotation and folds. No torch."""

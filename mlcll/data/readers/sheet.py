@@ -1,0 +1,166 @@
+"""CSV, TSV and .xlsx files as a header and a stream of rows of text."""
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from mlcll.data.cells import column_key, is_missing, read_number, tidy
+from mlcll.data.readers.text import open_binary, read_lines
+from mlcll.errors import MlcllError, file_error, listed
+
+Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
+
+_DELIMITERS = (",", ";", "\t", "|")
+_WORKBOOK = "xlsx"
+_HEADER_WITHIN = 50
+_LONGEST_CELL = 1 << 30
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
+
+def _text_rows(path: Path, lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise file_error(path, f"a quote is not closed, or text follows it ({error})", start) from None
+
+
+def _workbook_rows(path: Path, index: int) -> Iterator[Row]:
+    import openpyxl
+
+    with open_binary(path) as file:
+        content = io.BytesIO(file.read())
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+            sheets = openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets
+        for sheet in sheets[index : index + 1]:
+            sheet.reset_dimensions()  # some programs write a wrong size
+            for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+                yield number, ["" if cell is None else str(cell) for cell in cells]
+    except Exception as error:  # zip, XML and openpyxl each raise their own
+        raise file_error(path, f"is not a readable .xlsx workbook ({error})") from error
+
+
+def _is_blank(cells: list[str]) -> bool:
+    if len(cells) == 1 and cells[0].strip() in ("```", "```csv", "```tsv"):
+        return True
+    return not any(cell.strip().strip("\x1a\0") for cell in cells)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    names: tuple[str, ...]  # empty for a column with no header
+    header_line: int
+    delimiter: str
+    worksheet: int = 0
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, name in enumerate(self.names):
+            positions[column_key(name)].append(position)
+        return positions
+
+    def column(self, name: str) -> int:
+        positions = self._positions.get(column_key(name))
+        if not positions:
+            cause = f"has no column {name!r}; its columns are {listed(filter(None, self.names))}"
+            raise file_error(self.path, cause, self.header_line)
+        if len(positions) > 1:
+            raise file_error(self.path, f"has two columns named {name!r}", self.header_line)
+        return positions[0]
+
+    def rows(self) -> Iterator[Row]:
+        """The data rows, each as wide as the header."""
+        width, is_workbook = len(self.names), self.delimiter == _WORKBOOK
+        if is_workbook:
+            rows = _workbook_rows(self.path, self.worksheet)
+        else:
+            rows = _text_rows(self.path, read_lines(self.path), self.delimiter, strict=True)
+        previous: Row | None = None
+        for line, cells in rows:
+            if line <= self.header_line or _is_blank(cells):
+                continue
+            if (len(cells) < width and not is_workbook) or "".join(cells[width:]).strip():
+                cause = f"the row has {len(cells)} cells but the header has {width}"
+                raise file_error(self.path, cause, line)
+            cells = cells[:width] + [""] * (width - len(cells))
+            if width > 1 and cells[0].strip() == self.names[0] and tuple(map(tidy, cells)) == self.names:
+                continue  # the header again, where two exports were joined
+            yield (previous := (line, cells))
+        if previous and _is_total(previous[1]):
+            raise file_error(self.path, "the last row looks like a row of totals; delete it", previous[0])
+
+    def decimal_mark(self, columns: Sequence[int], declared: str | None) -> str:
+        """Point or comma, from the first number in `columns` that can be read only one way."""
+        if self.delimiter == _WORKBOOK or declared or not columns:
+            return "." if self.delimiter == _WORKBOOK else declared or "."
+        doubtful = None
+        for line, cells in self.rows():
+            for cell in (cells[j] for j in columns if "." in cells[j] or "," in cells[j]):
+                marks = [mark for mark in ".," if read_number(cell, mark) is not None]
+                if len(marks) == 1:
+                    return marks[0]
+                if marks and not is_missing(cell) and ("," in cell or self.delimiter == ";"):
+                    doubtful = doubtful or (line, cell)
+        if doubtful:
+            cause = f"{doubtful[1]!r} could have a decimal or a thousands mark; give --decimal . or --decimal ,"
+            raise file_error(self.path, cause, doubtful[0])
+        return "."
+
+
+def _is_total(cells: list[str]) -> bool:
+    words = [cell.strip() for cell in cells if read_number(cell, ".") is None is read_number(cell, ",")]
+    return len(cells) > 2 and len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
+
+
+def _first_rows(path: Path) -> Iterator[tuple[str, int, list[Row]]]:
+    """The top of the file under each way of reading it."""
+    with open_binary(path) as file:
+        magic = file.read(4)
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise file_error(path, "is an old or password-protected Excel file; save it as .xlsx or CSV")
+    if magic == b"PK\x03\x04":
+        for index in range(10):
+            yield _WORKBOOK, index, list(islice(_workbook_rows(path, index), _HEADER_WITHIN))
+    else:
+        lines = list(islice(read_lines(path), 4 * _HEADER_WITHIN))
+        for delimiter in _DELIMITERS:
+            yield delimiter, 0, list(islice(_text_rows(path, lines, delimiter, False), _HEADER_WITHIN))
+
+
+def open_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
+    """Find the delimiter and the header: the row that names the most wanted columns, then the widest."""
+    keys = set(map(column_key, wanted))
+    best: tuple[tuple[int, int], Sheet] | None = None
+    for delimiter, worksheet, rows in _first_rows(path):
+        rows = [row for row in rows if not _is_blank(row[1])]
+        widths = Counter(len(cells) for _, cells in rows)
+        for line, cells in rows:
+            names = [tidy(cell[:1000]) for cell in cells]
+            found = len(keys.intersection(map(column_key, names)))
+            is_usual = 2 * widths[len(cells)] >= len(rows)
+            merit = (found, sum(map(bool, names)) if found or is_usual else 0)
+            if best is None or merit > best[0]:
+                while names and not names[-1]:
+                    names.pop()
+                best = merit, Sheet(path, tuple(names), line, delimiter, worksheet)
+        if best and best[0][0] == len(keys) and delimiter == _WORKBOOK:
+            break
+    if best is None:
+        raise MlcllError(f"{path}: the file is empty")
+    for name in wanted:
+        best[1].column(name)
+    return best[1]

@@ -1,0 +1,13 @@
+"""Independent random streams from one seed, with no global state."""
+
+import zlib
+
+import numpy as np
+
+
+def generator(seed: int, purpose: str, fold: int = 0) -> np.random.Generator:
+    return np.random.default_rng([zlib.crc32(purpose.encode()), fold, seed])
+
+
+def child_seed(seed: int, purpose: str, fold: int = 0) -> int:
+    return int(generator(seed, purpose, fold).integers(2**31))

@@ -1,0 +1,44 @@
+"""Fitted objects as plain values and arrays, so that a model file needs no pickle."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+class Storable:
+    """Base of the dataclasses in a model file. Tags and field names are part of its format."""
+
+    tag: ClassVar[str]
+    by_tag: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls, tag: str = "", **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if tag:
+            cls.tag = tag
+            Storable.by_tag[tag] = cls
+
+
+def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """A JSON value for `value`; its arrays are moved into `arrays`."""
+    if isinstance(value, np.ndarray):
+        name = f"array{len(arrays)}"
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, Storable) and dataclasses.is_dataclass(value):
+        fields = {f.name: flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        return {"type": value.tag, "fields": fields}
+    if isinstance(value, tuple | list):
+        return [flatten(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def restore(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return tuple(restore(item, arrays) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return arrays[value["array"]]
+    return Storable.by_tag[value["type"]](**{k: restore(v, arrays) for k, v in value["fields"].items()})
