@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 
 class Storable:
@@ -26,6 +27,8 @@ def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         name = f"array{len(arrays)}"
         arrays[name] = value
         return {"array": name}
+    if isinstance(value, sparse.csr_array):
+        return {"csr": flatten((value.data, value.indices, value.indptr), arrays), "shape": flatten(value.shape, arrays)}
     if isinstance(value, Storable) and dataclasses.is_dataclass(value):
         fields = {f.name: flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
         return {"type": value.tag, "fields": fields}
@@ -41,4 +44,8 @@ def restore(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return value
     if "array" in value:
         return arrays[value["array"]]
+    if "csr" in value:
+        matrix = sparse.csr_array(restore(value["csr"], arrays), shape=tuple(value["shape"]))
+        matrix.check_format(full_check=True)
+        return matrix
     return Storable.by_tag[value["type"]](**{k: restore(v, arrays) for k, v in value["fields"].items()})

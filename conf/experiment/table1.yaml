@@ -1,0 +1,5 @@
+# @package _global_
+# The paper's Tables 1 and 4.
+datasets: [scene, yeast, bookmark, mediamill, eurlex_dc, eurlex_sm, corel16k, delicious]
+methods: [mlknn, lift, fpml, pml_lrs, luw, bce, mae, gdf]
+output_dir: outputs/table1

@@ -1,0 +1,8 @@
+# @package _global_
+# The paper's Tables 2 and 5.
+defaults:
+  - override /annotation: half
+
+datasets: [eurlex_dc, eurlex_sm, corel16k, delicious]
+methods: [mlknn, fpml, pml_lrs, luw, mae, gdf]
+output_dir: outputs/table2

@@ -1,0 +1,3 @@
+_target_: mlcll.losses.unbiased.BCE
+rule: minmax
+threshold: 0.8

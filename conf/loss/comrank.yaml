@@ -1,0 +1,3 @@
+_target_: mlcll.losses.comrank.ComRank
+rule: minmax
+threshold: 0.5

@@ -1,0 +1,3 @@
+_target_: mlcll.losses.gdf.GDF
+rule: minmax
+threshold: 0.8

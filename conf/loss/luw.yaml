@@ -1,0 +1,3 @@
+_target_: mlcll.losses.luw.LUW
+rule: minmax
+threshold: 0.8

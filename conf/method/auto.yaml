@@ -1,0 +1,3 @@
+_target_: mlcll.methods.auto.method.Auto
+cardinality: null
+threshold: null

@@ -1,0 +1,3 @@
+_target_: mlcll.methods.lift.LIFT
+ratio: 0.1
+cost: 1.0

@@ -1,0 +1,3 @@
+_target_: mlcll.methods.mlknn.MLKNN
+k: 10
+smoothing: 1.0

@@ -1,0 +1,3 @@
+_target_: mlcll.methods.nmcb.nmcb
+trained: true
+threshold: 0.5

@@ -1,0 +1,4 @@
+# The ceiling: `auto`, told every irrelevant label of each training row.
+_target_: mlcll.methods.auto.method.Auto
+oracle: true
+threshold: null

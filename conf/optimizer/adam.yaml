@@ -1,0 +1,4 @@
+name: adam
+momentum: 0.9
+milestones: []
+gamma: 0.1

@@ -1,0 +1,4 @@
+name: sgd
+momentum: 0.9
+milestones: [100, 150]
+gamma: 0.1

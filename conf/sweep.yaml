@@ -1,0 +1,28 @@
+defaults:
+  - protocol
+  - dataset: file # its settings apply to the entry "file" in datasets
+  - annotation: top15
+  - model: linear
+  - optimizer: sgd
+  - trainer: auto
+  - _self_
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+datasets: [digits]
+methods: [bce, mae, gdf, luw]
+seeds: [0]
+settings: {} # per method, each value a column: +settings.mlknn.k=[5,10]
+ceiling: true # also run the oracle `supervised`
+force: false
+threads: null # per job; null shares the cores among the launcher's workers
+gpus: null # such as [0,1]; null takes all visible ones in turn
+output_dir: outputs/sweep
+
+hydra:
+  run:
+    dir: ${output_dir}
+  sweep:
+    dir: ${output_dir}/launcher/${now:%Y-%m-%d_%H-%M-%S-%f}
+    subdir: ${hydra.job.num}

@@ -1,0 +1,23 @@
+defaults:
+  - protocol
+  - dataset: digits
+  - annotation: top15
+  - model: linear
+  - optimizer: sgd
+  - trainer: auto
+  # Every loss is also a method, so a name is looked up in both groups.
+  - optional method: gdf
+  - optional loss: ${method}
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - _self_
+
+seed: 0
+output_dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+
+hydra:
+  run:
+    dir: ${output_dir}
+  sweep:
+    dir: ${output_dir}
+    subdir: ${hydra.job.num}

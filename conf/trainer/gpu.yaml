@@ -1,0 +1,6 @@
+defaults:
+  - auto
+  - _self_
+
+accelerator: gpu
+memory_gib: 4

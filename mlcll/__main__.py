@@ -1,0 +1,3 @@
+from mlcll.cli.main import main
+
+main()

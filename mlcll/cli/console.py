@@ -1,0 +1,46 @@
+"""Errors and warnings as single lines."""
+
+import io
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mlcll.errors import MlcllError, MlcllWarning
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def show_warning(message: object) -> None:
+    sys.stdout.flush()
+    print(f"warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Turn our errors into one line and an exit status. Anything else is a bug and keeps its traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    usual, seen = warnings.showwarning, set()
+
+    def show(message: Warning | str, category: type[Warning], *details: Any, **more: Any) -> None:
+        if not issubclass(category, MlcllWarning):
+            usual(message, category, *details, **more)
+        elif str(message) not in seen:
+            seen.add(str(message))
+            show_warning(message)
+
+    try:
+        with warnings.catch_warnings(action="always", category=MlcllWarning):
+            warnings.showwarning = show
+            yield
+    except (MlcllError, MemoryError, OSError) as error:
+        sys.stdout.flush()
+        cause = f"out of memory ({error})" if isinstance(error, MemoryError) else str(error)
+        print(f"error: {' '.join(cause.splitlines())}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(INTERRUPTED)

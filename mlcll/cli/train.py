@@ -1,0 +1,86 @@
+"""`train.py` and `mlcll train`: one method on one dataset, beside the floor."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from mlcll.cli.console import plain_messages, show_warning
+from mlcll.cli.hydra_app import group_names, plain, require_method, run_task, user_folders
+from mlcll.data.catalogue import load_dataset
+from mlcll.errors import MlcllError, require_choice, warn
+from mlcll.experiment.plan import named_dataset, plan_jobs, training_settings, with_common_settings
+from mlcll.experiment.runner import run_job
+from mlcll.files import write_text
+from mlcll.methods.check import Check
+from mlcll.methods.registry import MethodSpec, shipped_spec
+from mlcll.report.summary import run_summary
+from mlcll.store import Store
+from mlcll.training.settings import resolve_accelerator
+
+
+def _chosen_method(config: dict[str, Any]) -> MethodSpec:
+    state = HydraConfig.get()
+    named = {override.partition("=")[0].lstrip("+") for override in state.overrides.task}
+    method, loss = state.runtime.choices["method"], state.runtime.choices["loss"]
+    require_method(method)
+    if "loss" in named:
+        if loss in group_names("method"):
+            raise MlcllError(f"{loss} is not a loss; run it with method={loss}")
+        require_choice("loss", loss, group_names("loss"))
+        if "method" in named and method != loss:
+            raise MlcllError(f"method={method} and loss={loss} name two different methods; give one")
+    group, name = ("method", method) if "method" in config else ("loss", loss)
+    spec = with_common_settings(MethodSpec(name, group, config[group]), config)
+    unused = [key for key in ("cardinality", "threshold") if config[key] is not None and not spec.has_setting(key)]
+    if not spec.is_trained:
+        unused += sorted(named & {"lr", "lrs", "model", "optimizer", "weight_decay", "batch_size", "epochs", "selection"})
+    for key in unused:
+        warn(f"{key} has no effect on method={name}")
+    return spec
+
+
+def _train(composed: DictConfig) -> None:
+    config = plain(composed)
+    sys.path.extend(folder for folder in user_folders() if folder not in sys.path)
+    spec, dataset, training = _chosen_method(config), named_dataset(config["dataset"]), training_settings(config)
+    if spec.is_trained or training.hardware.accelerator == "gpu":
+        resolve_accelerator(training.hardware)
+    spec.build(training)  # bad settings fail before any data is read
+    table = load_dataset(dataset, config["data_dir"])
+    state = HydraConfig.get()
+    store = Store(Path(state.runtime.output_dir))
+    jobs = plan_jobs(config, dataset, table, [spec, shipped_spec("floor")], [config["seed"]])
+    write_text(store.folder / "config.yaml", OmegaConf.to_yaml(config))
+    records = [run_job(job, table, store.folder) for job in jobs]
+    for record in records:
+        store.make_current(record.settings_id, record.config_id)
+        store.save(record)
+    store.write_results()
+    if state.mode == RunMode.MULTIRUN:
+        Store(Path(state.sweep.dir)).write_results()
+    print(run_summary(records))
+    if records[0].check:
+        print(Check(**records[0].check).describe())
+    for message in records[0].warnings:
+        show_warning(message)
+    print(f"Results, config and curves: {store.folder}\n", flush=True)
+
+
+def _train_or_say_why(composed: DictConfig) -> None:
+    try:
+        _train(composed)
+    except MlcllError as error:
+        state = HydraConfig.get()
+        if state.mode == RunMode.MULTIRUN:  # Hydra reports only the first failure
+            print(f"job {state.job.num} ({' '.join(state.overrides.task)}) failed: {error}", file=sys.stderr)
+        raise
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with plain_messages():
+        run_task("train", _train_or_say_why, sys.argv[1:] if arguments is None else arguments)

@@ -1,0 +1,69 @@
+"""A hash of the code behind a job, so that an edit is never served a stale result."""
+
+import ast
+import hashlib
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+import mlcll
+
+# Imports are followed from here, so the protocol and the metrics count as part of every method.
+_RUNNER = "mlcll.experiment.runner"
+_LIBRARY_FOLDERS = tuple(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))
+
+
+@cache
+def _source_file(module: str, search_path: tuple[str, ...]) -> Path | None:
+    """Finds the module without importing it or its packages."""
+    top, *inner = module.split(".")
+    try:
+        spec = find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    for name in inner:
+        folders = spec.submodule_search_locations if spec else None
+        spec = PathFinder.find_spec(name, list(folders)) if folders else None
+    return Path(spec.origin).resolve() if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+@cache
+def _imports(source: bytes, package: str) -> tuple[str, ...]:
+    def names(node: ast.AST) -> Iterator[str]:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
+            base = ".".join(filter(None, [*parents, node.module]))
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+    try:
+        return tuple(name for node in ast.walk(ast.parse(source)) for name in names(node))
+    except SyntaxError:  # reported when the job imports it
+        return ()
+
+
+def source_hash(target: str) -> str:
+    """Covers the target's module and all that it imports from mlcll or from the user's own files."""
+    module = target.partition(":")[0]
+    own_packages = {mlcll.__name__, module.partition(".")[0]}
+    parts = module.split(".")
+    prefixes = (".".join(parts[:count]) for count in range(len(parts), 0, -1))
+    waiting = [_RUNNER, next((name for name in prefixes if _source_file(name, tuple(sys.path))), module)]
+    sources: dict[str, bytes] = {}
+    while waiting:
+        name = waiting.pop()
+        path = None if name in sources else _source_file(name, tuple(sys.path))
+        if path is None:
+            continue
+        if name.partition(".")[0] in own_packages or not any(map(path.is_relative_to, _LIBRARY_FOLDERS)):
+            sources[name] = path.read_bytes()
+            waiting += _imports(sources[name], name if path.name == "__init__.py" else name.rpartition(".")[0])
+    digest = hashlib.sha256()
+    for name in sorted(sources):
+        digest.update(name.encode() + b"\0" + sources[name])
+    return digest.hexdigest()

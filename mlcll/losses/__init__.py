@@ -1,0 +1,9 @@
+"""Losses as plain torch modules: logits and a mask of shape (..., n, K) to one value a row, (..., n)."""
+
+from mlcll.losses.comrank import ComRank
+from mlcll.losses.ctl import CTL
+from mlcll.losses.gdf import GDF
+from mlcll.losses.luw import LUW
+from mlcll.losses.unbiased import BCE, MAE, UnbiasedRisk
+
+__all__ = ["BCE", "CTL", "GDF", "LUW", "MAE", "ComRank", "UnbiasedRisk"]

@@ -1,0 +1,32 @@
+"""CTL (Gao, Zhu, Xu and Zhang 2025): low-scoring candidates are also pushed down."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from mlcll.errors import require_number
+from mlcll.losses.base import ClosedFormLoss
+
+
+class CTL(ClosedFormLoss):
+    def __init__(self, cutoff: float = 0.3) -> None:
+        super().__init__()
+        require_number("loss.cutoff", cutoff, 0, 1)
+        self.cutoff = cutoff
+
+    def _weights(self, f: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights of each label's positive and negative part."""
+        low = f.amin(-1, keepdim=True)
+        span = f.amax(-1, keepdim=True) - low
+        doubted = (f > low) & (f - low <= self.cutoff * span)
+        halved = torch.exp2(-mask.sum(-1, keepdim=True))
+        positive = torch.exp(-halved) * (1 - mask)
+        return positive, doubted * positive + torch.exp(2 * halved) * mask
+
+    def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
+        positive, negative = self._weights(torch.sigmoid(logits.detach()), mask.to(logits.dtype))
+        return (positive * softplus(-logits) + negative * softplus(logits)).sum(-1)
+
+    def slope_(self, f: Tensor, mask: Tensor) -> None:
+        positive, negative = self._weights(f, mask)
+        f.mul_(negative.add_(positive)).sub_(positive)

@@ -1,0 +1,18 @@
+"""L-UW (Gao and Zhang 2021) for many labels. The 2023 paper gives no formula; this is our reading."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from mlcll.losses.base import ClosedFormLoss, through_sigmoid_
+
+
+class LUW(ClosedFormLoss):
+    """Binary cross-entropy between sigmoid(1 - f) and the mask."""
+
+    def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
+        absent = torch.sigmoid(-logits)
+        return (softplus(absent) - mask.to(logits.dtype) * absent).sum(-1)
+
+    def slope_(self, f: Tensor, mask: Tensor) -> None:
+        through_sigmoid_(f, (f - 1).sigmoid_().add_(mask - 1))

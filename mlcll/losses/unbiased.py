@@ -1,0 +1,52 @@
+"""The unbiased risk estimator (Gao, Xu and Zhang 2023, Eq. 6) and its two published base losses."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from mlcll.losses.base import ClosedFormLoss, through_sigmoid_
+
+
+def _chance_relevant(mask: Tensor) -> Tensor:
+    """Per label: the share of the non-empty subsets of the candidates that hold it."""
+    candidates = 1 - mask
+    # Written with 2^-n, because 2^n overflows for hundreds of labels.
+    return candidates * (0.5 / (1 - torch.exp2(-candidates.sum(-1, keepdim=True).clamp(min=1))))
+
+
+class UnbiasedRisk(nn.Module):
+    """For any base loss: `positive(logits)` is the cost of a relevant label, `negative` of an irrelevant one."""
+
+    def __init__(self, positive: Callable[[Tensor], Tensor], negative: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.positive, self.negative = positive, negative
+
+    def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
+        relevant = _chance_relevant(mask.to(logits.dtype))
+        return (relevant * self.positive(logits) + (1 - relevant) * self.negative(logits)).sum(-1)
+
+
+def _minus_log_f(logits: Tensor) -> Tensor:
+    return softplus(-logits)
+
+
+def _one_minus_f(logits: Tensor) -> Tensor:
+    return torch.sigmoid(-logits)
+
+
+class BCE(UnbiasedRisk, ClosedFormLoss):
+    def __init__(self) -> None:
+        super().__init__(_minus_log_f, nn.Softplus())
+
+    def slope_(self, f: Tensor, mask: Tensor) -> None:
+        f.sub_(_chance_relevant(mask))
+
+
+class MAE(UnbiasedRisk, ClosedFormLoss):
+    def __init__(self) -> None:
+        super().__init__(_one_minus_f, nn.Sigmoid())
+
+    def slope_(self, f: Tensor, mask: Tensor) -> None:
+        through_sigmoid_(f, 1 - 2 * _chance_relevant(mask))

@@ -1,0 +1,1 @@
+"""One file per method, all with the interface in `base`."""

@@ -1,0 +1,44 @@
+"""The linear model and the MLP, as a stack."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mlcll.models.inputs import Inputs
+
+
+def stacked_layer(generators: Sequence[torch.Generator], inputs: int, members: int, outputs: int) -> nn.Parameter:
+    """Drawn like `nn.Linear`'s default, once per group."""
+    bound = inputs**-0.5
+    starts = [torch.empty(inputs + 1, 1, outputs).uniform_(-bound, bound, generator=g) for g in generators]
+    return nn.Parameter(torch.stack(starts).repeat(1, 1, members, 1))
+
+
+def apply_layer(layer: Tensor, values: Tensor) -> Tensor:
+    """(G, M or 1, B, inputs) to (G, M, B, outputs)."""
+    per_member = layer[: len(values)].transpose(1, 2)
+    return values @ per_member[:, :, :-1] + per_member[:, :, -1:]
+
+
+class StackedNetwork(nn.Module):
+    """`widths` is (features, labels) for the linear model; any widths between are ReLU layers."""
+
+    def __init__(self, widths: Sequence[int], seeds: Sequence[int], members: int) -> None:
+        super().__init__()
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        self.layers = nn.ParameterList(stacked_layer(generators, i, members, o) for i, o in pairwise(widths))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.head(inputs.times(self.layers[0]))
+
+    def head(self, values: Tensor) -> Tensor:
+        """Everything after the first layer."""
+        for index in range(1, len(self.layers)):
+            values = apply_layer(self.layers[index], values.relu())
+        return values
+
+    def member(self, group: int, member: int) -> tuple[np.ndarray, ...]:
+        return tuple(layer[group, :, member].detach().cpu().numpy().copy() for layer in self.layers)

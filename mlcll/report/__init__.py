@@ -1,0 +1,1 @@
+"""Tables, significance tests and figures, from stored records alone."""

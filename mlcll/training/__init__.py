@@ -1,0 +1,1 @@
+"""Stacked training with Lightning, and the choice of a learning rate."""
