@@ -3,6 +3,7 @@
     jobs/<job_id>.json       one finished job: a configuration and a seed
     jobs/<job_id>.failed     why it did not finish
     current/<settings_id>    the config_id that these settings mean since their code or data last changed
+    missing/<dataset>        a dataset that a sweep could not get
 """
 
 import json
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -102,6 +104,16 @@ class Store:
 
     def make_current(self, settings_id: str, config_id: str) -> None:
         write_text(self.folder / "current" / settings_id, config_id)
+
+    def note_missing(self, dataset: str, is_missing: bool) -> None:
+        path = self.folder / "missing" / quote(dataset, safe="")[:200]
+        if is_missing:
+            write_text(path, dataset)
+        else:
+            path.unlink(missing_ok=True)
+
+    def missing_datasets(self) -> list[str]:
+        return sorted(path.read_text(encoding="utf-8") for path in self.folder.glob("missing/[!.]*"))
 
     def records(self) -> list[Record]:
         """Every current record in this folder and below it, once, in a fixed order."""

@@ -1,4 +1,5 @@
 # The ceiling: `auto`, told every irrelevant label of each training row.
 _target_: mlcll.methods.auto.method.Auto
 oracle: true
+complete: true
 threshold: null

@@ -75,6 +75,8 @@ def _plan(composed: DictConfig) -> _Sweep:
             sweep.failures.append(f"dataset={dataset['name']}: {error}")
         else:
             sweep.jobs += plan_jobs(config, dataset, table, methods, _as_list(config, "seeds"))
+        if "files" in dataset:
+            sweep.store.note_missing(dataset["name"], dataset["name"] in sweep.missing)
     return sweep
 
 
@@ -139,7 +141,9 @@ def _run(sweep: _Sweep, arguments: Sequence[str]) -> None:
     for name, cause in sweep.missing.items():
         print(f"missing: {name}: {cause}")
     store.write_results()
-    if any(store.load(job.job_id) for job in sweep.jobs):
+    if finished := [record for job in sweep.jobs if (record := store.load(job.job_id))]:
+        if any(record.warnings for record in finished):
+            print("Some jobs raised warnings; the report lists them.")
         print(f"Report: {write_report(store.folder)}")
     elif not sweep.failures:
         raise MlcllError(f"none of the datasets could be had: {listed(sweep.missing)}")

@@ -8,16 +8,16 @@ import numpy as np
 from scipy.special import expit
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.svm import LinearSVC
 
 from mlcll.data.seeds import child_seed
 from mlcll.data.storable import Storable
 from mlcll.data.tables import ComplementaryTable, Matrix
-from mlcll.errors import require_number, require_positive
+from mlcll.errors import require_integer, require_number, require_positive
 from mlcll.methods.base import Method, Scorer
 
+_STEP = 0.1
 _CERTAIN = 40.0  # a logit whose sigmoid is 0 or 1
 
 
@@ -59,13 +59,15 @@ def _platt(margins: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
 class LIFT(Method):
     ratio: float = 0.1
     cost: float = 1.0
+    passes: int = 20
 
     def __post_init__(self) -> None:
         require_number("method.ratio", self.ratio, 1e-6, 1)
         require_positive("method.cost", self.cost)
+        require_integer("method.passes", self.passes, 1)
 
     def learn(self, table: ComplementaryTable, seed: int) -> Scorer:
-        # Duplicate rows give k-means too few distinct centres, and LIBLINEAR stops at its pass limit.
+        # Duplicate rows give k-means too few distinct centres.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             labels = [
                 self._label(table.features, ~marked, child_seed(seed, "lift", j)) for j, marked in enumerate(table.mask.T)
@@ -83,7 +85,17 @@ class LIFT(Method):
         # Centring only moves the intercept, and the solver needs far fewer passes.
         middle = distances.mean(0)
         distances -= middle
-        svm = LinearSVC(loss="hinge", C=self.cost, tol=0.1, random_state=seed).fit(distances, candidate)
+        # The SVM's own objective. Dual solvers crawl here, as nearly every row sits on the margin.
+        svm = SGDClassifier(
+            loss="hinge",
+            alpha=1 / (self.cost * len(candidate)),
+            learning_rate="constant",
+            eta0=_STEP / max(np.square(distances).sum(1).mean(), 1.0),
+            average=True,
+            max_iter=self.passes,
+            tol=None,
+            random_state=seed,
+        ).fit(distances, candidate)
         slope, offset = _platt(distances @ svm.coef_[0], candidate)
         weights = slope * svm.coef_[0]
         return LabelModel(centres, weights, float(offset - middle @ weights))

@@ -12,7 +12,7 @@ from mlcll.files import conf_entry, conf_names
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import SetRule
-from mlcll.training.settings import TrainingSettings
+from mlcll.training.settings import Hardware, TrainingSettings
 
 _SET_RULE_KEYS = ("rule", "threshold")
 
@@ -78,3 +78,17 @@ def shipped_spec(name: str) -> MethodSpec:
     honest = {other: entry for other, entry in honest.items() if not entry.get("oracle")}
     require_choice("method", name, sorted([*losses, *honest]))
     return MethodSpec(name, "method", honest[name])
+
+
+def configured_method(name: str, settings: Mapping[str, Any]) -> Method:
+    """A shipped method from one flat mapping of its own and its training settings."""
+    spec, own = shipped_spec(name), dict(settings)
+    if not spec.is_trained:
+        return spec.with_settings(own).build(TrainingSettings())
+    training = {key: own.pop(key) for key in ("epochs", "batch_size", "weight_decay", "hidden") if key in own}
+    if (rate := own.pop("lr", None)) is not None:
+        training["rates"] = rate if isinstance(rate, list | tuple) else [rate]
+    if spec.has_setting("weight_decay") and "weight_decay" in training:
+        own["weight_decay"] = training["weight_decay"]
+    hardware = Hardware(accelerator=own.pop("accelerator", "auto"))
+    return spec.with_settings(own).build(TrainingSettings(**training, hardware=hardware))

@@ -12,7 +12,7 @@ def task_title(record: Record) -> str:
     settings = record.settings
     annotation, n_folds = settings["annotation"], settings["folds"]
     count = annotation["count"]
-    marks = "half the labels as simulated marks" if record.annotation == "half" and count == "half" else None
+    marks = "half the labels as simulated marks" if count in ("half", settings["dataset"].get("half_count")) else None
     parts = [record.annotation, marks or f"{count} simulated mark{'s' * (count != 1)} a row"]
     if annotation["labels"] != {"top15": 15}.get(record.annotation):
         parts.append(f"{annotation['labels'] or 'all'} labels")

@@ -1,0 +1,119 @@
+"""An uncorrelated basis of smooth functions, learned from features alone.
+
+Rows are first described by their principal axes ("topics"). Gaussian kernels on the leading topics, at two
+widths, join the topics themselves, and the whole is rotated to its own principal axes.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from mlcll.data.storable import Storable
+from mlcll.data.tables import Matrix, dense, row_blocks, take_rows
+from mlcll.methods.auto.scaling import squared_lengths
+
+TOPICS = 200
+_TOPIC_SPANS = (20, 80)  # a kernel weighs topic k by exp(-k / span)
+_LANDMARKS = 400
+_KERNEL_GAMMA = 1.0
+_LINEAR_WEIGHT = 0.5
+_AXES = 256
+_TOPIC_SAMPLE, _AXIS_SAMPLE = 50_000, 6000
+_EXACT_UP_TO = 1200  # columns
+_POWER_ITERATIONS, _OVERSAMPLING = 4, 20
+
+
+def _leading_axes(covariance: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors = linalg.eigh(covariance.astype(np.float64), driver="evd")
+    count = min(most, int((values > max(1e-6 * values[-1], 1e-10)).sum()))
+    return values[::-1][:count], np.ascontiguousarray(vectors[:, ::-1][:, :count], dtype=np.float32)
+
+
+def sample_rows(n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    return np.arange(n_rows) if n_rows <= most else np.sort(rng.choice(n_rows, most, replace=False))
+
+
+def _topic_axes(rows: Matrix, mean: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Principal axes without centring a sparse matrix. scikit-learn offers that only through ARPACK, at
+    many times the cost for 200 axes."""
+    n_rows, width = rows.shape
+    if width <= _EXACT_UP_TO:
+        return _leading_axes(dense(rows.T @ rows) / n_rows - np.outer(mean, mean), TOPICS)
+
+    def covariance_times(block: np.ndarray) -> np.ndarray:
+        return rows.T @ (rows @ block) / np.float32(n_rows) - np.outer(mean, mean @ block)
+
+    span = rng.standard_normal((width, TOPICS + _OVERSAMPLING), dtype=np.float32)
+    for _ in range(_POWER_ITERATIONS):
+        span = np.ascontiguousarray(linalg.qr(covariance_times(span), mode="economic", check_finite=False)[0])
+    variances, rotation = _leading_axes(span.T @ covariance_times(span), TOPICS)
+    return variances, span @ rotation
+
+
+@dataclass(frozen=True)
+class Kernel(Storable, tag="auto_kernel"):
+    topic_weights: np.ndarray
+    softness: float
+    landmarks: np.ndarray
+
+    def place(self, topics: np.ndarray) -> np.ndarray:
+        points = topics * self.topic_weights
+        return points / np.sqrt(squared_lengths(points) + self.softness)[:, None]
+
+    def __call__(self, topics: np.ndarray) -> np.ndarray:
+        return self.similarity(self.place(topics))
+
+    def similarity(self, points: np.ndarray) -> np.ndarray:
+        values = points @ (2 * self.landmarks.T)
+        values -= squared_lengths(points)[:, None]
+        values -= squared_lengths(self.landmarks)
+        values *= _KERNEL_GAMMA
+        return np.exp(values, out=values)
+
+
+@dataclass(frozen=True)
+class Basis(Storable, tag="auto_basis"):
+    mean: np.ndarray
+    topic_axes: np.ndarray  # (features, topics)
+    kernels: tuple[Kernel, ...]
+    centre: np.ndarray
+    rotation: np.ndarray  # (topics + landmarks, axes)
+
+    def expand(self, scaled: Matrix) -> np.ndarray:
+        topics = scaled @ self.topic_axes - self.mean @ self.topic_axes
+        return np.hstack([topics, *(kernel(topics) for kernel in self.kernels)])
+
+    def transform(self, scaled: Matrix) -> np.ndarray:
+        values = np.empty((scaled.shape[0], self.rotation.shape[1]), dtype=np.float32)
+        for rows in row_blocks(len(values), len(self.rotation)):
+            values[rows] = (self.expand(scaled[rows]) - self.centre) @ self.rotation
+        return values
+
+
+def fit_basis(scaled: Matrix, rng: np.random.Generator) -> Basis:
+    rows = take_rows(scaled, sample_rows(scaled.shape[0], _TOPIC_SAMPLE, rng))
+    mean = np.asarray(rows.mean(0), dtype=np.float32)
+    variances, topic_axes = _topic_axes(rows, mean, rng)
+    if not len(variances):  # every row is the same
+        return Basis(mean, topic_axes, (), np.zeros(0, np.float32), np.zeros((0, 0), np.float32))
+    topics = take_rows(rows, sample_rows(rows.shape[0], _AXIS_SAMPLE, rng)) @ topic_axes - mean @ topic_axes
+    landmarks = topics[sample_rows(len(topics), _LANDMARKS, rng)]
+    kernels, expansions = [], [topics]
+    maps = [np.eye(len(variances), dtype=np.float32) * np.float32(_LINEAR_WEIGHT / np.sqrt(variances.sum()))]
+    for span in _TOPIC_SPANS:
+        weights = np.exp(-np.arange(len(variances)) / span, dtype=np.float32)
+        spread = variances * weights**2
+        # Half of a typical topic's variance: nothing among many topics, but with few it keeps a row's size.
+        kernel = Kernel(weights, float(spread @ spread / spread.sum() / 2), landmarks)
+        kernels.append(kernel := dataclasses.replace(kernel, landmarks=kernel.place(landmarks)))
+        expansions.append(kernel(topics))
+        # Nystroem's map, scaled to a total variance of 1.
+        values, vectors = _leading_axes(kernel.similarity(kernel.landmarks), _LANDMARKS)
+        whitening = vectors / np.sqrt(values, dtype=np.float32)
+        maps.append(whitening / np.sqrt((expansions[-1] @ whitening).var(0).sum() + np.float32(1e-12)))
+    centres = [expansion.mean(0) for expansion in expansions]
+    joined = np.hstack([(e - c) @ m for e, c, m in zip(expansions, centres, maps, strict=True)])
+    _, axes = _leading_axes(joined.T @ joined / len(joined), _AXES)
+    return Basis(mean, topic_axes, tuple(kernels), np.concatenate(centres), linalg.block_diag(*maps) @ axes)

@@ -1,0 +1,126 @@
+"""Putting any features on about the unit sphere: z-scores for measurements, tf-idf for counts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.data.recipe import idf
+from mlcll.data.storable import Storable
+from mlcll.data.tables import Matrix, dense, join_columns, row_blocks
+
+# A block's share of a row's length grows with its non-zeros, but a long text must not drown all else.
+_MOST_WEIGHT = 20
+_VOCABULARY = 50
+_COUNT_IDF_POWER, _FRACTION_IDF_POWER = 1.5, 0.5  # fractions usually hold one idf already
+_MEASUREMENT_SOFTNESS = 4.0
+_FARTHEST_Z = 6.0
+
+
+def squared_lengths(matrix: Matrix) -> np.ndarray:
+    return np.einsum("ij,ij->i", matrix, matrix) if isinstance(matrix, np.ndarray) else matrix.power(2).sum(1)
+
+
+def blocks_of_rows(features: Matrix) -> list[slice]:
+    n_rows = features.shape[0]
+    return row_blocks(n_rows, features.size // max(n_rows, 1))
+
+
+@dataclass(frozen=True)
+class MeasurementBlock(Storable, tag="auto_measurements"):
+    columns: np.ndarray
+    means: np.ndarray
+    spreads: np.ndarray
+    gain: float
+
+    def transform(self, features: Matrix) -> Matrix:
+        scores = ((dense(features[:, self.columns]) - self.means) / self.spreads).clip(-_FARTHEST_Z, _FARTHEST_Z)
+        # Short of the sphere, so that a row with one or two features keeps its size as well as its direction.
+        scores *= self.gain / np.sqrt(squared_lengths(scores) + _MEASUREMENT_SOFTNESS)[:, None]
+        return scores.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class CountBlock(Storable, tag="auto_counts"):
+    columns: np.ndarray
+    weights: np.ndarray
+    softness: float
+    gain: float
+
+    def transform(self, features: Matrix) -> Matrix:
+        counts = sparse.csr_array(features[:, self.columns])
+        counts.data = _dampened(counts.data) * self.weights[counts.indices]
+        factors = self.gain / np.sqrt(squared_lengths(counts) + self.softness)
+        counts.data *= np.repeat(factors, np.diff(counts.indptr))
+        return counts
+
+
+def _dampened(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+class _ColumnFacts:
+    """Sums over the non-zeros, the same whether the features are stored dense or sparse."""
+
+    def __init__(self, features: Matrix) -> None:
+        self._features, n_rows = features, features.shape[0]
+        self.present, self.fractional, self.negative, self.not_one, sums, self.dampened_squares = self._sums(
+            lambda v, _: (None, v != np.round(v), v < 0, v != 1, v, np.square(_dampened(v), dtype=float))
+        )
+        self.means = sums / n_rows
+        (squares,) = self._sums(lambda v, columns: (np.square(v - self.means[columns]),))
+        self.spreads = np.sqrt((squares + (n_rows - self.present) * self.means**2) / n_rows)
+
+    def _sums(self, terms: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray | None, ...]]) -> np.ndarray:
+        def per_block() -> Iterator[np.ndarray]:
+            for rows in blocks_of_rows(self._features):
+                block = sparse.csr_array(self._features[rows])
+                columns = block.indices.astype(np.intp)
+                yield np.array([np.bincount(columns, term, block.shape[1]) for term in terms(block.data, columns)])
+
+        return np.asarray(sum(per_block()))
+
+
+@dataclass(frozen=True)
+class Scaler(Storable, tag="auto_scaler"):
+    blocks: tuple[MeasurementBlock | CountBlock, ...]
+
+    @classmethod
+    def fit(cls, features: Matrix) -> "Scaler":
+        n_rows = features.shape[0]
+        used = np.arange(features.shape[1])
+        if not isinstance(features, np.ndarray) and features.shape[1] > features.nnz:  # mostly empty columns
+            used = np.unique(features.indices)
+            features = features[:, used]
+        facts = _ColumnFacts(features)
+        varies = (facts.present > 1) & (facts.spreads > 1e-9 * np.abs(facts.means))
+        is_sparse = varies & ((facts.present <= n_rows / 2) | (facts.not_one == 0))
+        kinds = []
+        for kind, power in ((facts.fractional == 0, _COUNT_IDF_POWER), (facts.fractional > 0, _FRACTION_IDF_POWER)):
+            # In a vocabulary, even the commonest words are counts.
+            common_words = varies & (facts.negative == 0) & (facts.present < n_rows)
+            if (kind & is_sparse).sum() >= _VOCABULARY:
+                is_sparse = is_sparse | (kind & common_words)
+            kinds.append((np.flatnonzero(kind & is_sparse), power))
+        measured = np.flatnonzero(varies & ~is_sparse)
+        sizes = np.minimum([len(measured), *(facts.present[own].sum() / n_rows for own, _ in kinds)], _MOST_WEIGHT)
+        gains = np.sqrt(sizes / max(sizes.sum(), 1e-12)).tolist()
+        blocks: list[MeasurementBlock | CountBlock] = []
+        if len(measured):
+            blocks.append(MeasurementBlock(used[measured], facts.means[measured], facts.spreads[measured], gains[0]))
+        for (own, power), gain in zip(kinds, gains[1:], strict=True):
+            if len(own):
+                weights = idf(facts.present[own], n_rows) ** power
+                typical_square = float(facts.dampened_squares[own] @ weights**2 / facts.present[own].sum())
+                blocks.append(CountBlock(used[own], weights, max(typical_square / 4, 1e-30), gain))
+        return cls(tuple(blocks))
+
+    def transform(self, features: Matrix) -> Matrix:
+        if not self.blocks:
+            return np.zeros((features.shape[0], 1), dtype=np.float32)
+        parts = []
+        for rows in blocks_of_rows(features):
+            some = features[rows]
+            parts.append(join_columns([block.transform(some) for block in self.blocks]))
+        return np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")

@@ -1,0 +1,1 @@
+"""Users' own tables: fit, predict and evaluate, and the model file between them."""
