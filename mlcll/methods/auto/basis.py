@@ -16,9 +16,10 @@ from mlcll.methods.auto.scaling import squared_lengths
 
 TOPICS = 200
 _TOPIC_SPANS = (20, 80)  # a kernel weighs topic k by exp(-k / span)
+_WHITENING, _WHITENED_TOPICS = 0.3, 40  # and keeps the very largest from drowning the next few dozen
 _LANDMARKS = 400
-_KERNEL_GAMMA = 1.0
-_LINEAR_WEIGHT = 0.5
+_KERNEL_GAMMA = 1.2
+_LINEAR_WEIGHT = 0.3
 _AXES = 256
 _TOPIC_SAMPLE, _AXIS_SAMPLE = 50_000, 6000
 _EXACT_UP_TO = 1200  # columns
@@ -102,8 +103,9 @@ def fit_basis(scaled: Matrix, rng: np.random.Generator) -> Basis:
     landmarks = topics[sample_rows(len(topics), _LANDMARKS, rng)]
     kernels, expansions = [], [topics]
     maps = [np.eye(len(variances), dtype=np.float32) * np.float32(_LINEAR_WEIGHT / np.sqrt(variances.sum()))]
+    evening = (variances + variances[: _WHITENED_TOPICS + 1][-1]) ** -_WHITENING
     for span in _TOPIC_SPANS:
-        weights = np.exp(-np.arange(len(variances)) / span, dtype=np.float32)
+        weights = (np.exp(-np.arange(len(variances)) / span) * evening).astype(np.float32)
         spread = variances * weights**2
         # Half of a typical topic's variance: nothing among many topics, but with few it keeps a row's size.
         kernel = Kernel(weights, float(spread @ spread / spread.sum() / 2), landmarks)

@@ -10,7 +10,7 @@ from mlcll.methods.auto.posterior import Prior
 
 # Each value with its log prior probability.
 _EXPLAINED = {0.2: -2.5, 0.4: 0.0, 0.65: 0.0, 0.9: 0.0, 0.97: -3.0}
-_LABEL_SPREAD = {0.05: 0.0, 0.2: 0.0, 0.7: -2.0}
+_LABEL_SPREAD = {0.05: 0.0, 0.2: 0.0, 0.7: -1.0}
 _RARE_SHARE = {0.05: 0.0, 0.15: -2.0, 0.4: -4.0}
 _CARDINALITY_RATIO = 1.35
 # The likelihood is flat toward large cardinalities, and real rows have few labels.

@@ -1,0 +1,2 @@
+_target_: focal_gdf.focal_gdf
+power: 1.0

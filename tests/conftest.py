@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from mlcll.cli.main import main
+from mlcll.data.catalogue import load_dataset
+from mlcll.files import conf_entry
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLCLL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("MLCLL_DATA") or not Path(os.environ["MLCLL_DATA"]).is_dir():
+        pytest.skip("needs the real datasets: set MLCLL_DATA to their folder")
+    return Path(os.environ["MLCLL_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def real(data_dir):
+    def load(name):
+        entry = conf_entry("dataset", name)
+        if not (data_dir / entry["folder"]).is_dir():
+            pytest.skip(f"needs {name} in {data_dir}")
+        return load_dataset(entry, data_dir)
+
+    return load
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `mlcll ...` in this process. Returns the exit status, stdout and stderr."""
+
+    def run(*arguments):
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,96 @@
+import itertools
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import softplus
+
+from mlcll.losses import BCE, CTL, GDF, LUW, MAE, ComRank, UnbiasedRisk
+from mlcll.losses.base import has_closed_form
+
+LOSSES = [BCE(), MAE(), GDF(), LUW(), ComRank(), CTL()]
+every_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).__name__)
+
+
+def draw(seed, shape, marks):
+    generator = torch.Generator().manual_seed(seed)
+    logits = 3 * torch.randn(shape, generator=generator, dtype=torch.float64)
+    return logits, (torch.rand(shape, generator=generator).argsort(-1) < marks).double()
+
+
+@pytest.mark.parametrize(
+    ("loss", "positive", "negative"),
+    [
+        (BCE(), lambda z: -z.sigmoid().log(), lambda z: -(1 - z.sigmoid()).log()),
+        (MAE(), lambda z: 1 - z.sigmoid(), torch.sigmoid),
+        (UnbiasedRisk(lambda z: (1 - z) ** 2, lambda z: (1 + z) ** 2), lambda z: (1 - z) ** 2, lambda z: (1 + z) ** 2),
+    ],
+)
+@given(seed=st.integers(0, 999), n_labels=st.integers(3, 6), marks=st.integers(1, 2))
+def test_unbiased_estimator_equals_the_enumerated_supervised_risk(loss, positive, negative, seed, n_labels, marks):
+    logits, mask = draw(seed, (n_labels,), marks)
+    subsets = torch.tensor(list(itertools.product([0.0, 1.0], repeat=n_labels)), dtype=torch.float64)
+    possible = subsets[(subsets.sum(1) > 0) & (subsets @ mask == 0)]
+    risk = (possible * positive(logits) + (1 - possible) * negative(logits)).sum(1).mean()
+    assert loss(logits, mask).item() == pytest.approx(risk.item())
+
+
+def test_values_by_hand():
+    f, mask = [0.9, 0.2, 0.1, 0.6], torch.tensor([0, 0, 0, 1])
+    logits = torch.tensor(f, dtype=torch.float64).logit()
+    candidates = -math.log(0.9 * 0.2 * 0.1)
+    absent = [1 / (1 + math.exp(value - 1)) for value in f]
+    assert GDF()(logits, mask).item() == pytest.approx(candidates - math.log(0.4))
+    assert LUW()(logits, mask).item() == pytest.approx(-math.log(absent[3] * math.prod(1 - a for a in absent[:3])))
+    assert ComRank()(logits, mask).item() == pytest.approx(sum(math.exp(0.6 - value) for value in f[:3]))
+    # Only 0.2 is doubted: it is within 0.3 of the bottom of the range without being the lowest.
+    ctl = math.exp(-0.5) * (candidates - math.log(0.8)) - math.e * math.log(0.4)
+    assert CTL()(logits, mask).item() == pytest.approx(ctl)
+
+
+@every_loss
+@given(seed=st.integers(0, 999), marks=st.integers(1, 6))
+def test_closed_form_equals_autograd(loss, seed, marks):
+    logits, mask = draw(seed, (2, 3, 5, 7), marks)
+    shared_mask = mask[:, :1]
+    (expected,) = torch.autograd.grad(loss(logits.requires_grad_(), shared_mask).sum(), logits)
+    slopes = logits.detach().sigmoid()
+    loss.slope_(slopes, shared_mask)
+    assert has_closed_form(loss)
+    torch.testing.assert_close(slopes, expected)
+
+
+@every_loss
+@pytest.mark.parametrize("marks", [0, 1, 492, 982])
+def test_stable_with_983_labels_and_extreme_logits(loss, marks):
+    logits, mask = draw(0, (4, 983), marks)
+    logits = (100 * logits.sign()).float().requires_grad_()
+    values = loss(logits, mask.bool())
+    values.sum().backward()
+    slopes = logits.detach().sigmoid()
+    loss.slope_(slopes, mask.float())
+    assert values.shape == (4,)
+    assert all(tensor.isfinite().all() for tensor in (values, logits.grad, slopes))
+
+
+@every_loss
+def test_works_in_a_plain_training_loop(loss):
+    features, (_, mask) = torch.eye(8), draw(0, (8, 4), 1)
+    model = torch.nn.Linear(8, 4)
+    optimizer, before = torch.optim.SGD(model.parameters(), lr=0.5), loss(model(features), mask).mean().item()
+    for _ in range(50):
+        optimizer.zero_grad()
+        loss(model(features), mask).mean().backward()
+        optimizer.step()
+    assert loss(model(features), mask).mean().item() < before
+
+
+def test_a_subclass_with_its_own_forward_does_not_inherit_a_slope():
+    class Changed(GDF):
+        def forward(self, logits, mask):
+            return softplus(logits).sum(-1)
+
+    assert not has_closed_form(Changed())
+    assert not has_closed_form(lambda logits, mask: logits.sum(-1))
