@@ -127,7 +127,7 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_put_where(server, tmp
     with pytest.raises(MissingDataError, match=cause) as raised:
         load_dataset(entry(server[0] + route), tmp_path)
     assert f"save it as {tmp_path / 'toy' / 'toy.arff'}" in str(raised.value)
-    assert not list((tmp_path / "toy").iterdir())
+    assert [path.name for path in tmp_path.rglob("*")] == ([] if route == "absent/" else ["toy"])
 
 
 def test_keep_features_keeps_the_commonest_words(server, tmp_path):

@@ -150,8 +150,8 @@ def test_a_step_stays_on_the_device_and_never_reads_from_it(table, module_type, 
     module = module_type(data, MEMBERS, settings).double().to("meta")
     data.place(torch.device("meta"))
     module.configure_optimizers()
-    for index, batch in enumerate(data.epoch()):
-        module.training_step(batch, index)
+    module.training_step(data, 0)
+    batch = next(data.epoch())
     assert {tensor.device.type for tensor in (batch.mask, batch.weights, module.network.layers[0].grad)} == {"meta"}
 
 

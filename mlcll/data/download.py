@@ -30,25 +30,24 @@ def _checksum(file: IO[bytes], like: str) -> str:
     return digest.hexdigest()
 
 
-def _transfer(url: str, file: IO[bytes], name: str) -> None:
-    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-        size = int(response.headers.get("Content-Length") or 0) or None
-        with tqdm(total=size, desc=name, unit="B", unit_scale=True, leave=False, disable=None) as bar:
-            while block := response.read(_BLOCK):
-                bar.update(file.write(block))
+def _transfer(response: http.client.HTTPResponse, file: IO[bytes], name: str) -> None:
+    size = int(response.headers.get("Content-Length") or 0) or None
+    with tqdm(total=size, desc=name, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+        while block := response.read(_BLOCK):
+            bar.update(file.write(block))
     if size is not None and file.tell() != size:
         raise ValueError(f"the transfer was cut off after {file.tell()} of {size} bytes")
 
 
 def download(url: str, checksum: str, path: Path) -> None:
-    with atomic_file(path, "w+b") as file:
-        try:
-            _transfer(url, file, path.name)
+    try:
+        # The request comes first, so that a machine with no network gets no empty folders.
+        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response, atomic_file(path, "w+b") as file:
+            _transfer(response, file, path.name)
             if _checksum(file, checksum) != checksum:
                 raise ValueError("the checksum does not match")
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            raise MissingDataError(
-                f"{path.name} is not in data_dir and its download failed ({cause}); "
-                f"get {url} and save it as {path}"
-            ) from error
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error.__cause__ or error)
+        raise MissingDataError(
+            f"{path.name} is not in data_dir and its download failed ({cause}); get {url} and save it as {path}"
+        ) from error

@@ -11,9 +11,9 @@ from mlcll.losses.base import ClosedFormLoss, through_sigmoid_
 
 def _chance_relevant(mask: Tensor) -> Tensor:
     """Per label: the share of the non-empty subsets of the candidates that hold it."""
-    candidates = 1 - mask
-    # Written with 2^-n, because 2^n overflows for hundreds of labels.
-    return candidates * (0.5 / (1 - torch.exp2(-candidates.sum(-1, keepdim=True).clamp(min=1))))
+    # 0.5 / (1 - 2^-n) for n candidates, because 2^n overflows for hundreds of labels.
+    share = mask.sum(-1, keepdim=True).sub_(mask.shape[-1]).clamp_(max=-1).exp2_().mul_(-2).add_(2).reciprocal_()
+    return (mask * -share).add_(share)
 
 
 class UnbiasedRisk(nn.Module):
@@ -49,4 +49,4 @@ class MAE(UnbiasedRisk, ClosedFormLoss):
         super().__init__(_one_minus_f, nn.Sigmoid())
 
     def slope_(self, f: Tensor, mask: Tensor) -> None:
-        through_sigmoid_(f, 1 - 2 * _chance_relevant(mask))
+        through_sigmoid_(f, _chance_relevant(mask).mul_(-2).add_(1))

@@ -1,7 +1,6 @@
 """The LightningDataModule: whole tensor batches for every group of a stack."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,19 +53,22 @@ class StackDataModule(LightningDataModule):
         shuffled = [rng.permutation(group.rows) for rng, group in zip(self._shufflers, self.groups, strict=True)]
         yield from self.in_batches(shuffled, self.batch_size)
 
-    def train_dataloader(self) -> "_Epochs":
-        return _Epochs(self)
+    def train_dataloader(self) -> Iterable["StackDataModule"]:
+        """One Lightning step is one `epoch()`: its hooks cost as much as a fifth of a batch's work."""
+        return _Once(self)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # made on the device
 
 
-class _Epochs:
+class _Once:
+    """Not a list, which Lightning would read as several dataloaders."""
+
     def __init__(self, data: StackDataModule) -> None:
         self._data = data
 
     def __len__(self) -> int:
-        return math.ceil(max(len(group.rows) for group in self._data.groups) / self._data.batch_size)
+        return 1
 
-    def __iter__(self) -> Iterator[StackBatch]:
-        return self._data.epoch()
+    def __iter__(self) -> Iterator[StackDataModule]:
+        yield self._data

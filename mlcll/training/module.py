@@ -67,14 +67,15 @@ class StackModule(LightningModule):
         self._optimizer = StackOptimizer(self.parameter_groups(), rates, settings.optimizer, settings.weight_decay)
         return self._optimizer
 
-    def training_step(self, batch: StackBatch, batch_idx: int) -> None:
-        if self._closed_form:
-            self._closed_form_gradient(batch)
-        else:
-            self.zero_grad()
-            # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
-            self.mean_objective(batch).sum().backward()
-        self._optimizer.update(batch.counts > 0, self.current_epoch)
+    def training_step(self, data: StackDataModule, batch_idx: int) -> None:
+        for batch in data.epoch():
+            if self._closed_form:
+                self._closed_form_gradient(batch)
+            else:
+                self.zero_grad()
+                # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
+                self.mean_objective(batch).sum().backward()
+            self._optimizer.update(batch.counts > 0, self.current_epoch)
 
     @torch.no_grad()
     def _closed_form_gradient(self, batch: StackBatch) -> None:
