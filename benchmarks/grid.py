@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from statistics import mean, median
 
 import torch
 
@@ -49,22 +50,31 @@ def _bare_products(data: StackDataModule) -> float:
         for own in inputs:
             own.transposed_times(own.times(weight))
 
-    return EPOCHS * sorted(seconds(epoch) for _ in range(21))[10]
+    return EPOCHS * median(seconds(epoch) for _ in range(21))
 
 
-def compare_grid(name: str, baseline_epochs: int, with_auto: bool) -> None:
-    """The baseline is one fit per loss, of `baseline_epochs` epochs, scaled to 120 fits of 200."""
+def compare_grid(name: str, baseline_epochs: int, rounds: int, with_auto: bool) -> None:
+    """The baseline is one fit per loss, of `baseline_epochs` epochs, scaled to 120 fits of 200.
+
+    The three take turns, and each figure is the median of the rounds.
+    """
     data = StackDataModule.simulate(load_dataset(conf_entry("dataset", name)), Annotation())
     fold = data.table.take(data.groups[0].rows)
     features = dense(fold.features)
     fit_one(features, fold.mask, 0.1, epochs=1)
     _stack(data, epochs=1)  # both once, so that neither pays for imports
-    fits = [seconds(partial(fit_one, features, fold.mask, 0.01, baseline_epochs, loss)) for loss, _ in MEMBERS[::3]]
-    one_fit = sum(fits) / len(fits) * EPOCHS / baseline_epochs
-    ordinary, stack, bare = 120 * one_fit, seconds(partial(_stack, data, EPOCHS)), _bare_products(data)
+
+    def ordinary_fit() -> float:
+        fits = [seconds(partial(fit_one, features, fold.mask, 0.01, baseline_epochs, loss)) for loss, _ in MEMBERS[::3]]
+        return mean(fits) * EPOCHS / baseline_epochs
+
+    times = [(ordinary_fit(), seconds(partial(_stack, data, EPOCHS)), _bare_products(data)) for _ in range(rounds)]
+    one_fit, stack, bare = map(median, zip(*times, strict=True))
+    ordinary = one_fit * len(MEMBERS) * len(data.groups)
     print(f"grid on {name}: stack {stack:.1f} s, ordinary Lightning {ordinary:.0f} s, bare products {bare:.1f} s")
     print(f"  {ordinary / stack:.0f} times faster than ordinary Lightning; {stack / bare:.1f} times the bare products")
     if with_auto:
-        folds = make_folds(len(data.table.mask), 10, seed=0)
-        auto = seconds(lambda: list(out_of_fold(configured_method("auto", {}), data.table.features, data.table.mask, folds)))
-        print(f"auto on {name}: ten folds {auto:.0f} s, ten ordinary fits {10 * one_fit:.0f} s; ratio {auto / one_fit / 10:.2f}")
+        folds, table = make_folds(len(data.table.mask), 10, seed=0), data.table
+        auto = seconds(lambda: list(out_of_fold(configured_method("auto", {}), table.features, table.mask, folds)))
+        print(f"auto on {name}: ten folds {auto:.0f} s, ten ordinary fits {10 * one_fit:.0f} s")
+        print(f"  ratio {auto / one_fit / 10:.2f}")

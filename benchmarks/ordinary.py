@@ -35,7 +35,11 @@ class OneModel(LightningModule):
 
 
 def fit_one(
-    features: np.ndarray, mask: np.ndarray, rate: float, epochs: int = 200, loss: Callable[[Tensor, Tensor], Tensor] = gdf
+    features: np.ndarray,
+    mask: np.ndarray,
+    rate: float,
+    epochs: int = 200,
+    loss: Callable[[Tensor, Tensor], Tensor] = gdf,
 ) -> None:
     """With logging, checkpoints and the progress bar off, so that none of them pads the baseline."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)

@@ -34,7 +34,9 @@ def planted(n_rows: int, n_features: int, n_labels: int, words: int, seed: int) 
     for j in range(words // 2):
         columns[:, j] = vocabularies[topics[:, j % 2], rng.integers(_TOPIC_WORDS, size=n_rows)]
     starts = np.arange(0, columns.size + 1, words, dtype=np.int32)
-    features = sparse.csr_array((np.ones(columns.size, np.float32), columns.ravel(), starts), shape=(n_rows, n_features))
+    features = sparse.csr_array(
+        (np.ones(columns.size, np.float32), columns.ravel(), starts), shape=(n_rows, n_features)
+    )
     features.sum_duplicates()
     labels = np.zeros((n_rows, n_labels), dtype=bool)
     np.put_along_axis(labels, topics, True, axis=1)
@@ -86,7 +88,9 @@ def _prepare(task: str, n_rows: int, folder: Path) -> Work:
     path, layout = _tickets(folder / "rows.csv", n_rows), Layout("not_about")
     if task == "read_csv":
         return lambda: {"rows": len(read_training_data(path, layout).mask)}
-    tagger = read_training_data(_tickets(folder / "few.csv", 2000), layout).fit("auto", configured_method("auto", {}), 0)
+    tagger = read_training_data(_tickets(folder / "few.csv", 2000), layout).fit(
+        "auto", configured_method("auto", {}), 0
+    )
     return lambda: {"rows": write_predictions(tagger, path, folder / "tags.csv", SetChoice(), None)}
 
 

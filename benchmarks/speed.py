@@ -22,7 +22,9 @@ _SIZES = (100_000, 1_000_000)
 def _process(*arguments: object) -> tuple[str, float, float]:
     """A Python process's output, seconds and peak GiB."""
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=_ROOT, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)], cwd=_ROOT, stdout=subprocess.PIPE, text=True
+    ) as child:
         output = child.stdout.read() if child.stdout else ""
         _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -30,15 +32,18 @@ def _process(*arguments: object) -> tuple[str, float, float]:
     return output, time.perf_counter() - started, usage.ru_maxrss / 2**20
 
 
-def _grid(name: str, baseline_epochs: int, with_auto: bool, folder: str) -> None:
-    code = f"from benchmarks.grid import compare_grid; compare_grid({name!r}, {baseline_epochs}, {with_auto})"
+def _grid(name: str, baseline_epochs: int, rounds: int, with_auto: bool, folder: str) -> None:
+    code = f"from benchmarks.grid import compare_grid; compare_grid({name!r}, {baseline_epochs}, {rounds}, {with_auto})"
     print(_process("-c", code)[0], end="")
 
 
 def _whole_process(folder: str) -> None:
     _, ours, _ = _process("train.py", "dataset=yeast", "loss=gdf", "trainer=cpu", f"output_dir={folder}")
     _, theirs, _ = _process("benchmarks/ordinary.py", Path(os.environ["MLCLL_DATA"], "yeast/yeast.arff").resolve(), 14)
-    print(f"whole process on yeast: train.py (60 models) {ours:.1f} s, ordinary (3) {theirs:.1f} s; ratio {ours / theirs:.2f}")
+    print(
+        f"whole process on yeast: train.py (60 models) {ours:.1f} s, ordinary (3) {theirs:.1f} s; "
+        f"ratio {ours / theirs:.2f}"
+    )
 
 
 def _scaling(task: str, folder: str) -> None:
@@ -57,8 +62,8 @@ def _half(folder: str) -> None:
 
 
 PARTS: dict[str, Callable[[str], None]] = {
-    "yeast": partial(_grid, "yeast", 200, False),
-    "delicious": partial(_grid, "delicious", 25, True),
+    "yeast": partial(_grid, "yeast", 100, 3, False),
+    "delicious": partial(_grid, "delicious", 20, 1, True),
     "process": _whole_process,
     **{task: partial(_scaling, task) for task in ("gdf", "read_csv", "read_libsvm", "predict", "auto")},
     "half": _half,

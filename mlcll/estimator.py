@@ -79,8 +79,10 @@ class ComplementaryClassifier(ClassifierMixin, BaseEstimator):
         features = self._features(X, reset=True)
         mask, labels = read_marks(y, features.shape[0], self.labels)
         if len(labels) < MIN_LABELS:
-            raise MlcllError(f"at least {MIN_LABELS} labels are needed, got {len(labels)} class(es); list all in `labels`")
-        check_size("X", *features.shape, len(labels))
+            raise MlcllError(
+                f"at least {MIN_LABELS} labels are needed, got {len(labels)} class(es); list all in `labels`"
+            )
+        check_size("X", len(mask), features.shape[1], len(labels))
         warn_about_marks(mask, labels.tolist())
         seed = self._seed()
         scorer = method.fit(ComplementaryTable(features, mask), seed)

@@ -1,9 +1,9 @@
 """Job records on disk: the only thing that reports read.
 
-    jobs/<job_id>.json       one finished job: a configuration and a seed
-    jobs/<job_id>.failed     why it did not finish
-    current/<settings_id>    the config_id that these settings mean since their code or data last changed
-    missing/<dataset>        a dataset that a sweep could not get
+jobs/<job_id>.json       one finished job: a configuration and a seed
+jobs/<job_id>.failed     why it did not finish
+current/<settings_id>    the config_id that these settings mean since their code or data last changed
+missing/<dataset>        a dataset that a sweep could not get
 """
 
 import json

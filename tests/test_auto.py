@@ -55,7 +55,9 @@ def test_units_and_offsets_of_measurements_do_not_matter():
     table, units = marked(clusters()), 10.0 ** np.arange(-4, 4)
     plain = Auto().fit(ComplementaryTable(table.features + 9, table.mask), 0)
     rescaled = Auto().fit(ComplementaryTable(as_matrix((table.features - 20) * units), table.mask), 0)
-    np.testing.assert_allclose(rescaled.scores(as_matrix((TEST.features - 20) * units)), plain.scores(TEST.features + 9), atol=0.05)
+    np.testing.assert_allclose(
+        rescaled.scores(as_matrix((TEST.features - 20) * units)), plain.scores(TEST.features + 9), atol=0.05
+    )
 
 
 def test_one_feature_keeps_its_size_as_well_as_its_sign():
@@ -100,7 +102,10 @@ def test_left_out_logits_do_not_know_their_own_marks(wide_design):
     # The marks are unrelated to the features, so only a leak can set marked cells apart.
     mask = marked(clusters(400)).mask
     fitted = posterior.fit_posterior(wide_design, mask, posterior.Prior(1.2, 0.9, 0.05, 0.4), False, 12, slice(None))
-    gaps = [logits[~mask].mean() - logits[mask].mean() for logits in (wide_design.times(fitted.weights), fitted.left_out_logits)]
+    gaps = [
+        logits[~mask].mean() - logits[mask].mean()
+        for logits in (wide_design.times(fitted.weights), fitted.left_out_logits)
+    ]
     assert abs(gaps[1]) < gaps[0] / 3
 
 
@@ -114,10 +119,14 @@ def test_the_check_tells_signal_from_noise():
     assert "near misses" in noise[0].describe()
 
 
-@pytest.mark.parametrize(("name", "method", "least"), [("scene", "auto", 0.8), ("scene", "gdf", 0.72), ("yeast", "gdf", 0.69)])
+@pytest.mark.parametrize(
+    ("name", "method", "least"), [("scene", "auto", 0.8), ("scene", "gdf", 0.72), ("yeast", "gdf", 0.69)]
+)
 def test_real_data(real, name, method, least):
     table = Annotation().filter(real(name))
     folds, mask = make_folds(len(table.labels), 10, 100)[:3], Annotation().draw(table.labels, 100)
     fitted = out_of_fold(configured_method(method, {}), table.features, mask, folds)
-    results = [all_metrics(z, scorer.sets(z), table.labels[fold.test]) for fold, (scorer, z) in zip(folds, fitted, strict=True)]
+    results = [
+        all_metrics(z, scorer.sets(z), table.labels[fold.test]) for fold, (scorer, z) in zip(folds, fitted, strict=True)
+    ]
     assert np.mean([result["average_precision"] for result in results]) > least

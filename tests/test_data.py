@@ -70,7 +70,9 @@ def test_marks_follow_the_stated_distribution(bias):
     # Label 1 occurs with label 0 in a quarter of that label's rows; 2 and 3 never do.
     labels = np.repeat(np.array([[1, 0, 0, 0], [1, 1, 0, 0]], dtype=bool), [30_000, 10_000], axis=0)
     weights = np.array([0, np.exp(-bias / 4), 1, 1])
-    np.testing.assert_allclose(Annotation(bias=bias).draw(labels, 0)[:30_000].mean(0), weights / weights.sum(), atol=0.01)
+    np.testing.assert_allclose(
+        Annotation(bias=bias).draw(labels, 0)[:30_000].mean(0), weights / weights.sum(), atol=0.01
+    )
 
 
 def test_filter_keeps_frequent_labels_and_rows_that_can_be_ranked():

@@ -45,7 +45,9 @@ def test_nothing_in_the_test_fold_changes_the_model(name):
     table, other = marked(clusters(120)), marked(clusters(120, seed=9), seed=9)
     folds = make_folds(120, 3, 0)
     in_test = np.isin(np.arange(120), folds[0].test)[:, None]
-    swapped = ComplementaryTable(np.where(in_test, 50 * other.features, table.features), np.where(in_test, other.mask, table.mask))
+    swapped = ComplementaryTable(
+        np.where(in_test, 50 * other.features, table.features), np.where(in_test, other.mask, table.mask)
+    )
     first, second = (next(quick(name).fit_folds(t, [fold.train for fold in folds])) for t in (table, swapped))
     assert np.array_equal(first.scores(other.features), second.scores(other.features))
 

@@ -85,7 +85,11 @@ def test_a_mutated_file_gives_a_table_or_our_error(folder, kind, data):
     pieces = st.sampled_from([b"", b",", b"\n", b"{", b"}", b"'", b'"', b"%", b":", b"?", b"1e999", b"-", b"\xff"])
     for _ in range(data.draw(st.integers(1, 4))):
         start = data.draw(st.integers(0, len(content)))
-        content = content[:start] + data.draw(pieces | st.binary(max_size=3)) + content[start + data.draw(st.integers(0, 3)) :]
+        content = (
+            content[:start]
+            + data.draw(pieces | st.binary(max_size=3))
+            + content[start + data.draw(st.integers(0, 3)) :]
+        )
     with contextlib.suppress(MlcllError):
         table = read(folder, name, content, labels=-3 if kind == "csv" else None)
         assert table.labels.shape == (table.features.shape[0], len(table.label_names))
@@ -135,7 +139,9 @@ def test_a_bad_arff_row_is_named(tmp_path, row, cause):
 
 
 def test_missing_values_take_the_training_rows_mean(tmp_path):
-    features = read(tmp_path, "t.arff", arff("@attribute x real", "1,1,0,0\n?,1,0,0\n0,1,0,0\n90,1,0,0\nnan,1,0,0")).features
+    features = read(
+        tmp_path, "t.arff", arff("@attribute x real", "1,1,0,0\n?,1,0,0\n0,1,0,0\n90,1,0,0\nnan,1,0,0")
+    ).features
     for stored in (features, sparse.csr_array(features)):
         assert dense(features_for_fold(stored, np.arange(3))).ravel().tolist() == [1, 0.5, 0, 90, 0.5]
 
@@ -186,7 +192,12 @@ def test_an_npz_file_is_never_unpickled(tmp_path):
 
 
 def test_a_text_recipe_is_fitted_on_training_rows_alone(tmp_path):
-    rows = ["red apple on a tree,a", "red apple in a bowl,b;c", "zebra zebra runs far away,a", "a zebra runs very far,c"]
+    rows = [
+        "red apple on a tree,a",
+        "red apple in a bowl,b;c",
+        "zebra zebra runs far away,a",
+        "a zebra runs very far,c",
+    ]
     table = read(tmp_path, "t.csv", "\n".join(["text,labels", *rows]))
     assert table.labels.tolist() == [[1, 0, 0], [0, 1, 1], [1, 0, 0], [0, 0, 1]]
     assert np.diff(features_for_fold(table.features, np.arange(2)).indptr).tolist() == [2, 2, 0, 0]

@@ -136,7 +136,7 @@ def test_the_gpu_gather_equals_the_cpu_gather():
     resident = ResidentTable(SPARSE, torch.device("cpu"), torch.float64)
     rows, _ = padded([group.rows for group in GROUPS])
     ours = resident.gather_with_torch(resident._sparse, rows, torch.tensor(rows).view(-1))
-    expected, weight = resident.gather_with_scipy(resident._sparse, rows), torch.rand(3, 9, 2, 5, dtype=torch.float64)
+    expected, weight = (resident.gather_with_scipy(resident._sparse, rows), torch.rand(3, 9, 2, 5, dtype=torch.float64))
     torch.testing.assert_close(ours.times(weight), logits := expected.times(weight))
     torch.testing.assert_close(ours.transposed_times(logits), expected.transposed_times(logits))
 
@@ -166,7 +166,9 @@ def test_nmcb_objective_follows_its_definition(table, monkeypatch):
     x, b = torch.tensor(dense(table.features)[:81]).double(), torch.tensor(~table.mask[rows]).double()
     u = ((x - x.amin(0)) / (x.amax(0) - x.amin(0)))[rows]
     w, a = module.network.layers[0][0, :, 0], module.label_map[0, :, 0]
-    gap = ((t * u + (1 - t) * u[partner]) @ w[:-1] + w[-1]).sigmoid() - ((t * b + (1 - t) * b[partner]) @ a[:-1] + a[-1]).sigmoid()
+    gap = ((t * u + (1 - t) * u[partner]) @ w[:-1] + w[-1]).sigmoid() - (
+        (t * b + (1 - t) * b[partner]) @ a[:-1] + a[-1]
+    ).sigmoid()
     expected = GDF()(x[rows] @ w[:-1] + w[-1], 1 - b) + 0.25 * gap.square().mean(1)
     torch.testing.assert_close(module.objective(batch)[0, 0], expected)
 

@@ -27,7 +27,9 @@ def _scoring_parser(commands: Any, name: str, summary: str) -> argparse.Argument
     _reading_flags(parser)
     sets = parser.add_mutually_exclusive_group()
     sets.add_argument("--top-k", type=int, metavar="N", help="predict each row's N best labels")
-    sets.add_argument("--threshold", type=float, metavar="P", help="predict labels whose probability or score exceeds P")
+    sets.add_argument(
+        "--threshold", type=float, metavar="P", help="predict labels whose probability or score exceeds P"
+    )
     return parser
 
 
@@ -67,7 +69,9 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser(name, help=summary)
     report = commands.add_parser("report", help="rebuild tables and figures from stored results", allow_abbrev=False)
     report.add_argument("folder", metavar="DIR", type=Path, help="the output_dir of a run or a sweep")
-    report.add_argument("--against", metavar="METHOD", help="the method that the others are tested against (default: gdf)")
+    report.add_argument(
+        "--against", metavar="METHOD", help="the method that the others are tested against (default: gdf)"
+    )
     report.add_argument("--test", choices=["paired", "corrected"], default="paired", help="the test behind the marks")
     return parser
 

@@ -55,7 +55,9 @@ def _methods(config: dict[str, Any]) -> list[MethodSpec]:
 
 def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
     # `dataset` holds the settings of dataset=file, which the list calls "file".
-    entries = (config["dataset"] if name == "file" else group_entry("dataset", name) for name in _as_list(config, "datasets"))
+    entries = (
+        config["dataset"] if name == "file" else group_entry("dataset", name) for name in _as_list(config, "datasets")
+    )
     return list(map(named_dataset, entries))
 
 

@@ -46,7 +46,8 @@ def fit(flags: Namespace) -> None:
     warn_about_marks(data.mask, data.labels)
     tagger = data.fit(flags.method, method, flags.seed)
     if cardinality := getattr(tagger.scorer, "cardinality", None):
-        print(f"Labels a row: {cardinality:.2f} ({'given' if flags.cardinality else 'a rough estimate; see --cardinality'}).")
+        source = "given" if flags.cardinality else "a rough estimate; see --cardinality"
+        print(f"Labels a row: {cardinality:.2f} ({source}).")
     check = run_check(method, data.frame, data.mask, flags.seed)
     print(check.describe())
     check.warn_if_unproven()

@@ -38,7 +38,9 @@ def _chosen_method(config: dict[str, Any]) -> MethodSpec:
     spec = with_common_settings(MethodSpec(name, group, config[group]), config)
     unused = [key for key in ("cardinality", "threshold") if config[key] is not None and not spec.has_setting(key)]
     if not spec.is_trained:
-        unused += sorted(named & {"lr", "lrs", "model", "optimizer", "weight_decay", "batch_size", "epochs", "selection"})
+        unused += sorted(
+            named & {"lr", "lrs", "model", "optimizer", "weight_decay", "batch_size", "epochs", "selection"}
+        )
     for key in unused:
         warn(f"{key} has no effect on method={name}")
     return spec
@@ -47,7 +49,7 @@ def _chosen_method(config: dict[str, Any]) -> MethodSpec:
 def _train(composed: DictConfig) -> None:
     config = plain(composed)
     sys.path.extend(folder for folder in user_folders() if folder not in sys.path)
-    spec, dataset, training = _chosen_method(config), named_dataset(config["dataset"]), training_settings(config)
+    spec, dataset, training = (_chosen_method(config), named_dataset(config["dataset"]), training_settings(config))
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
     spec.build(training)  # bad settings fail before any data is read

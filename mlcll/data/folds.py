@@ -16,7 +16,7 @@ class TrainingRows:
     seed: int
 
     def marked(self, mask: np.ndarray) -> "TrainingRows":
-        rows = self.rows[mask.any(1)[self.rows]]
+        rows = self.rows[np.asarray(mask.any(1))[self.rows]]
         if not len(rows):
             raise MlcllError("no training row has a complementary label")
         return TrainingRows(rows, self.seed)

@@ -23,12 +23,7 @@ class LabelColumn:
     """Cells of label names. `known` names are labels even if they look like a missing value."""
 
     def __init__(
-        self,
-        path: Path,
-        lines: Sequence[int],
-        cells: Sequence[str],
-        separator: str | None,
-        known: Sequence[str] = (),
+        self, path: Path, lines: Sequence[int], cells: Sequence[str], separator: str | None, known: Sequence[str] = ()
     ) -> None:
         self._path, self._lines, self._cells, self._known = path, lines, cells, known
         self._counts = Counter(cells)

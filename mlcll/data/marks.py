@@ -36,7 +36,9 @@ def _as_mask(marks: Any) -> np.ndarray | None:
         return array == 1
     if sparse.issparse(marks) or any(len(set(row)) < len(row) for row in array[:1000].tolist()):
         row = int(valid.argmin())
-        raise MlcllError(f"C looks like a mask, but row {row} holds a value other than 0 and 1: {listed(array[row], 10)}")
+        raise MlcllError(
+            f"C looks like a mask, but row {row} holds a value other than 0 and 1: {listed(array[row], 10)}"
+        )
     return None
 
 
@@ -59,7 +61,9 @@ def _from_lists(marks: Any, labels: Sequence[Any] | np.ndarray | None) -> tuple[
     return mask, names
 
 
-def _mask_names(marks: Any, mask: np.ndarray, labels: Sequence[Any] | np.ndarray | None) -> tuple[np.ndarray, list[Any]]:
+def _mask_names(
+    marks: Any, mask: np.ndarray, labels: Sequence[Any] | np.ndarray | None
+) -> tuple[np.ndarray, list[Any]]:
     columns = list(getattr(marks, "columns", range(mask.shape[1])))
     names = columns if labels is None else _row_labels(labels)
     if len(names) != len(columns):

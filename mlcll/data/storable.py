@@ -28,7 +28,10 @@ def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = value
         return {"array": name}
     if isinstance(value, sparse.csr_array):
-        return {"csr": flatten((value.data, value.indices, value.indptr), arrays), "shape": flatten(value.shape, arrays)}
+        return {
+            "csr": flatten((value.data, value.indices, value.indptr), arrays),
+            "shape": flatten(value.shape, arrays),
+        }
     if isinstance(value, Storable) and dataclasses.is_dataclass(value):
         fields = {f.name: flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
         return {"type": value.tag, "fields": fields}

@@ -90,12 +90,12 @@ def run_check(method: Method, features: Frame | Matrix, mask: np.ndarray, seed: 
 
 def warn_about_marks(mask: np.ndarray, names: Sequence[object]) -> None:
     counts = mask.sum(0)
-    if len(never := np.flatnonzero(counts == 0)):
+    if never := np.flatnonzero(counts == 0).tolist():
         warn(
             f"no row is marked with {listed(repr(names[j]) for j in never)}, so nothing can be learned about it: "
             "auto gives it an average probability, and other methods rank it first on every row"
         )
-    if len(rare := np.flatnonzero((counts > 0) & (counts < 0.05 * np.median(counts)))):
+    if rare := np.flatnonzero((counts > 0) & (counts < 0.05 * np.median(counts))).tolist():
         warn(
             f"few rows are marked with {listed(repr(names[j]) for j in rare)}, which reads as true of nearly "
             "every row; check for a misspelling, or a label that annotators were rarely offered"

@@ -70,7 +70,8 @@ class LIFT(Method):
         # Duplicate rows give k-means too few distinct centres.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             labels = [
-                self._label(table.features, ~marked, child_seed(seed, "lift", j)) for j, marked in enumerate(table.mask.T)
+                self._label(table.features, ~marked, child_seed(seed, "lift", j))
+                for j, marked in enumerate(table.mask.T)
             ]
         return LiftScorer(tuple(labels))
 

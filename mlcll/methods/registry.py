@@ -85,7 +85,9 @@ def configured_method(name: str, settings: Mapping[str, Any]) -> Method:
     spec, own = shipped_spec(name), dict(settings)
     if not spec.is_trained:
         return spec.with_settings(own).build(TrainingSettings())
-    training = {key: own.pop(key) for key in ("epochs", "batch_size", "weight_decay", "hidden") if key in own}
+    training: dict[str, Any] = {
+        key: own.pop(key) for key in ("epochs", "batch_size", "weight_decay", "hidden") if key in own
+    }
     if (rate := own.pop("lr", None)) is not None:
         training["rates"] = rate if isinstance(rate, list | tuple) else [rate]
     if spec.has_setting("weight_decay") and "weight_decay" in training:

@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 1 << 21
 
 def rankable_rows(truth: np.ndarray) -> np.ndarray:
     """Rows with both a relevant and an irrelevant label: the others have no ranking to get wrong."""
-    return truth.any(-1) & ~truth.all(-1)
+    return np.asarray(truth.any(-1) & ~truth.all(-1))
 
 
 def _ranked(scores: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,7 +63,9 @@ class Grid:
 
     def find(self, name: str) -> str | None:
         """The column of that title, else the first of that method."""
-        return name if name in self.columns else next((c for c in self.columns if self._examples[c].method == name), None)
+        return (
+            name if name in self.columns else next((c for c in self.columns if self._examples[c].method == name), None)
+        )
 
     def best(self, dataset: str, metric: str) -> set[str]:
         badness = {c: cell.badness(metric) for c, cell in self.rows[dataset].items() if c in self.contenders}
@@ -92,13 +94,17 @@ class Grid:
 
     def seed_notes(self, reference: str | None, test: str) -> list[str]:
         """Which seeds the figures and the tests rest on."""
-        seeds = {(d, c): frozenset(r.seed for r in cell.records) for d, row in self.rows.items() for c, cell in row.items()}
+        seeds = {
+            (d, c): frozenset(r.seed for r in cell.records) for d, row in self.rows.items() for c, cell in row.items()
+        }
         usual = Counter(seeds.values()).most_common(1)[0][0]
         notes = [f"Each cell is the mean ± standard deviation over folds, averaged over seeds {sorted(usual)}."]
         notes += [f"{c} on {d} has seeds {sorted(own)} instead." for (d, c), own in seeds.items() if own != usual]
         shared = {own & seeds.get((d, reference or ""), frozenset()) for (d, c), own in seeds.items() if c != reference}
         if any(len(common) >= SEEDS_FOR_A_SEED_TEST for common in shared):
-            notes.append(f"Where two methods share {SEEDS_FOR_A_SEED_TEST} or more seeds, the test pairs their seed means.")
+            notes.append(
+                f"Where two methods share {SEEDS_FOR_A_SEED_TEST} or more seeds, the test pairs their seed means."
+            )
         if draws := sorted({min(common) for common in shared if 0 < len(common) < SEEDS_FOR_A_SEED_TEST}):
             kind = "Nadeau-Bengio corrected t-test" if test == "corrected" else "paired t-test"
             notes.append(

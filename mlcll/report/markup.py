@@ -90,7 +90,7 @@ def _html_table(table: Table) -> Iterator[str]:
     yield "".join(f"<th>{html.escape(name)}</th>" for name in table.header) + "</tr></thead><tbody>"
     for row in table.rows:
         texts = (f"<strong>{html.escape(e.text)}</strong>" if e.bold else html.escape(e.text) for e in row)
-        yield "<tr>" + "".join(f"<td>{text} {e.mark}</td>" for text, e in zip(texts, row, strict=True)) + "</tr>"
+        yield ("<tr>" + "".join(f"<td>{text} {e.mark}</td>" for text, e in zip(texts, row, strict=True)) + "</tr>")
     yield "</tbody></table></div>"
 
 
@@ -108,5 +108,7 @@ def as_html(sections: Sequence[Section], figures: Sequence[tuple[str, bytes]]) -
             parts += _html_table(table)
     parts += ["<h2>Curves on the test folds</h2>"] * bool(figures)
     for caption, image in figures:
-        parts.append(f'<p><img alt="{html.escape(caption)}" src="data:image/png;base64,{base64.b64encode(image).decode()}"></p>')
+        parts.append(
+            f'<p><img alt="{html.escape(caption)}" src="data:image/png;base64,{base64.b64encode(image).decode()}"></p>'
+        )
     return "\n".join([*parts, "</body></html>\n"])

@@ -27,7 +27,7 @@ def method_title(record: Record) -> str:
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict):
             prefix = "" if key == "training" else f"{key}."

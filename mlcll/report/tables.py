@@ -63,12 +63,16 @@ def _rank_table(grid: Grid) -> Table:
     rows = []
     for metric in METRICS:
         ranks = grid.mean_ranks(metric)
-        rows.append([Entry(metric_title(metric)), *(Entry(f"{r:.2f}", r == min(ranks.values())) for r in ranks.values())])
+        rows.append(
+            [Entry(metric_title(metric)), *(Entry(f"{r:.2f}", r == min(ranks.values())) for r in ranks.values())]
+        )
     return Table("Mean rank over the datasets that all methods have", ["metric", *grid.contenders], rows)
 
 
 def make_section(grid: Grid, reference: str | None, test: str) -> Section:
-    tables = [_metric_table(grid, metric, reference, test) for metric in ("average_precision", *METRICS[:4], *METRICS[5:])]
+    tables = [
+        _metric_table(grid, metric, reference, test) for metric in ("average_precision", *METRICS[:4], *METRICS[5:])
+    ]
     notes = ["The best method is in bold. The floor uses no features; anything marked oracle saw true labels."]
     if reference and len(grid.columns) > 1:
         notes.append(f"• means that {reference} is significantly better, and ∘ significantly worse, at {LEVEL}.")

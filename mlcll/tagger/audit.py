@@ -43,7 +43,9 @@ def _figures(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> Fi
     return Figures(overall, per_label)
 
 
-def audit(tagger: Tagger, path: Path, column: str, choice: SetChoice, separator: str | None, decimal: str | None) -> Audit:
+def audit(
+    tagger: Tagger, path: Path, column: str, choice: SetChoice, separator: str | None, decimal: str | None
+) -> Audit:
     choice.check(tagger)
     lines, cells, parts = [], [], []
     for chunk, chunk_scores in scored_chunks(tagger, open_for(tagger, path, [column]), decimal):
@@ -57,5 +59,5 @@ def audit(tagger: Tagger, path: Path, column: str, choice: SetChoice, separator:
     scores = np.vstack(parts)
     floor_scores = tagger.floor.scores(scores)
     floor_sets = choice.sets(tagger, floor_scores) if choice.top_k else tagger.floor.sets(floor_scores)
-    model, floor = _figures(scores, choice.sets(tagger, scores), truth), _figures(floor_scores, floor_sets, truth)
+    model, floor = (_figures(scores, choice.sets(tagger, scores), truth), _figures(floor_scores, floor_sets, truth))
     return Audit(len(truth), n_rankable, truth.sum(0), model, floor)

@@ -60,7 +60,9 @@ class TrainingData:
     def fit(self, name: str, method: Method, seed: int) -> Tagger:
         scorer = method.fit(ComplementaryTable(self.recipe.transform(self.frame), self.mask), seed)
         layout = self.layout
-        return Tagger(name, self.labels, layout.id_column, layout.label_separator, self.recipe, scorer, floor_scorer(self.mask))
+        return Tagger(
+            name, self.labels, layout.id_column, layout.label_separator, self.recipe, scorer, floor_scorer(self.mask)
+        )
 
 
 def read_training_data(path: Path, layout: Layout) -> TrainingData:
@@ -72,7 +74,9 @@ def read_training_data(path: Path, layout: Layout) -> TrainingData:
     if not mask.any():
         raise file_error(path, f"no row has a label in the column {layout.not_labels!r}")
     if len(labels) < MIN_LABELS:
-        raise file_error(path, f"names only {listed(labels)}; {MIN_LABELS} labels are needed, so list the rest with --labels")
+        raise file_error(
+            path, f"names only {listed(labels)}; {MIN_LABELS} labels are needed, so list the rest with --labels"
+        )
     if mask.all(1).any():
         cause = "the row rules out every label; if other labels exist, list them with --labels"
         raise file_error(path, cause, cells.lines[mask.all(1).argmax()])

@@ -53,7 +53,9 @@ def scored_chunks(tagger: Tagger, sheet: Sheet, decimal: str | None) -> Iterator
     if not missing:
         raise file_error(sheet.path, "has a header but no rows")
     if +missing:
-        warn(f"{sheet.path}: missing values were imputed: {listed(f'{n} in {name!r}' for name, n in (+missing).items())}")
+        warn(
+            f"{sheet.path}: missing values were imputed: {listed(f'{n} in {name!r}' for name, n in (+missing).items())}"
+        )
 
 
 def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
@@ -81,7 +83,7 @@ def write_predictions(tagger: Tagger, path: Path, out: Path, choice: SetChoice, 
         nonlocal n_rows
         yield [*_header(id_column, tagger.labels)]
         for cells, scores in scored_chunks(tagger, sheet, decimal):
-            chosen, figures = choice.sets(tagger, scores), tagger.scorer.figures(scores).astype(float).round(6)
+            chosen, figures = (choice.sets(tagger, scores), tagger.scorer.figures(scores).astype(float).round(6))
             for row, own in enumerate(figures.tolist()):
                 best_first = sorted(np.flatnonzero(chosen[row]), key=lambda j: -scores[row, j])
                 ids = [cells[id_column][row].strip()] if id_column else []

@@ -51,7 +51,9 @@ class StackOptimizer(torch.optim.Optimizer):
                 for weight in group["params"]:
                     gradient = weight.grad[groups].add_(weight[groups], alpha=self._weight_decay)
                     state = self.state[weight]
-                    direction = self._adam(gradient, state, groups, step) if is_adam else self._sgd(gradient, state, groups)
+                    direction = (
+                        self._adam(gradient, state, groups, step) if is_adam else self._sgd(gradient, state, groups)
+                    )
                     weight[groups].addcmul_(direction, state["rates"], value=-factor)
 
     def _sgd(self, gradient: Tensor, state: dict[str, Tensor], groups: slice) -> Tensor:

@@ -48,11 +48,11 @@ class Hardware:
 class TrainingSettings:
     rates: Sequence[float] = (0.1, 0.01, 0.001)
     hidden: Sequence[int] = ()
-    optimizer: OptimizerSettings = OptimizerSettings()  # noqa: RUF009 (frozen)
+    optimizer: OptimizerSettings = OptimizerSettings()
     weight_decay: float = 0.001
     batch_size: int = 256
     epochs: int = 200
-    hardware: Hardware = Hardware()  # noqa: RUF009 (frozen)
+    hardware: Hardware = Hardware()
 
     def __post_init__(self) -> None:
         if not isinstance(self.rates, list | tuple) or not self.rates:

@@ -66,7 +66,9 @@ class _Reporter(Callback):
         parts = [self._module.network(b.inputs).cpu() for b in self._data.in_batches(rows, _SCORING_ROWS)]
         for group, own in enumerate(rows):
             logits = torch.cat([part[group] for part in parts], dim=1)[:, : len(own)].numpy()
-            self._watcher.observe(self._groups.start + group, self._members, trainer.current_epoch, losses[group], logits)
+            self._watcher.observe(
+                self._groups.start + group, self._members, trainer.current_epoch, losses[group], logits
+            )
 
 
 def train_stack(
@@ -90,7 +92,7 @@ def train_stack(
                 callbacks.append(_Reporter(watcher, module, data, (some_groups, some_members)))
             fit_quietly(module, data, callbacks)
             for group, member in product(range(len(data.groups)), range(len(module.members))):
-                yield some_groups.start + group, some_members.start + member, module.network.member(group, member)
+                yield (some_groups.start + group, some_members.start + member, module.network.member(group, member))
             del data, module, callbacks
             if len(parts) > 1:
                 gc.collect()  # a Trainer and its module refer to each other

@@ -23,9 +23,7 @@ _BYTE_ORDER_MARKS = (
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 _DECODED_ACCENT = re.compile("[\x80-\udc7f\udd00-\U0010ffff]")
 # What Western text never holds: unassigned bytes, a word of accents only, DOS or Mac accents.
-_NOT_WESTERN = re.compile(
-    "[\udc81\udc8d\udc8f\udc90\udc9d]|[\udca1-\udcff]{4}|[a-z][\udc82\udc83\udc87-\udc8b\udc8e]"
-)
+_NOT_WESTERN = re.compile("[\udc81\udc8d\udc8f\udc90\udc9d]|[\udca1-\udcff]{4}|[a-z][\udc82\udc83\udc87-\udc8b\udc8e]")
 
 
 @contextmanager

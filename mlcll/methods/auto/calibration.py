@@ -52,7 +52,9 @@ class _Bins:
 
 def calibrate(logits: np.ndarray, mask: np.ndarray, cardinality: float | None, complete: bool) -> Calibration:
     bins, n_labels = _Bins(logits, mask), mask.shape[1]
-    options = np.geomspace(1, max(highest_cardinality(mask), 1), _CARDINALITIES) if cardinality is None else [cardinality]
+    options = (
+        np.geomspace(1, max(highest_cardinality(mask), 1), _CARDINALITIES) if cardinality is None else [cardinality]
+    )
     grid, slopes = np.array(options)[:, None, None], _SLOPES[:, None]
     chance = 1.0 if complete else mask.sum() / len(mask) / (n_labels - grid)
     rates = (chance * expit(-slopes * bins.logits - bins.shift(slopes, grid))).clip(1e-9, 1 - 1e-6)

@@ -70,7 +70,9 @@ class Auto(Method):
     ) -> Iterator[Scorer]:
         n_labels = table.mask.shape[1]
         if self.cardinality is not None and self.cardinality > n_labels - 1:
-            raise MlcllError(f"cardinality must be at most {n_labels - 1} with {n_labels} labels, got {self.cardinality}")
+            raise MlcllError(
+                f"cardinality must be at most {n_labels - 1} with {n_labels} labels, got {self.cardinality}"
+            )
         for fold in folds:
             fold.marked(table.mask)  # rows without marks stay, for the basis, but there must be some with
             yield self.learn(table.take(fold.rows), fold.seed)
@@ -111,4 +113,8 @@ class Auto(Method):
         scale = calibrate(posterior.left_out_logits, their_marks, cardinality, self.complete)
         weights = scale.slope * posterior.weights
         weights[0] += scale.shift
-        return weights, scale.cardinality, choose_threshold(expit(scale.slope * posterior.left_out_logits + scale.shift))
+        return (
+            weights,
+            scale.cardinality,
+            choose_threshold(expit(scale.slope * posterior.left_out_logits + scale.shift)),
+        )

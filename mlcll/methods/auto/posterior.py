@@ -102,7 +102,7 @@ class _Solver:
         return np.reciprocal(values, out=values)
 
     def _meet_marks(self) -> None:
-        for rows in row_blocks(*self._marked.shape, _CACHE_CELLS):
+        for rows in row_blocks(len(self._marked), self._marked.shape[1], _CACHE_CELLS):
             absent = self.left_out_absence(rows)
             expected = absent * self._chance[rows]
             steepness = (1 - absent) * self._sharpness()
@@ -126,7 +126,9 @@ class _Solver:
         self._pull_direction += np.subtract(self._slope, self._pull, out=self._slope)
         squares = np.square(move, out=self._slope)
         reach = _LARGEST_MOVE / np.sqrt(column_sums(squares) / len(move) + 1e-20)
-        curvature = column_sums(np.square(direction)) + column_sums(np.multiply(squares, self._information, out=squares))
+        curvature = column_sums(np.square(direction)) + column_sums(
+            np.multiply(squares, self._information, out=squares)
+        )
         length = (column_sums(gradient * direction) / (curvature + 1e-20)).clip(0, np.minimum(reach, 1.5))
         self._weights += length * direction
         self._latent += np.multiply(move, length, out=move)
