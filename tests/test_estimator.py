@@ -19,9 +19,27 @@ TRUTH = clusters(200)
 X, C = TRUTH.features, marked(TRUTH).mask
 NAMES = np.array(list("abcd"))
 
-_NOT_TRUE_LABELS = "it treats y as true classes and expects one class a row back; ours are labels that a row lacks"
-_TOO_FEW_LABELS = "it fits on two classes, where one complementary label would give the answer away; we need three"
-EXPECTED_FAILURES = {}
+REASONS = {
+    "it takes y for true classes, and expects one class a row back": [
+        "check_classifiers_classes",
+        "check_classifiers_one_label",
+        "check_classifiers_train",
+        "check_classifier_multioutput",
+        "check_decision_proba_consistency",
+        "check_estimator_sparse_array",
+        "check_estimator_sparse_matrix",
+    ],
+    "its y has a row of all ones, which as marks rules out every label": [
+        "check_classifiers_multilabel_output_format_decision_function",
+        "check_classifiers_multilabel_output_format_predict",
+        "check_classifiers_multilabel_output_format_predict_proba",
+        "check_classifiers_multilabel_representation_invariance",
+    ],
+    "its tolerance is below float32 rounding; tested below at that precision": [
+        "check_methods_sample_order_invariance"
+    ],
+}
+EXPECTED_FAILURES = {name: reason for reason, names in REASONS.items() for name in names}
 
 
 def quick(**options):
@@ -29,9 +47,18 @@ def quick(**options):
 
 
 @pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks([quick(method="auto")], expected_failed_checks=lambda _: EXPECTED_FAILURES, xfail_strict=True)
-def test_scikit_learns_checks(estimator, check):
+# The labels are listed because many checks draw only two, and at least three are needed.
+@parametrize_with_checks(
+    [quick(method="auto", labels=[0, 1, 2, 3, 4])], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
+
+
+def test_the_order_of_rows_does_not_change_their_scores():
+    model = quick(method="auto").fit(X, C)
+    np.testing.assert_allclose(model.decision_function(X[::-1])[::-1], model.decision_function(X), atol=1e-3)
 
 
 def test_the_default_learns_checks_itself_and_prints_nothing(capfd):

@@ -65,6 +65,7 @@ VARIANTS = {
     "decimal commas": "sep=;\n" + SEMICOLONS.replace("12.5", "12,5").replace("1300.25", "1.300,25"),
     "thousands": CLEAN.replace("1300.25", '"$1,300.25"').replace("-3", "(3)"),
     "title": "Tickets, December\nnot_about\n\n" + CLEAN,
+    "dashes": CLEAN.replace("\n1,", "\n,-,,---,\n1,"),
     "empty rows": CLEAN.replace("\n4,", "\n\n,,,,\n  \n4,") + "\n\n",
     "spaces and case": CLEAN.replace("not_about", " Not About")
     .replace("billing|", " BILLING |")

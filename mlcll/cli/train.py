@@ -74,12 +74,14 @@ def _train(composed: DictConfig) -> None:
 
 
 def _train_or_say_why(composed: DictConfig) -> None:
+    state = HydraConfig.get()
+    if state.mode != RunMode.MULTIRUN:
+        with plain_messages():  # exits before Hydra can add its own line
+            return _train(composed)
     try:
         _train(composed)
-    except MlcllError as error:
-        state = HydraConfig.get()
-        if state.mode == RunMode.MULTIRUN:  # Hydra reports only the first failure
-            print(f"job {state.job.num} ({' '.join(state.overrides.task)}) failed: {error}", file=sys.stderr)
+    except MlcllError as error:  # Hydra runs the other jobs, but reports only the first failure
+        print(f"job {state.job.num} ({' '.join(state.overrides.task)}) failed: {error}", file=sys.stderr)
         raise
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mlcll.errors import listed
 from mlcll.metrics.formulas import HIGHER_IS_BETTER
 from mlcll.report.naming import FLOOR, column_titles, task_title
 from mlcll.report.statistics import SEEDS_FOR_A_SEED_TEST, compare, mean_and_std
@@ -98,8 +99,12 @@ class Grid:
             (d, c): frozenset(r.seed for r in cell.records) for d, row in self.rows.items() for c, cell in row.items()
         }
         usual = Counter(seeds.values()).most_common(1)[0][0]
-        notes = [f"Each cell is the mean ± standard deviation over folds, averaged over seeds {sorted(usual)}."]
-        notes += [f"{c} on {d} has seeds {sorted(own)} instead." for (d, c), own in seeds.items() if own != usual]
+        notes = [
+            f"Each cell is the mean ± standard deviation over folds, averaged over seeds ({listed(sorted(usual))})."
+        ]
+        notes += [
+            f"{c} on {d} has seeds ({listed(sorted(own))}) instead." for (d, c), own in seeds.items() if own != usual
+        ]
         shared = {own & seeds.get((d, reference or ""), frozenset()) for (d, c), own in seeds.items() if c != reference}
         if any(len(common) >= SEEDS_FOR_A_SEED_TEST for common in shared):
             notes.append(

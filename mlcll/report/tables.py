@@ -75,7 +75,7 @@ def make_section(grid: Grid, reference: str | None, test: str) -> Section:
     ]
     notes = ["The best method is in bold. The floor uses no features; anything marked oracle saw true labels."]
     if reference and len(grid.columns) > 1:
-        notes.append(f"• means that {reference} is significantly better, and ∘ significantly worse, at {LEVEL}.")
+        notes.append(f"Where {reference} is significantly better (at {LEVEL}) a cell has •, and where worse, ∘.")
         tables += [_win_table(grid, reference, kind) for kind in TESTS]
     if grid.mean_ranks(METRICS[0]):
         tables.append(_rank_table(grid))

@@ -55,7 +55,8 @@ def _workbook_rows(path: Path, index: int) -> Iterator[Row]:
 def _is_blank(cells: list[str]) -> bool:
     if len(cells) == 1 and cells[0].strip() in ("```", "```csv", "```tsv"):
         return True
-    return not any(cell.strip().strip("\x1a\0") for cell in cells)
+    # Dashes alone are a rule under the header, or a row of units with none to give.
+    return not any(cell.strip().strip("\x1a\0-") for cell in cells)
 
 
 @dataclass(frozen=True)
