@@ -17,8 +17,8 @@ _LOG_SLOPE_SPREAD = 0.2
 _CARDINALITIES = 40
 # Marks cannot show a probability that all labels share, so most of what the fit puts there is dropped.
 _UNSEEN_DROPPED = 0.7
-_HAMMING_GAIN_KEPT = 0.88
-_THRESHOLDS = np.linspace(0.5, 0.33, 35)
+_HAMMING_GAIN_KEPT = 0.67
+_THRESHOLDS = np.linspace(0.5, 0.39, 23)
 
 
 @dataclass(frozen=True)
