@@ -134,6 +134,12 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert read(tmp_path, CLEAN + "7,1,web,hi,NA\n", labels=["NA", "other"]).mask[-1].tolist() == [0, 0, 0, 1, 0]
 
 
+def test_lists_in_flags_may_use_commas(tmp_path):
+    data = read(tmp_path, CLEAN.replace("billing;login", '"a, b"'), ignore=["kind,Amount"], labels=["x,y", "a, b"])
+    assert [column.name for column in data.frame.columns] == ["text"]
+    assert data.labels == ("a, b", "billing", "crash", "login", "x", "y")
+
+
 @given(st.floats(-1e9, 1e9), st.sampled_from([".,", ",.", ", ", ".'"]))
 def test_numbers_round_trip_in_any_convention(value, marks):
     text = f"{value:,.3f}".translate({ord("."): marks[0], ord(","): marks[1]})

@@ -211,3 +211,17 @@ def test_version_1_records_open_and_newer_ones_are_refused(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
     with pytest.raises(MlcllError, match="version 99"):
         store.records()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("dataset=yeast", "datasets=[yeast]"),
+        ("dataset.path=a.arff", "datasets=[file]"),
+        ("methods=[gfd]", "choose from"),
+    ],
+)
+def test_a_mistaken_setting_runs_nothing(cli, tmp_path, setting, message):
+    status, _, errors = cli("sweep", setting, f"output_dir={tmp_path}")
+    assert (status, list(tmp_path.iterdir())) == (2, [])
+    assert message in errors

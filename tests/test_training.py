@@ -177,3 +177,9 @@ def test_mlcl_transition_is_near_uniform_under_uniform_drawing():
     data = StackDataModule(marked(clusters(2000)), [TrainingRows(np.arange(2000), 0)], precision=64)
     transition = TransitionModule(data, [Member(GDF(), 0.01)], SETTINGS).transition[0, 0]
     torch.testing.assert_close(transition, (1 - torch.eye(4).double()) / 3, atol=0.03, rtol=0)
+
+
+def test_a_model_too_large_for_the_machine_is_refused_before_allocating():
+    table = ComplementaryTable(sparse.csr_array((2, 50_000_000)), np.ones((2, 100_000), dtype=bool))
+    with pytest.raises(MlcllError, match="more than this machine has"):
+        split_stack(table, 1, 1, SETTINGS)

@@ -55,6 +55,10 @@ def _methods(config: dict[str, Any]) -> list[MethodSpec]:
 
 def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
     # `dataset` holds the settings of dataset=file, which the list calls "file".
+    if "path" not in config["dataset"]:
+        raise MlcllError(f"a sweep takes a list: datasets=[{config['dataset']['name']}]")
+    if config["dataset"]["path"] and "file" not in _as_list(config, "datasets"):
+        raise MlcllError("dataset.path is used only if datasets has the entry file, as in datasets=[file]")
     entries = (
         config["dataset"] if name == "file" else group_entry("dataset", name) for name in _as_list(config, "datasets")
     )

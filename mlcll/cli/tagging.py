@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 
 from mlcll.data.frame import KINDS
-from mlcll.data.label_column import split_labels
 from mlcll.errors import file_error, require_integer, warn
 from mlcll.methods.check import run_check, warn_about_marks
 from mlcll.methods.registry import configured_method
@@ -33,7 +32,7 @@ def fit(flags: Namespace) -> None:
         id_column=flags.id,
         ignore=flags.ignore,
         kinds={name: kind for kind in KINDS for name in getattr(flags, kind)},
-        labels=[name for given in flags.labels for name in split_labels(given, flags.label_separator)],
+        labels=flags.labels,
         label_separator=flags.label_separator,
         decimal=flags.decimal,
         encoder=flags.encoder,

@@ -1,6 +1,8 @@
 """Text as vectors from a sentence-transformers model (the `encoder` extra)."""
 
+import os
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ from mlcll.errors import MlcllError
 
 @cache
 def _load(name: str) -> Any:
+    # sentence-transformers trusts the code in a local folder, whatever it is told.
+    if os.path.isdir(name) and any(Path(name).rglob("*.py")):
+        raise MlcllError(f"the encoder folder {name!r} holds Python code, which mlcll will not run")
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:

@@ -31,7 +31,8 @@ class LabelColumn:
         known_keys = set(map(name_key, known))
         for cell, names in self._names_in.items():
             if len(names) == 1 and is_missing(names[0]) and name_key(names[0]) not in known_keys:
-                warn(f"{path}: {names.pop()!r} was read as no label in {self._counts[cell]} rows")
+                warn(f"{path}: {names[0]!r} was read as no label in {self._counts[cell]} rows")
+                names.clear()
         if separator is None:
             self._refuse_comma_lists(known_keys)
 

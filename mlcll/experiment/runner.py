@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from mlcll.data.folds import Fold, make_folds
 from mlcll.data.tables import SupervisedTable
@@ -46,10 +47,15 @@ def _fit_and_score(
             shape = len(job.training.rates), job.training.epochs
             recorder = CurveRecorder(table.labels, [fold.test for fold in folds], shape, method.set_rule, boards.write)
             method = dataclasses.replace(method, selects=not picks_on_test)
-        for index, (scorer, scores) in enumerate(out_of_fold(method, table.features, mask, folds, recorder)):
+        fitted = out_of_fold(method, table.features, mask, folds, recorder)
+        has_own_bar = job.method.is_trained or None  # None: shown on a terminal only
+        for index, (scorer, scores) in enumerate(
+            tqdm(fitted, total=len(folds), unit="fold", leave=False, disable=has_own_bar)
+        ):
             metrics = all_metrics(scores, scorer.sets(scores), table.labels[folds[index].test])
             epoch = job.training.epochs if job.method.is_trained else None
             results.append({"fold": index, "lr": getattr(scorer, "rate", None), "epoch": epoch})
+            results[-1] |= {"cardinality": getattr(scorer, "cardinality", None)}
             results[-1] |= {name: float(value) for name, value in metrics.items()}
             gains.append(fold_gains(scores, mask, folds[index]))
         if not job.method.is_trained:  # one point, to set beside the curves

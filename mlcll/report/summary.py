@@ -16,7 +16,11 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def _selection_note(record: Record) -> str:
     if record.folds[0]["lr"] is None:
-        return "oracle: this method was given the true labels of its training rows." * (record.selection == "oracle")
+        if record.selection == "oracle":
+            return "oracle: this method was given the true labels of its training rows."
+        cardinalities = [fold["cardinality"] for fold in record.folds if fold.get("cardinality")]
+        source = "given" if record.settings["method"].get("cardinality") else "estimated from the marks"
+        return f"Labels a row: {mean_and_std(cardinalities)[0]:.2f}, {source}." if cardinalities else ""
     rates = Counter(fold["lr"] for fold in record.folds).most_common()
     how = {
         "oracle": "oracle: rate and epoch were picked on the test fold's true labels, so these figures are optimistic",

@@ -1,13 +1,15 @@
 """From a table with a column of complementary labels to a fitted tagger."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from mlcll.data.cells import name_key
 from mlcll.data.frame import Cells, Frame
-from mlcll.data.label_column import LabelColumn
+from mlcll.data.label_column import LabelColumn, split_labels
 from mlcll.data.readers.sheet import open_sheet
 from mlcll.data.recipe import Recipe
 from mlcll.data.tables import MIN_LABELS, ComplementaryTable, check_size
@@ -65,9 +67,22 @@ class TrainingData:
         )
 
 
+def _listed_labels(layout: Layout, marks: Sequence[str]) -> list[str]:
+    """`--labels a,b` is two labels, unless a separator was named or some row names `a,b`."""
+    names = [name for given in layout.labels for name in split_labels(given, layout.label_separator)]
+    if layout.label_separator or not any("," in name for name in names):
+        return names
+    in_rows = {name_key(name) for cell in set(marks) for name in split_labels(cell, None)}
+    return [part for name in names for part in ([name] if name_key(name) in in_rows else split_labels(name, ","))]
+
+
 def read_training_data(path: Path, layout: Layout) -> TrainingData:
-    cells = Cells.read(open_sheet(path, [*layout.aside, *layout.kinds]))
-    column = LabelColumn(path, cells.lines, cells[layout.not_labels], layout.label_separator, layout.labels)
+    sheet = open_sheet(path, [layout.not_labels, *filter(None, [layout.id_column])])
+    kinds = {name: kind for names, kind in layout.kinds.items() for name in sheet.expand([names])}
+    layout = dataclasses.replace(layout, ignore=sheet.expand(layout.ignore), kinds=kinds)
+    cells = Cells.read(sheet)
+    marks = cells[layout.not_labels]
+    column = LabelColumn(path, cells.lines, marks, layout.label_separator, _listed_labels(layout, marks))
     labels = column.names()
     check_size(path, len(cells.lines), len(cells.by_column), len(labels))
     mask = column.matrix(labels)

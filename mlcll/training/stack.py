@@ -1,6 +1,7 @@
 """Training a stack, in as many parts as its memory budget needs."""
 
 import gc
+import os
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
@@ -12,6 +13,7 @@ from tqdm import tqdm
 from mlcll.data.folds import TrainingRows
 from mlcll.data.seeds import generator
 from mlcll.data.tables import ComplementaryTable
+from mlcll.errors import MlcllError
 from mlcll.training.datamodule import StackDataModule
 from mlcll.training.module import Member, StackModule
 from mlcll.training.quiet import fit_quietly
@@ -30,6 +32,10 @@ def _even_slices(count: int, most: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
+def _machine_gib() -> float:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30 if hasattr(os, "sysconf") else np.inf
+
+
 def split_stack(
     table: ComplementaryTable, n_groups: int, n_members: int, settings: TrainingSettings, watched_rows: int = 0
 ) -> list[tuple[slice, slice]]:
@@ -38,7 +44,13 @@ def split_stack(
     batch = min(settings.batch_size, len(table.mask))
     values = _PARAMETER_COPIES * sum((i + 1) * o for i, o in pairwise(widths))
     values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + watched_rows * widths[-1]
-    budget = settings.hardware.memory_gib * 2**30 / (int(settings.hardware.precision) / 8)
+    values_per_gib = 2**33 / int(settings.hardware.precision)
+    budget = settings.hardware.memory_gib * values_per_gib
+    if values / values_per_gib > _machine_gib():
+        raise MlcllError(
+            f"one model of {widths[0]:,} features and {widths[-1]:,} labels needs {values / values_per_gib:.0f} GiB, "
+            "more than this machine has; method=auto keeps only the features that occur"
+        )
     inputs = batch * widths[0] if isinstance(table.features, np.ndarray) else 0
     members = int(np.clip((budget - inputs) // values, 1, n_members))
     groups = max(1, int(budget // (members * values + inputs)))

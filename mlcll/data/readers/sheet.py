@@ -74,6 +74,10 @@ class Sheet:
             positions[column_key(name)].append(position)
         return positions
 
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """Column names as people type them: `a,b` is two columns, unless one has that very name."""
+        return [part for name in names for part in ([name] if column_key(name) in self._positions else name.split(","))]
+
     def column(self, name: str) -> int:
         positions = self._positions.get(column_key(name))
         if not positions:

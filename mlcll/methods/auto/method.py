@@ -113,8 +113,5 @@ class Auto(Method):
         scale = calibrate(posterior.left_out_logits, their_marks, cardinality, self.complete)
         weights = scale.slope * posterior.weights
         weights[0] += scale.shift
-        return (
-            weights,
-            scale.cardinality,
-            choose_threshold(expit(scale.slope * posterior.left_out_logits + scale.shift)),
-        )
+        threshold = choose_threshold(expit(scale.slope * posterior.left_out_logits + scale.shift))
+        return weights, scale.cardinality, threshold
