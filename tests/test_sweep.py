@@ -14,6 +14,7 @@ from mlcll import MlcllError
 from mlcll.cli.sweep import threads_per_job
 from mlcll.data.annotation import Annotation
 from mlcll.experiment.job import Job, Protocol
+from mlcll.experiment.source_hash import source_hash
 from mlcll.experiment.worker import Worker, assign_gpu
 from mlcll.files import conf_names
 from mlcll.methods.registry import shipped_spec
@@ -225,3 +226,20 @@ def test_a_mistaken_setting_runs_nothing(cli, tmp_path, setting, message):
     status, _, errors = cli("sweep", setting, f"output_dir={tmp_path}")
     assert (status, list(tmp_path.iterdir())) == (2, [])
     assert message in errors
+
+
+def test_the_source_hash_follows_a_users_helpers_but_not_libraries(tmp_path, monkeypatch):
+    files = {
+        "own/hashed_loss.py": "import hashed_helper, hashed_library",
+        "own/hashed_helper.py": "",
+        "libs/hashed_library.py": "",
+    }
+    for name, source in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(source)
+        monkeypatch.syspath_prepend((tmp_path / name).parent)
+    before = source_hash("hashed_loss.loss")
+    (tmp_path / "libs/hashed_library.py").write_text("EDITED = True")
+    assert source_hash("hashed_loss.loss") == before
+    (tmp_path / "own/hashed_helper.py").write_text("EDITED = True")
+    assert source_hash("hashed_loss.loss") != before

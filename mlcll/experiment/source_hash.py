@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import sys
-import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import PathFinder
@@ -14,7 +13,7 @@ import mlcll
 
 # Imports are followed from here, so the protocol and the metrics count as part of every method.
 _RUNNER = "mlcll.experiment.runner"
-_LIBRARY_FOLDERS = tuple(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 @cache
@@ -47,20 +46,25 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
         return ()
 
 
+def _home(module: str) -> Path | None:
+    """The folder that the module's top-level package is imported from."""
+    path = _source_file(module.partition(".")[0], tuple(sys.path))
+    return path and (path.parent.parent if path.name == "__init__.py" else path.parent)
+
+
 def source_hash(target: str) -> str:
-    """Covers the target's module and all that it imports from mlcll or from the user's own files."""
+    """Covers the target's module, and what it imports from mlcll, from beside itself or from the working folder."""
     module = target.partition(":")[0]
     own_packages = {mlcll.__name__, module.partition(".")[0]}
+    own_folders = {home for home in (_home(module), Path.cwd()) if home and home.name not in _LIBRARY_FOLDERS}
     parts = module.split(".")
     prefixes = (".".join(parts[:count]) for count in range(len(parts), 0, -1))
     waiting = [_RUNNER, next((name for name in prefixes if _source_file(name, tuple(sys.path))), module)]
     sources: dict[str, bytes] = {}
     while waiting:
         name = waiting.pop()
-        path = None if name in sources else _source_file(name, tuple(sys.path))
-        if path is None:
-            continue
-        if name.partition(".")[0] in own_packages or not any(map(path.is_relative_to, _LIBRARY_FOLDERS)):
+        is_own = name.partition(".")[0] in own_packages or _home(name) in own_folders
+        if is_own and name not in sources and (path := _source_file(name, tuple(sys.path))):
             sources[name] = path.read_bytes()
             waiting += _imports(sources[name], name if path.name == "__init__.py" else name.rpartition(".")[0])
     digest = hashlib.sha256()
