@@ -9,11 +9,10 @@ from torch.nn.functional import softplus
 from mlcll.losses.base import ClosedFormLoss, through_sigmoid_
 
 
-def _chance_relevant(mask: Tensor) -> Tensor:
-    """Per label: the share of the non-empty subsets of the candidates that hold it."""
+def _candidate_share(mask: Tensor) -> Tensor:
+    """Per row: the share of the non-empty subsets of the candidates that hold any given one."""
     # 0.5 / (1 - 2^-n) for n candidates, because 2^n overflows for hundreds of labels.
-    share = mask.sum(-1, keepdim=True).sub_(mask.shape[-1]).clamp_(max=-1).exp2_().mul_(-2).add_(2).reciprocal_()
-    return (mask * -share).add_(share)
+    return mask.sum(-1, keepdim=True).sub_(mask.shape[-1]).clamp_(max=-1).exp2_().mul_(-2).add_(2).reciprocal_()
 
 
 class UnbiasedRisk(nn.Module):
@@ -24,7 +23,8 @@ class UnbiasedRisk(nn.Module):
         self.positive, self.negative = positive, negative
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
-        relevant = _chance_relevant(mask.to(logits.dtype))
+        mask = mask.to(logits.dtype)
+        relevant = (1 - mask) * _candidate_share(mask)
         return (relevant * self.positive(logits) + (1 - relevant) * self.negative(logits)).sum(-1)
 
 
@@ -41,7 +41,7 @@ class BCE(UnbiasedRisk, ClosedFormLoss):
         super().__init__(_minus_log_f, nn.Softplus())
 
     def slope_(self, f: Tensor, mask: Tensor) -> None:
-        f.sub_(_chance_relevant(mask))
+        f.add_((mask - 1).mul_(_candidate_share(mask)))
 
 
 class MAE(UnbiasedRisk, ClosedFormLoss):
@@ -49,4 +49,4 @@ class MAE(UnbiasedRisk, ClosedFormLoss):
         super().__init__(_one_minus_f, nn.Sigmoid())
 
     def slope_(self, f: Tensor, mask: Tensor) -> None:
-        through_sigmoid_(f, _chance_relevant(mask).mul_(-2).add_(1))
+        through_sigmoid_(f, (mask - 1).mul_(_candidate_share(mask).mul_(2)).add_(1))

@@ -56,8 +56,8 @@ class Check:
             return f"Label-free check: not made, as it needs {_FEWEST_ROWS} rows with marks."
         verdict = "the model beats the floor" if self.beats_floor else "no evidence of a gain"
         return (
-            f"Label-free check: gain over the floor {self.gain:+.4f} (95% interval {self.low:+.4f} to "
-            f"{self.high:+.4f}) on {self.rows} held-out rows: {verdict}.\n{ASSUMPTION}"
+            f"Label-free check: gain over the floor {self.gain:+.3g} (95% interval {self.low:+.3g} to "
+            f"{self.high:+.3g}) on {self.rows} held-out rows: {verdict}.\n{ASSUMPTION}"
         )
 
     def warn_if_unproven(self) -> None:

@@ -43,6 +43,7 @@ def to_device(array: np.ndarray, device: torch.device, dtype: torch.dtype | None
 class ResidentTable:
     def __init__(self, table: ComplementaryTable, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
+        self._known_weights: dict[bytes, Tensor] = {}
         self._mask = torch.from_numpy(np.require(table.mask, requirements=["C", "W"])).to(device)
         features = with_constant(table.features)
         self._sparse = None if isinstance(features, np.ndarray) else features
@@ -63,8 +64,14 @@ class ResidentTable:
         else:
             inputs = self.gather_with_torch(self._sparse, rows, index)
         mask = inputs.like_outputs(self._mask.index_select(0, index).view(groups, 1, width, -1))
-        weights = (np.arange(width) < counts[:, None]) / np.maximum(counts, 1)[:, None]
-        return StackBatch(inputs, mask, to_device(weights[:, None], self.device, self.dtype), counts, step)
+        return StackBatch(inputs, mask, self._weights(counts, width), counts, step)
+
+    def _weights(self, counts: np.ndarray, width: int) -> Tensor:
+        key = counts.tobytes()
+        if key not in self._known_weights:  # every epoch has the same few
+            weights = (np.arange(width) < counts[:, None]) / np.maximum(counts, 1)[:, None]
+            self._known_weights[key] = to_device(weights[:, None], self.device, self.dtype)
+        return self._known_weights[key]
 
     def gather_with_scipy(self, features: sparse.csr_array, rows: np.ndarray) -> SparseInputs:
         """For the CPU, where SciPy's counting-sort transpose beats a torch sort several times over."""

@@ -49,12 +49,16 @@ class StackOptimizer(torch.optim.Optimizer):
             for group in self.param_groups if step else ():
                 factor = self._settings.rate_factor(epoch) if group["scheduled"] else 1.0
                 for weight in group["params"]:
-                    gradient = weight.grad[groups].add_(weight[groups], alpha=self._weight_decay)
-                    state = self.state[weight]
-                    direction = (
-                        self._adam(gradient, state, groups, step) if is_adam else self._sgd(gradient, state, groups)
-                    )
-                    weight[groups].addcmul_(direction, state["rates"], value=-factor)
+                    self._step(weight, groups, step, factor)
+
+    def _step(self, weight: Tensor, groups: slice, step: int, factor: float) -> None:
+        state, own = self.state[weight], weight[groups]
+        assert weight.grad is not None
+        gradient = weight.grad[groups].add_(own, alpha=self._weight_decay)
+        direction = (
+            self._adam(gradient, state, groups, step) if "square" in state else self._sgd(gradient, state, groups)
+        )
+        own.addcmul_(direction, state["rates"], value=-factor)
 
     def _sgd(self, gradient: Tensor, state: dict[str, Tensor], groups: slice) -> Tensor:
         velocity = state["mean"][groups]
