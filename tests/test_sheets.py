@@ -134,6 +134,10 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert read(tmp_path, CLEAN + "7,1,web,hi,NA\n", labels=["NA", "other"]).mask[-1].tolist() == [0, 0, 0, 1, 0]
 
 
+def test_a_last_row_may_have_a_label_called_total(tmp_path):
+    assert "total" in read(tmp_path, CLEAN + "7,1,,,total\n").labels
+
+
 def test_lists_in_flags_may_use_commas(tmp_path):
     data = read(tmp_path, CLEAN.replace("billing;login", '"a, b"'), ignore=["kind,Amount"], labels=["x,y", "a, b"])
     assert [column.name for column in data.frame.columns] == ["text"]

@@ -63,5 +63,10 @@ def read_number(text: str, decimal: str) -> float | None:
     return scale * float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
 
 
+def is_number(text: str) -> bool:
+    """With either decimal mark."""
+    return any(read_number(text, mark) is not None for mark in ".,")
+
+
 def is_too_large(value: float) -> bool:
     return abs(value) > FLOAT32_MAX

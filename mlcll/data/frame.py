@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlcll.data.cells import is_missing, is_too_large, name_key, read_number, tidy
+from mlcll.data.cells import is_missing, is_number, is_too_large, name_key, read_number, tidy
 from mlcll.data.encoder import embed
 from mlcll.data.readers.sheet import Row, Sheet
 from mlcll.errors import file_error
@@ -91,8 +91,7 @@ class Cells:
         present = [cell for cell in self[name] if not is_missing(cell)]
         sample = present[:: max(1, len(present) // _TYPING_SAMPLE)]
         # A few bad cells leave a column numeric, so that they are reported and not learned as categories.
-        numeric = sum(any(read_number(cell, mark) is not None for mark in ".,") for cell in sample)
-        if 3 * numeric >= 2 * len(sample):
+        if 3 * sum(map(is_number, sample)) >= 2 * len(sample):
             return "number"
         distinct = set(map(name_key, sample))
         if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):

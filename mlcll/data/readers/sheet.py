@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from mlcll.data.cells import column_key, is_missing, read_number, tidy
+from mlcll.data.cells import column_key, is_missing, is_number, read_number, tidy
 from mlcll.data.readers.text import open_binary, read_lines
 from mlcll.errors import MlcllError, file_error, listed
 
@@ -127,8 +127,8 @@ class Sheet:
 
 
 def _is_total(cells: list[str]) -> bool:
-    words = [cell.strip() for cell in cells if read_number(cell, ".") is None is read_number(cell, ",")]
-    return len(cells) > 2 and len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
+    first, *rest = (cell.strip() for cell in cells if cell.strip())
+    return bool(rest and _TOTAL.fullmatch(first)) and all(map(is_number, rest))
 
 
 def _first_rows(path: Path) -> Iterator[tuple[str, int, list[Row]]]:
