@@ -8,19 +8,19 @@ from statistics import mean, median
 import torch
 
 from benchmarks.ordinary import fit_one
-from mlcll.data.annotation import Annotation
-from mlcll.data.catalogue import load_dataset
-from mlcll.data.folds import make_folds
-from mlcll.data.tables import dense
-from mlcll.files import conf_entry
+from mlcll.core.conf import conf_entry
+from mlcll.core.tables import dense
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.catalogue import load_dataset
+from mlcll.datasets.folds import make_folds
 from mlcll.losses import BCE, GDF, LUW, MAE
-from mlcll.methods.crossfit import out_of_fold
 from mlcll.methods.registry import configured_method
 from mlcll.models.inputs import SparseInputs
-from mlcll.training.datamodule import StackDataModule
-from mlcll.training.module import Member
-from mlcll.training.settings import Hardware, TrainingSettings
-from mlcll.training.stack import train_stack
+from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.module import Member
+from mlcll.stack.settings import Hardware, TrainingSettings
+from mlcll.stack.training import train_stack
+from mlcll.validation.crossfit import out_of_fold
 
 EPOCHS = 200
 MEMBERS = [Member(loss, rate) for loss in (BCE(), MAE(), GDF(), LUW()) for rate in (0.1, 0.01, 0.001)]
@@ -75,6 +75,6 @@ def compare_grid(name: str, baseline_epochs: int, rounds: int, with_auto: bool) 
     print(f"  {ordinary / stack:.0f} times faster than ordinary Lightning; {stack / bare:.1f} times the bare products")
     if with_auto:
         folds, table = make_folds(len(data.table.mask), 10, seed=0), data.table
-        auto = seconds(lambda: list(out_of_fold(configured_method("auto", {}), table.features, table.mask, folds)))
+        auto = seconds(lambda: list(out_of_fold(configured_method("auto", {}), table, folds)))
         print(f"auto on {name}: ten folds {auto:.0f} s, ten ordinary fits {10 * one_fit:.0f} s")
         print(f"  ratio {auto / one_fit / 10:.2f}")

@@ -5,11 +5,12 @@ python -m benchmarks.honesty
 
 import numpy as np
 
-from mlcll.data.annotation import Annotation
-from mlcll.data.catalogue import load_dataset
-from mlcll.files import conf_entry
-from mlcll.methods.check import run_check
+from mlcll.core.conf import conf_entry
+from mlcll.core.evidence import EvidenceTable
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.catalogue import load_dataset
 from mlcll.methods.registry import configured_method
+from mlcll.validation.check import run_check
 
 SEEDS = range(20)
 
@@ -20,7 +21,9 @@ def main() -> None:
         warned = 0
         for seed in SEEDS:
             features = np.random.default_rng(seed).permutation(table.features) if shuffle else table.features
-            warned += not run_check(method, features, Annotation().draw(table.labels, seed), seed).beats_floor
+            warned += not run_check(
+                method, EvidenceTable.of_marks(features, Annotation().draw(table.labels, seed)), seed
+            ).beats_floor
         print(f"scene, {name}: the warning fired in {warned} of {len(SEEDS)} seeds", flush=True)
 
 

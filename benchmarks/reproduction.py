@@ -13,7 +13,7 @@ import numpy as np
 from mlcll.experiment.curves import oracle_choice
 from mlcll.metrics.formulas import METRICS
 from mlcll.report.grid import make_grids
-from mlcll.report.markup import markdown_table
+from mlcll.report.markup import render
 from mlcll.report.tables import Entry, Table, metric_title
 from mlcll.store import Record, Store
 
@@ -44,7 +44,7 @@ def main(published_csv: str, *folders: str) -> None:
                 if any(figures.values()):
                     rows.append([Entry(column), *(_cell(record, name, value) for name, value in figures.items())])
             table = Table("", ["Method", *map(metric_title, _PUBLISHED_METRICS)], rows)
-            print(f"### {dataset}: {grid.title}\n\n{markdown_table(table)}\n")
+            print(f"### {dataset}: {grid.title}\n\n{render('table.md', table=table)}\n")
 
 
 if __name__ == "__main__":

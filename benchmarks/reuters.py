@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from mlcll.cli.main import main as mlcll
-from mlcll.data.annotation import Annotation
-from mlcll.data.tables import SupervisedTable
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.annotation import Annotation
 
 
 def _stories() -> SupervisedTable:

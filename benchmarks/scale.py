@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from mlcll.data.annotation import Annotation
-from mlcll.data.readers.libsvm import read_libsvm
-from mlcll.data.tables import ComplementaryTable, as_matrix, row_blocks
+from mlcll import Tagger
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import as_matrix, row_blocks
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.formats.libsvm import read_libsvm
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
 from mlcll.tagger.fitting import Layout, read_training_data
-from mlcll.tagger.predicting import SetChoice, write_predictions
 
 Work = Callable[[], dict[str, float]]
 _TOPIC_WORDS = 200
@@ -45,7 +46,7 @@ def planted(n_rows: int, n_features: int, n_labels: int, words: int, seed: int) 
 
 def _fit(name: str, settings: dict[str, object], n_rows: int, shape: tuple[int, int, int]) -> Work:
     features, labels = planted(n_rows, *shape, seed=1)
-    table = ComplementaryTable(features, Annotation().draw(labels, 0))
+    table = EvidenceTable.of_marks(features, Annotation().draw(labels, 0))
     test_features, truth = planted(5000, *shape, seed=2)
     method = configured_method(name, settings)
     if name == "gdf":
@@ -88,10 +89,8 @@ def _prepare(task: str, n_rows: int, folder: Path) -> Work:
     path, layout = _tickets(folder / "rows.csv", n_rows), Layout("not_about")
     if task == "read_csv":
         return lambda: {"rows": len(read_training_data(path, layout).mask)}
-    tagger = read_training_data(_tickets(folder / "few.csv", 2000), layout).fit(
-        "auto", configured_method("auto", {}), 0
-    )
-    return lambda: {"rows": write_predictions(tagger, path, folder / "tags.csv", SetChoice(), None)}
+    tagger = Tagger.fit(_tickets(folder / "few.csv", 2000), not_labels="not_about")
+    return lambda: {"rows": tagger.predict(path, out=folder / "tags.csv")}
 
 
 def _gib(field: str) -> float:
@@ -101,7 +100,7 @@ def _gib(field: str) -> float:
 
 def main(task: str, n_rows: int, folder: Path) -> None:
     if task == "gdf":
-        import mlcll.training.stack  # noqa: F401 (imports are not measured)
+        import mlcll.stack.training  # noqa: F401 (imports are not measured)
     imports = _gib("VmRSS")
     work = _prepare(task, n_rows, folder)
     Path("/proc/self/clear_refs").write_text("5")  # Linux: forget the peak from making the data

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mlcll.errors import require_choice
+from mlcll.core.errors import require_choice
 
 _ROOT = Path(__file__).resolve().parent.parent
 _SIZES = (100_000, 1_000_000)

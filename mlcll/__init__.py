@@ -1,20 +1,20 @@
 """Multi-label learning from complementary labels."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mlcll.errors import MlcllError, MlcllWarning
+from mlcll.core.errors import MlcllError, MlcllWarning
 
 if TYPE_CHECKING:
     from mlcll.estimator import ComplementaryClassifier
+    from mlcll.tagger.tagger import Tagger
 
 __version__ = "0.1.0"
-__all__ = ["ComplementaryClassifier", "MlcllError", "MlcllWarning"]
+__all__ = ["ComplementaryClassifier", "MlcllError", "MlcllWarning", "Tagger"]
 
 
 def __getattr__(name: str) -> Any:
     # Late, so that `mlcll --help` does not wait for scikit-learn.
-    if name == "ComplementaryClassifier":
-        from mlcll.estimator import ComplementaryClassifier
-
-        return ComplementaryClassifier
+    if name in __all__:
+        return getattr(import_module("mlcll.tagger.tagger" if name == "Tagger" else "mlcll.estimator"), name)
     raise AttributeError(f"module 'mlcll' has no attribute {name!r}")

@@ -8,12 +8,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mlcll.data.marks import read_marks
-from mlcll.data.tables import MIN_LABELS, ComplementaryTable, Matrix, as_matrix, check_size
-from mlcll.errors import MlcllError, require_integer
-from mlcll.methods.check import run_check, warn_about_marks
+from mlcll.core.errors import MlcllError, require_integer
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import MIN_LABELS, Matrix, as_matrix, check_size
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import mark_exposure
+from mlcll.tabular.label_arrays import read_marks
+from mlcll.validation.pipeline import fit_and_check
 
 
 class ComplementaryClassifier(ClassifierMixin, BaseEstimator):
@@ -83,12 +84,8 @@ class ComplementaryClassifier(ClassifierMixin, BaseEstimator):
                 f"at least {MIN_LABELS} labels are needed, got {len(labels)} class(es); list all in `labels`"
             )
         check_size("X", len(mask), features.shape[1], len(labels))
-        warn_about_marks(mask, labels.tolist())
-        seed = self._seed()
-        scorer = method.fit(ComplementaryTable(features, mask), seed)
-        self.check_ = run_check(method, features, mask, seed) if self.check and self.method != "floor" else None
-        if self.check_:
-            self.check_.warn_if_unproven()
+        table = EvidenceTable.of_marks(features, mask)
+        _, scorer, self.check_ = fit_and_check(method, table, labels.tolist(), self._seed(), self.check)
         self.classes_, self.cardinality_, self._scorer = labels, getattr(scorer, "cardinality", None), scorer
         return self
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mlcll.cli.main import main
-from mlcll.data.catalogue import load_dataset
-from mlcll.files import conf_entry
+from mlcll.core.conf import conf_entry
+from mlcll.datasets.catalogue import load_dataset
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -5,12 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from mlcll.data.annotation import Annotation
-from mlcll.data.tables import ComplementaryTable, SupervisedTable, as_matrix
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import SupervisedTable, as_matrix
+from mlcll.datasets.annotation import Annotation
+from mlcll.methods.registry import find_method, method_names
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
 FIXTURES = ROOT / "tests" / "fixtures"
+NAMES = sorted(set(method_names()) - {"supervised"})
+
+
+def quick_settings(name, epochs=3):
+    return {"epochs": epochs, "batch_size": 64, "lr": [0.05, 0.02]} if find_method(name).is_trained else {}
 
 
 def clusters(n_rows=300, n_labels=4, n_features=8, seed=0):
@@ -25,7 +32,7 @@ def clusters(n_rows=300, n_labels=4, n_features=8, seed=0):
 
 
 def marked(table, seed=0, **annotation):
-    return ComplementaryTable(table.features, Annotation(**annotation).draw(table.labels, seed))
+    return EvidenceTable.of_marks(table.features, Annotation(**annotation).draw(table.labels, seed))
 
 
 def saved(folder, table=None):

@@ -1,4 +1,1 @@
-name: top15
-labels: 15
-count: 1
-bias: 0.0
+# The defaults, from mlcll.datasets.annotation.Annotation.

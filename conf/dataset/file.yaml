@@ -1,9 +1,7 @@
 # Any fully labelled file; see docs/data.md.
+defaults:
+  - /file_options@_here_
+  - _self_
+
 name: null # the file's name if null
 path: null
-format: null
-labels: null
-xml: null
-ignore: []
-label_separator: null
-decimal: null

@@ -1,3 +1,1 @@
 _target_: mlcll.losses.unbiased.BCE
-rule: minmax
-threshold: 0.8

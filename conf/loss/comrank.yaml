@@ -1,3 +1,2 @@
 _target_: mlcll.losses.comrank.ComRank
-rule: minmax
 threshold: 0.5

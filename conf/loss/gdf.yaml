@@ -1,3 +1,1 @@
 _target_: mlcll.losses.gdf.GDF
-rule: minmax
-threshold: 0.8

@@ -1,3 +1,1 @@
 _target_: mlcll.losses.luw.LUW
-rule: minmax
-threshold: 0.8

@@ -1,3 +1,1 @@
 _target_: mlcll.losses.unbiased.MAE
-rule: minmax
-threshold: 0.8

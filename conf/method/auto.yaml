@@ -1,3 +1,1 @@
 _target_: mlcll.methods.auto.method.Auto
-cardinality: null
-threshold: null

@@ -1,5 +1,1 @@
-_target_: mlcll.methods.fpml.FPML
-feature_weight: 1.0
-fit_weight: 1.0
-sparsity: 10.0
-rounds: 100
+_target_: mlcll.methods.baselines.fpml.FPML

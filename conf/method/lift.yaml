@@ -1,4 +1,1 @@
-_target_: mlcll.methods.lift.LIFT
-ratio: 0.1
-cost: 1.0
-passes: 20
+_target_: mlcll.methods.baselines.lift.LIFT

@@ -1,3 +1,1 @@
-_target_: mlcll.methods.mlknn.MLKNN
-k: 10
-smoothing: 1.0
+_target_: mlcll.methods.baselines.mlknn.MLKNN

@@ -1,3 +1,2 @@
 _target_: mlcll.methods.nmcb.nmcb
 trained: true
-threshold: 0.5

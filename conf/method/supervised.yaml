@@ -2,4 +2,3 @@
 _target_: mlcll.methods.auto.method.Auto
 oracle: true
 complete: true
-threshold: null

@@ -1,2 +1,1 @@
 name: linear
-hidden: []

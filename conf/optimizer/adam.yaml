@@ -1,4 +1,2 @@
 name: adam
-momentum: 0.9
 milestones: []
-gamma: 0.1

@@ -1,4 +1,1 @@
-name: sgd
-momentum: 0.9
-milestones: [100, 150]
-gamma: 0.1
+# The defaults, from mlcll.stack.settings.OptimizerSettings.

@@ -1,5 +1,1 @@
-defaults:
-  - auto
-  - _self_
-
 accelerator: cpu

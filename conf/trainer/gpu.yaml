@@ -1,6 +1,2 @@
-defaults:
-  - auto
-  - _self_
-
 accelerator: gpu
 memory_gib: 4

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mlcll.errors import MlcllError, MlcllWarning
+from mlcll.core.errors import MlcllError, MlcllWarning
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -1,20 +1,23 @@
 """Running a task under Hydra, and reading config groups by name."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mlcll.errors import MlcllError, listed, require_choice
-from mlcll.files import conf_dir
-from mlcll.methods.registry import MethodSpec
+from mlcll.core.conf import CONF_DIR, conf_names
+from mlcll.core.errors import MlcllError, listed, require_choice
+from mlcll.datasets.formats import FileOptions
+from mlcll.experiment.plan import default_settings
 
 
 def _one_line(error: Exception) -> str:
@@ -30,11 +33,15 @@ def _one_line(error: Exception) -> str:
 
 
 def run_task(config_name: str, task: Callable[[DictConfig], None], arguments: Sequence[str]) -> None:
+    ConfigStore.instance().store("settings", default_settings())
+    ConfigStore.instance().store("file_options", vars(FileOptions()))
+    # A method's settings stand in its signature, which checks them, so Hydra need not know them.
+    arguments = [re.sub(r"^\+?(?=(loss|method)\.)", "++", argument) for argument in arguments]
     # Without this, Hydra prints its own traceback for our errors and exits.
     previous, argv = os.environ.get("HYDRA_FULL_ERROR"), sys.argv
     os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *arguments]
     try:
-        hydra.main(config_path=str(conf_dir()), config_name=config_name, version_base="1.3")(task)()
+        hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException) as error:
         raise MlcllError(_one_line(error)) from error
     finally:
@@ -47,29 +54,12 @@ def plain(config: Any) -> Any:
     return OmegaConf.to_container(config, resolve=True)
 
 
-def user_folders() -> list[str]:
-    """Where a user's own loss may live: the working folder and any --config-dir."""
+def user_folders() -> list[Path]:
+    """Any --config-dir. Read from the search path, because a launcher's worker has no config loader."""
     sources = HydraConfig.get().runtime.config_sources
-    folders = [source.path for source in sources if source.schema == "file" and Path(source.path) != conf_dir()]
-    return [os.getcwd(), *folders]
-
-
-def group_names(group: str) -> list[str]:
-    """Read from the search path, because a launcher's worker has no config loader."""
-    folders = [conf_dir(), *map(Path, user_folders()[1:])]
-    return sorted({path.stem for folder in folders for path in (folder / group).glob("*.yaml")})
+    return [Path(source.path) for source in sources if source.schema == "file" and Path(source.path) != CONF_DIR]
 
 
 def group_entry(group: str, name: str) -> dict[str, Any]:
-    require_choice(group, name, group_names(group))
+    require_choice(group, name, conf_names(group, user_folders()))
     return dict(plain(hydra.compose(f"{group}/{name}")[group]))
-
-
-def require_method(name: object) -> None:
-    require_choice("method", name, sorted({*group_names("loss"), *group_names("method")}))
-
-
-def method_spec(name: str) -> MethodSpec:
-    require_method(name)
-    group = "loss" if name in group_names("loss") else "method"
-    return MethodSpec(name, group, group_entry(group, name))

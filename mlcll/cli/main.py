@@ -18,7 +18,7 @@ _HYDRA_COMMANDS = {
 
 def _reading_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help="a CSV, TSV or .xlsx table with a header")
-    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if it is in doubt")
+    parser.add_argument("--decimal", choices=[".", ","], metavar="SIGN", help="the decimal sign, if it is in doubt")
 
 
 def _scoring_parser(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument(
         "--against", metavar="METHOD", help="the method that the others are tested against (default: gdf)"
     )
-    report.add_argument("--test", choices=["paired", "corrected"], default="paired", help="the test behind the marks")
+    report.add_argument("--test", choices=["paired", "corrected"], default="paired", help="the test behind the symbols")
     return parser
 
 
@@ -93,4 +93,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         else:
             from mlcll.cli import tagging
 
-            getattr(tagging, flags.command)(flags)
+            getattr(tagging, vars(flags).pop("command"))(**vars(flags))

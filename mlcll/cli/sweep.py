@@ -10,18 +10,25 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import group_entry, method_spec, plain, run_task, user_folders
-from mlcll.data.catalogue import load_dataset
-from mlcll.data.download import MissingDataError
-from mlcll.errors import MlcllError, listed, require_integer
+from mlcll.cli.hydra_app import group_entry, plain, run_task, user_folders
+from mlcll.core.errors import MlcllError, listed, require_integer
+from mlcll.core.files import write_text
+from mlcll.datasets.catalogue import load_dataset
+from mlcll.datasets.download import MissingDataError
 from mlcll.experiment.job import Job
-from mlcll.experiment.plan import named_dataset, plan_jobs, training_settings, variants, with_common_settings
+from mlcll.experiment.plan import (
+    import_from,
+    named_dataset,
+    plan_jobs,
+    training_settings,
+    variants,
+    with_common_settings,
+)
 from mlcll.experiment.worker import Worker, available_cores
-from mlcll.files import write_text
-from mlcll.methods.registry import MethodSpec
+from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.report.build import write_report
+from mlcll.stack.settings import resolve_accelerator
 from mlcll.store import Store
-from mlcll.training.settings import resolve_accelerator
 
 JOBS_FAILED = 1
 
@@ -30,7 +37,7 @@ JOBS_FAILED = 1
 class _Sweep:
     config: dict[str, Any]
     launcher: dict[str, Any]
-    import_paths: list[str]
+    import_paths: list[Path]
     store: Store
     jobs: list[Job] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)
@@ -49,7 +56,7 @@ def _methods(config: dict[str, Any]) -> list[MethodSpec]:
     for name, settings in config["settings"].items():
         if name not in names or not isinstance(settings, dict):
             raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
-    specs = (with_common_settings(method_spec(name), config) for name in names)
+    specs = (with_common_settings(find_method(name, user_folders(), group_entry), config) for name in names)
     return [variant for spec in specs for variant in variants(spec, config["settings"].get(spec.name, {}))]
 
 
@@ -67,8 +74,10 @@ def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _plan(composed: DictConfig) -> _Sweep:
     config, state = plain(composed), HydraConfig.get()
-    sweep = _Sweep(config, plain(state.launcher), user_folders(), Store(Path(str(config["output_dir"])).resolve()))
-    sys.path.extend(folder for folder in sweep.import_paths if folder not in sys.path)
+    sweep = _Sweep(
+        config, plain(state.launcher), [Path.cwd(), *user_folders()], Store(Path(str(config["output_dir"])).resolve())
+    )
+    import_from(sweep.import_paths)
     methods, hardware = _methods(config), training_settings(config).hardware
     if hardware.accelerator == "gpu" and "Slurm" not in sweep.launcher["_target_"]:
         resolve_accelerator(hardware)
@@ -135,8 +144,7 @@ def _settings_first(arguments: Sequence[str]) -> list[str]:
 def _run(sweep: _Sweep, arguments: Sequence[str]) -> None:
     store = sweep.store
     write_text(store.folder / "config.yaml", OmegaConf.to_yaml(sweep.config))
-    for settings_id, config_id in {job.settings_id: job.config_id for job in sweep.jobs}.items():
-        store.make_current(settings_id, config_id)
+    store.make_current(job.identity for job in sweep.jobs)
     pending = [job for job in sweep.jobs if sweep.config["force"] or not store.load(job.job_id)]
     print(f"{len(sweep.jobs)} jobs: {len(sweep.jobs) - len(pending)} already done, {len(pending)} to run", flush=True)
     if pending:

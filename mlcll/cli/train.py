@@ -10,45 +10,47 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages, show_warning
-from mlcll.cli.hydra_app import group_names, plain, require_method, run_task, user_folders
-from mlcll.data.catalogue import load_dataset
-from mlcll.errors import MlcllError, require_choice, warn
-from mlcll.experiment.plan import named_dataset, plan_jobs, training_settings, with_common_settings
+from mlcll.cli.hydra_app import plain, run_task, user_folders
+from mlcll.core.errors import MlcllError, require_choice, warn
+from mlcll.core.files import write_text
+from mlcll.datasets.catalogue import load_dataset
+from mlcll.experiment.plan import import_from, named_dataset, plan_jobs, training_settings, with_common_settings
 from mlcll.experiment.runner import run_job
-from mlcll.files import write_text
-from mlcll.methods.check import Check
-from mlcll.methods.registry import MethodSpec, shipped_spec
+from mlcll.methods.registry import MethodSpec, find_method, method_names
 from mlcll.report.summary import run_summary
+from mlcll.stack.settings import resolve_accelerator
 from mlcll.store import Store
-from mlcll.training.settings import resolve_accelerator
+from mlcll.validation.check import Check
 
 
 def _chosen_method(config: dict[str, Any]) -> MethodSpec:
     state = HydraConfig.get()
     named = {override.partition("=")[0].lstrip("+") for override in state.overrides.task}
     method, loss = state.runtime.choices["method"], state.runtime.choices["loss"]
-    require_method(method)
+    spec = find_method(method, user_folders(), lambda group, _: config.get(group, {}))
     if "loss" in named:
-        if loss in group_names("method"):
+        if loss in method_names("method", user_folders()):
             raise MlcllError(f"{loss} is not a loss; run it with method={loss}")
-        require_choice("loss", loss, group_names("loss"))
+        require_choice("loss", loss, method_names("loss", user_folders()))
         if "method" in named and method != loss:
             raise MlcllError(f"method={method} and loss={loss} name two different methods; give one")
-    group, name = ("method", method) if "method" in config else ("loss", loss)
-    spec = with_common_settings(MethodSpec(name, group, config[group]), config)
-    unused = [key for key in ("cardinality", "threshold") if config[key] is not None and not spec.has_setting(key)]
+        spec = find_method(loss, user_folders(), lambda group, _: config.get(group, {}))
+    if (other := "method" if spec.group == "loss" else "loss") in config:
+        raise MlcllError(f"{spec.name} takes its settings as {spec.group}.NAME, not {other}.NAME")
+    spec = with_common_settings(spec.with_settings(config.get(spec.group, {})), config)
+    unused = [key for key in ("cardinality", "threshold") if config[key] is not None and key not in spec.settings]
     if not spec.is_trained:
         unused += sorted(
             named & {"lr", "lrs", "model", "optimizer", "weight_decay", "batch_size", "epochs", "selection"}
         )
     for key in unused:
-        warn(f"{key} has no effect on method={name}")
+        warn(f"{key} has no effect on method={spec.name}")
     return spec
 
 
 def _train(composed: DictConfig) -> None:
     config = plain(composed)
-    sys.path.extend(folder for folder in user_folders() if folder not in sys.path)
+    import_from(user_folders())
     spec, dataset, training = (_chosen_method(config), named_dataset(config["dataset"]), training_settings(config))
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
@@ -56,11 +58,11 @@ def _train(composed: DictConfig) -> None:
     table = load_dataset(dataset, config["data_dir"])
     state = HydraConfig.get()
     store = Store(Path(state.runtime.output_dir))
-    jobs = plan_jobs(config, dataset, table, [spec, shipped_spec("floor")], [config["seed"]])
-    write_text(store.folder / "config.yaml", OmegaConf.to_yaml(config))
+    jobs = plan_jobs(config, dataset, table, [spec, find_method("floor")], [config["seed"]])
+    write_text(store.folder / "config.yaml", OmegaConf.to_yaml(config | {spec.group: spec.settings}))
     records = [run_job(job, table, store.folder) for job in jobs]
+    store.make_current(job.identity for job in jobs)
     for record in records:
-        store.make_current(record.settings_id, record.config_id)
         store.save(record)
     store.write_results()
     if state.mode == RunMode.MULTIRUN:

@@ -1,23 +1,22 @@
 """A job: one dataset, method and seed, and the hashes that name it."""
 
 import dataclasses
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from mlcll.data.annotation import Annotation
-from mlcll.errors import MlcllError, require_choice, require_integer
-from mlcll.methods.registry import MethodSpec
-from mlcll.training.settings import TrainingSettings
+from mlcll.core.errors import MlcllError, require_choice, require_integer
+from mlcll.datasets.annotation import Annotation
+from mlcll.methods.registry import MethodSpec, find_method, method_names
+from mlcll.stack.settings import TrainingSettings
+from mlcll.store.identity import Identity, differences, digest
 
 # Where a dataset lives does not matter: its content is hashed.
 _LOCATION_KEYS = ("path", "xml", "url", "files", "folder", "or_file")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+_FIRST_ANNOTATION_KEYS = ("name", "labels", "count", "bias")
+_FIRST_FILE_KEYS = ("format", "labels", "label_separator", "decimal")
 
 
 @dataclass(frozen=True)
@@ -70,25 +69,41 @@ class Job:
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that bears on this method's result, and nothing else."""
-        own = {"name": self.method.name, **self.method.entry}
+        own = {"name": self.method.name, **self.method.settings}
         if self.method.is_trained:
             training = dataclasses.asdict(self.training)
             own |= {"model": self.model, "precision": training.pop("hardware")["precision"], "training": training}
             own |= {"selection": self.protocol.selection, "curves": self.protocol.curves}
         return json.loads(json.dumps(self.task | {"method": own}))
 
+    @cached_property
+    def chosen(self) -> dict[str, Any]:
+        """The names, and the settings that differ from their defaults, under dotted keys.
+
+        A new field or a moved class leaves it as it was, so it can name a configuration across versions.
+        """
+        if self.method.name in method_names():
+            method = find_method(self.method.name)
+        else:
+            method = dataclasses.replace(self.method, entry={"_target_": self.method.target, "trained": True})
+        defaults = Job({}, Annotation(), method, "linear", TrainingSettings(), Protocol(), 0).settings
+        return differences(self.settings, defaults)
+
     @property
-    def settings_id(self) -> str:
-        # Two files of one name are two datasets, and neither outdates the other.
-        return _digest(self.settings, self.dataset.get("path"))
+    def identity(self) -> Identity:
+        return Identity(self.settings, self.chosen, self.dataset.get("path"), self.config_id)
 
     @property
     def task_id(self) -> str:
-        return _digest(self.task, self.data_hash)
+        # An annotation setting counts only once it is used, so that a new one leaves stored ids as they are.
+        task, unused = self.task, vars(Annotation()).items()
+        own = {k: v for k, v in task["annotation"].items() if k in _FIRST_ANNOTATION_KEYS or (k, v) not in unused}
+        dataset = {k: v for k, v in task["dataset"].items() if k in _FIRST_FILE_KEYS or v is not None}
+        return digest(task | {"annotation": own, "dataset": dataset}, self.data_hash)
 
-    @property
+    @cached_property
     def config_id(self) -> str:
-        return _digest(self.settings, self.data_hash, self.source_hash)
+        return digest(self.settings, self.data_hash, self.source_hash)
 
     @property
     def job_id(self) -> str:

@@ -1,19 +1,21 @@
 """From the composed settings to jobs."""
 
 import dataclasses
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any
 
-from mlcll.data.annotation import Annotation
-from mlcll.data.catalogue import content_hash, dataset_paths
-from mlcll.data.folds import make_folds
-from mlcll.data.tables import SupervisedTable
-from mlcll.errors import MlcllError, listed
+from mlcll.core.errors import MlcllError, listed
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.catalogue import content_hash, dataset_paths
+from mlcll.datasets.folds import make_folds
 from mlcll.experiment.job import Job, Protocol
 from mlcll.experiment.source_hash import source_hash
 from mlcll.methods.registry import MethodSpec
-from mlcll.training.settings import Hardware, OptimizerSettings, TrainingSettings
+from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
 
 
 def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
@@ -21,6 +23,19 @@ def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
     if unknown := set(values) - set(valid):
         raise MlcllError(f"{group} has no setting {listed(sorted(unknown))}; it has {listed(valid)}")
     return kind(**values)
+
+
+def default_settings() -> dict[str, Any]:
+    """The config's defaults. The dataclasses are their one home."""
+    training = dataclasses.asdict(TrainingSettings())
+    trainer = {key: value for key, value in training.pop("hardware").items() if key != "progress"}
+    groups = {"annotation": vars(Annotation()), "model": {"hidden": training.pop("hidden")}, "trainer": trainer}
+    return {"lrs": training.pop("rates")} | training | vars(Protocol()) | groups
+
+
+def import_from(folders: Sequence[Path]) -> None:
+    """Let a user's own code be imported from the working folder and from their config folders."""
+    sys.path.extend(str(folder) for folder in (Path.cwd(), *folders) if str(folder) not in sys.path)
 
 
 def training_settings(config: Mapping[str, Any]) -> TrainingSettings:
@@ -43,7 +58,7 @@ def named_dataset(entry: Mapping[str, Any]) -> dict[str, Any]:
 def with_common_settings(spec: MethodSpec, config: Mapping[str, Any]) -> MethodSpec:
     """The top-level `cardinality` and `threshold`, for a method that has such a setting."""
     given = {key: config[key] for key in ("cardinality", "threshold") if config[key] is not None}
-    return spec.with_settings({key: value for key, value in given.items() if spec.has_setting(key)})
+    return spec.with_settings({key: value for key, value in given.items() if key in spec.settings})
 
 
 def variants(spec: MethodSpec, settings: Mapping[str, Any]) -> list[MethodSpec]:

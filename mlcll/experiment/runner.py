@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from mlcll.data.folds import Fold, make_folds
-from mlcll.data.tables import SupervisedTable
-from mlcll.errors import MlcllWarning
+from mlcll.core.errors import MlcllWarning
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.folds import Fold, make_folds
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
 from mlcll.methods.base import Method
-from mlcll.methods.check import Check, fold_gains, warn_about_marks
-from mlcll.methods.crossfit import out_of_fold
 from mlcll.methods.gradient import GradientMethod
 from mlcll.metrics.formulas import METRICS, all_metrics
 from mlcll.store import Record
+from mlcll.validation.check import Check, fold_gains, warn_about_marks
+from mlcll.validation.crossfit import out_of_fold
 
 
 def _stored_curves(values: np.ndarray) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def _fit_and_score(
             shape = len(job.training.rates), job.training.epochs
             recorder = CurveRecorder(table.labels, [fold.test for fold in folds], shape, method.set_rule, boards.write)
             method = dataclasses.replace(method, selects=not picks_on_test)
-        fitted = out_of_fold(method, table.features, mask, folds, recorder)
+        fitted = out_of_fold(method, EvidenceTable.of_marks(table.features, mask), folds, recorder)
         has_own_bar = job.method.is_trained or None  # None: shown on a terminal only
         for index, (scorer, scores) in enumerate(
             tqdm(fitted, total=len(folds), unit="fold", leave=False, disable=has_own_bar)
@@ -87,7 +88,8 @@ def run_job(job: Job, source: SupervisedTable, folder: Path) -> Record:
     return Record(
         job_id=job.job_id,
         config_id=job.config_id,
-        settings_id=job.settings_id,
+        settings_id=job.identity.settings_id,
+        chosen=job.chosen,
         task_id=job.task_id,
         dataset=job.dataset["name"],
         annotation=job.annotation.name,

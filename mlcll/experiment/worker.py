@@ -2,18 +2,19 @@
 
 import dataclasses
 import os
-import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from mlcll.data.catalogue import content_hash, load_dataset
-from mlcll.errors import MlcllError, MlcllWarning
+from mlcll.core.errors import MlcllError, MlcllWarning
+from mlcll.datasets.catalogue import content_hash, load_dataset
 from mlcll.experiment.job import Job
+from mlcll.experiment.plan import import_from
 from mlcll.experiment.runner import run_job
 from mlcll.experiment.source_hash import source_hash
 from mlcll.store import Store
@@ -36,7 +37,7 @@ class Worker:
     force: bool = False
     threads: int | None = None
     gpus: Sequence[int] | None = None
-    import_paths: Sequence[str] = ()
+    import_paths: Sequence[Path] = ()
 
     def placed(self, number: int) -> Job:
         """The job, on its GPU if it trains on one. Only such jobs use up a turn."""
@@ -52,7 +53,7 @@ class Worker:
 
     def __call__(self, number: int) -> None:
         job = self.jobs[number]
-        sys.path.extend(path for path in self.import_paths if path not in sys.path)
+        import_from(self.import_paths)
         with self.store.lock(job.job_id):
             if not self.force and self.store.load(job.job_id):
                 return  # another sweep in this folder got there first

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from mlcll.errors import require_number
+from mlcll.core.errors import require_number
 from mlcll.losses.base import ClosedFormLoss
 
 

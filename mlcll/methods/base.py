@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from mlcll.data.folds import TrainingRows
-from mlcll.data.storable import Storable
-from mlcll.data.tables import ComplementaryTable, Matrix
-from mlcll.training.watcher import Watcher
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.storable import Storable
+from mlcll.core.tables import Matrix
+from mlcll.datasets.folds import TrainingRows
+from mlcll.stack.watcher import Watcher
 
 
 class Scorer(Storable):
@@ -33,16 +34,16 @@ class Method:
 
     selection = "none"
 
-    def learn(self, table: ComplementaryTable, seed: int) -> Scorer:
+    def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         """Fit on rows that all have marks."""
         raise NotImplementedError
 
     def fit_folds(
-        self, table: ComplementaryTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
+        self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
         for fold in folds:
             yield self.learn(table.take(fold.marked(table.mask).rows), fold.seed)
 
-    def fit(self, table: ComplementaryTable, seed: int) -> Scorer:
+    def fit(self, table: EvidenceTable, seed: int) -> Scorer:
         (scorer,) = self.fit_folds(table, [TrainingRows(np.arange(len(table.mask)), seed)])
         return scorer

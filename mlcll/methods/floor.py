@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlcll.data.tables import ComplementaryTable, Matrix
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import Matrix
 from mlcll.methods.base import Method, Scorer
 
 
@@ -24,5 +25,5 @@ def floor_scorer(mask: np.ndarray) -> ConstantScorer:
 
 @dataclass(frozen=True)
 class Floor(Method):
-    def learn(self, table: ComplementaryTable, seed: int) -> Scorer:
+    def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         return floor_scorer(table.mask)

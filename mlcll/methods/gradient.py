@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlcll.data.folds import TrainingRows
-from mlcll.data.tables import ComplementaryTable
-from mlcll.errors import MlcllError, listed, warn
+from mlcll.core.errors import MlcllError, listed, warn
+from mlcll.core.evidence import EvidenceTable
+from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.network_scorer import NetworkScorer, SetRule
-from mlcll.training.selection import held_out_error, hold_out
-from mlcll.training.settings import TrainingSettings
-from mlcll.training.watcher import Watcher
+from mlcll.stack.selection import held_out_error, hold_out
+from mlcll.stack.settings import TrainingSettings
+from mlcll.stack.watcher import Watcher
 
 if TYPE_CHECKING:
-    from mlcll.training.module import StackModule
+    from mlcll.stack.module import StackModule
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class GradientMethod(Method):
         return "complementary" if len(self.settings.rates) > 1 else "fixed"
 
     def fit_folds(
-        self, table: ComplementaryTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
+        self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
-        from mlcll.training.module import Member, StackModule
-        from mlcll.training.stack import train_stack
+        from mlcll.stack.module import Member, StackModule
+        from mlcll.stack.training import train_stack
 
         rates = self.settings.rates
         folds = [fold.marked(table.mask) for fold in folds]

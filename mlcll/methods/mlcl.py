@@ -8,11 +8,11 @@ from torch import Tensor
 
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import SetRule
-from mlcll.training.batches import StackBatch
-from mlcll.training.datamodule import StackDataModule
-from mlcll.training.module import Member, StackModule
-from mlcll.training.quiet import fit_quietly
-from mlcll.training.settings import OptimizerSettings, TrainingSettings
+from mlcll.stack.batches import StackBatch
+from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.module import Member, StackModule
+from mlcll.stack.quiet import fit_quietly
+from mlcll.stack.settings import OptimizerSettings, TrainingSettings
 
 _CLAMP = 1e-6
 _SCORING_ROWS = 1024

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from mlcll.data.tables import Matrix
-from mlcll.errors import require_choice, require_number
+from mlcll.core.errors import require_choice, require_number
+from mlcll.core.tables import Matrix
 from mlcll.methods.base import Scorer
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlcll.data.seeds import child_seed, generator
-from mlcll.data.tables import dense
+from mlcll.core.seeds import child_seed, generator
+from mlcll.core.tables import dense
 from mlcll.losses.gdf import GDF
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import SetRule
 from mlcll.models.network import apply_layer, stacked_layer
-from mlcll.training.batches import StackBatch, to_device
-from mlcll.training.datamodule import StackDataModule
-from mlcll.training.module import Member, StackModule
-from mlcll.training.settings import TrainingSettings
+from mlcll.stack.batches import StackBatch, to_device
+from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.module import Member, StackModule
+from mlcll.stack.settings import TrainingSettings
 
 _MIX_CONCENTRATION = 0.9
 _RAMP_EPOCHS = 200

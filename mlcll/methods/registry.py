@@ -1,24 +1,36 @@
-"""From a config entry to a method. A loss or a method is a `_target_` and its settings."""
+"""The one resolver from a method's name to the method.
 
+A name is a file in a `loss` or `method` config folder, or a module of that name which defines a class or function of
+that name too. A method's defaults stand in its signature.
+"""
+
+import dataclasses
 import inspect
 import pkgutil
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from mlcll.errors import MlcllError, listed, require_choice
-from mlcll.files import conf_entry, conf_names
+from mlcll.core.conf import PACKAGE, conf_entry, conf_names
+from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import SetRule
-from mlcll.training.settings import Hardware, TrainingSettings
+from mlcll.stack.settings import Hardware, TrainingSettings
 
-_SET_RULE_KEYS = ("rule", "threshold")
+_PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}
+_NOT_SETTINGS = ("_target_", "oracle", "trained")
+# Where released config files point.
+_MOVED = re.compile(r"^mlcll\.methods\.(?=(fpml|lift|mlknn|pml_lrs)\.)")
 
 
 @dataclass(frozen=True)
 class MethodSpec:
+    """A method or a loss, named but not yet imported."""
+
     name: str
     group: str  # loss or method
     entry: Mapping[str, Any]
@@ -27,7 +39,7 @@ class MethodSpec:
     def target(self) -> str:
         if not isinstance(self.entry.get("_target_"), str):
             raise MlcllError(f"{self.group}/{self.name}.yaml needs a _target_, such as my_module.my_function")
-        return str(self.entry["_target_"])
+        return _MOVED.sub("mlcll.methods.baselines.", self.entry["_target_"])
 
     @property
     def is_oracle(self) -> bool:
@@ -39,50 +51,69 @@ class MethodSpec:
         """Whether the model, the optimizer and the learning rates apply."""
         return self.group == "loss" or bool(self.entry.get("trained"))
 
-    def build(self, training: TrainingSettings) -> Method:
+    def load(self) -> Any:
         try:
-            target = pkgutil.resolve_name(self.target)
+            return pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError, ValueError) as error:
             raise MlcllError(f"{self.group} {self.name}: cannot import {self.target} ({error})") from error
-        settings = {k: v for k, v in self.entry.items() if k not in ("_target_", "oracle", "trained")}
-        if self.group == "method":
-            settings |= {"training": training} if self.is_trained else {}
-            self._check_settings(target, settings)
-            return target(**settings)
-        rule = SetRule(**{key: settings.pop(key) for key in _SET_RULE_KEYS if key in settings})
-        self._check_settings(target, settings)
-        loss = target(**settings) if inspect.isclass(target) else partial(target, **settings)
-        return GradientMethod(loss, rule, training)
 
-    def _check_settings(self, target: Any, settings: Mapping[str, Any]) -> None:
-        parameters = inspect.signature(target).parameters.values()
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not self.target.startswith("mlcll.")
-        valid = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        if not takes_any and (unknown := set(settings) - set(valid)):
-            valid = [key for key in (*valid, *(_SET_RULE_KEYS if self.group == "loss" else ())) if key != "training"]
-            raise MlcllError(f"{self.name} has no setting {listed(sorted(unknown))}; it has {listed(valid) or 'none'}")
-
-    def has_setting(self, key: str) -> bool:
-        return key in self.entry or (self.group == "loss" and key in _SET_RULE_KEYS)
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The entry, over the plain defaults in the target's signature."""
+        given = inspect.signature(self.load()).parameters.values()
+        defaults = {p.name: p.default for p in given if isinstance(p.default, int | float | str | tuple | None)}
+        return (dataclasses.asdict(SetRule()) if self.group == "loss" else {}) | defaults | dict(self.entry)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "MethodSpec":
         return MethodSpec(self.name, self.group, {**self.entry, **settings})
 
+    def build(self, training: TrainingSettings) -> Method:
+        target, own = self.load(), {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
+        rule_keys = [field.name for field in dataclasses.fields(SetRule)] if self.group == "loss" else []
+        parameters = inspect.signature(target).parameters.values()
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not self.target.startswith("mlcll.")
+        valid = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)] + rule_keys
+        if not takes_any and (unknown := sorted(set(own) - set(valid))):
+            shown = listed(key for key in valid if key != "training") or "none"
+            raise MlcllError(f"{self.name} has no setting {listed(unknown)}; it has {shown}")
+        if self.group == "method":
+            return target(**own, **({"training": training} if self.is_trained else {}))
+        rule = SetRule(**{key: own.pop(key) for key in rule_keys})
+        return GradientMethod(target(**own) if inspect.isclass(target) else partial(target, **own), rule, training)
 
-def shipped_spec(name: str) -> MethodSpec:
-    """A shipped method that can learn from marks alone."""
-    losses = conf_names("loss")
-    if name in losses:
-        return MethodSpec(name, "loss", conf_entry("loss", name))
-    honest = {other: conf_entry("method", other) for other in conf_names("method")}
-    honest = {other: entry for other, entry in honest.items() if not entry.get("oracle")}
-    require_choice("method", name, sorted([*losses, *honest]))
-    return MethodSpec(name, "method", honest[name])
+
+def _modules(group: str, folders: Sequence[Path]) -> dict[str, str]:
+    """Targets by name, found in the source: importing them all would load torch."""
+    homes = [(f"mlcll.{package}", PACKAGE.joinpath(*package.split("."))) for package in _PACKAGES[group]]
+    targets = {}
+    for package, folder in [*homes, *((group, folder / group) for folder in folders)]:
+        for path in folder.glob("*.py"):
+            definition = rf"^(?:class|def) ({re.escape(path.stem).replace('_', '_?')})\b(?!\(Scorer)"
+            if found := re.search(definition.encode(), path.read_bytes(), re.IGNORECASE | re.MULTILINE):
+                targets[path.stem] = f"{package}.{path.stem}.{found[1].decode()}"
+    return targets
+
+
+def method_names(group: str | None = None, folders: Sequence[Path] = ()) -> list[str]:
+    groups = [group] if group else _PACKAGES
+    return sorted({name for own in groups for name in (*conf_names(own, folders), *_modules(own, folders))})
+
+
+def find_method(
+    name: str, folders: Sequence[Path] = (), read: Callable[[str, str], dict[str, Any]] = conf_entry
+) -> MethodSpec:
+    """`folders` are the user's config folders, and `read(group, name)` reads a config file."""
+    require_choice("method", name, method_names(None, folders))
+    group = "loss" if name in method_names("loss", folders) else "method"
+    entry = read(group, name) if name in conf_names(group, folders) else {}
+    return MethodSpec(name, group, {"_target_": _modules(group, folders).get(name)} | entry)
 
 
 def configured_method(name: str, settings: Mapping[str, Any]) -> Method:
-    """A shipped method from one flat mapping of its own and its training settings."""
-    spec, own = shipped_spec(name), dict(settings)
+    """A method that needs no true labels, from one flat mapping of its own and its training settings."""
+    spec, own = find_method(name), dict(settings)
+    if spec.is_oracle:
+        require_choice("method", name, (other for other in method_names() if not find_method(other).is_oracle))
     if not spec.is_trained:
         return spec.with_settings(own).build(TrainingSettings())
     training: dict[str, Any] = {
@@ -90,7 +121,7 @@ def configured_method(name: str, settings: Mapping[str, Any]) -> Method:
     }
     if (rate := own.pop("lr", None)) is not None:
         training["rates"] = rate if isinstance(rate, list | tuple) else [rate]
-    if spec.has_setting("weight_decay") and "weight_decay" in training:
+    if "weight_decay" in spec.settings and "weight_decay" in training:
         own["weight_decay"] = training["weight_decay"]
-    hardware = Hardware(accelerator=own.pop("accelerator", "auto"))
+    hardware = Hardware(accelerator=own.pop("accelerator", Hardware.accelerator))
     return spec.with_settings(own).build(TrainingSettings(**training, hardware=hardware))

@@ -6,7 +6,7 @@ whole stack of models. Totals add up over batches of rows.
 
 import numpy as np
 
-from mlcll.errors import MlcllError
+from mlcll.core.errors import MlcllError
 
 RANKING_METRICS = ("one_error", "coverage", "ranking_loss", "average_precision")
 SET_METRICS = ("hamming_loss", "micro_f1", "macro_f1")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torchmetrics import Metric
 
-from mlcll.errors import MlcllError
+from mlcll.core.errors import MlcllError
 from mlcll.metrics import formulas
 
 

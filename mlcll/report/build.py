@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mlcll.errors import file_error, require_choice
-from mlcll.files import atomic_file, write_csv, write_text
+from mlcll.core.errors import file_error, require_choice
+from mlcll.core.files import atomic_file, write_csv, write_text
 from mlcll.metrics.formulas import METRICS
 from mlcll.report.figures import curve_figure
 from mlcll.report.grid import Grid, make_grids
-from mlcll.report.markup import as_html, as_latex, as_markdown
+from mlcll.report.markup import render
 from mlcll.report.statistics import TESTS
 from mlcll.report.tables import Section, make_section
 from mlcll.store import Store
@@ -64,8 +64,8 @@ def write_report(folder: Path, against: str | None = None, test: str = "paired")
             sections.append(Section("Missing datasets", [f"{name} could not be had." for name in missing], []))
         raised = [f"{r.dataset}, {r.method}, seed {r.seed}: {message}." for r in records for message in r.warnings]
         sections += [Section("Warnings", raised, [])] * bool(raised)
-        write_text(out / "report.md", as_markdown(sections))
-        write_text(out / "tables.tex", as_latex(sections))
+        write_text(out / "report.md", render("report.md", sections=sections))
+        write_text(out / "tables.tex", render("tables.tex", sections=sections))
         write_csv(out / "tables.csv", _csv_rows(grids, against))
-        write_text(out / "report.html", as_html(sections, _write_figures(grids, out)))
+        write_text(out / "report.html", render("report.html", sections=sections, figures=_write_figures(grids, out)))
     return out / "report.html"

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mlcll.errors import listed
+from mlcll.core.errors import listed
 from mlcll.metrics.formulas import HIGHER_IS_BETTER
 from mlcll.report.naming import FLOOR, column_titles, task_title
 from mlcll.report.statistics import SEEDS_FOR_A_SEED_TEST, compare, mean_and_std

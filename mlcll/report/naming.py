@@ -1,9 +1,10 @@
 """What to call tasks and methods in output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mlcll.store import Record
+from mlcll.store.identity import dotted
 
 FLOOR = "floor"
 
@@ -26,28 +27,24 @@ def method_title(record: Record) -> str:
     return record.method + " (oracle)" * (record.selection == "oracle")
 
 
-def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            prefix = "" if key == "training" else f"{key}."
-            flat |= {prefix + inner: item for inner, item in _flat(value).items()}
-        elif key == "rates":
-            flat["lr"] = ",".join(f"{rate:g}" for rate in value)
-        else:
-            flat[key] = value
-    return flat
+def _shown(key: str, value: Any) -> str:
+    name = key.removeprefix("method.").removeprefix("training.")
+    return "lr=" + ",".join(f"{rate:g}" for rate in value) if name == "rates" else f"{name}={value}"
 
 
 def column_titles(records: Sequence[Record]) -> dict[str, str]:
-    """By config_id: the method, and the settings that set it apart from its namesakes."""
-    settings = {record.config_id: _flat(record.settings["method"]) for record in records}
+    """By config_id: the method, and the chosen settings that set it apart from its namesakes."""
+    configs = {record.config_id: record for record in records}
     titles = {}
-    for record in {record.config_id: record for record in records}.values():
-        own = settings[record.config_id]
-        namesakes = [settings[other.config_id] for other in records if method_title(other) == method_title(record)]
-        differing = [key for key in own if any(other.get(key) != own[key] for other in namesakes)]
-        titles[record.config_id] = " ".join([method_title(record), *(f"{key}={own[key]}" for key in differing)])
+    for config_id, record in configs.items():
+        own = dotted(record.settings["method"], "method.")
+        namesakes = [other for other in configs.values() if method_title(other) == method_title(record)]
+        keys = [
+            k
+            for k in own
+            if any(dotted(o.settings).get(k) != own[k] and k in o.chosen | record.chosen for o in namesakes)
+        ]
+        titles[config_id] = " ".join([method_title(record), *(_shown(key, own[key]) for key in keys)])
     # Equal settings on one task, under different code: runs from separate folders.
     places = [(r.task_id, titles[r.config_id]) for r in {r.config_id: r for r in records}.values()]
     return {

@@ -3,15 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from mlcll.core.layout import aligned
 from mlcll.metrics.formulas import METRICS
 from mlcll.report.naming import method_title, task_title
 from mlcll.report.statistics import mean_and_std
 from mlcll.store import Record
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _selection_note(record: Record) -> str:

@@ -7,7 +7,7 @@ from mlcll.metrics.formulas import HIGHER_IS_BETTER, METRICS
 from mlcll.report.grid import Grid
 from mlcll.report.statistics import LEVEL, TESTS
 
-_MARKS = {"win": "•", "loss": "∘"}
+_SYMBOLS = {"win": "•", "loss": "∘"}
 ABSENT = "n/a"
 
 
@@ -15,7 +15,7 @@ ABSENT = "n/a"
 class Entry:
     text: str
     bold: bool = False
-    mark: str = ""
+    symbol: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def _metric_table(grid: Grid, metric: str, reference: str | None, test: str) -> 
         for column in grid.columns:
             text = "{:.3f} ± {:.3f}".format(*cells[column].summary(metric)) if column in cells else ABSENT
             outcome = grid.outcome(dataset, column, metric, reference, test) if reference else None
-            row.append(Entry(text, column in best, _MARKS.get(outcome or "", "")))
+            row.append(Entry(text, column in best, _SYMBOLS.get(outcome or "", "")))
         rows.append(row)
     direction = "higher" if metric in HIGHER_IS_BETTER else "lower"
     return Table(f"{metric_title(metric)} ({direction} is better)", ["dataset", *grid.columns], rows)

@@ -1,22 +1,19 @@
-"""From a table with a column of complementary labels to a fitted tagger."""
+"""From a table with a column of complementary labels to features and evidence."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from mlcll.data.cells import name_key
-from mlcll.data.frame import Cells, Frame
-from mlcll.data.label_column import LabelColumn, split_labels
-from mlcll.data.readers.sheet import open_sheet
-from mlcll.data.recipe import Recipe
-from mlcll.data.tables import MIN_LABELS, ComplementaryTable, check_size
-from mlcll.errors import file_error, listed
-from mlcll.methods.base import Method
-from mlcll.methods.floor import floor_scorer
-from mlcll.tagger.model_file import Tagger
+from mlcll.core.errors import file_error, listed
+from mlcll.core.tables import MIN_LABELS, check_size
+from mlcll.tabular.cells import name_key
+from mlcll.tabular.frame import KINDS, Cells, Frame
+from mlcll.tabular.label_column import LabelColumn, split_labels
+from mlcll.tabular.recipe import Recipe
+from mlcll.tabular.sheet import open_sheet
 
 
 @dataclass(frozen=True)
@@ -24,9 +21,11 @@ class Layout:
     """What the user says about the file's columns."""
 
     not_labels: str
-    id_column: str | None = None
+    id: str | None = None
     ignore: Sequence[str] = ()
-    kinds: Mapping[str, str] = field(default_factory=dict)
+    number: Sequence[str] = ()
+    category: Sequence[str] = ()
+    text: Sequence[str] = ()
     labels: Sequence[str] = ()
     label_separator: str | None = None
     decimal: str | None = None
@@ -34,37 +33,29 @@ class Layout:
 
     @property
     def aside(self) -> list[str]:
-        return [self.not_labels, *filter(None, [self.id_column]), *self.ignore]
+        return [self.not_labels, *filter(None, [self.id]), *self.ignore]
 
 
 @dataclass(frozen=True)
 class TrainingData:
     layout: Layout
     frame: Frame
-    recipe: Recipe
     mask: np.ndarray
     labels: tuple[str, ...]
     unnamed_columns: int
 
-    def describe_columns(self) -> Iterator[tuple[str, str]]:
-        for column, step in zip(self.frame.columns, self.recipe.steps, strict=True):
+    def describe_columns(self, recipe: Recipe) -> Iterator[tuple[str, str]]:
+        for column, step in zip(self.frame.columns, recipe.steps, strict=True):
             missing = column.count_missing()
             filled = "imputed with the median" if column.kind == "number" else "left blank"
             yield column.name, step.describe() + f"; {missing} missing, {filled}" * bool(missing)
-        if self.layout.id_column:
-            yield self.layout.id_column, "id"
+        if self.layout.id:
+            yield self.layout.id, "id"
         yield from ((name, "ignored") for name in self.layout.ignore)
         if self.unnamed_columns:
             yield "(no name)", f"{self.unnamed_columns} ignored"
         marks = f"{self.mask.sum()} marks on {self.mask.any(1).sum()} rows"
         yield self.layout.not_labels, f"{marks}; {len(self.labels)} labels: {listed(self.labels)}"
-
-    def fit(self, name: str, method: Method, seed: int) -> Tagger:
-        scorer = method.fit(ComplementaryTable(self.recipe.transform(self.frame), self.mask), seed)
-        layout = self.layout
-        return Tagger(
-            name, self.labels, layout.id_column, layout.label_separator, self.recipe, scorer, floor_scorer(self.mask)
-        )
 
 
 def _listed_labels(layout: Layout, marks: Sequence[str]) -> list[str]:
@@ -76,11 +67,11 @@ def _listed_labels(layout: Layout, marks: Sequence[str]) -> list[str]:
     return [part for name in names for part in ([name] if name_key(name) in in_rows else split_labels(name, ","))]
 
 
-def read_training_data(path: Path, layout: Layout) -> TrainingData:
-    sheet = open_sheet(path, [layout.not_labels, *filter(None, [layout.id_column])])
-    kinds = {name: kind for names, kind in layout.kinds.items() for name in sheet.expand([names])}
-    layout = dataclasses.replace(layout, ignore=sheet.expand(layout.ignore), kinds=kinds)
-    cells = Cells.read(sheet)
+def read_training_data(table: Any, layout: Layout) -> TrainingData:
+    sheet = open_sheet(table, [layout.not_labels, *filter(None, [layout.id])])
+    kinds = {name: kind for kind in KINDS for name in sheet.expand(getattr(layout, kind))}
+    layout = dataclasses.replace(layout, ignore=sheet.expand(layout.ignore))
+    cells, path = Cells.read(sheet), sheet.path
     marks = cells[layout.not_labels]
     column = LabelColumn(path, cells.lines, marks, layout.label_separator, _listed_labels(layout, marks))
     labels = column.names()
@@ -95,5 +86,5 @@ def read_training_data(path: Path, layout: Layout) -> TrainingData:
     if mask.all(1).any():
         cause = "the row rules out every label; if other labels exist, list them with --labels"
         raise file_error(path, cause, cells.lines[mask.all(1).argmax()])
-    frame = cells.frame(layout.aside, layout.kinds, layout.decimal, layout.encoder)
-    return TrainingData(layout, frame, Recipe.fit(frame), mask, labels, cells.sheet.names.count(""))
+    frame = cells.frame(layout.aside, kinds, layout.decimal, layout.encoder)
+    return TrainingData(layout, frame, mask, labels, cells.sheet.names.count(""))

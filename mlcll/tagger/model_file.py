@@ -1,6 +1,5 @@
 """The model file: a zip of one JSON document and plain .npy arrays. Nothing in it is ever run."""
 
-import importlib
 import json
 import zipfile
 from dataclasses import dataclass
@@ -9,28 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from mlcll import __version__
-from mlcll.data.recipe import Recipe
-from mlcll.data.storable import Storable, flatten, restore
-from mlcll.errors import MlcllError, file_error
-from mlcll.files import atomic_file
+from mlcll.core.errors import MlcllError, file_error, newer_format_error
+from mlcll.core.files import atomic_file
+from mlcll.core.storable import Storable, flatten, restore
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
+from mlcll.methods.registry import find_method
+from mlcll.tabular.recipe import Recipe
 
 FORMAT = "mlcll-model"
 VERSION = 1
 _DOCUMENT = "model.json"
-# Where each kind of scorer is defined. Imported on demand, as some bring in scikit-learn.
-_SCORER_MODULES = {
-    "auto": "mlcll.methods.auto.method",
-    "constant": "mlcll.methods.floor",
-    "lift": "mlcll.methods.lift",
-    "mlknn": "mlcll.methods.mlknn",
-    "network": "mlcll.methods.network_scorer",
-}
 
 
 @dataclass(frozen=True)
-class Tagger(Storable, tag="tagger"):
+class Model(Storable, tag="tagger"):
+    """What a model file holds."""
+
     method: str
     labels: tuple[str, ...]
     id_column: str | None
@@ -40,9 +34,9 @@ class Tagger(Storable, tag="tagger"):
     floor: ConstantScorer
 
 
-def save_tagger(tagger: Tagger, path: Path) -> None:
+def save_model(model: Model, path: Path) -> None:
     arrays: dict[str, np.ndarray] = {}
-    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": flatten(tagger, arrays)}
+    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": flatten(model, arrays)}
     with atomic_file(path, "wb") as file, zipfile.ZipFile(file, "w") as archive:
         # A ZipInfo has a fixed date, so equal models give equal files.
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document))
@@ -51,27 +45,28 @@ def save_tagger(tagger: Tagger, path: Path) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _read(path: Path, archive: zipfile.ZipFile) -> Tagger:
+def _read(path: Path, archive: zipfile.ZipFile) -> Model:
     document = json.loads(archive.read(_DOCUMENT))
     if document["format"] != FORMAT:
         raise ValueError(f"its format is {document['format']!r}")
     if document["version"] > VERSION:
-        cause = f"has format version {document['version']}, and this mlcll reads up to {VERSION}; upgrade mlcll"
-        raise file_error(path, cause)
+        raise newer_format_error(path, document["version"], VERSION)
     arrays = {}
     for name in archive.namelist():
         if name.endswith(".npy"):
             with archive.open(name) as member:
                 arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
                 member.read()  # reaching the end is what verifies the checksum
-    importlib.import_module(_SCORER_MODULES[document["model"]["fields"]["scorer"]["type"]])
-    tagger = restore(document["model"], arrays)
-    if not isinstance(tagger, Tagger) or len(tagger.labels) != len(tagger.floor.values):
+    fields = document["model"]["fields"]
+    if fields["scorer"]["type"] not in Storable.by_tag:
+        find_method(fields["method"]).load()  # only ever one of mlcll's own modules, which defines the scorer
+    model = restore(document["model"], arrays)
+    if not isinstance(model, Model) or len(model.labels) != len(model.floor.values):
         raise ValueError("its parts do not fit together")
-    return tagger
+    return model
 
 
-def load_tagger(path: Path) -> Tagger:
+def load_model(path: Path) -> Model:
     if not path.is_file():
         raise file_error(path, "there is no such model file")
     try:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from mlcll.data.storable import Storable
-from mlcll.data.tables import Matrix, dense, row_blocks, take_rows
+from mlcll.core.storable import Storable
+from mlcll.core.tables import Matrix, dense, row_blocks, take_rows
 from mlcll.methods.auto.scaling import squared_lengths
 
 TOPICS = 200

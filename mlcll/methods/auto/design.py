@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mlcll.data.tables import Matrix, take_rows
+from mlcll.core.tables import Matrix, take_rows
 from mlcll.methods.auto.basis import TOPICS, Basis
 from mlcll.methods.auto.scaling import blocks_of_rows, squared_lengths
 

@@ -8,10 +8,11 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, logit
 
-from mlcll.data.folds import TrainingRows
-from mlcll.data.seeds import generator
-from mlcll.data.tables import MIN_LABELS, ComplementaryTable, Matrix, row_blocks, take_rows
-from mlcll.errors import MlcllError, require_number, require_positive
+from mlcll.core.errors import MlcllError, require_number, require_positive
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.seeds import generator
+from mlcll.core.tables import MIN_LABELS, Matrix, row_blocks, take_rows
+from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.auto.basis import Basis, fit_basis, sample_rows
 from mlcll.methods.auto.calibration import calibrate, choose_threshold
 from mlcll.methods.auto.design import Design
@@ -19,7 +20,7 @@ from mlcll.methods.auto.posterior import fit_posterior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.search import choose_prior
 from mlcll.methods.base import Method, Scorer
-from mlcll.training.watcher import Watcher
+from mlcll.stack.watcher import Watcher
 
 _SEARCH_CELLS, _SEARCH_ROWS = 2_000_000, 30_000
 _SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 12
@@ -66,7 +67,7 @@ class Auto(Method):
             require_number("threshold", self.threshold, 0, 1)
 
     def fit_folds(
-        self, table: ComplementaryTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
+        self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
         n_labels = table.mask.shape[1]
         if self.cardinality is not None and self.cardinality > n_labels - 1:
@@ -77,7 +78,7 @@ class Auto(Method):
             fold.marked(table.mask)  # rows without marks stay, for the basis, but there must be some with
             yield self.learn(table.take(fold.rows), fold.seed)
 
-    def learn(self, table: ComplementaryTable, seed: int) -> Scorer:
+    def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         rng, marked = generator(seed, "auto"), np.flatnonzero(table.mask.any(1))
         scaler = Scaler.fit(table.features)
         scaled = scaler.transform(table.features)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlcll.data.tables import row_blocks
+from mlcll.core.tables import row_blocks
 from mlcll.methods.auto.design import Design, column_sums
 
 PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution function

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from mlcll.data.recipe import idf
-from mlcll.data.storable import Storable
-from mlcll.data.tables import Matrix, dense, join_columns, row_blocks
+from mlcll.core.storable import Storable
+from mlcll.core.tables import Matrix, dense, join_columns, row_blocks
+from mlcll.tabular.recipe import idf
 
 # A block's share of a row's length grows with its non-zeros, but a long text must not drown all else.
 _MOST_WEIGHT = 20

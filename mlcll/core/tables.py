@@ -1,0 +1,108 @@
+"""Feature matrices, their limits, and the table that holds true labels."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.errors import MlcllError
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+MIN_LABELS = 3
+MAX_LABELS = 100_000
+MAX_FEATURES = 50_000_000
+MAX_LABEL_CELLS = 4_000_000_000
+# Below this share of non-zeros, sparse products beat dense ones.
+SPARSE_BELOW = 0.1
+
+
+@dataclass(frozen=True)
+class SupervisedTable:
+    """Features with true labels: for simulating annotation and for scoring."""
+
+    features: Any  # a Matrix, or a Frame whose recipe is still to be fitted
+    labels: np.ndarray
+    label_names: tuple[str, ...]
+
+    def take(self, rows: np.ndarray) -> "SupervisedTable":
+        return SupervisedTable(take_rows(self.features, rows), self.labels[rows], self.label_names)
+
+
+def take_rows(features: Any, rows: np.ndarray) -> Any:
+    """`features[rows]`, without a copy when that is every row in order."""
+    everything = len(rows) == features.shape[0] and np.array_equal(rows, np.arange(len(rows)))
+    return features if everything else features[rows]
+
+
+def as_matrix(values: Any) -> Matrix:
+    """Float32, dense or CSR as it came."""
+    if not sparse.issparse(values):
+        return np.asarray(values, dtype=np.float32)
+    matrix = sparse.csr_array(values, dtype=np.float32)
+    if not matrix.has_canonical_format or not matrix.data.all():
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    if max(matrix.nnz, *matrix.shape) < 2**31:
+        matrix.indices = matrix.indices.astype(np.int32, copy=False)
+        matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
+    return matrix
+
+
+def compact(values: Any) -> Matrix:
+    """Float32: sparse if nearly every value is zero, else dense."""
+    matrix = as_matrix(values)
+    if np.count_nonzero(stored_values(matrix)) < SPARSE_BELOW * matrix.shape[0] * matrix.shape[1]:
+        return as_matrix(sparse.csr_array(matrix))
+    return dense(matrix)
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def stored_values(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.data
+
+
+def join_columns(parts: list[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(sparse.issparse, parts)):
+        return as_matrix(sparse.hstack([sparse.csr_array(part) for part in parts], format="csr"))
+    return np.hstack(parts)
+
+
+def with_constant(matrix: Matrix) -> Matrix:
+    """A last column of ones, so that a weight matrix carries its own intercept."""
+    return join_columns([matrix, np.ones((matrix.shape[0], 1), dtype=matrix.dtype)])
+
+
+def row_blocks(n_rows: int, width: int, cells: int = 1 << 22) -> list[slice]:
+    """Slices of rows that keep a temporary of the given width under `cells` values."""
+    step = max(1, cells // max(width, 1))
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def check_size(source: object, n_rows: int, n_features: int, n_labels: int) -> None:
+    """Refuse what cannot fit, before anything of that size is allocated."""
+    for count, limit, what in (
+        (n_features, MAX_FEATURES, "feature columns"),
+        (n_labels, MAX_LABELS, "labels"),
+        (n_rows * n_labels, MAX_LABEL_CELLS, "label cells (rows times labels)"),
+    ):
+        if count > limit:
+            raise MlcllError(f"{source}: {count:,} {what} is beyond the limit of {limit:,}")
+
+
+def unit_rows(matrix: Matrix) -> Matrix:
+    """Scale each row to length 1, in place. Rows of zeros stay as they are."""
+    if isinstance(matrix, np.ndarray):
+        matrix /= np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-12)
+    else:
+        lengths = np.sqrt(matrix.power(2).sum(1))
+        matrix.data /= np.repeat(np.maximum(lengths, 1e-12), np.diff(matrix.indptr))
+    return matrix

@@ -1,1 +1,0 @@
-"""Readers, the catalogue, annotation and folds. No torch."""

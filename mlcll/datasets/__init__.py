@@ -1,0 +1,1 @@
+"""Fully labelled data for benchmarks: the catalogue, file formats, simulated annotation and folds."""

@@ -1,0 +1,67 @@
+"""Parsed tables, kept under a hash of the files' content."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from scipy import sparse
+
+from mlcll.core.conf import PACKAGE
+from mlcll.core.errors import MlcllError
+from mlcll.core.files import atomic_file
+from mlcll.core.tables import SupervisedTable, as_matrix
+from mlcll.tabular.frame import Frame
+from mlcll.tabular.text import open_binary
+
+_VERSION = 1
+_READERS = ("core", "datasets", "tabular")
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("MLCLL_CACHE") or platformdirs.user_cache_dir("mlcll"))
+
+
+def _key(paths: Sequence[Path], options: object) -> str:
+    digest = hashlib.sha256(repr(options).encode())
+    # The readers' source is part of the key, so a mended reader never serves an old mistake.
+    for path in [*paths, *sorted(path for own in _READERS for path in (PACKAGE / own).rglob("*.py"))]:
+        with open_binary(path) as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def feature_arrays(features: np.ndarray | sparse.csr_array) -> dict[str, np.ndarray]:
+    if isinstance(features, np.ndarray):
+        return {"dense": features}
+    return {part: np.asarray(getattr(features, part)) for part in ("data", "indices", "indptr", "shape")}
+
+
+def _load(path: Path) -> SupervisedTable:
+    with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
+        if "dense" in arrays:
+            features = arrays["dense"]
+        else:
+            parts = arrays["data"], arrays["indices"], arrays["indptr"]
+            features = as_matrix(sparse.csr_array(parts, shape=tuple(arrays["shape"])))
+        return SupervisedTable(features, arrays["labels"], tuple(map(str, arrays["names"])))
+
+
+def cached(paths: Sequence[Path], options: object, parse: Callable[[], SupervisedTable]) -> SupervisedTable:
+    path = cache_dir() / f"parsed-v{_VERSION}" / f"{_key(paths, options)}.npz"
+    with suppress(Exception):  # absent or damaged, in whatever way: parse again
+        return _load(path)
+    with warnings.catch_warnings(record=True, action="always") as raised:
+        table = parse()
+    for warning in raised:
+        warnings.warn(warning.message, stacklevel=2)
+    # A file that drew a warning should draw it every time.
+    if not raised and not isinstance(table.features, Frame):
+        arrays = feature_arrays(table.features) | {"labels": table.labels, "names": np.array(table.label_names)}
+        with suppress(MlcllError), atomic_file(path, "wb") as file:  # a read-only cache is no fault
+            np.savez(file, allow_pickle=False, **arrays)
+    return table

@@ -1,0 +1,80 @@
+"""Loading a dataset from its entry in conf/dataset."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError, warn
+from mlcll.core.tables import SupervisedTable, compact, stored_values
+from mlcll.datasets.cache import cache_dir, feature_arrays
+from mlcll.datasets.digits import load_digit_strips
+from mlcll.datasets.download import download
+from mlcll.datasets.labelled_files import FileOptions, read_labelled
+from mlcll.tabular.frame import Frame
+
+
+def _data_dir(given: str | Path | None) -> Path:
+    return Path(given or os.environ.get("MLCLL_DATA") or cache_dir() / "data").expanduser()
+
+
+def _catalogue_files(entry: Mapping[str, Any], folder: Path) -> list[Path]:
+    paths = [folder / name for name in entry["files"]]
+    if entry.get("or_file") and (folder / entry["or_file"]).is_file():
+        return [folder / entry["or_file"]]
+    for path in paths:
+        if not path.is_file():
+            download(entry["url"] + path.name, entry["files"][path.name], path)
+    return paths
+
+
+def _load_named(entry: Mapping[str, Any], data_dir: str | Path | None) -> SupervisedTable:
+    n_rows, _, n_labels = entry["shape"]
+    paths = _catalogue_files(entry, _data_dir(data_dir) / entry["folder"])
+    table = read_labelled(paths, FileOptions(labels=-n_labels))
+    shape = [*table.features.shape, len(table.label_names)]
+    # One-hot encoding widens the features, so only fewer is a fault.
+    if shape[::2] != [n_rows, n_labels] or shape[1] < entry["shape"][1]:
+        warn(f"{paths[0]}: rows, features and labels are {shape}, but the catalogue expects {entry['shape']}")
+    if keep := entry.get("keep_features"):
+        commonest = np.argsort(-(table.features != 0).sum(0), kind="stable")[:keep]
+        return SupervisedTable(compact(table.features[:, commonest]), table.labels, table.label_names)
+    return table
+
+
+def dataset_paths(entry: Mapping[str, Any]) -> list[Path]:
+    if not entry["path"]:
+        raise MlcllError("dataset=file needs dataset.path, a file or a list of files")
+    names = entry["path"] if isinstance(entry["path"], list) else [entry["path"]]
+    return [Path(str(name)).expanduser() for name in names]
+
+
+def load_dataset(entry: Mapping[str, Any], data_dir: str | Path | None = None) -> SupervisedTable:
+    if "path" in entry:
+        options = {f.name: entry[f.name] for f in fields(FileOptions) if f.name in entry}
+        table = read_labelled(dataset_paths(entry), FileOptions(**options))
+    else:
+        table = _load_named(entry, data_dir) if "files" in entry else load_digit_strips()
+    if isinstance(table.features, Frame):
+        missing = sum(column.count_missing() for column in table.features.columns)
+    else:
+        missing = int(np.isnan(stored_values(table.features)).sum())
+    if missing:
+        warn(f"{entry['name']}: {missing} missing feature values are imputed from each fold's training rows")
+    return table
+
+
+def content_hash(table: SupervisedTable) -> str:
+    if isinstance(table.features, Frame):
+        arrays = [column.values for column in table.features.columns]
+    else:
+        arrays = list(feature_arrays(table.features).values())
+    digest = hashlib.sha256(repr(table.label_names).encode())
+    for array in [*arrays, table.labels]:
+        digest.update(repr(array.shape).encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,17 @@
+"""A module per kind of labelled file. Each has `ENDINGS` and `read(paths, options)`, which gives a table a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """The settings of `dataset=file`."""
+
+    format: str | None = None
+    labels: Any = None
+    xml: str | None = None
+    ignore: Sequence[str] = ()
+    label_separator: str | None = None
+    decimal: str | None = None

@@ -1,0 +1,1 @@
+"""The paper's baselines, which take the candidates for true labels."""

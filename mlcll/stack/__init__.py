@@ -1,0 +1,1 @@
+"""The fast engine: many linear models or MLPs as one tensor program."""

@@ -1,0 +1,75 @@
+"""The LightningDataModule: whole tensor batches for every group of a stack."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.seeds import generator
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.folds import TrainingRows, make_folds
+from mlcll.stack.batches import ResidentTable, StackBatch, padded
+
+
+class StackDataModule(LightningDataModule):
+    """Holds features and marks, and no true label."""
+
+    resident: ResidentTable
+
+    def __init__(
+        self, table: EvidenceTable, groups: Sequence[TrainingRows], batch_size: int = 256, precision: int = 32
+    ) -> None:
+        super().__init__()
+        self.table, self.groups, self.batch_size = table, groups, batch_size
+        self.dtype = torch.float64 if int(precision) == 64 else torch.float32
+        self._shufflers = [generator(group.seed, "batches") for group in groups]
+
+    @classmethod
+    def simulate(
+        cls, table: SupervisedTable, annotation: Annotation, folds: int = 10, seed: int = 0, batch_size: int = 256
+    ) -> "StackDataModule":
+        """Filter labels, draw marks and split, exactly as `train.py` does for this seed."""
+        kept = annotation.filter(table)
+        marked = EvidenceTable.of_marks(kept.features, annotation.draw(kept.labels, seed))
+        return cls(marked, [fold.train for fold in make_folds(len(kept.labels), folds, seed)], batch_size)
+
+    def place(self, device: torch.device) -> None:
+        if not hasattr(self, "resident") or self.resident.device != device:
+            self.resident = ResidentTable(self.table, device, self.dtype)
+
+    def setup(self, stage: str) -> None:
+        self.place(self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))
+
+    def in_batches(self, rows: Sequence[np.ndarray], size: int) -> Iterator[StackBatch]:
+        """Batches over the given rows of the first len(rows) groups, in order."""
+        rectangle, counts = padded(rows)
+        for step, start in enumerate(range(0, rectangle.shape[1], size)):
+            yield self.resident.batch(rectangle[:, start : start + size], (counts - start).clip(0, size), step)
+
+    def epoch(self) -> Iterator[StackBatch]:
+        shuffled = [rng.permutation(group.rows) for rng, group in zip(self._shufflers, self.groups, strict=True)]
+        yield from self.in_batches(shuffled, self.batch_size)
+
+    def train_dataloader(self) -> Iterable["StackDataModule"]:
+        """One Lightning step is one `epoch()`: its hooks cost as much as a fifth of a batch's work."""
+        return _Once(self)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # made on the device
+
+
+class _Once:
+    """Not a list, which Lightning would read as several dataloaders."""
+
+    def __init__(self, data: StackDataModule) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[StackDataModule]:
+        yield self._data

@@ -1,0 +1,84 @@
+"""Settings of gradient training. The defaults are the paper's protocol."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number, require_positive
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    name: str = "sgd"
+    momentum: float = 0.9  # Adam's first beta
+    milestones: Sequence[int] = (100, 150)
+    gamma: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_choice("optimizer", self.name, ("sgd", "adam"))
+        require_number("optimizer.momentum", self.momentum, 0, 0.9999)
+        require_positive("optimizer.gamma", self.gamma)
+        if not isinstance(self.milestones, list | tuple):
+            raise MlcllError(f"optimizer.milestones must be a list of epochs, got {self.milestones!r}")
+        for milestone in self.milestones:
+            require_integer("each of optimizer.milestones", milestone, 0)
+
+    def rate_factor(self, epoch: int) -> float:
+        return self.gamma ** sum(epoch >= milestone for milestone in self.milestones)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where and how to train. These change results by rounding at most."""
+
+    accelerator: str = "auto"
+    device: int = 0
+    precision: int = 32
+    memory_gib: float = 0.5
+    closed_form: bool = True
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "gpu"))
+        require_choice("trainer.precision", str(self.precision), ("32", "64"))
+        require_integer("trainer.device", self.device, 0)
+        require_positive("trainer.memory_gib", self.memory_gib)
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    rates: Sequence[float] = (0.1, 0.01, 0.001)
+    hidden: Sequence[int] = ()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    weight_decay: float = 0.001
+    batch_size: int = 256
+    epochs: int = 200
+    hardware: Hardware = Hardware()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rates, list | tuple) or not self.rates:
+            raise MlcllError(f"lrs must be a list of rates such as [0.1,0.01], got {self.rates!r}")
+        for rate in self.rates:
+            require_positive("lr", rate)
+        if len(set(self.rates)) < len(self.rates):
+            raise MlcllError(f"lrs names a rate twice: {self.rates!r}")
+        if not isinstance(self.hidden, list | tuple):
+            raise MlcllError(f"model.hidden must be a list of widths such as [256], got {self.hidden!r}")
+        for width in self.hidden:
+            require_integer("each of model.hidden", width, 1)
+        require_number("weight_decay", self.weight_decay, 0)
+        require_integer("batch_size", self.batch_size, 1)
+        require_integer("epochs", self.epochs, 1)
+
+
+def resolve_accelerator(hardware: Hardware) -> str:
+    """Lightning's name for the accelerator to use. Imports torch unless the CPU was asked for."""
+    if hardware.accelerator == "cpu":
+        return "cpu"
+    import torch
+
+    count = torch.cuda.device_count()
+    if hardware.accelerator == "gpu" and not count:
+        raise MlcllError("trainer=gpu needs a CUDA GPU and none was found; choose from trainer=cpu, trainer=auto")
+    if count and hardware.device >= count:
+        raise MlcllError(f"there is no GPU {hardware.device}; choose trainer.device from 0 to {count - 1}")
+    return "cuda" if count else "cpu"

@@ -1,0 +1,110 @@
+"""Training a stack, in as many parts as its memory budget needs."""
+
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule, Trainer
+from tqdm import tqdm
+
+from mlcll.core.errors import MlcllError
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.seeds import generator
+from mlcll.datasets.folds import TrainingRows
+from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.module import Member, StackModule
+from mlcll.stack.quiet import fit_quietly
+from mlcll.stack.settings import TrainingSettings
+from mlcll.stack.watcher import Watcher
+
+_LOSS_SAMPLE = 512
+_SCORING_ROWS = 2048
+# Arrays alive at once, per parameter and per activation, with room for Adam and autograd.
+_PARAMETER_COPIES = 5
+_ACTIVATION_COPIES = 8
+
+
+def _even_slices(count: int, most: int) -> list[slice]:
+    parts = -(-count // most)
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def _machine_gib() -> float:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30 if hasattr(os, "sysconf") else np.inf
+
+
+def split_stack(
+    table: EvidenceTable, n_groups: int, n_members: int, settings: TrainingSettings, watched_rows: int = 0
+) -> list[tuple[slice, slice]]:
+    """Slices of groups and of members that fit the budget. One member always runs."""
+    widths = [table.features.shape[1], *settings.hidden, table.mask.shape[1]]
+    batch = min(settings.batch_size, len(table.mask))
+    values = _PARAMETER_COPIES * sum((i + 1) * o for i, o in pairwise(widths))
+    values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + watched_rows * widths[-1]
+    values_per_gib = 2**33 / int(settings.hardware.precision)
+    budget = settings.hardware.memory_gib * values_per_gib
+    if values / values_per_gib > _machine_gib():
+        raise MlcllError(
+            f"one model of {widths[0]:,} features and {widths[-1]:,} labels needs {values / values_per_gib:.0f} GiB, "
+            "more than this machine has; method=auto keeps only the features that occur"
+        )
+    inputs = batch * widths[0] if isinstance(table.features, np.ndarray) else 0
+    members = int(np.clip((budget - inputs) // values, 1, n_members))
+    groups = max(1, int(budget // (members * values + inputs)))
+    return list(product(_even_slices(n_groups, groups), _even_slices(n_members, members)))
+
+
+class _Progress(Callback):
+    def __init__(self, bar: tqdm) -> None:
+        self._bar = bar
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.update()
+
+
+class _Reporter(Callback):
+    def __init__(self, watcher: Watcher, module: StackModule, data: StackDataModule, part: tuple[slice, slice]) -> None:
+        self._watcher, self._module, self._data = watcher, module, data
+        self._groups, self._members = part
+        self._sample = [generator(g.seed, "loss sample").permutation(g.rows)[:_LOSS_SAMPLE] for g in data.groups]
+
+    @torch.no_grad()
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        rows = self._watcher.rows[self._groups]
+        losses = self._module.mean_objective(next(self._data.in_batches(self._sample, _LOSS_SAMPLE))).cpu().numpy()
+        parts = [self._module.network(b.inputs).cpu() for b in self._data.in_batches(rows, _SCORING_ROWS)]
+        for group, own in enumerate(rows):
+            logits = torch.cat([part[group] for part in parts], dim=1)[:, : len(own)].numpy()
+            self._watcher.observe(
+                self._groups.start + group, self._members, trainer.current_epoch, losses[group], logits
+            )
+
+
+def train_stack(
+    table: EvidenceTable,
+    groups: Sequence[TrainingRows],
+    members: Sequence[Member],
+    settings: TrainingSettings,
+    module_type: type[StackModule] = StackModule,
+    watcher: Watcher | None = None,
+) -> Iterator[tuple[int, int, tuple[np.ndarray, ...]]]:
+    """Yields the group, the member and the trained layers of every model."""
+    watched = watcher.rows if watcher else []
+    parts = split_stack(table, len(groups), len(members), settings, max(map(len, watched), default=0))
+    hidden = None if settings.hardware.progress else True  # None: shown on a terminal only
+    with tqdm(total=len(parts) * settings.epochs, unit="epoch", leave=False, disable=hidden) as bar:
+        for some_groups, some_members in parts:
+            data = StackDataModule(table, groups[some_groups], settings.batch_size, settings.hardware.precision)
+            module = module_type(data, members[some_members], settings)
+            callbacks: list[Callback] = [_Progress(bar)]
+            if watcher and some_groups.start < len(watched):
+                callbacks.append(_Reporter(watcher, module, data, (some_groups, some_members)))
+            fit_quietly(module, data, callbacks)
+            for group, member in product(range(len(data.groups)), range(len(module.members))):
+                yield (some_groups.start + group, some_members.start + member, module.network.member(group, member))
+            del data, module, callbacks
+            if len(parts) > 1:
+                gc.collect()  # a Trainer and its module refer to each other

@@ -1,0 +1,106 @@
+"""An output folder.
+
+jobs/<job_id>.json       one finished job: a configuration and a seed
+jobs/<job_id>.failed     why it did not finish
+current/<settings_id>    the config_id that these settings mean since their code or data last changed
+missing/<dataset>        a dataset that a sweep could not get
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from mlcll.core.errors import warn
+from mlcll.core.files import write_csv, write_text
+from mlcll.metrics.formulas import METRICS
+from mlcll.store.identity import Identity
+from mlcll.store.record import FORMAT, VERSION, DamagedRecordError, Record, read_record
+
+_RESULTS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def _path(self, job_id: str, ending: str = "json") -> Path:
+        return self.folder / "jobs" / f"{job_id}.{ending}"
+
+    def load(self, job_id: str) -> Record | None:
+        try:
+            return read_record(self._path(job_id))
+        except DamagedRecordError:
+            return None
+
+    def save(self, record: Record) -> None:
+        content = {"format": FORMAT, "version": VERSION} | vars(record)
+        write_text(self._path(record.job_id), json.dumps(content, separators=(",", ":"), allow_nan=False))
+        self.clear_failure(record.job_id)
+
+    def save_failure(self, job_id: str, cause: str, details: str = "") -> None:
+        write_text(self._path(job_id, "failed"), f"{' '.join(cause.split())}\n{details}")
+
+    def clear_failure(self, job_id: str) -> None:
+        self._path(job_id, "failed").unlink(missing_ok=True)
+
+    def failure(self, job_id: str) -> str | None:
+        try:
+            return self._path(job_id, "failed").read_text(encoding="utf-8").partition("\n")[0]
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """Held by one process at a time, and released when that process dies."""
+        (self.folder / ".locks").mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".locks" / name):
+            yield
+
+    def make_current(self, identities: Iterable[Identity]) -> None:
+        """From now on these settings mean these configurations, also in records of an older format."""
+        stored = [record for path in self.folder.glob("jobs/*.json") if (record := self.load(path.stem))]
+        for identity in {identity.settings_id: identity for identity in identities}.values():
+            for settings_id in {identity.settings_id, *(r.settings_id for r in stored if identity.replaces(r))}:
+                write_text(self.folder / "current" / settings_id, identity.config_id)
+
+    def note_missing(self, dataset: str, is_missing: bool) -> None:
+        path = self.folder / "missing" / quote(dataset, safe="")[:200]
+        if is_missing:
+            write_text(path, dataset)
+        else:
+            path.unlink(missing_ok=True)
+
+    def missing_datasets(self) -> list[str]:
+        return sorted(path.read_text(encoding="utf-8") for path in self.folder.glob("missing/[!.]*"))
+
+    def records(self) -> list[Record]:
+        """Every current record in this folder and below it, once, in a fixed order."""
+        found = {}
+        for path in sorted(self.folder.rglob("jobs/*.json")):
+            try:
+                record = read_record(path)
+            except DamagedRecordError as error:
+                warn(f"{error}; it is left out until its job is run again")
+                continue
+            pointer = path.parent.parent / "current" / record.settings_id
+            if not pointer.is_file() or pointer.read_text(encoding="utf-8") == record.config_id:
+                found[record.job_id] = record
+        return sorted(found.values(), key=lambda r: (r.dataset, r.annotation, r.method, r.config_id, r.seed))
+
+    def write_results(self) -> None:
+        own = ("config_id", "dataset", "annotation", "method", "model", "seed")
+        with self.lock("results"):
+            rows: list[list[object]] = [[*own, "fold", "lr", "selection", *METRICS, "epoch", "format_version"]]
+            for record in self.records():
+                head = [getattr(record, name) for name in own]
+                for fold in record.folds:
+                    metrics = [fold[name] for name in METRICS]
+                    rows.append(
+                        [*head, fold["fold"], fold["lr"], record.selection, *metrics, fold["epoch"], _RESULTS_VERSION]
+                    )
+            write_csv(self.folder / "results.csv", rows)

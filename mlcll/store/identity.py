@@ -1,0 +1,53 @@
+"""What makes two records the same configuration: the settings that the user chose."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+# Facts about a dataset and where code lives are not choices.
+_NO_CHOICE = ("method._target_", "dataset.shape", "dataset.half_count")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def differences(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    usual: dict[str, Any] = dotted(defaults) | {"method.name": None, "dataset.ignore": []}
+    return {key: value for key, value in dotted(settings).items() if value != usual.get(key) and key not in _NO_CHOICE}
+
+
+def chosen_in_version_1(settings: Mapping[str, Any]) -> dict[str, Any]:
+    known = yaml.safe_load(Path(__file__).with_name("defaults_v1.yaml").read_text(encoding="utf-8"))
+    method = known["trained"] | known["methods"].get(settings["method"]["name"], known["loss"])
+    return differences(settings, known["task"] | {"method": method})
+
+
+class Identity(NamedTuple):
+    settings: dict[str, Any]
+    chosen: dict[str, Any]
+    path: Any  # two files of one name are two datasets, and neither outdates the other
+    config_id: str
+
+    @property
+    def settings_id(self) -> str:
+        return digest(self.chosen, self.path)
+
+    def replaces(self, record: Any) -> bool:
+        """Whether a version 1 record, whose id hashed every setting, has these choices."""
+        if record.settings_id != digest(record.settings, self.path):
+            return False
+        # Its settings may have spelt out what is a default today, as a user's own config file does.
+        stored, today = dotted(record.settings), dotted(self.settings)
+        return all(stored.get(key) == today.get(key) for key in (*record.chosen, *self.chosen))

@@ -1,0 +1,1 @@
+"""Users' tables: sheets, cells, label lists, feature recipes and encoders."""

@@ -1,1 +1,0 @@
-"""Stacked training with Lightning, and the choice of a learning rate."""

@@ -1,0 +1,1 @@
+"""The fit pipeline: fitting, cross-fitting and the label-free check."""

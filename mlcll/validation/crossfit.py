@@ -1,0 +1,53 @@
+"""Fitting a method on every fold."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import Matrix, take_rows
+from mlcll.datasets.folds import Fold, TrainingRows
+from mlcll.methods.base import Method, Scorer
+from mlcll.stack.watcher import Watcher
+from mlcll.tabular.recipe import fit_recipe, needs_recipe
+
+
+@dataclass(frozen=True)
+class _OneFold:
+    """A watcher of all folds, as seen by a fit of one."""
+
+    watcher: Watcher
+    fold: int
+
+    @property
+    def rows(self) -> Sequence[np.ndarray]:
+        return [self.watcher.rows[self.fold]]
+
+    def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
+        self.watcher.observe(self.fold, members, epoch, loss, logits)
+
+
+def out_of_fold(
+    method: Method, table: EvidenceTable, folds: Sequence[Fold], watcher: Watcher | None = None
+) -> Iterator[tuple[Scorer, np.ndarray]]:
+    """Each fold's model, and its scores on that fold's test rows."""
+    fitted = fit_models(method, table, [fold.train for fold in folds], watcher)
+    for fold, (_, features, scorer) in zip(folds, fitted, strict=True):
+        yield scorer, scorer.scores(features[fold.test])
+
+
+def fit_models(
+    method: Method, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
+) -> Iterator[tuple[Any, Matrix, Scorer]]:
+    """The one way to a model. Per fold: the recipe that its training rows gave, all rows' features, and the scorer."""
+    if not needs_recipe(table.features):  # the folds share their features, so a method may fit them together
+        yield from ((None, table.features, scorer) for scorer in method.fit_folds(table, folds, watcher))
+        return
+    for index, fold in enumerate(folds):
+        recipe = fit_recipe(take_rows(table.features, fold.rows))
+        own = dataclasses.replace(table, features=recipe.transform(table.features))
+        (scorer,) = method.fit_folds(own, [fold], _OneFold(watcher, index) if watcher else None)
+        yield recipe, own.features, scorer

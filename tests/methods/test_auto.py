@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+from helpers import clusters, marked
+from scipy import sparse
+
+from mlcll import MlcllError, MlcllWarning
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import as_matrix
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.folds import make_folds
+from mlcll.methods.auto import posterior
+from mlcll.methods.auto.basis import fit_basis
+from mlcll.methods.auto.design import Design
+from mlcll.methods.auto.method import Auto
+from mlcll.methods.registry import configured_method
+from mlcll.metrics.formulas import all_metrics
+from mlcll.validation.check import Check, run_check, warn_about_marks
+from mlcll.validation.crossfit import out_of_fold
+
+TEST = clusters(1000, seed=1)
+
+
+def figures(scorer, features=TEST.features, labels=TEST.labels):
+    scores = scorer.scores(features)
+    return all_metrics(scores, scorer.sets(scores), labels)
+
+
+def test_probabilities_are_calibrated_and_the_cardinality_is_near():
+    scorer = Auto().fit(marked(clusters(3000)), 0)
+    p = scorer.figures(scorer.scores(TEST.features))
+    assert scorer.cardinality == pytest.approx(1.2, abs=0.2)
+    assert TEST.labels[p > 0.8].mean() > 0.8
+    assert TEST.labels[p < 0.2].mean() < 0.2
+
+
+@pytest.mark.parametrize("cardinality", [0.8, 1.2, 2.5])
+def test_probabilities_add_up_to_a_given_cardinality(cardinality):
+    scorer = Auto(cardinality).fit(marked(clusters(600)), 0)
+    assert scorer.figures(scorer.scores(TEST.features)).sum(1).mean() == pytest.approx(cardinality, abs=0.1)
+
+
+def test_an_impossible_cardinality_is_refused():
+    with pytest.raises(MlcllError, match="at most 3"):
+        Auto(4).fit(marked(clusters()), 0)
+
+
+def test_rows_without_marks_inform_the_features():
+    table = marked(clusters(400))
+    table = EvidenceTable.of_marks(table.features, table.mask & (np.arange(400) < 100)[:, None])
+    with_them, without = Auto().fit(table, 0), Auto().fit(table.take(np.arange(100)), 0)
+    assert len(with_them.basis.rotation) > len(without.basis.rotation)
+    assert figures(with_them)["average_precision"] > 0.8
+
+
+def test_units_and_offsets_of_measurements_do_not_matter():
+    table, units = marked(clusters()), 10.0 ** np.arange(-4, 4)
+    plain = Auto().fit(EvidenceTable.of_marks(table.features + 9, table.mask), 0)
+    rescaled = Auto().fit(EvidenceTable.of_marks(as_matrix((table.features - 20) * units), table.mask), 0)
+    np.testing.assert_allclose(
+        rescaled.scores(as_matrix((TEST.features - 20) * units)), plain.scores(TEST.features + 9), atol=0.05
+    )
+
+
+def test_one_feature_keeps_its_size_as_well_as_its_sign():
+    x = np.random.default_rng(0).uniform(0, 4, (2000, 1)).astype(np.float32)
+    labels = np.eye(4, dtype=bool)[x[:, 0].astype(int)]
+    scorer = Auto().fit(EvidenceTable.of_marks(x, Annotation().draw(labels, 0)), 0)
+    assert figures(scorer, x, labels)["one_error"] < 0.15
+
+
+def test_a_label_that_is_never_marked_is_named_and_does_not_rank_first():
+    table = marked(clusters(1500))
+    mask = np.column_stack([table.mask, np.zeros(1500, dtype=bool)])
+    with pytest.warns(MlcllWarning, match="no row is marked with 'e'"):
+        warn_about_marks(mask, "abcde")
+    assert (
+        Auto().fit(EvidenceTable.of_marks(table.features, mask), 0).scores(TEST.features).argmax(1) == 4
+    ).mean() < 0.05
+
+
+@pytest.fixture(scope="module")
+def wide_design():
+    scaled = as_matrix(sparse.random_array((400, 1500), density=0.02, rng=0) / 3)
+    basis = fit_basis(scaled, np.random.default_rng(0))
+    return Design(basis, basis.transform(scaled), scaled)
+
+
+def test_the_designs_two_products_are_transposes(wide_design):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(400, 2))
+    back = wide_design.transposed_times(values)
+    weights = rng.normal(size=back.shape)
+    assert wide_design.has_rare
+    assert (wide_design.times(weights) * values).sum() == pytest.approx((weights * back).sum(), rel=1e-4)
+
+
+def test_blocks_of_labels_change_nothing(wide_design, monkeypatch):
+    arguments = wide_design, marked(clusters(400)).mask, posterior.Prior(1.2, 0.6, 0.2, 0.15), False, 6
+    whole = posterior.fit_posterior(*arguments)
+    monkeypatch.setattr(posterior, "_LABEL_BLOCK_CELLS", 1)
+    np.testing.assert_allclose(posterior.fit_posterior(*arguments).weights, whole.weights, atol=1e-3)
+
+
+def test_left_out_logits_do_not_know_their_own_marks(wide_design):
+    # The marks are unrelated to the features, so only a leak can set marked cells apart.
+    mask = marked(clusters(400)).mask
+    fitted = posterior.fit_posterior(wide_design, mask, posterior.Prior(1.2, 0.9, 0.05, 0.4), False, 12, slice(None))
+    gaps = [
+        logits[~mask].mean() - logits[mask].mean()
+        for logits in (wide_design.times(fitted.weights), fitted.left_out_logits)
+    ]
+    assert abs(gaps[1]) < gaps[0] / 3
+
+
+def test_the_check_tells_signal_from_noise():
+    table, method = marked(clusters(400)), configured_method("fpml", {})
+    assert run_check(method, table, 0).beats_floor
+    noise = [
+        run_check(method, EvidenceTable(clusters(400, seed=seed).features, table.evidence), seed)
+        for seed in range(1, 11)
+    ]
+    assert sum(check.beats_floor for check in noise) <= 1
+    with pytest.warns(MlcllWarning, match="cannot tell"):
+        Check(0.01, -0.01, 0.03, 400).warn_if_unproven()
+    assert "near misses" in noise[0].describe()
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "least"), [("scene", "auto", 0.8), ("scene", "gdf", 0.72), ("yeast", "gdf", 0.69)]
+)
+def test_real_data(real, name, method, least):
+    table = Annotation().filter(real(name))
+    folds, mask = make_folds(len(table.labels), 10, 100)[:3], Annotation().draw(table.labels, 100)
+    fitted = out_of_fold(configured_method(method, {}), EvidenceTable.of_marks(table.features, mask), folds)
+    results = [
+        all_metrics(z, scorer.sets(z), table.labels[fold.test]) for fold, (scorer, z) in zip(folds, fitted, strict=True)
+    ]
+    assert np.mean([result["average_precision"] for result in results]) > least

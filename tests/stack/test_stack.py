@@ -1,0 +1,186 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from helpers import clusters, marked
+from scipy import sparse
+
+from mlcll import MlcllError, MlcllWarning
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.seeds import generator
+from mlcll.core.tables import as_matrix, dense
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.folds import TrainingRows, make_folds
+from mlcll.losses import BCE, CTL, GDF, LUW, MAE, ComRank
+from mlcll.methods.gradient import GradientMethod
+from mlcll.methods.mlcl import TransitionModule
+from mlcll.methods.network_scorer import SetRule
+from mlcll.methods.nmcb import MixupModule
+from mlcll.models.network import StackedNetwork
+from mlcll.stack.batches import ResidentTable, padded
+from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.module import Member, StackModule
+from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
+from mlcll.stack.training import split_stack, train_stack
+
+DENSE = marked(clusters(90, n_labels=5), count=2)
+SPARSE = EvidenceTable.of_marks(as_matrix(sparse.csr_array(DENSE.features)), DENSE.mask)
+# With batches of 16, these take 6, 3 and 4 steps, so the last two are padded and then sit out.
+GROUPS = [TrainingRows(np.arange(81), 11), TrainingRows(np.arange(50, 90), 12), TrainingRows(np.arange(64), 13)]
+MEMBERS = [Member(loss, rate) for loss in (BCE(), MAE(), GDF(), LUW(), ComRank(), CTL()) for rate in (0.1, 0.01)]
+SETTINGS = TrainingSettings(
+    batch_size=16, epochs=4, optimizer=OptimizerSettings(milestones=(2, 3)), hardware=Hardware("cpu", precision=64)
+)
+both_tables = pytest.mark.parametrize("table", [DENSE, SPARSE], ids=["dense", "sparse"])
+
+
+def changed(settings=SETTINGS, **hardware):
+    return dataclasses.replace(settings, hardware=dataclasses.replace(settings.hardware, **hardware))
+
+
+def trained(table, groups, members, settings, module=StackModule):
+    return {(group, member): layers for group, member, layers in train_stack(table, groups, members, settings, module)}
+
+
+def plain_fit(table, group, member, settings):
+    """The reference: torch's own layers, optimizer and schedule, on the same start and batches."""
+    start = StackedNetwork([8, *settings.hidden, 5], [group.seed], 1).member(0, 0)
+    linears = [torch.nn.Linear(len(layer) - 1, layer.shape[1]).double() for layer in start]
+    for linear, layer in zip(linears, start, strict=True):
+        linear.load_state_dict({"weight": torch.tensor(layer[:-1].T), "bias": torch.tensor(layer[-1])})
+    model = torch.nn.Sequential(*[part for linear in linears for part in (linear, torch.nn.ReLU())][:-1])
+    options = {"lr": member.rate, "weight_decay": settings.weight_decay}
+    if settings.optimizer.name == "adam":
+        optimizer = torch.optim.Adam(model.parameters(), **options)
+    else:
+        optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, **options)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, settings.optimizer.milestones, 0.1)
+    features, mask = torch.tensor(dense(table.features)).double(), torch.tensor(table.mask)
+    shuffler = generator(group.seed, "batches")
+    for _ in range(settings.epochs):
+        for rows in torch.tensor(shuffler.permutation(group.rows)).split(settings.batch_size):
+            optimizer.zero_grad()
+            member.loss(model(features[rows]), mask[rows]).mean().backward()
+            optimizer.step()
+        schedule.step()
+    return [torch.vstack([linear.weight.T, linear.bias]).detach().numpy() for linear in linears]
+
+
+def assert_same(first, second):
+    for one, other in zip(first, second, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-7, atol=1e-10)
+
+
+@both_tables
+@pytest.mark.parametrize(
+    "settings",
+    [
+        SETTINGS,
+        changed(closed_form=False),
+        dataclasses.replace(SETTINGS, hidden=(6,)),
+        dataclasses.replace(SETTINGS, optimizer=OptimizerSettings("adam", milestones=(2,))),
+    ],
+    ids=["closed form", "autograd", "mlp", "adam"],
+)
+def test_each_member_equals_a_plain_torch_fit(table, settings):
+    results = trained(table, GROUPS, MEMBERS, settings)
+    assert len(results) == len(GROUPS) * len(MEMBERS)
+    for (group, member), layers in results.items():
+        assert_same(layers, plain_fit(table, GROUPS[group], MEMBERS[member], settings))
+
+
+@both_tables
+@pytest.mark.parametrize("module", [StackModule, MixupModule, TransitionModule])
+def test_a_memory_budget_splits_the_stack_and_changes_nothing(table, module):
+    tight, members = changed(memory_gib=1e-9), MEMBERS[4:6]
+    assert len(split_stack(table, 3, 2, SETTINGS)) == 1
+    assert len(split_stack(table, 3, 2, tight)) == 6
+    whole, parts = (trained(table, GROUPS, members, settings, module) for settings in (SETTINGS, tight))
+    assert whole.keys() == parts.keys()
+    for key in whole:
+        assert_same(whole[key], parts[key])
+
+
+def test_a_diverged_member_is_reported_and_harms_no_other():
+    folds = [fold.train for fold in make_folds(90, 2, 0)]
+    alone = GradientMethod(GDF(), SetRule(), dataclasses.replace(SETTINGS, rates=[0.1]))
+    beside = GradientMethod(GDF(), SetRule(), dataclasses.replace(SETTINGS, rates=[1e200, 0.1]))
+    with pytest.warns(MlcllWarning, match=r"diverged at lr=1e\+200 in 2 of 2 folds"):
+        survivors = list(beside.fit_folds(DENSE, folds))
+    for survivor, expected in zip(survivors, alone.fit_folds(DENSE, folds), strict=True):
+        assert_same(survivor.layers, expected.layers)
+    with pytest.raises(MlcllError, match="diverged"):
+        GradientMethod(GDF(), SetRule(), dataclasses.replace(SETTINGS, rates=[1e200])).fit(DENSE, 0)
+
+
+def test_selection_prefers_the_rate_that_learns():
+    method = GradientMethod(GDF(), SetRule(), dataclasses.replace(SETTINGS, rates=[1e-9, 0.05]))
+    assert method.fit(marked(clusters(1000)), 0).rate == 0.05
+
+
+def test_a_loss_that_reduces_is_refused():
+    with pytest.raises(MlcllError, match="one value a row"):
+        trained(DENSE, GROUPS, [Member(lambda logits, mask: logits.mean(), 0.1)], SETTINGS)
+
+
+def test_the_datamodule_filters_draws_and_splits_like_a_run():
+    table, annotation = clusters(100, n_labels=6), Annotation(labels=4)
+    data, kept = StackDataModule.simulate(table, annotation, folds=4, seed=3), annotation.filter(table)
+    assert np.array_equal(data.table.mask, annotation.draw(kept.labels, 3))
+    for group, fold in zip(data.groups, make_folds(len(kept.labels), 4, 3), strict=True):
+        assert np.array_equal(group.rows, fold.train.rows)
+    assert [field.name for field in dataclasses.fields(data.table)] == ["features", "evidence"]
+
+
+def test_the_gpu_gather_equals_the_cpu_gather():
+    resident = ResidentTable(SPARSE, torch.device("cpu"), torch.float64)
+    rows, _ = padded([group.rows for group in GROUPS])
+    ours = resident.gather_with_torch(resident._sparse, rows, torch.tensor(rows).view(-1))
+    expected, weight = (resident.gather_with_scipy(resident._sparse, rows), torch.rand(3, 9, 2, 5, dtype=torch.float64))
+    torch.testing.assert_close(ours.times(weight), logits := expected.times(weight))
+    torch.testing.assert_close(ours.transposed_times(logits), expected.transposed_times(logits))
+
+
+@both_tables
+@pytest.mark.parametrize("module_type", [StackModule, MixupModule, TransitionModule])
+@pytest.mark.parametrize("settings", [SETTINGS, dataclasses.replace(SETTINGS, hidden=(6,))], ids=["linear", "mlp"])
+def test_a_step_stays_on_the_device_and_never_reads_from_it(table, module_type, settings):
+    # Meta tensors hold no values: .item(), a copy to the host or a data-dependent shape raises.
+    data = StackDataModule(table, GROUPS, 16, precision=64)
+    module = module_type(data, MEMBERS, settings).double().to("meta")
+    data.place(torch.device("meta"))
+    module.configure_optimizers()
+    module.training_step(data, 0)
+    batch = next(data.epoch())
+    assert {tensor.device.type for tensor in (batch.mask, batch.weights, module.network.layers[0].grad)} == {"meta"}
+
+
+@both_tables
+def test_nmcb_objective_follows_its_definition(table, monkeypatch):
+    monkeypatch.setattr(MixupModule, "current_epoch", 50)
+    data = StackDataModule(table, GROUPS[:1], precision=64)
+    data.setup("fit")
+    module, rows = MixupModule(data, [Member(GDF(), 0.1)], SETTINGS).double(), np.arange(10)
+    batch = next(data.in_batches([rows], 10))
+    (t,), (partner,) = module.draw_mixing(batch)
+    x, b = torch.tensor(dense(table.features)[:81]).double(), torch.tensor(~table.mask[rows]).double()
+    u = ((x - x.amin(0)) / (x.amax(0) - x.amin(0)))[rows]
+    w, a = module.network.layers[0][0, :, 0], module.label_map[0, :, 0]
+    gap = ((t * u + (1 - t) * u[partner]) @ w[:-1] + w[-1]).sigmoid() - (
+        (t * b + (1 - t) * b[partner]) @ a[:-1] + a[-1]
+    ).sigmoid()
+    expected = GDF()(x[rows] @ w[:-1] + w[-1], 1 - b) + 0.25 * gap.square().mean(1)
+    torch.testing.assert_close(module.objective(batch)[0, 0], expected)
+
+
+def test_mlcl_transition_is_near_uniform_under_uniform_drawing():
+    data = StackDataModule(marked(clusters(2000)), [TrainingRows(np.arange(2000), 0)], precision=64)
+    transition = TransitionModule(data, [Member(GDF(), 0.01)], SETTINGS).transition[0, 0]
+    torch.testing.assert_close(transition, (1 - torch.eye(4).double()) / 3, atol=0.03, rtol=0)
+
+
+def test_a_model_too_large_for_the_machine_is_refused_before_allocating():
+    table = EvidenceTable.of_marks(sparse.csr_array((2, 50_000_000)), np.ones((2, 100_000), dtype=bool))
+    with pytest.raises(MlcllError, match="more than this machine has"):
+        split_stack(table, 1, 1, SETTINGS)
