@@ -41,6 +41,14 @@ def data_dir():
 
 
 @pytest.fixture(scope="session")
+def inputs(data_dir):
+    """Files in the forms that users' tools write."""
+    if not (data_dir.parent / "inputs").is_dir():
+        pytest.skip("needs the folder inputs beside MLCLL_DATA")
+    return data_dir.parent / "inputs"
+
+
+@pytest.fixture(scope="session")
 def real(data_dir):
     def load(name):
         entry = conf_entry("dataset", name)

@@ -13,7 +13,7 @@ from mlcll.methods.registry import find_method, method_names
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
 FIXTURES = ROOT / "tests" / "fixtures"
-NAMES = sorted(set(method_names()) - {"supervised"})
+NAMES = sorted(set(method_names()) - {"supervised", "pbce"})
 
 
 def quick_settings(name, epochs=3):

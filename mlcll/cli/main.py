@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mlcll import __version__
+from mlcll.cli import report
 from mlcll.cli.console import plain_messages
 
 _HYDRA_COMMANDS = {
@@ -67,12 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--label-separator", metavar="TEXT", help="between a row's labels (default: as in fit)")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
-    report = commands.add_parser("report", help="rebuild tables and figures from stored results", allow_abbrev=False)
-    report.add_argument("folder", metavar="DIR", type=Path, help="the output_dir of a run or a sweep")
-    report.add_argument(
-        "--against", metavar="METHOD", help="the method that the others are tested against (default: gdf)"
-    )
-    report.add_argument("--test", choices=["paired", "corrected"], default="paired", help="the test behind the symbols")
+    report.add_flags(commands.add_parser("report", help=report.SUMMARY, allow_abbrev=False))
     return parser
 
 
@@ -84,12 +80,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = _parser().parse_args(given)
     with plain_messages():
         if flags.command == "report":
-            from mlcll.report.build import write_report
-            from mlcll.store import Store
-
-            page = write_report(flags.folder, flags.against, flags.test)
-            Store(flags.folder).write_results()
-            print(f"Report: {page}")
+            del flags.command
+            report.run(**vars(flags))
         else:
             from mlcll.cli import tagging
 

@@ -1,43 +1,135 @@
-"""What a learner is told about labels."""
+"""What a learner is told about labels: marks, answers and audited rows, in any mix."""
 
+import dataclasses
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.tables import take_rows
+from mlcll.core.tables import Matrix, take_rows
+
+# What a method may say that it uses, with the words for a message.
+KINDS = {
+    "marks": "marks",
+    "answers": "yes/no answers",
+    "named": "labels named as present (--has-labels)",
+    "audit": "audited rows",
+    "offers": "rows that were offered only some labels",
+}
+
+
+def _cells(values: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array:
+    matrix = sparse.csr_array(shape if values is None else values, dtype=dtype, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if matrix.nnz < 2**31:
+        matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return matrix
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`marks[i, j]`, of shape (n, K), says that row i does NOT have label j."""
+    """Everything known about the labels of n rows. The matrices are sparse, of shape (n, K). Build one with `of`."""
 
-    marks: sparse.csr_array
+    marks: sparse.csr_array  # someone chose the label among those that the row lacks
+    yes: sparse.csr_array  # how many answers said yes
+    no: sparse.csr_array  # and how many said no
+    named: sparse.csr_array  # someone chose the label among those that the row has; the rest are unknown
+    audited: np.ndarray  # (n,): the row's whole label set is known
+    audit: sparse.csr_array  # the labels of the audited rows
+    offers: np.ndarray  # (S, K): each list of labels that was on offer when rows were marked, named or audited
+    offer_of_row: np.ndarray  # (n,): an index into `offers`
 
     @classmethod
-    def of(cls, marks: Any) -> "Evidence":
-        return cls(sparse.csr_array(marks, dtype=bool))
+    def of(
+        cls,
+        marks: Any = None,
+        *,
+        yes: Any = None,
+        no: Any = None,
+        named: Any = None,
+        audited: np.ndarray | None = None,
+        audit: Any = None,
+        offers: np.ndarray | None = None,
+        offer_of_row: np.ndarray | None = None,
+        shape: tuple[int, int] | None = None,
+    ) -> "Evidence":
+        """From dense or sparse matrices. What is left out is empty, and every label was on offer."""
+        size = shape or next(np.shape(part) for part in (marks, yes, no, named, audit) if part is not None)
+        n_rows, n_labels = size
+        cells = partial(_cells, shape=(n_rows, n_labels))
+        return cls(
+            marks=cells(marks, dtype=bool),
+            yes=cells(yes, dtype=np.int32),
+            no=cells(no, dtype=np.int32),
+            named=cells(named, dtype=bool),
+            audited=np.zeros(n_rows, dtype=bool) if audited is None else audited,
+            audit=cells(audit, dtype=bool),
+            offers=np.ones((1, n_labels), dtype=bool) if offers is None else offers,
+            offer_of_row=np.zeros(n_rows, dtype=np.int32) if offer_of_row is None else offer_of_row,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.marks.shape
+
+    @property
+    def kinds(self) -> set[str]:
+        """The keys of KINDS that occur."""
+        offers_bind = not self.offers[np.unique(self.offer_of_row)].all()
+        present = self.marks.nnz, self.yes.nnz + self.no.nnz, self.named.nnz, self.audited.any(), offers_bind
+        return {kind for kind, occurs in zip(KINDS, present, strict=True) if occurs}
+
+    @cached_property
+    def informed(self) -> np.ndarray:
+        """(n,): whether anything is known about the row."""
+        return self.audited | (sum(np.diff(part.indptr) for part in (self.marks, self.yes, self.no, self.named)) > 0)
 
     @cached_property
     def mask(self) -> np.ndarray:
         """The marks as a dense array."""
         return self.marks.toarray()
 
+    def offered(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(rows, K), dense."""
+        return self.offers[self.offer_of_row[rows]]
+
+    def answer_counts(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Yeses and noes, an audited row counting as one answer for each label on offer."""
+        rows = np.flatnonzero(self.audited)
+        place, labels = np.nonzero(self.offered(rows) & ~self.audit[rows].toarray())
+        absent = sparse.csr_array((np.ones(len(labels), np.int32), (rows[place], labels)), shape=self.shape)
+        return self.yes + self.audit.astype(np.int32), self.no + absent
+
+    def answer_matrix(self) -> np.ndarray:
+        """(n, K), dense float32: the share of a cell's answers that are yes, and NaN where nobody asked."""
+        yes, no = (counts.astype(np.float32).toarray() for counts in self.answer_counts())
+        with np.errstate(invalid="ignore"):
+            return yes / (yes + no)
+
     def take(self, rows: np.ndarray) -> "Evidence":
-        return Evidence(take_rows(self.marks, rows))
+        by_row = (field.name for field in dataclasses.fields(self) if field.name != "offers")
+        return dataclasses.replace(self, **{name: take_rows(getattr(self, name), rows) for name in by_row})
 
 
 @dataclass(frozen=True)
 class EvidenceTable:
-    """All that a learner sees. It has no field for true labels."""
+    """All that a learner sees. It has no field for true labels.
 
-    features: Any  # a Matrix; ahead of the pipeline, also a Frame
+    Ahead of the pipeline, `features` and `descriptions` may be Frames; a method always gets matrices.
+    """
+
+    features: Any  # (n, D)
     evidence: Evidence
+    # (K, D): each label's description, encoded like a row that has no other cell. Zeros for a label without one.
+    descriptions: Any = None
+    # What the D columns are, where a recipe made them: (kind, start, stop), the kind being that of its step.
+    blocks: tuple[tuple[str, int, int], ...] = ()
 
     @classmethod
-    def of_marks(cls, features: Any, mask: np.ndarray) -> "EvidenceTable":
+    def of_marks(cls, features: Matrix, mask: np.ndarray) -> "EvidenceTable":
         return cls(features, Evidence.of(mask))
 
     @property
@@ -45,4 +137,4 @@ class EvidenceTable:
         return self.evidence.mask
 
     def take(self, rows: np.ndarray) -> "EvidenceTable":
-        return EvidenceTable(take_rows(self.features, rows), self.evidence.take(rows))
+        return dataclasses.replace(self, features=take_rows(self.features, rows), evidence=self.evidence.take(rows))

@@ -1,13 +1,18 @@
-"""Simulated annotation: from true labels to complementary ones."""
+"""Simulated annotation: from true labels to evidence."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
-from mlcll.core.errors import MlcllError, require_integer, require_number
+from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number
+from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import generator
-from mlcll.core.tables import MIN_LABELS, SupervisedTable, row_blocks
+from mlcll.core.tables import MIN_LABELS, SupervisedTable, dense, row_blocks
 from mlcll.metrics.formulas import rankable_rows
+from mlcll.tabular.recipe import fit_recipe, needs_recipe
+
+_WEAK_TAGGER_ROWS = 100  # enough for guesses that are often right, and often near misses
 
 
 @dataclass(frozen=True)
@@ -15,19 +20,32 @@ class Annotation:
     """Keep the `labels` most frequent labels (all if None) and draw `count` marks a row.
 
     `count="half"` is K/2, rounded up. A positive `bias` prefers labels that rarely occur with the
-    row's true ones; a negative one prefers near misses.
+    row's true ones; a negative one prefers near misses. `kind="questions"` asks `count` yes/no questions instead,
+    and `kind="suggestions"` marks a weak tagger's best wrong guesses.
     """
 
     name: str = "top15"
     labels: int | None = 15
     count: int | str = 1
     bias: float = 0.0
+    kind: str = "marks"
+    audit: int = 0  # training rows whose whole set is known
+    noise: float = 0.0  # marks hit a true label at this share of the blind rate; answers are flipped at this rate
+    favour: float = 1.0  # the likeliest label is drawn this many times as often as the least likely
 
     def __post_init__(self) -> None:
         if self.labels is not None:
             require_integer("annotation.labels", self.labels, MIN_LABELS)
         if self.count != "half":
-            require_integer("annotation.count, unless it is 'half',", self.count, 1)
+            require_integer("annotation.count, unless it is 'half',", self.count, 0 if self.audit else 1)
+        require_choice("annotation.kind", self.kind, ("marks", "questions", "suggestions"))
+        require_integer("annotation.audit", self.audit, 0)
+        require_number("annotation.noise", self.noise, 0, 1)
+        require_number("annotation.favour", self.favour, 1)
+        if self.kind == "suggestions" and (self.bias or self.noise or self.favour != 1):
+            raise MlcllError("suggestions are a tagger's guesses, so annotation.bias, .noise and .favour do not apply")
+        if self.kind == "questions" and self.bias:
+            raise MlcllError("annotation.bias does not apply to questions, which are picked blind to the true labels")
         require_number("annotation.bias", self.bias)
 
     def filter(self, table: SupervisedTable) -> SupervisedTable:
@@ -42,24 +60,77 @@ class Annotation:
             raise MlcllError("no row has both a relevant and an irrelevant label")
         return SupervisedTable(table.features, labels, tuple(table.label_names[j] for j in kept)).take(rows)
 
-    def draw(self, labels: np.ndarray, seed: int) -> np.ndarray:
-        """The mask of complementary labels. A row with too few irrelevant labels gets them all."""
-        n_rows, n_labels = labels.shape
+    def _count(self, n_labels: int) -> int:
         count = (n_labels + 1) // 2 if self.count == "half" else int(self.count)
-        if count >= n_labels:
-            raise MlcllError(f"annotation.count must be from 1 to {n_labels - 1} here, got {count}")
-        rng = generator(seed, "annotation")
-        overlap = _overlap(labels) if self.bias else None
-        mask = np.zeros(labels.shape, dtype=bool)
+        if count > (most := n_labels - (self.kind != "questions")):
+            raise MlcllError(f"annotation.count must be from 1 to {most} here, got {count}")
+        return count
+
+    def draw(self, labels: np.ndarray, seed: int) -> np.ndarray:
+        """(n, K): the marked cells, or the cells asked about. A row with too few irrelevant labels gets them all."""
+        n_rows, n_labels = labels.shape
+        rng, overlap = generator(seed, "annotation"), _overlap(labels) if self.bias else None
+        favoured = generator(seed, "favour").permutation(np.linspace(0, np.log(self.favour), n_labels))
+        chosen = np.zeros(labels.shape, dtype=bool)
         for block in row_blocks(n_rows, n_labels):
             truth = labels[block]
+            sizes = truth.sum(1, keepdims=True)
             # The largest Gumbel-perturbed log weights are a weighted draw without replacement.
-            keys = rng.gumbel(size=truth.shape)
+            keys = rng.gumbel(size=truth.shape) + favoured
             if overlap is not None:
-                keys -= self.bias * (truth @ overlap) / np.maximum(truth.sum(1, keepdims=True), 1)
-            keys[truth] = -np.inf
-            np.put_along_axis(mask[block], np.argpartition(-keys, count - 1)[:, :count], True, axis=1)
-        return mask & ~labels
+                keys -= self.bias * (truth @ overlap) / np.maximum(sizes, 1)
+            if self.kind != "questions":
+                # With this weight on each true label, a mark hits one with chance noise * size / K.
+                weight = self.noise * (n_labels - sizes) / np.maximum(n_labels - self.noise * sizes, 1e-9)
+                with np.errstate(divide="ignore"):
+                    keys = np.where(truth, keys + np.log(weight), keys)
+            chosen[block] = _largest(keys, self._count(n_labels))
+        return chosen
+
+    def simulate(self, table: SupervisedTable, seed: int) -> Evidence:
+        """Every row's marks or answers. The audit depends on the fold: see `with_audit`."""
+        truth = table.labels
+        if self.kind == "suggestions":
+            guesses = np.where(truth, -np.inf, _weak_scores(table, seed))
+            return Evidence.of(_largest(guesses, self._count(truth.shape[1])))
+        chosen = self.draw(truth, seed)
+        if self.kind == "marks":
+            return Evidence.of(chosen)
+        said_yes = truth & chosen
+        said_yes[chosen] ^= generator(seed, "flips").random(chosen.sum()) < self.noise
+        return Evidence.of(yes=said_yes, no=chosen & ~said_yes)
+
+    def with_audit(self, evidence: Evidence, labels: np.ndarray, training_rows: np.ndarray, seed: int) -> Evidence:
+        """`evidence`, with the whole label sets of `audit` of the training rows."""
+        if self.audit > len(training_rows):
+            raise MlcllError(f"annotation.audit={self.audit} is more than the {len(training_rows)} training rows")
+        audited = np.zeros(len(labels), dtype=bool)
+        audited[generator(seed, "audit").permutation(training_rows)[: self.audit]] = True
+        audit = Evidence.of(audit=labels & audited[:, None]).audit
+        return dataclasses.replace(evidence, audited=audited, audit=audit)
+
+
+def _largest(keys: np.ndarray, count: int) -> np.ndarray:
+    """Each row's `count` largest keys that are not minus infinity."""
+    chosen = np.zeros(keys.shape, dtype=bool)
+    np.put_along_axis(chosen, np.argpartition(-keys, max(count - 1, 0))[:, :count], True, axis=1)
+    return chosen & (keys > -np.inf)
+
+
+def _weak_scores(table: SupervisedTable, seed: int) -> np.ndarray:
+    """Ridge regression on a few rows' true labels. It stands for the annotation tool, and no learner sees it."""
+    features = fit_recipe(table.features).transform(table.features) if needs_recipe(table.features) else table.features
+    rng = generator(seed, "weak tagger")
+    rows = rng.permutation(len(table.labels))[:_WEAK_TAGGER_ROWS]
+    known, truth = dense(features[rows]).astype(float), table.labels[rows]
+    # Measurements come in any units; sparse counts are left as they are.
+    scale = 1 / np.maximum(features.std(0), 1e-12) if isinstance(features, np.ndarray) else np.ones(known.shape[1])
+    centred = (known - known.mean(0)) * scale
+    kernel = centred @ centred.T
+    ridge = max(np.trace(kernel) / len(rows), 1e-12) * np.eye(len(rows))
+    weights = scale[:, None] * (centred.T @ np.linalg.solve(kernel + ridge, truth - truth.mean(0)))
+    tie_breaks = 1e-9 * rng.random(table.labels.shape)
+    return features @ weights - known.mean(0) @ weights + truth.mean(0) + tie_breaks
 
 
 def _overlap(labels: np.ndarray) -> np.ndarray:

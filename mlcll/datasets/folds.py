@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlcll.core.errors import MlcllError, require_integer
+from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import child_seed, generator
 
 
@@ -14,6 +15,12 @@ class TrainingRows:
 
     rows: np.ndarray
     seed: int
+
+    def informed(self, evidence: Evidence) -> "TrainingRows":
+        rows = self.rows[evidence.informed[self.rows]]
+        if not len(rows):
+            raise MlcllError("no training row has a complementary label, an answer or an audit")
+        return TrainingRows(rows, self.seed)
 
     def marked(self, mask: np.ndarray) -> "TrainingRows":
         rows = self.rows[np.asarray(mask.any(1))[self.rows]]
@@ -28,15 +35,20 @@ class Fold:
     test: np.ndarray
 
 
-def make_folds(n_rows: int, n_folds: int, seed: int, shuffle: bool = True) -> list[Fold]:
+def make_folds(
+    n_rows: int, n_folds: int, seed: int, shuffle: bool = True, copies: np.ndarray | None = None
+) -> list[Fold]:
+    """With `copies`, from `first_copies`, equal rows share a fold, unless there are too few distinct rows to split."""
     require_integer("folds", n_folds, 2)
     if n_folds > n_rows:
         raise MlcllError(f"folds={n_folds} is more than the {n_rows} rows; choose from 2 to {n_rows}")
-    order = generator(seed, "folds").permutation(n_rows) if shuffle else np.arange(n_rows)
+    originals = np.unique(copies) if copies is not None else np.arange(0)
+    if copies is None or len(originals) < n_folds:
+        originals = copies = np.arange(n_rows)
+    order = generator(seed, "folds").permutation(len(originals)) if shuffle else np.arange(len(originals))
     folds = []
-    for index, test in enumerate(np.array_split(order, n_folds)):
-        training = np.ones(n_rows, dtype=bool)
-        training[test] = False
-        rows = TrainingRows(np.flatnonzero(training), child_seed(seed, "member", index))
-        folds.append(Fold(rows, np.sort(test)))
+    for index, own in enumerate(np.array_split(originals[order], n_folds)):
+        is_test = np.isin(copies, own)
+        rows = TrainingRows(np.flatnonzero(~is_test), child_seed(seed, "member", index))
+        folds.append(Fold(rows, np.flatnonzero(is_test)))
     return folds

@@ -24,6 +24,7 @@ class Protocol:
     folds: int = 10
     max_folds: int | None = None  # run only the first few
     shuffle: bool = True
+    group_repeats: bool = True  # rows with equal features share a fold
     selection: str = "complementary"
     curves: bool = True
 
@@ -32,7 +33,7 @@ class Protocol:
         if self.max_folds is not None:
             require_integer("max_folds", self.max_folds, 1)
         require_choice("selection", self.selection, ("complementary", "oracle"))
-        for name in ("shuffle", "curves"):
+        for name in ("shuffle", "group_repeats", "curves"):
             if not isinstance(getattr(self, name), bool):
                 raise MlcllError(f"{name} must be true or false, got {getattr(self, name)!r}")
 

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from mlcll.core.errors import MlcllWarning
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.evidence import Evidence, EvidenceTable
+from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable
-from mlcll.datasets.folds import Fold, make_folds
+from mlcll.datasets.folds import Fold, TrainingRows, make_folds
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
@@ -20,7 +22,7 @@ from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.metrics.formulas import METRICS, all_metrics
 from mlcll.store import Record
-from mlcll.validation.check import Check, fold_gains, warn_about_marks
+from mlcll.validation.check import Check, fold_gains, warn_about_evidence
 from mlcll.validation.crossfit import out_of_fold
 
 
@@ -37,8 +39,14 @@ def _oracle_results(values: np.ndarray, job: Job) -> list[dict[str, Any]]:
     ]
 
 
+def _audits(job: Job, table: SupervisedTable, evidence: Evidence) -> Callable[[TrainingRows], Evidence] | None:
+    if not job.annotation.audit or job.method.is_oracle:
+        return None
+    return lambda fold: job.annotation.with_audit(evidence, table.labels, fold.rows, fold.seed)
+
+
 def _fit_and_score(
-    job: Job, method: Method, table: SupervisedTable, mask: np.ndarray, folds: list[Fold], folder: Path
+    job: Job, method: Method, table: SupervisedTable, evidence: Evidence, folds: list[Fold], folder: Path
 ) -> dict[str, Any]:
     """The record's results: its selection, folds, curves and check."""
     picks_on_test = isinstance(method, GradientMethod) and job.protocol.selection == "oracle"
@@ -48,7 +56,9 @@ def _fit_and_score(
             shape = len(job.training.rates), job.training.epochs
             recorder = CurveRecorder(table.labels, [fold.test for fold in folds], shape, method.set_rule, boards.write)
             method = dataclasses.replace(method, selects=not picks_on_test)
-        fitted = out_of_fold(method, EvidenceTable.of_marks(table.features, mask), folds, recorder)
+        fitted = out_of_fold(
+            method, EvidenceTable(table.features, evidence), folds, recorder, _audits(job, table, evidence)
+        )
         has_own_bar = job.method.is_trained or None  # None: shown on a terminal only
         for index, (scorer, scores) in enumerate(
             tqdm(fitted, total=len(folds), unit="fold", leave=False, disable=has_own_bar)
@@ -58,7 +68,7 @@ def _fit_and_score(
             results.append({"fold": index, "lr": getattr(scorer, "rate", None), "epoch": epoch})
             results[-1] |= {"cardinality": getattr(scorer, "cardinality", None)}
             results[-1] |= {name: float(value) for name, value in metrics.items()}
-            gains.append(fold_gains(scores, mask, folds[index]))
+            gains.append(fold_gains(scorer, scores, evidence, folds[index]))
         if not job.method.is_trained:  # one point, to set beside the curves
             boards.write(0, job.training.epochs - 1, np.array([[fold[name] for fold in results] for name in METRICS]))
     outcome = {"folds": results, "curves": _stored_curves(recorder.values) if recorder else {}}
@@ -76,15 +86,16 @@ def _fit_and_score(
 def run_job(job: Job, source: SupervisedTable, folder: Path) -> Record:
     """Curves go to TensorBoard under `folder`; our own warnings go into the record."""
     table, protocol = job.annotation.filter(source), job.protocol
-    folds = make_folds(len(table.labels), protocol.folds, job.seed, protocol.shuffle)[: protocol.max_folds]
-    mask = ~table.labels if job.method.is_oracle else job.annotation.draw(table.labels, job.seed)
+    copies = first_copies(table.features) if protocol.group_repeats else None
+    folds = make_folds(len(table.labels), protocol.folds, job.seed, protocol.shuffle, copies)[: protocol.max_folds]
+    evidence = Evidence.of(~table.labels) if job.method.is_oracle else job.annotation.simulate(table, job.seed)
     method = job.method.build(job.training)
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", MlcllWarning)
         if not job.method.is_oracle:
-            warn_about_marks(mask, table.label_names)
-        outcome = _fit_and_score(job, method, table, mask, folds, folder)
+            warn_about_evidence(evidence, table.label_names)
+        outcome = _fit_and_score(job, method, table, evidence, folds, folder)
     return Record(
         job_id=job.job_id,
         config_id=job.config_id,

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from mlcll.core.errors import MlcllError
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix
@@ -17,12 +18,20 @@ class Scorer(Storable):
 
     gives_probabilities: ClassVar[bool] = False
 
+    def findings(self, labels: Sequence[object]) -> list[str]:
+        """Sentences on what the fit found out about its evidence, or had to assume."""
+        return []
+
     def scores(self, features: Matrix) -> np.ndarray:
         """(n, K), higher for a likelier label."""
         raise NotImplementedError
 
     def sets(self, scores: np.ndarray) -> np.ndarray:
         return scores > 0.5
+
+    def f1_sets(self, scores: np.ndarray) -> np.ndarray:
+        """The sets of highest expected F1."""
+        raise MlcllError("sets of highest expected F1 need probabilities, which only method auto gives")
 
     def figures(self, scores: np.ndarray) -> np.ndarray:
         """What to show a user: probabilities where the method has them, else the scores."""
@@ -34,16 +43,21 @@ class Method:
 
     selection = "none"
 
+    @property
+    def uses(self) -> frozenset[str]:
+        """The kinds of evidence that it learns from or respects. The pipeline refuses any other."""
+        return frozenset({"marks"})
+
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
-        """Fit on rows that all have marks."""
+        """Fit on rows that all have evidence."""
         raise NotImplementedError
 
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
         for fold in folds:
-            yield self.learn(table.take(fold.marked(table.mask).rows), fold.seed)
+            yield self.learn(table.take(fold.informed(table.evidence).rows), fold.seed)
 
     def fit(self, table: EvidenceTable, seed: int) -> Scorer:
-        (scorer,) = self.fit_folds(table, [TrainingRows(np.arange(len(table.mask)), seed)])
+        (scorer,) = self.fit_folds(table, [TrainingRows(np.arange(table.evidence.shape[0]), seed)])
         return scorer

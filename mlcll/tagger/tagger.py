@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mlcll.core.errors import require_integer, warn
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.files import protect, write_csv
 from mlcll.core.layout import aligned
 from mlcll.methods.floor import floor_scorer
@@ -56,7 +56,7 @@ class Tagger:
         if check:
             say(check.describe())
         names = data.labels, data.layout.id, data.layout.label_separator
-        return cls(Model(method, *names, recipe, scorer, floor_scorer(data.mask)), check)
+        return cls(Model(method, *names, recipe, scorer, floor_scorer(Evidence.of(data.mask))), check)
 
     @classmethod
     def load(cls, path: str | Path) -> "Tagger":

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from mlcll.core.errors import listed, warn
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.seeds import child_seed
 from mlcll.datasets.folds import Fold, TrainingRows, make_folds
-from mlcll.methods.base import Method
+from mlcll.methods.base import Method, Scorer
 from mlcll.methods.floor import floor_scorer
 from mlcll.metrics.formulas import mark_exposure
 from mlcll.validation.crossfit import out_of_fold
@@ -66,9 +66,10 @@ class Check:
             warn("the data cannot tell this model from the floor, which uses no features; collect more marks")
 
 
-def fold_gains(scores: np.ndarray, mask: np.ndarray, fold: Fold) -> np.ndarray:
-    floor = floor_scorer(mask[fold.train.rows]).scores(scores)
-    return mark_exposure(floor, mask[fold.test]) - mark_exposure(scores, mask[fold.test])
+def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fold) -> np.ndarray:
+    """How much better than the floor the model does on each held-out row. Pass a list to `Check.from_gains`."""
+    floor, mask = floor_scorer(evidence.take(fold.train.rows)).scores(scores), evidence.take(fold.test).mask
+    return mark_exposure(floor, mask) - mark_exposure(scores, mask)
 
 
 def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
@@ -85,11 +86,13 @@ def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
             stride = math.ceil(len(training) / _MOST_TRAINING_ROWS)
             folds.append(Fold(TrainingRows(training[::stride], split.train.seed), marked[split.test]))
     fitted = out_of_fold(method, table, folds)
-    return Check.from_gains([fold_gains(scores, mask, fold) for fold, (_, scores) in zip(folds, fitted, strict=True)])
+    return Check.from_gains([fold_gains(*fit, table.evidence, fold) for fold, fit in zip(folds, fitted, strict=True)])
 
 
-def warn_about_marks(mask: np.ndarray, names: Sequence[object]) -> None:
-    counts = mask.sum(0)
+def warn_about_evidence(evidence: Evidence, names: Sequence[object]) -> None:
+    if evidence.kinds != {"marks"}:
+        return
+    counts = evidence.marks.sum(0)
     if never := np.flatnonzero(counts == 0).tolist():
         warn(
             f"no row is marked with {listed(repr(names[j]) for j in never)}, so nothing can be learned about it: "

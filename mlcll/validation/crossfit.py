@@ -1,13 +1,14 @@
 """Fitting a method on every fold."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.errors import MlcllError, listed
+from mlcll.core.evidence import KINDS, Evidence, EvidenceTable
 from mlcll.core.tables import Matrix, take_rows
 from mlcll.datasets.folds import Fold, TrainingRows
 from mlcll.methods.base import Method, Scorer
@@ -31,9 +32,18 @@ class _OneFold:
 
 
 def out_of_fold(
-    method: Method, table: EvidenceTable, folds: Sequence[Fold], watcher: Watcher | None = None
+    method: Method,
+    table: EvidenceTable,
+    folds: Sequence[Fold],
+    watcher: Watcher | None = None,
+    evidence_for: Callable[[TrainingRows], Evidence] | None = None,
 ) -> Iterator[tuple[Scorer, np.ndarray]]:
-    """Each fold's model, and its scores on that fold's test rows."""
+    """Each fold's model, and its scores on that fold's test rows. `evidence_for` gives each fold its own evidence."""
+    if evidence_for:
+        for index, fold in enumerate(folds):
+            own = dataclasses.replace(table, evidence=evidence_for(fold.train))
+            yield from out_of_fold(method, own, [fold], _OneFold(watcher, index) if watcher else None)
+        return
     fitted = fit_models(method, table, [fold.train for fold in folds], watcher)
     for fold, (_, features, scorer) in zip(folds, fitted, strict=True):
         yield scorer, scorer.scores(features[fold.test])
@@ -43,6 +53,9 @@ def fit_models(
     method: Method, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
 ) -> Iterator[tuple[Any, Matrix, Scorer]]:
     """The one way to a model. Per fold: the recipe that its training rows gave, all rows' features, and the scorer."""
+    if refused := [words for kind, words in KINDS.items() if kind in table.evidence.kinds - method.uses]:
+        used = listed(words for kind, words in KINDS.items() if kind in method.uses)
+        raise MlcllError(f"this method cannot use {listed(refused)}: it takes only {used}; method auto takes them all")
     if not needs_recipe(table.features):  # the folds share their features, so a method may fit them together
         yield from ((None, table.features, scorer) for scorer in method.fit_folds(table, folds, watcher))
         return

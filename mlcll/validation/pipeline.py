@@ -9,7 +9,7 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.floor import Floor
-from mlcll.validation.check import Check, run_check, warn_about_marks
+from mlcll.validation.check import Check, run_check, warn_about_evidence
 from mlcll.validation.crossfit import fit_models
 
 
@@ -20,7 +20,7 @@ class Fit(NamedTuple):
 
 
 def fit_and_check(method: Method, table: EvidenceTable, labels: Sequence[object], seed: int, check: bool = True) -> Fit:
-    warn_about_marks(table.mask, labels)
+    warn_about_evidence(table.evidence, labels)
     ((recipe, _, scorer),) = fit_models(method, table, [TrainingRows(np.arange(table.features.shape[0]), seed)])
     outcome = run_check(method, table, seed) if check and type(method) is not Floor else None
     if outcome:

@@ -177,7 +177,7 @@ def test_libsvm_files_share_one_base_and_width(tmp_path):
         ("t.svm", "0 1:1 2", "line 1: expected"),
         ("t.svm", "5 2 2\n0 1:1", "has 1 rows; expected 5"),
         ("t.arff", arff("@attribute x real", ""), "no data rows"),
-        ("t.arff.gz", gzip.compress(arff("@attribute x real", "1,1,0,0").encode())[:-9], "cannot be read"),
+        ("t.arff.gz", gzip.compress(arff("@attribute x real", "1,1,0,0").encode(), mtime=0)[:-9], "cannot be read"),
         ("t.parquet", "", "unknown ending"),
     ],
 )

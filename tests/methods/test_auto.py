@@ -4,7 +4,7 @@ from helpers import clusters, marked
 from scipy import sparse
 
 from mlcll import MlcllError, MlcllWarning
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import make_folds
@@ -14,7 +14,7 @@ from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.method import Auto
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
-from mlcll.validation.check import Check, run_check, warn_about_marks
+from mlcll.validation.check import Check, run_check, warn_about_evidence
 from mlcll.validation.crossfit import out_of_fold
 
 TEST = clusters(1000, seed=1)
@@ -72,7 +72,7 @@ def test_a_label_that_is_never_marked_is_named_and_does_not_rank_first():
     table = marked(clusters(1500))
     mask = np.column_stack([table.mask, np.zeros(1500, dtype=bool)])
     with pytest.warns(MlcllWarning, match="no row is marked with 'e'"):
-        warn_about_marks(mask, "abcde")
+        warn_about_evidence(Evidence.of(mask), "abcde")
     assert (
         Auto().fit(EvidenceTable.of_marks(table.features, mask), 0).scores(TEST.features).argmax(1) == 4
     ).mean() < 0.05

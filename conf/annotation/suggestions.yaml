@@ -1,0 +1,3 @@
+# Near misses: a weak tagger's best wrong guess is the mark.
+name: suggestions
+kind: suggestions

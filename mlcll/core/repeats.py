@@ -1,0 +1,49 @@
+"""Finding rows that are exactly equal."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.tables import row_blocks
+
+# The constants of the SplitMix64 generator (Steele, Lea and Flood 2014).
+_GOLDEN, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+def _mixed(keys: np.ndarray) -> np.ndarray:
+    keys = keys + _GOLDEN
+    keys = (keys ^ keys >> 30) * _MIX_1
+    keys = (keys ^ keys >> 27) * _MIX_2
+    return keys ^ keys >> 31
+
+
+def _matrix_hashes(matrix: Any) -> np.ndarray:
+    hashes = np.zeros(matrix.shape[0], dtype=np.uint64)
+    for rows in row_blocks(len(hashes), matrix.size // max(len(hashes), 1)):
+        block = sparse.csr_array(matrix[rows])
+        bits = block.data.astype(np.float64).view(np.uint64)
+        totals = np.append(np.uint64(0), _mixed(_mixed(bits) + block.indices.astype(np.uint64)).cumsum())
+        hashes[rows] = np.diff(totals[block.indptr])
+    return hashes
+
+
+def row_hashes(*parts: Any) -> np.ndarray:
+    """(n,): 64 bits that are equal for rows that are equal in every part: a matrix, a vector or a Frame."""
+    hashes = np.zeros(parts[0].shape[0], dtype=np.uint64)
+    for part in parts:
+        if hasattr(part, "columns"):
+            own = row_hashes(*(column.values for column in part.columns))
+        elif part.dtype == object:
+            codes: dict[object, int] = {}
+            own = np.fromiter((codes.setdefault(value, len(codes)) for value in part), np.uint64, len(part))
+        else:
+            own = _matrix_hashes(part if part.ndim == 2 else part[:, None])
+        hashes = _mixed(_mixed(hashes) + own)
+    return hashes
+
+
+def first_copies(*parts: Any) -> np.ndarray:
+    """(n,): for each row, the first row that equals it."""
+    _, firsts, groups = np.unique(row_hashes(*parts), return_index=True, return_inverse=True)
+    return firsts[groups]
