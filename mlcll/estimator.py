@@ -85,7 +85,7 @@ class ComplementaryClassifier(ClassifierMixin, BaseEstimator):
             )
         check_size("X", len(mask), features.shape[1], len(labels))
         table = EvidenceTable.of_marks(features, mask)
-        _, scorer, self.check_ = fit_and_check(method, table, labels.tolist(), self._seed(), self.check)
+        _, scorer, self.check_, *_ = fit_and_check(method, table, labels.tolist(), self._seed(), self.check)
         self.classes_, self.cardinality_, self._scorer = labels, getattr(scorer, "cardinality", None), scorer
         return self
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from mlcll.core.errors import require_choice
+from mlcll.core.errors import file_error, require_choice
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # Inside an installed package, and beside it in a checkout.
@@ -17,6 +17,13 @@ def conf_names(group: str, folders: Sequence[Path] = ()) -> list[str]:
     return sorted({path.stem for folder in (CONF_DIR, *folders) for path in (folder / group).glob("*.yaml")})
 
 
-def conf_entry(group: str, name: str) -> dict[str, Any]:
-    require_choice(group, name, conf_names(group))
-    return dict(yaml.safe_load((CONF_DIR / group / f"{name}.yaml").read_text(encoding="utf-8")) or {})
+def conf_entry(group: str, name: str, folders: Sequence[Path] = ()) -> dict[str, Any]:
+    require_choice(group, name, conf_names(group, folders))
+    path = next(path for folder in (CONF_DIR, *folders) if (path := folder / group / f"{name}.yaml").is_file())
+    try:
+        entry = dict(yaml.safe_load(path.read_text(encoding="utf-8")) or {})
+    except (yaml.YAMLError, ValueError, TypeError) as error:
+        raise file_error(path, f"is not a YAML mapping ({' '.join(str(error).split())})") from error
+    # Like Hydra, start from any files of the same group that it names as its defaults.
+    bases = [base for base in entry.pop("defaults", ()) if base != name and base in conf_names(group, folders)]
+    return {key: value for base in bases for key, value in conf_entry(group, base, folders).items()} | entry

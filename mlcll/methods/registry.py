@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import pkgutil
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -52,6 +53,8 @@ class MethodSpec:
         return self.group == "loss" or bool(self.entry.get("trained"))
 
     def load(self) -> Any:
+        if callable(self.entry.get("_target_")):
+            return self.entry["_target_"]
         try:
             return pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError, ValueError) as error:
@@ -71,7 +74,7 @@ class MethodSpec:
         target, own = self.load(), {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
         rule_keys = [field.name for field in dataclasses.fields(SetRule)] if self.group == "loss" else []
         parameters = inspect.signature(target).parameters.values()
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not self.target.startswith("mlcll.")
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not target.__module__.startswith("mlcll.")
         valid = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)] + rule_keys
         if not takes_any and (unknown := sorted(set(own) - set(valid))):
             shown = listed(key for key in valid if key != "training") or "none"
@@ -79,7 +82,9 @@ class MethodSpec:
         if self.group == "method":
             return target(**own, **({"training": training} if self.is_trained else {}))
         rule = SetRule(**{key: own.pop(key) for key in rule_keys})
-        return GradientMethod(target(**own) if inspect.isclass(target) else partial(target, **own), rule, training)
+        if inspect.isclass(target):
+            return GradientMethod(target(**own), rule, training)
+        return GradientMethod(partial(target, **own) if own else target, rule, training)
 
 
 def _modules(group: str, folders: Sequence[Path]) -> dict[str, str]:
@@ -109,9 +114,22 @@ def find_method(
     return MethodSpec(name, group, {"_target_": _modules(group, folders).get(name)} | entry)
 
 
-def configured_method(name: str, settings: Mapping[str, Any]) -> Method:
+def method_title(method: Any) -> str:
+    return method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
+
+
+def _own_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
+    """A name, a loss itself, or the dotted path of a loss."""
+    sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
+    if callable(method) or (isinstance(method, str) and "." in method):
+        return MethodSpec(method_title(method), "loss", {"_target_": method})
+    return find_method(method, folders, partial(conf_entry, folders=folders))
+
+
+def configured_method(method: Any, settings: Mapping[str, Any], folders: Sequence[Path] = ()) -> Method:
     """A method that needs no true labels, from one flat mapping of its own and its training settings."""
-    spec, own = find_method(name), dict(settings)
+    spec, own = _own_method(method, folders), dict(settings)
+    name = spec.name
     if spec.is_oracle:
         require_choice("method", name, (other for other in method_names() if not find_method(other).is_oracle))
     if not spec.is_trained:

@@ -104,6 +104,20 @@ def all_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) ->
     return {name: values[name] for name in METRICS}
 
 
+def average_precision_by_label(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(K,): how well each label's scores rank the rows. NaN for a label that is always or never true."""
+    position = RANKING_METRICS.index("average_precision")
+    # The formula for rows, with rows and labels swapped.
+    by_label = (ranking_totals(own[None], flags[None]) for own, flags in zip(scores.T, truth.T, strict=True))
+    return np.array([totals[position] if count else np.nan for totals, count in by_label])
+
+
+def label_average_precision(scores: np.ndarray, truth: np.ndarray) -> float | None:
+    """The mean over labels, where a rare label counts as much as a common one. None if no label has a figure."""
+    values = average_precision_by_label(scores, truth)
+    return None if np.isnan(values).all() else float(np.nanmean(values))
+
+
 def mark_exposure(scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Per row with marks, the mean reciprocal rank of those marks: a good model keeps it low.
 

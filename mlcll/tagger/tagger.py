@@ -49,7 +49,9 @@ class Tagger:
         data = read_training_data(table, Layout(**layout))
         if data.layout.encoder and not any(column.encoder for column in data.frame.columns):
             warn("--encoder has no effect, as no column was read as text; name one with --text")
-        recipe, scorer, check = fit_and_check(learner, EvidenceTable.of_marks(data.frame, data.mask), data.labels, seed)
+        recipe, scorer, check, *_ = fit_and_check(
+            learner, EvidenceTable.of_marks(data.frame, data.mask), data.labels, seed
+        )
         say(f"Read {len(data.mask)} rows:\n" + aligned([("", *column) for column in data.describe_columns(recipe)]))
         if found := getattr(scorer, "cardinality", None):
             say(f"Labels a row: {found:.2f} ({'given' if cardinality else 'a rough estimate; see --cardinality'}).")

@@ -1,25 +1,35 @@
-"""Did the model learn anything? Its gain over the floor, judged by held-out marks alone."""
+"""Did the model learn anything? Its gain over the floor, judged by held-out evidence alone."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy import sparse
+from scipy.special import expit, stdtrit
 
-from mlcll.core.errors import listed, warn
+from mlcll.core.errors import warn
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.seeds import child_seed
 from mlcll.datasets.folds import Fold, TrainingRows, make_folds
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.floor import floor_scorer
 from mlcll.metrics.formulas import mark_exposure
+from mlcll.validation.advice import warn_about_evidence  # noqa: F401
+from mlcll.validation.copies import split_units
 from mlcll.validation.crossfit import out_of_fold
 
-ASSUMPTION = (
-    "This assumes that marks fall evenly on a row's irrelevant labels. "
-    "If they are near misses, a model can pass this check and still be worse than the floor."
-)
+# By the kind of evidence that judges: what to call the check, what to collect more of, and what it assumes.
+_WORDS = {
+    "marks": (
+        "Label-free check",
+        "marks",
+        "This assumes that marks fall evenly on a row's irrelevant labels. "
+        "If they are near misses, a model can pass this check and still be worse than the floor.",
+    ),
+    "named": ("Check on named labels", "labels", "This assumes that each label of a row is as likely to be named."),
+    "answers": ("Check on answers", "answers", "The gain is in the squared error of the chance of a yes."),
+}
 _FOLDS = 5
 _FEWEST_ROWS = 20
 _ENOUGH_ROWS = 10_000
@@ -29,77 +39,127 @@ _CROSS_FIT_VARIANCE = 2.0
 
 
 @dataclass(frozen=True)
+class Gains:
+    """One fold's held-out rows. `values` is (rows, 2): the gain over the floor, and over a second featureless rival.
+
+    With little evidence a label the floor is noisy, and a model could beat it with no help from its features.
+    """
+
+    values: np.ndarray
+    judge: str
+
+
+@dataclass(frozen=True)
 class Check:
-    """`gain` is how much lower the marks' mean reciprocal rank is than under the floor; the interval is 95%."""
+    """The gain over the floor on held-out evidence.
+
+    Attributes:
+        gain: How much lower the marks' mean reciprocal rank is, or the squared error on answers.
+        low: The lower end of its 95% interval.
+        high: The upper end.
+        rows: The number of held-out rows behind it.
+        judge: The kind of evidence that was held out: `answers`, `marks` or `named`.
+    """
 
     gain: float
     low: float
     high: float
     rows: int
+    judge: str = "marks"
 
     @property
     def beats_floor(self) -> bool:
+        """Whether the whole interval is above zero."""
         return self.low > 0
 
     @classmethod
-    def from_gains(cls, folds: Sequence[np.ndarray]) -> "Check":
-        gains = np.concatenate([np.zeros(0), *folds])
-        if len(gains) < _FEWEST_ROWS:
-            return cls(0.0, -1.0, 1.0, len(gains))
+    def from_gains(cls, folds: Sequence[Gains]) -> "Check":
+        both, judge = np.vstack([fold.values for fold in folds]), folds[0].judge
+        if len(both) < _FEWEST_ROWS:
+            return cls(0.0, -1.0, 1.0, len(both), judge)
+        gains = both[:, both.mean(0).argmin()]
         variance = gains.var(ddof=1) / len(gains) * (_CROSS_FIT_VARIANCE if len(folds) > 1 else 1)
         margin, gain = float(stdtrit(len(gains) - 1, 0.975)) * math.sqrt(variance), float(gains.mean())
-        return cls(gain, gain - margin, gain + margin, len(gains))
+        return cls(gain, gain - margin, gain + margin, len(gains), judge)
 
     def describe(self) -> str:
+        """The verdict in words, with what it assumes."""
+        title, evidence, assumption = _WORDS[self.judge]
         if self.rows < _FEWEST_ROWS:
-            return f"Label-free check: not made, as it needs {_FEWEST_ROWS} rows with marks."
+            return f"{title}: not made, as it needs {_FEWEST_ROWS} rows with {evidence}."
         verdict = "the model beats the floor" if self.beats_floor else "no evidence of a gain"
         return (
-            f"Label-free check: gain over the floor {self.gain:+.3g} (95% interval {self.low:+.3g} to "
-            f"{self.high:+.3g}) on {self.rows} held-out rows: {verdict}.\n{ASSUMPTION}"
+            f"{title}: gain over the floor {self.gain:+.3g} (95% interval {self.low:+.3g} to "
+            f"{self.high:+.3g}) on {self.rows} held-out rows: {verdict}.\n{assumption}"
         )
 
     def warn_if_unproven(self) -> None:
+        evidence = _WORDS[self.judge][1]
         if self.high < 0:
-            warn("held-out marks rate this model below the floor, which uses no features")
+            warn(f"held-out {evidence} rate this model below the floor, which uses no features")
         elif not self.beats_floor:
-            warn("the data cannot tell this model from the floor, which uses no features; collect more marks")
+            warn(f"the data cannot tell this model from the floor, which uses no features; collect more {evidence}")
 
 
-def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fold) -> np.ndarray:
+def _judge(evidence: Evidence) -> tuple[str, np.ndarray]:
+    """The most trustworthy kind of evidence that enough rows have, and those rows."""
+    having = {
+        "answers": evidence.audited | (np.diff(evidence.yes.indptr) + np.diff(evidence.no.indptr) > 0),
+        "marks": np.diff(evidence.marks.indptr) > 0,
+        "named": np.diff(evidence.named.indptr) > 0,
+    }
+    kind = max(having, key=lambda kind: min(having[kind].sum(), _FEWEST_ROWS))
+    return kind, np.flatnonzero(having[kind])
+
+
+def _answer_gains(chances: np.ndarray, floor: np.ndarray, held: Evidence) -> np.ndarray:
+    yes, no = held.answer_counts()
+
+    def errors(p: np.ndarray) -> np.ndarray:
+        return yes.multiply((1 - p) ** 2).sum(1) + no.multiply(p**2).sum(1)
+
+    counts, rivals = (yes + no).sum(1), (floor, np.broadcast_to(chances.mean(0), chances.shape))
+    gains = np.column_stack([errors(rival) - errors(chances) for rival in rivals])
+    return gains[counts > 0] / counts[counts > 0, None]
+
+
+def _choice_gains(scores: np.ndarray, floor: np.ndarray, chosen: sparse.csr_array, ranked: np.ndarray) -> np.ndarray:
+    """How much lower the chosen labels stand among the `ranked` ones, than under the floor and by chance."""
+    mask = chosen.toarray() & ranked
+
+    def exposure(values: np.ndarray) -> np.ndarray:
+        return mark_exposure(np.where(ranked, values, np.finfo(np.float32).min), mask)
+
+    return np.column_stack([exposure(floor), exposure(np.zeros_like(floor))]) - exposure(scores)[:, None]
+
+
+def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fold) -> Gains:
     """How much better than the floor the model does on each held-out row. Pass a list to `Check.from_gains`."""
-    floor, mask = floor_scorer(evidence.take(fold.train.rows)).scores(scores), evidence.take(fold.test).mask
-    return mark_exposure(floor, mask) - mark_exposure(scores, mask)
+    training, held, judge = evidence.take(fold.train.rows), evidence.take(fold.test), _judge(evidence)[0]
+    floor = floor_scorer(training).scores(scores)
+    if judge == "answers":
+        return Gains(
+            _answer_gains(scorer.figures(scores) if scorer.gives_probabilities else expit(scores), floor, held), judge
+        )
+    # A label that only held-out rows name is on the list because of them, so it cannot be judged by them.
+    ranked = held.offered() & (getattr(training, judge).sum(0) > 0)
+    gains = _choice_gains(scores, floor, getattr(held, judge), ranked)
+    return Gains(gains if judge == "marks" else -gains, judge)
 
 
 def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
-    """Cross-fit the method on as many folds as it takes to judge by enough marked rows."""
-    mask = table.mask
-    marked = np.flatnonzero(mask.any(1))
-    if len(marked) < _FEWEST_ROWS:
-        return Check.from_gains([])
+    """Cross-fit the method on as many folds as it takes to judge by enough rows."""
+    (judge, judging), units = _judge(table.evidence), split_units(table)
+    judging_units = np.unique(units[judging])
+    if len(judging_units) < _FEWEST_ROWS:
+        return Check(0.0, -1.0, 1.0, len(judging_units), judge)
     folds: list[Fold] = []
-    for split in make_folds(len(marked), _FOLDS, child_seed(seed, "check")):
+    for split in make_folds(len(judging_units), _FOLDS, child_seed(seed, "check")):
         if sum(len(fold.test) for fold in folds) < _ENOUGH_ROWS:
-            training = np.setdiff1d(np.arange(len(mask)), marked[split.test])
+            is_held = np.isin(units, judging_units[split.test])
+            training = np.flatnonzero(~is_held)
             # A model from fewer rows is weaker, so the cap can only understate the gain.
             stride = math.ceil(len(training) / _MOST_TRAINING_ROWS)
-            folds.append(Fold(TrainingRows(training[::stride], split.train.seed), marked[split.test]))
+            folds.append(Fold(TrainingRows(training[::stride], split.train.seed), judging[is_held[judging]]))
     fitted = out_of_fold(method, table, folds)
     return Check.from_gains([fold_gains(*fit, table.evidence, fold) for fold, fit in zip(folds, fitted, strict=True)])
-
-
-def warn_about_evidence(evidence: Evidence, names: Sequence[object]) -> None:
-    if evidence.kinds != {"marks"}:
-        return
-    counts = evidence.marks.sum(0)
-    if never := np.flatnonzero(counts == 0).tolist():
-        warn(
-            f"no row is marked with {listed(repr(names[j]) for j in never)}, so nothing can be learned about it: "
-            "auto gives it an average probability, and other methods rank it first on every row"
-        )
-    if rare := np.flatnonzero((counts > 0) & (counts < 0.05 * np.median(counts))).tolist():
-        warn(
-            f"few rows are marked with {listed(repr(names[j]) for j in rare)}, which reads as true of nearly "
-            "every row; check for a misspelling, or a label that annotators were rarely offered"
-        )
