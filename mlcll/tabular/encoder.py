@@ -1,6 +1,8 @@
 """Text as vectors from a sentence-transformers model (the `encoder` extra)."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,13 @@ def _load(name: str) -> Any:
         raise MlcllError(f"the encoder {name!r} cannot be loaded: {' '.join(str(error).split())}") from error
 
 
-def embed(name: str, texts: list[str]) -> np.ndarray:
-    """One unit vector per text, and zeros for an empty one."""
-    vectors = _load(name).encode(texts, normalize_embeddings=True, show_progress_bar=False)
-    return np.asarray(vectors, dtype=np.float32) * np.array([bool(text) for text in texts])[:, None]
+@dataclass(frozen=True)
+class Encoder:
+    """A sentence-transformers model, by its name on huggingface.co or its folder."""
+
+    name: str
+
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        """(n, width): one unit vector per text, and zeros for an empty one."""
+        vectors = _load(self.name).encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
+        return np.asarray(vectors, dtype=np.float32) * np.array([bool(text) for text in texts])[:, None]

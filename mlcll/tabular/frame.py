@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlcll.core.errors import file_error
 from mlcll.tabular.cells import is_missing, is_number, is_too_large, name_key, read_number, tidy
-from mlcll.tabular.encoder import embed
+from mlcll.tabular.encoder import Encoder
 from mlcll.tabular.sheet import Row, Sheet
+from mlcll.tabular.words import words_in
 
 KINDS = ("number", "category", "text")
-_TYPING_SAMPLE = 2000
+_TEXT_KINDS = ("text", "embedding")
+_TYPING_SAMPLE, _TYPING_LENGTH = 2000, 500
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
 
 
@@ -21,7 +23,17 @@ class Column:
     name: str
     kind: str  # one of KINDS, or "embedding"
     values: np.ndarray  # floats with NaN, strings with "" for missing, or one vector a row
-    encoder: str = ""
+    encoder: Encoder | None = None
+
+    def with_texts(self, texts: Sequence[str]) -> "Column":
+        """This text or embedding column, holding other texts."""
+        clean = list(map(tidy, texts))
+        return replace(self, values=self.encoder.encode(clean) if self.encoder else np.array(clean, dtype=object))
+
+    def blank(self, n_rows: int) -> "Column":
+        """This column with `n_rows` missing cells."""
+        missing = {"number": np.nan, "category": "", "text": ""}.get(self.kind, 0)
+        return replace(self, values=np.full((n_rows, *self.values.shape[1:]), missing, dtype=self.values.dtype))
 
     def count_missing(self) -> int:
         if self.kind == "embedding":
@@ -31,14 +43,26 @@ class Column:
 
 @dataclass(frozen=True)
 class Frame:
+    """Typed columns of n rows. Under an encoder a text comes twice by one name: as "text", then as "embedding"."""
+
     columns: tuple[Column, ...]
+    is_described: bool = False  # the rows are label descriptions, so nothing is imputed
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.columns[0].values), len(self.columns)
 
     def __getitem__(self, rows: np.ndarray) -> "Frame":
-        return Frame(tuple(Column(c.name, c.kind, c.values[rows], c.encoder) for c in self.columns))
+        return replace(self, columns=tuple(replace(column, values=column.values[rows]) for column in self.columns))
+
+    def described(self, texts: Sequence[str]) -> "Frame":
+        """K rows whose text columns hold the K label descriptions. Their other cells give features of zero."""
+        columns = (c.with_texts(texts) if c.kind in _TEXT_KINDS else c.blank(len(texts)) for c in self.columns)
+        return Frame(tuple(columns), is_described=True)
+
+    def with_texts(self, name: str, texts: Sequence[str]) -> "Frame":
+        """The same n rows with n other texts in the column `name`."""
+        return replace(self, columns=tuple(c.with_texts(texts) if c.name == name else c for c in self.columns))
 
 
 @dataclass(frozen=True)
@@ -83,8 +107,8 @@ class Cells:
             return Column(name, kind, self.numbers(name, decimal))
         clean = _category_key if kind == "category" else tidy
         texts = ["" if is_missing(cell) else clean(cell) for cell in self[name]]
-        if kind != "category" and encoder:
-            return Column(name, "embedding", embed(encoder, texts), encoder)
+        if kind == "embedding":
+            return Column(name, kind, Encoder(encoder).encode(texts), Encoder(encoder))
         return Column(name, kind, np.array(texts, dtype=object))
 
     def guess_kind(self, name: str) -> str:
@@ -96,8 +120,7 @@ class Cells:
         distinct = set(map(name_key, sample))
         if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):
             return "number"
-        # Scripts written without spaces have about one word to two letters.
-        words = np.mean([len(value.split()) + sum(map("\u2e80".__le__, value)) / 2 for value in distinct])
+        words = np.mean([_count_words(value[:_TYPING_LENGTH]) for value in distinct])
         varied = len(distinct) > min(50, len(sample) / 2)
         return "text" if words >= 4 or (words >= 1.5 and varied) else "category"
 
@@ -112,7 +135,13 @@ class Cells:
         kind_of = {j: given.get(j) or self.guess_kind(name) for j, name in used.items()}
         sign = sheet.decimal_sign([j for j in used if kind_of[j] == "number"], decimal)
         order = sorted(used, key=lambda j: name_key(used[j]))
-        return Frame(tuple(self.column(used[j], kind_of[j], sign, encoder) for j in order))
+        read_as = {j: _TEXT_KINDS if encoder and kind_of[j] == "text" else (kind_of[j],) for j in used}
+        return Frame(tuple(self.column(used[j], kind, sign, encoder) for j in order for kind in read_as[j]))
+
+
+def _count_words(text: str) -> int:
+    # Only in a script without spaces does a token hold several words: a date or an address is one.
+    return sum(1 if token.isascii() else max(len(words_in(token)), 1) for token in text.split())
 
 
 def _category_key(cell: str) -> str:

@@ -13,22 +13,26 @@ from scipy import sparse
 from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
-from mlcll.tabular.frame import Column, Frame
+from mlcll.tabular.frame import Cells, Column, Frame
+from mlcll.tabular.terms import MAX_TERMS, TermsStep
+from mlcll.tabular.terms import idf as idf
 
-_MAX_TERMS = 100_000
 _FARTHEST = 1e6
-# Words of two or more characters that start with a letter; each CJK character on its own.
-_WORD = re.compile("[\u2e80-\u9fff]|[^\\W\\d_\u2e80-\u9fff][^\\W_\u2e80-\u9fff]+")
+# Version 1's words: two or more characters that start with a letter, and each CJK character on its own.
+_VERSION_1_WORD = re.compile("[\u2e80-\u9fff]|[^\\W\\d_\u2e80-\u9fff][^\\W_\u2e80-\u9fff]+")
 
 
 @dataclass(frozen=True)
 class NumberStep(Storable, tag="number"):
+    """A z-score, with the median for a missing value."""
+
     name: str
     median: float
     mean: float
     scale: float
     kind = "number"
     encoder = ""
+    terms = ("",)
 
     @classmethod
     def fit(cls, column: Column) -> "NumberStep":
@@ -37,9 +41,16 @@ class NumberStep(Storable, tag="number"):
             return cls(column.name, 0.0, 0.0, 0.0)
         return cls(column.name, float(np.median(present)), float(present.mean()), 1 / max(present.std(), 1e-100))
 
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"number": 1}
+
     def transform(self, values: np.ndarray) -> Matrix:
         scores = (np.where(np.isnan(values), self.median, values) - self.mean) * self.scale
         return scores.clip(-_FARTHEST, _FARTHEST)[:, None].astype(np.float32)
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return ~np.isnan(values) & bool(self.scale)
 
     def describe(self) -> str:
         return "number" if self.scale else "empty or constant, so not used"
@@ -55,29 +66,33 @@ class _TermStep(Storable):
     def _position(self) -> dict[str, int]:
         return {term: j for j, term in enumerate(self.terms)}
 
-    def _count(self, documents: Iterable[Iterable[str]]) -> sparse.csr_array:
-        rows, position = SparseRows(), self._position
-        for document in documents:
-            counts = Counter(position[term] for term in document if term in position)
-            rows.append(counts.keys(), counts.values())
-        return as_matrix(rows.matrix(len(self.terms)))
+    def transform(self, values: np.ndarray) -> sparse.csr_array:
+        raise NotImplementedError
 
-
-def _repeated(counts: Counter[str]) -> tuple[str, ...]:
-    # A term seen in one row links it to no other.
-    return tuple(term for term, count in counts.most_common(_MAX_TERMS) if term and count > 1)
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return np.diff(self.transform(values).indptr) > 0
 
 
 @dataclass(frozen=True)
 class CategoryStep(_TermStep, tag="category"):
+    """One feature for each value that two or more training rows have."""
+
     kind = "category"
 
     @classmethod
     def fit(cls, column: Column) -> "CategoryStep":
-        return cls(column.name, _repeated(Counter(column.values)))
+        commonest = Counter(column.values).most_common(MAX_TERMS)
+        return cls(column.name, tuple(value for value, count in commonest if value and count > 1))
 
-    def transform(self, values: np.ndarray) -> Matrix:
-        return self._count([value] for value in values)
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"category": len(self.terms)}
+
+    def transform(self, values: np.ndarray) -> sparse.csr_array:
+        columns = np.array([self._position.get(value, -1) for value in values], dtype=np.int32)
+        known = columns >= 0
+        parts = np.ones(known.sum(), np.float32), columns[known], np.append(0, known.cumsum())
+        return as_matrix(sparse.csr_array(parts, shape=(len(values), len(self.terms))))
 
     def describe(self) -> str:
         return f"category, {len(self.terms)} values" if self.terms else "no value repeats, so not used"
@@ -85,17 +100,25 @@ class CategoryStep(_TermStep, tag="category"):
 
 @dataclass(frozen=True)
 class TextStep(_TermStep, tag="text"):
+    """Tf-idf of words, as version 1 model files hold it."""
+
     idf: np.ndarray
     kind = "text"
 
-    @classmethod
-    def fit(cls, column: Column) -> "TextStep":
-        counts = Counter(w for text in column.values for w in dict.fromkeys(_WORD.findall(text.casefold())))
-        terms = _repeated(counts)
-        return cls(column.name, terms, idf(np.array([counts[term] for term in terms]), len(column.values)))
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.terms
 
-    def transform(self, values: np.ndarray) -> Matrix:
-        matrix = self._count(_WORD.findall(text.casefold()) for text in values)
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"words": len(self.terms)}
+
+    def transform(self, values: np.ndarray) -> sparse.csr_array:
+        rows, position = SparseRows(), self._position
+        for text in values:
+            counts = Counter(position[word] for word in _VERSION_1_WORD.findall(text.casefold()) if word in position)
+            rows.append(counts.keys(), counts.values())
+        matrix = as_matrix(rows.matrix(len(self.terms)))
         matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
         return unit_rows(matrix)
 
@@ -105,40 +128,97 @@ class TextStep(_TermStep, tag="text"):
 
 @dataclass(frozen=True)
 class EmbeddingStep(Storable, tag="embedding"):
+    """An encoder's unit vectors. Version 1 model files hold only its name."""
+
     name: str
     encoder: str
+    width: int = 0
     kind = "embedding"
 
     @classmethod
     def fit(cls, column: Column) -> "EmbeddingStep":
-        return cls(column.name, column.encoder)
+        assert column.encoder
+        return cls(column.name, column.encoder.name, column.values.shape[1])
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"embedding": self.width}
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return ("",) * self.width
 
     def transform(self, values: np.ndarray) -> Matrix:
         return values
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return values.any(1)
 
     def describe(self) -> str:
         return f"text, encoded by {self.encoder}"
 
 
-_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, CategoryStep, TextStep, EmbeddingStep)}
+Step = NumberStep | CategoryStep | TermsStep | TextStep | EmbeddingStep
+_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, CategoryStep, EmbeddingStep)}
 
 
 @dataclass(frozen=True)
 class Recipe(Storable, tag="recipe"):
-    steps: tuple[NumberStep | CategoryStep | TextStep | EmbeddingStep, ...]
+    """One step for each column of a Frame. A step's `terms` name its features."""
+
+    steps: tuple[Step, ...]
 
     @classmethod
-    def fit(cls, frame: Frame) -> "Recipe":
-        return cls(tuple(_STEPS[column.kind].fit(column) for column in frame.columns))
+    def fit(cls, frame: Frame, descriptions: Frame | None = None) -> "Recipe":
+        """`descriptions` comes from `frame.described`; its words are kept however rare they are."""
+        steps = []
+        for j, column in enumerate(frame.columns):
+            if column.kind == "text":
+                described = descriptions.columns[j].values if descriptions else ()
+                steps.append(TermsStep.fit(column.name, column.values, described))
+            else:
+                steps.append(_STEPS[column.kind].fit(column))
+        return cls(tuple(steps))
+
+    @property
+    def names(self) -> list[str]:
+        """The table's columns that it reads."""
+        return list(dict.fromkeys(step.name for step in self.steps))
+
+    @property
+    def blocks(self) -> tuple[tuple[str, int, int], ...]:
+        """(kind, start, stop) of the features: number, category, words, ngrams or embedding. None is empty."""
+        blocks, start = [], 0
+        for kind, width in (block for step in self.steps for block in step.widths.items() if block[1]):
+            blocks.append((kind, start, start + width))
+            start += width
+        return tuple(blocks)
+
+    def frame(self, cells: Cells, decimal: str) -> Frame:
+        """New rows, typed and encoded as the training rows were."""
+        return Frame(tuple(cells.column(step.name, step.kind, decimal, step.encoder) for step in self.steps))
+
+    def _with_values(self, frame: Frame) -> Iterable[tuple[Step, np.ndarray]]:
+        return zip(self.steps, (column.values for column in frame.columns), strict=True)
 
     def transform(self, frame: Frame) -> Matrix:
-        parts = [step.transform(column.values) for step, column in zip(self.steps, frame.columns, strict=True)]
+        """(n, D) features."""
+        parts = [
+            np.zeros((len(values), 1), np.float32)
+            if frame.is_described and step.kind == "number"
+            else step.transform(values)
+            for step, values in self._with_values(frame)
+        ]
         features = join_columns(parts)
         return features if features.shape[1] else np.zeros((frame.shape[0], 1), dtype=np.float32)
 
-
-def idf(document_counts: np.ndarray, n_rows: int) -> np.ndarray:
-    return (1 + np.log((1 + n_rows) / (1 + document_counts))).astype(np.float32)
+    def knows(self, frame: Frame) -> dict[str, np.ndarray]:
+        """For each of `names`, (n,): whether the cell holds anything that the training rows did."""
+        known: dict[str, np.ndarray] = {}
+        for step, values in self._with_values(frame):
+            if step.name not in known:  # an encoder gives any text a vector, so the words before it decide
+                known[step.name] = step.knows(values)
+        return known
 
 
 def _median_imputer(features: Matrix) -> Any:
@@ -156,10 +236,14 @@ class Imputation:
     """The recipe for a matrix with missing values."""
 
     imputer: Any
+    blocks = ()
 
     def transform(self, features: Matrix) -> Matrix:
         return as_matrix(self.imputer.transform(features))
 
 
-def fit_recipe(training: Frame | Matrix) -> Any:
-    return Recipe.fit(training) if isinstance(training, Frame) else Imputation(_median_imputer(training))
+def fit_recipe(training: Frame | Matrix, descriptions: Any = None) -> Any:
+    """A Recipe for a Frame, or an Imputation for an (n, D) matrix. Both have `transform` and `blocks`."""
+    if isinstance(training, Frame):
+        return Recipe.fit(training, descriptions)
+    return Imputation(_median_imputer(training))

@@ -1,0 +1,65 @@
+"""Words and character n-grams in any script. What these functions return is part of the model format."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain, count
+
+import numpy as np
+import regex
+from scipy import sparse
+
+_IDEOGRAPH = r"\p{Han}"
+_KANA = r"[\p{Hiragana}\p{Katakana}\u30fc]"
+# Alphabets written with no spaces between words.
+_UNSPACED = r"[[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]&&[\p{L}\p{M}]]"
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_IDEOGRAPH}{_KANA}{_UNSPACED}]]"
+# Vowel signs and accents stay in the word, as do the joiners of Persian and the Indic scripts.
+_SPACED_WORD = rf"{_LETTER}[{_LETTER}\p{{M}}\u200c\u200d]*"
+_SYMBOL = r"[\p{So}\p{Sc}]"  # emoji and currency signs
+
+_WORD = regex.compile(rf"{_SPACED_WORD}|{_IDEOGRAPH}|{_KANA}+|{_UNSPACED}+|{_SYMBOL}", regex.V1)
+_RUN = regex.compile(rf"({_SPACED_WORD})|([{_IDEOGRAPH}{_KANA}]+)|({_UNSPACED}+)", regex.V1)
+# Where no spaces show the words, a stretch of about a word's length stands for one.
+_WORD_SIZED = regex.compile(
+    rf"{_SPACED_WORD}|{_IDEOGRAPH}{{1,2}}|{_KANA}{{1,4}}|(?:{_UNSPACED}\p{{M}}*){{1,4}}|{_SYMBOL}", regex.V1
+)
+_IDEOGRAPHIC_SIZES, _UNSPACED_SIZES = (2,), (2, 3, 4)
+# A longer run of letters is a key, a hash or an attachment.
+_LONGEST_WORD = 40
+
+
+def split_words(text: str) -> list[str]:
+    """The text's words in order, in lower case. Each Chinese character is one."""
+    return _WORD.findall(text.casefold())
+
+
+def character_ngrams(text: str, sizes: Sequence[int]) -> list[str]:
+    """N-grams within words, a space showing each end. `sizes` is for scripts with spaces; others have their own."""
+    grams = []
+    for word, ideographs, unspaced in _RUN.findall(text.casefold()):
+        if word:
+            run, own = f" {word} ", sizes if len(word) <= _LONGEST_WORD else ()
+        else:
+            run, own = ideographs or unspaced, _IDEOGRAPHIC_SIZES if ideographs else _UNSPACED_SIZES
+        grams += [run[start : start + size] for size in own for start in range(len(run) - size + 1)]
+    return grams
+
+
+def words_in(text: str) -> list[str]:
+    """The words that an explanation can name, repeats included. Unspaced scripts are cut into word-sized stretches."""
+    return [word.casefold() for word in _WORD_SIZED.findall(text)]
+
+
+def without_word(text: str, word: str) -> str:
+    """The text less every occurrence of one of its `words_in`."""
+    return " ".join(_WORD_SIZED.sub(lambda found: " " if found[0].casefold() == word else found[0], text).split())
+
+
+def count_tokens(texts: Sequence[str] | np.ndarray) -> tuple[sparse.csr_array, list[str]]:
+    """(n, T) counts of the T distinct tokens between spaces, and those tokens, so that each is analysed once."""
+    split = [text.split() for text in texts]
+    position: dict[str, int] = defaultdict(count().__next__)
+    ends = np.cumsum([0, *map(len, split)], dtype=np.int32)
+    columns = np.fromiter(map(position.__getitem__, chain.from_iterable(split)), np.int32, ends[-1])
+    counts = sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape=(len(split), len(position)))
+    return counts, list(position)
