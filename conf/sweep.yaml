@@ -13,6 +13,7 @@ defaults:
 datasets: [digits]
 methods: [bce, mae, gdf, luw]
 seeds: [0]
+annotations: [] # names, or settings laid over `annotation`: [top15,questions,{noise:0.5}]
 settings: {} # per method, each value a column: +settings.mlknn.k=[5,10]
 ceiling: true # also run the oracle `supervised`
 force: false

@@ -10,6 +10,7 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -18,6 +19,8 @@ from mlcll.core.conf import CONF_DIR, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.datasets.formats import FileOptions
 from mlcll.experiment.plan import default_settings
+
+_FLAGS_WITH_A_VALUE = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn")
 
 
 def _one_line(error: Exception) -> str:
@@ -32,14 +35,43 @@ def _one_line(error: Exception) -> str:
     return " ".join(lines[:2])
 
 
+def _accepted(arguments: Sequence[str]) -> list[str]:
+    # A method's settings stand in its signature, which checks them, so Hydra need not know them.
+    return [re.sub(r"^\+?(?=(loss|method|settings|choose)\.)", "++", argument) for argument in arguments]
+
+
+def settings_and_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Apart, because Hydra takes no setting after a flag."""
+    settings: list[str] = []
+    flags: list[str] = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_setting = re.match(r"~|[+\w][^=]*=", argument) and before not in _FLAGS_WITH_A_VALUE
+        (settings if is_setting else flags).append(argument)
+    return settings, flags
+
+
+def axis_values(setting: str) -> list[str]:
+    """`a=1,2` as `a=1` and `a=2`, by Hydra's grammar. A plain setting gives itself."""
+    try:
+        (parsed,) = OverridesParser.create().parse_overrides([setting])
+        if not parsed.is_sweep_override():
+            return [setting]
+        return [f"{parsed.get_key_element()}={value}" for value in parsed.sweep_string_iterator()]
+    except HydraException as error:
+        raise MlcllError(_one_line(error)) from error
+
+
+def compose(config_name: str, settings: Sequence[str]) -> dict[str, Any]:
+    """Another config, from inside a task."""
+    return dict(plain(hydra.compose(config_name, _accepted(settings))))
+
+
 def run_task(config_name: str, task: Callable[[DictConfig], None], arguments: Sequence[str]) -> None:
     ConfigStore.instance().store("settings", default_settings())
     ConfigStore.instance().store("file_options", vars(FileOptions()))
-    # A method's settings stand in its signature, which checks them, so Hydra need not know them.
-    arguments = [re.sub(r"^\+?(?=(loss|method)\.)", "++", argument) for argument in arguments]
     # Without this, Hydra prints its own traceback for our errors and exits.
     previous, argv = os.environ.get("HYDRA_FULL_ERROR"), sys.argv
-    os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *arguments]
+    os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *_accepted(arguments)]
     try:
         hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException) as error:

@@ -1,27 +1,39 @@
 """`sweep.py` and `mlcll sweep`: plan every job, hand the unfinished ones to a Hydra launcher, report."""
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import group_entry, plain, run_task, user_folders
+from mlcll.cli.hydra_app import axis_values, compose, group_entry, plain, run_task, settings_and_flags, user_folders
+from mlcll.core.conf import CONF_DIR
 from mlcll.core.errors import MlcllError, listed, require_integer
 from mlcll.core.files import write_text
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
 from mlcll.datasets.download import MissingDataError
 from mlcll.experiment.job import Job
 from mlcll.experiment.plan import (
+    annotations,
+    combinations,
+    distinct,
+    dropped_note,
     import_from,
     named_dataset,
     plan_jobs,
+    refusal,
+    stand_ins,
     training_settings,
-    variants,
     with_common_settings,
 )
 from mlcll.experiment.worker import Worker, available_cores
@@ -39,9 +51,12 @@ class _Sweep:
     launcher: dict[str, Any]
     import_paths: list[Path]
     store: Store
+    names_methods: bool  # whether the user or a preset chose the methods
     jobs: list[Job] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # why a method cannot use some evidence, and its name
+    notes: list[str] = field(default_factory=list)
 
 
 def _as_list(config: dict[str, Any], key: str) -> list[Any]:
@@ -51,13 +66,32 @@ def _as_list(config: dict[str, Any], key: str) -> list[Any]:
     return values
 
 
-def _methods(config: dict[str, Any]) -> list[MethodSpec]:
+def _variants(config: dict[str, Any], spec: MethodSpec) -> list[MethodSpec]:
+    spec = with_common_settings(spec, config)
+    return [spec.with_settings(own) for own in combinations(config["settings"].get(spec.name, {}))]
+
+
+def _pairings(config: dict[str, Any], sweep: _Sweep) -> list[tuple[Annotation, list[MethodSpec]]]:
+    """Each annotation, with the methods that can learn from it."""
     names = list(dict.fromkeys(["floor", *_as_list(config, "methods"), *(["supervised"] * bool(config["ceiling"]))]))
     for name, settings in config["settings"].items():
         if name not in names or not isinstance(settings, dict):
             raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
-    specs = (with_common_settings(find_method(name, user_folders(), group_entry), config) for name in names)
-    return [variant for spec in specs for variant in variants(spec, config["settings"].get(spec.name, {}))]
+    specs = [own for name in names for own in _variants(config, find_method(name, user_folders(), group_entry))]
+    training, pairings = training_settings(config), []
+    for annotation in annotations(config, partial(group_entry, "annotation")):
+        causes = [refusal(spec, annotation, training) for spec in specs]
+        able = [spec for spec, cause in zip(specs, causes, strict=True) if not cause]
+        if any(causes) and not sweep.names_methods:
+            others = stand_ins(annotation, training)
+            able += [own for spec in others for own in _variants(config, spec)]
+            sweep.notes.append(
+                f"The default methods take only marks. For other evidence: {listed(s.name for s in others)}."
+            )
+        else:
+            sweep.refused |= {cause: spec.name for spec, cause in zip(specs, causes, strict=True) if cause}
+        pairings.append((annotation, able))
+    return pairings
 
 
 def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
@@ -72,26 +106,38 @@ def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
     return list(map(named_dataset, entries))
 
 
-def _plan(composed: DictConfig) -> _Sweep:
-    config, state = plain(composed), HydraConfig.get()
-    sweep = _Sweep(
-        config, plain(state.launcher), [Path.cwd(), *user_folders()], Store(Path(str(config["output_dir"])).resolve())
-    )
+def _load(dataset: dict[str, Any], data_dir: str | None, sweep: _Sweep) -> SupervisedTable | None:
+    table = None
+    try:
+        table = load_dataset(dataset, data_dir)
+    except MissingDataError as error:
+        sweep.missing[dataset["name"]] = str(error)
+    except MlcllError as error:
+        sweep.failures.append(f"dataset={dataset['name']}: {error}")
+    if "files" in dataset:
+        sweep.store.note_missing(dataset["name"], dataset["name"] in sweep.missing)
+    return table
+
+
+def _plan(configs: list[dict[str, Any]], names_methods: bool) -> _Sweep:
+    """`configs` has one config for each combination of the settings that were given with commas."""
+    store = Store(Path(str(configs[0]["output_dir"])).resolve())
+    sweep = _Sweep(configs[0], plain(HydraConfig.get().launcher), [Path.cwd(), *user_folders()], store, names_methods)
     import_from(sweep.import_paths)
-    methods, hardware = _methods(config), training_settings(config).hardware
-    if hardware.accelerator == "gpu" and "Slurm" not in sweep.launcher["_target_"]:
-        resolve_accelerator(hardware)
-    for dataset in _datasets(config):
-        try:
-            table = load_dataset(dataset, config["data_dir"])
-        except MissingDataError as error:
-            sweep.missing[dataset["name"]] = str(error)
-        except MlcllError as error:
-            sweep.failures.append(f"dataset={dataset['name']}: {error}")
-        else:
-            sweep.jobs += plan_jobs(config, dataset, table, methods, _as_list(config, "seeds"))
-        if "files" in dataset:
-            sweep.store.note_missing(dataset["name"], dataset["name"] in sweep.missing)
+    pairings = [_pairings(config, sweep) for config in configs]
+    used = {spec.name for own in pairings for _, specs in own for spec in specs}
+    if unusable := [cause for cause, name in sweep.refused.items() if name not in used]:
+        raise MlcllError(f"{'; '.join(unusable)}; auto takes every kind of evidence")
+    sweep.notes += [f"Skipped where it applies: {cause}." for cause in sweep.refused]
+    for config, own in zip(configs, pairings, strict=True):
+        hardware = training_settings(config).hardware
+        if hardware.accelerator == "gpu" and "Slurm" not in sweep.launcher["_target_"]:
+            resolve_accelerator(hardware)
+        for dataset in _datasets(config):
+            if table := _load(dataset, config["data_dir"], sweep):
+                for annotation, methods in own:
+                    sweep.jobs += plan_jobs(config, dataset, table, annotation, methods, _as_list(config, "seeds"))
+    sweep.jobs = distinct(sweep.jobs)
     return sweep
 
 
@@ -124,27 +170,17 @@ def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None
         worker(composed.job)
 
     try:
-        # First in the list, because Hydra takes no setting after a flag.
-        run_task("sweep", work, ["--multirun", f"++job=range(0,{len(pending)})", *_settings_first(arguments)])
+        run_task("sweep", work, ["--multirun", f"++job=range(0,{len(pending)})", *arguments])
     except Exception as error:  # the launcher's own, such as a killed worker; finished jobs are safe
         sweep.failures.append(f"the launcher stopped: {' '.join(str(error).split())}")
-
-
-def _settings_first(arguments: Sequence[str]) -> list[str]:
-    settings, flags = [], []
-    remaining = iter(arguments)
-    for argument in remaining:
-        if not argument.startswith("-"):
-            settings.append(argument)
-        else:
-            flags += [argument] if "=" in argument else [argument, next(remaining)]
-    return settings + flags
 
 
 def _run(sweep: _Sweep, arguments: Sequence[str]) -> None:
     store = sweep.store
     write_text(store.folder / "config.yaml", OmegaConf.to_yaml(sweep.config))
     store.make_current(job.identity for job in sweep.jobs)
+    for note in dict.fromkeys(sweep.notes):
+        print(note)
     pending = [job for job in sweep.jobs if sweep.config["force"] or not store.load(job.job_id)]
     print(f"{len(sweep.jobs)} jobs: {len(sweep.jobs) - len(pending)} already done, {len(pending)} to run", flush=True)
     if pending:
@@ -156,26 +192,42 @@ def _run(sweep: _Sweep, arguments: Sequence[str]) -> None:
         print(f"missing: {name}: {cause}")
     store.write_results()
     if finished := [record for job in sweep.jobs if (record := store.load(job.job_id))]:
+        for counts in dict.fromkeys((r.dataset, r.dropped_rows, *r.shape[::2]) for r in finished if r.dropped_rows):
+            print(dropped_note(*counts))
         if any(record.warnings for record in finished):
             print("Some jobs raised warnings; the report lists them.")
         print(f"Report: {write_report(store.folder)}")
     elif not sweep.failures:
         raise MlcllError(f"none of the datasets could be had: {listed(sweep.missing)}")
-    for failure in sweep.failures:
+    for failure in dict.fromkeys(sweep.failures):
         print(f"failed: {failure}", file=sys.stderr)
     if sweep.failures:
         sys.exit(JOBS_FAILED)
 
 
+def _axes(settings: Sequence[str]) -> list[list[str]]:
+    axes = [axis_values(setting) for setting in settings]
+    for setting, values in zip(settings, axes, strict=True):
+        if len(values) > 1 and re.match(r"\+*(hydra|(output_dir|force|threads|gpus)=)", setting):
+            raise MlcllError(
+                f"{setting}: this setting holds for the whole sweep; write a list as [a,b], or quote a comma"
+            )
+    return axes
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     # A sweep is always a multirun, so that flag is accepted and changes nothing.
     given = [a for a in (sys.argv[1:] if arguments is None else arguments) if a not in ("-m", "--multirun")]
+    settings, flags = settings_and_flags(given)
     planned: list[_Sweep] = []
 
     def plan(composed: DictConfig) -> None:
-        planned.append(_plan(composed))
+        usual = yaml.safe_load((CONF_DIR / "sweep.yaml").read_text(encoding="utf-8"))["methods"]
+        names_methods = composed.methods != usual or any(setting.startswith("methods=") for setting in settings)
+        planned.append(_plan([plain(composed), *(compose("sweep", own) for own in others)], names_methods))
 
     with plain_messages():
-        run_task("sweep", plan, given)
+        first, *others = product(*_axes(settings))
+        run_task("sweep", plan, [*first, *flags])
         for sweep in planned:  # none after --help or --cfg
-            _run(sweep, given)
+            _run(sweep, [*first, *flags])

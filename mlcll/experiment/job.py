@@ -50,12 +50,14 @@ class Job:
     data_dir: str | None = None
     data_hash: str = ""
     source_hash: str = ""
+    has_repeats: bool = False  # whether `group_repeats` makes a difference to this data
 
     def __post_init__(self) -> None:
         require_integer("seed", self.seed, 0)
 
     def __str__(self) -> str:
-        return f"dataset={self.dataset['name']} method={self.method.name} seed={self.seed}"
+        axes = "".join(f" {key}={value}" for key, value in self.chosen.items() if key.startswith("annotation."))
+        return f"dataset={self.dataset['name']}{axes} method={self.method.name} seed={self.seed}"
 
     @property
     def task(self) -> dict[str, Any]:
@@ -65,7 +67,7 @@ class Job:
             "folds": self.protocol.folds,
             "max_folds": self.protocol.max_folds,
             "shuffle": self.protocol.shuffle,
-        }
+        } | ({"group_repeats": self.protocol.group_repeats} if self.has_repeats else {})
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -87,8 +89,8 @@ class Job:
             method = find_method(self.method.name)
         else:
             method = dataclasses.replace(self.method, entry={"_target_": self.method.target, "trained": True})
-        defaults = Job({}, Annotation(), method, "linear", TrainingSettings(), Protocol(), 0).settings
-        return differences(self.settings, defaults)
+        usual = Job({}, Annotation(), method, "linear", TrainingSettings(), Protocol(), 0, has_repeats=self.has_repeats)
+        return differences(self.settings, usual.settings)
 
     @property
     def identity(self) -> Identity:
@@ -100,6 +102,8 @@ class Job:
         task, unused = self.task, vars(Annotation()).items()
         own = {k: v for k, v in task["annotation"].items() if k in _FIRST_ANNOTATION_KEYS or (k, v) not in unused}
         dataset = {k: v for k, v in task["dataset"].items() if k in _FIRST_FILE_KEYS or v is not None}
+        if not task.get("group_repeats", True):  # the plain split has one id, whether the data has repeats or not
+            del task["group_repeats"]
         return digest(task | {"annotation": own, "dataset": dataset}, self.data_hash)
 
     @cached_property

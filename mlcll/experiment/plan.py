@@ -2,23 +2,27 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mlcll.core.errors import MlcllError, listed
+from mlcll.core.evidence import KINDS
+from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import content_hash, dataset_paths
 from mlcll.datasets.folds import make_folds
 from mlcll.experiment.job import Job, Protocol
 from mlcll.experiment.source_hash import source_hash
-from mlcll.methods.registry import MethodSpec
+from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
 
 
-def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
+def from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
     valid = [field.name for field in dataclasses.fields(kind)]
     if unknown := set(values) - set(valid):
         raise MlcllError(f"{group} has no setting {listed(sorted(unknown))}; it has {listed(valid)}")
@@ -42,11 +46,11 @@ def training_settings(config: Mapping[str, Any]) -> TrainingSettings:
     return TrainingSettings(
         rates=config["lrs"] if config["lr"] is None else [config["lr"]],
         hidden=config["model"]["hidden"],
-        optimizer=_from_group(OptimizerSettings, "optimizer", config["optimizer"]),
+        optimizer=from_group(OptimizerSettings, "optimizer", config["optimizer"]),
         weight_decay=config["weight_decay"],
         batch_size=config["batch_size"],
         epochs=config["epochs"],
-        hardware=_from_group(Hardware, "trainer", {"progress": True, **config["trainer"]}),
+        hardware=from_group(Hardware, "trainer", {"progress": True, **config["trainer"]}),
     )
 
 
@@ -61,29 +65,86 @@ def with_common_settings(spec: MethodSpec, config: Mapping[str, Any]) -> MethodS
     return spec.with_settings({key: value for key, value in given.items() if key in spec.settings})
 
 
-def variants(spec: MethodSpec, settings: Mapping[str, Any]) -> list[MethodSpec]:
-    """One spec for each combination of the listed values."""
+def combinations(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """One mapping for each combination of the listed values."""
+    if empty := [key for key, value in settings.items() if value == []]:
+        raise MlcllError(f"{empty[0]} is an empty list; give one value or more")
     values = [value if isinstance(value, list) else [value] for value in settings.values()]
-    return [spec.with_settings(dict(zip(settings, chosen, strict=True))) for chosen in product(*values)]
+    return [dict(zip(settings, chosen, strict=True)) for chosen in product(*values)]
+
+
+def annotation_from(values: Mapping[str, Any]) -> Annotation:
+    """`noise=0` and `noise=0.0` are one setting, and must hash alike."""
+    usual = vars(Annotation())
+    floats = {
+        key: float(value) for key, value in values.items() if type(value) is int and type(usual.get(key)) is float
+    }
+    return from_group(Annotation, "annotation", {**values, **floats})
+
+
+def annotations(config: Mapping[str, Any], read: Callable[[str], dict[str, Any]]) -> list[Annotation]:
+    """`annotation`, or each entry of `annotations` over it. A list is an axis, and `read(name)` reads a config file."""
+    usual, common, found = vars(Annotation()), config["annotation"], []
+    changed = {key: value for key, value in common.items() if key not in ("name", "kind") and value != usual.get(key)}
+    entries = config.get("annotations") or [{}]
+    for entry in entries if isinstance(entries, list) else [entries]:
+        own = entry if isinstance(entry, dict) else {"name": entry}
+        base = read(own["name"]) | changed if "name" in own else common
+        found += [annotation_from(values) for values in combinations(base | own)]
+    return found
+
+
+def refusal(spec: MethodSpec, annotation: Annotation, training: TrainingSettings) -> str | None:
+    """Why the method cannot learn from this annotation, if it cannot."""
+    drawn = {"answers" if annotation.kind == "questions" else "marks": annotation.count, "audit": annotation.audit}
+    uses = spec.build(training).uses
+    if spec.is_oracle or not (refused := [KINDS[kind] for kind, count in drawn.items() if count and kind not in uses]):
+        return None
+    return (
+        f"{spec.name} cannot use {' or '.join(refused)}: it takes only {listed(KINDS[k] for k in KINDS if k in uses)}"
+    )
+
+
+def stand_ins(annotation: Annotation, training: TrainingSettings) -> list[MethodSpec]:
+    """What runs where the user named no method and the usual ones, which take only marks, cannot."""
+    return [spec for spec in map(find_method, ("pbce", "auto")) if not refusal(spec, annotation, training)]
 
 
 def plan_jobs(
     config: Mapping[str, Any],
     dataset: Mapping[str, Any],
     table: SupervisedTable,
+    annotation: Annotation,
     methods: Sequence[MethodSpec],
     seeds: Iterable[int],
 ) -> list[Job]:
-    annotation = _from_group(Annotation, "annotation", config["annotation"])
     if annotation.count == "half" and annotation.labels is None and "half_count" in dataset:
         annotation = dataclasses.replace(annotation, count=dataset["half_count"])
     protocol = Protocol(**{field.name: config[field.name] for field in dataclasses.fields(Protocol)})
-    make_folds(len(annotation.filter(table).labels), protocol.folds, seed=0)  # too many folds: fail once, here
-    training, data_hash = training_settings(config), content_hash(table)
-    model, data_dir = config["model"]["name"], config["data_dir"] and str(config["data_dir"])
+    kept = annotation.filter(table)
+    make_folds(len(kept.labels), protocol.folds, seed=0)  # too many folds: fail once, here
+    annotation.draw(kept.labels[:1], seed=0)  # and too many marks a row
+    common: dict[str, Any] = {
+        "model": config["model"]["name"],
+        "training": training_settings(config),
+        "protocol": protocol,
+        "data_dir": config["data_dir"] and str(config["data_dir"]),
+        "data_hash": content_hash(table),
+        "has_repeats": protocol.folds <= len(np.unique(first_copies(kept.features))) < len(kept.labels),
+    }
     sources = {spec.target: source_hash(spec.target) for spec in methods}
-    jobs = (
-        Job(dataset, annotation, spec, model, training, protocol, seed, data_dir, data_hash, sources[spec.target])
+    return [
+        Job(dataset, annotation, spec, seed=seed, source_hash=sources[spec.target], **common)
         for seed, spec in product(seeds, methods)
-    )
+    ]
+
+
+def distinct(jobs: Iterable[Job]) -> list[Job]:
     return list({job.job_id: job for job in jobs}.values())
+
+
+def dropped_note(dataset: str, dropped: int, kept: int, n_labels: int) -> str:
+    return (
+        f"{dataset}: {dropped:,} of {dropped + kept:,} rows are left out, "
+        f"as they have none of the {n_labels} labels kept, or all of them."
+    )

@@ -20,9 +20,11 @@ from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
-from mlcll.metrics.formulas import METRICS, all_metrics
+from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precision
 from mlcll.store import Record
-from mlcll.validation.check import Check, fold_gains, warn_about_evidence
+from mlcll.store.record import LABEL_MEAN
+from mlcll.validation.advice import warn_about_evidence
+from mlcll.validation.check import Check, fold_gains
 from mlcll.validation.crossfit import out_of_fold
 
 
@@ -68,6 +70,8 @@ def _fit_and_score(
             results.append({"fold": index, "lr": getattr(scorer, "rate", None), "epoch": epoch})
             results[-1] |= {"cardinality": getattr(scorer, "cardinality", None)}
             results[-1] |= {name: float(value) for name, value in metrics.items()}
+            results[-1] |= {LABEL_MEAN: label_average_precision(scores, table.labels[folds[index].test])}
+            results[-1] |= {"findings": scorer.findings(table.label_names)}
             gains.append(fold_gains(scorer, scores, evidence, folds[index]))
         if not job.method.is_trained:  # one point, to set beside the curves
             boards.write(0, job.training.epochs - 1, np.array([[fold[name] for fold in results] for name in METRICS]))
@@ -76,7 +80,8 @@ def _fit_and_score(
         return outcome | {"selection": "oracle", "folds": _oracle_results(recorder.values, job)}
     if job.method.is_oracle:
         return outcome | {"selection": "oracle"}
-    if job.method.name != "floor":
+    # Held-out marks cannot judge a model that an audit has rightly taught to distrust them.
+    if job.method.name != "floor" and not job.annotation.audit:
         check = Check.from_gains(gains)
         check.warn_if_unproven()
         outcome["check"] = dataclasses.asdict(check)
@@ -111,5 +116,6 @@ def run_job(job: Job, source: SupervisedTable, folder: Path) -> Record:
         shape=[*table.features.shape, len(table.label_names)],
         warnings=list(dict.fromkeys(str(warning.message) for warning in raised)),
         seconds=round(time.perf_counter() - started, 2),
+        dropped_rows=len(source.labels) - len(table.labels),
         **outcome,
     )

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -19,9 +20,13 @@ from mlcll.core.errors import warn
 from mlcll.core.files import write_csv, write_text
 from mlcll.metrics.formulas import METRICS
 from mlcll.store.identity import Identity
-from mlcll.store.record import FORMAT, VERSION, DamagedRecordError, Record, read_record
+from mlcll.store.record import FORMAT, LABEL_MEAN, VERSION, DamagedRecordError, Record, read_record
 
 _RESULTS_VERSION = 1
+_COLUMNS = (
+    *("config_id", "dataset", "annotation", "method", "model", "seed", "fold", "lr", "selection"),
+    *(*METRICS, "epoch", "format_version"),
+)
 
 
 @dataclass(frozen=True)
@@ -93,14 +98,15 @@ class Store:
         return sorted(found.values(), key=lambda r: (r.dataset, r.annotation, r.method, r.config_id, r.seed))
 
     def write_results(self) -> None:
-        own = ("config_id", "dataset", "annotation", "method", "model", "seed")
         with self.lock("results"):
-            rows: list[list[object]] = [[*own, "fold", "lr", "selection", *METRICS, "epoch", "format_version"]]
-            for record in self.records():
-                head = [getattr(record, name) for name in own]
-                for fold in record.folds:
-                    metrics = [fold[name] for name in METRICS]
-                    rows.append(
-                        [*head, fold["fold"], fold["lr"], record.selection, *metrics, fold["epoch"], _RESULTS_VERSION]
-                    )
-            write_csv(self.folder / "results.csv", rows)
+            records = self.records()
+            rows = [_result_row(record, fold) for record in records for fold in record.folds]
+            # A folder of version 1 records keeps the columns that it was written with.
+            is_old = not any(LABEL_MEAN in fold for record in records for fold in record.folds)
+            columns = _COLUMNS if is_old else (*_COLUMNS, "settings", LABEL_MEAN)
+            write_csv(self.folder / "results.csv", [columns, *([row.get(name) for name in columns] for row in rows)])
+
+
+def _result_row(record: Record, fold: dict[str, Any]) -> dict[str, Any]:
+    chosen = " ".join(f"{key}={value}" for key, value in record.chosen.items() if not key.endswith(".name"))
+    return vars(record) | fold | {"format_version": _RESULTS_VERSION, "settings": chosen}

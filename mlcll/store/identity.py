@@ -50,4 +50,5 @@ class Identity(NamedTuple):
             return False
         # Its settings may have spelt out what is a default today, as a user's own config file does.
         stored, today = dotted(record.settings), dotted(self.settings)
-        return all(stored.get(key) == today.get(key) for key in (*record.chosen, *self.chosen))
+        # It had no say in how repeated rows are split, so either split takes its place.
+        return all(stored.get(key) == today.get(key) for key in {*record.chosen, *self.chosen} - {"group_repeats"})

@@ -11,6 +11,7 @@ from mlcll.store.identity import chosen_in_version_1
 
 FORMAT = "mlcll-job"
 VERSION = 2
+LABEL_MEAN = "label_average_precision"  # a fold's key; version 1 records lack it
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,13 @@ class Record:
     seed: int
     settings: dict[str, Any]
     shape: list[int]  # rows, features, labels
-    folds: list[dict[str, Any]]  # fold, lr, epoch and the metrics
+    folds: list[dict[str, Any]]  # fold, lr, epoch, the metrics, label_average_precision and the scorer's findings
     chosen: dict[str, Any] = field(default_factory=dict)  # the settings that differ from their defaults
     curves: dict[str, Any] = field(default_factory=dict)  # name -> [rate][fold][epoch]
     check: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    dropped_rows: int = 0  # those with none of the kept labels, or with all of them
 
 
 class DamagedRecordError(MlcllError):

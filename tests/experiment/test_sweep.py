@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -220,10 +221,14 @@ def test_version_1_records_open_and_newer_ones_are_refused(tmp_path):
         ("dataset=yeast", "datasets=[yeast]"),
         ("dataset.path=a.arff", "datasets=[file]"),
         ("methods=[gfd]", "choose from"),
+        ("methods=[fpml] annotation=questions", "fpml cannot use yes/no answers"),
+        ("annotation.count=[]", "empty list"),
+        ("annotation.count=1,40", "must be from 1 to 9"),
+        ("force=true,false", "holds for the whole sweep"),
     ],
 )
 def test_a_mistaken_setting_runs_nothing(cli, tmp_path, setting, message):
-    status, _, errors = cli("sweep", setting, f"output_dir={tmp_path}")
+    status, _, errors = cli("sweep", *setting.split(), f"output_dir={tmp_path}")
     assert (status, list(tmp_path.iterdir())) == (2, [])
     assert message in errors
 
@@ -243,3 +248,40 @@ def test_the_source_hash_follows_a_users_helpers_but_not_libraries(tmp_path, mon
     assert source_hash("hashed_loss.loss") == before
     (tmp_path / "own/hashed_helper.py").write_text("EDITED = True")
     assert source_hash("hashed_loss.loss") != before
+
+
+def drawn(folder, *keys):
+    return sorted((r.method, *(r.settings["annotation"][key] for key in keys)) for r in Store(folder).records())
+
+
+def test_commas_and_lists_make_the_same_axes(cli, settings, tmp_path):
+    assert cli("sweep", *settings(), "methods=[floor]", "annotation.count=1,2", "annotation.noise=[0,0.5]")[0] == 0
+    assert drawn(tmp_path / "out", "count", "noise") == [
+        ("floor", count, noise) for count in (1, 2) for noise in (0, 0.5)
+    ]
+    again = "annotation.count=[1,2]", "annotation.noise=0.0,0.5", "-m"
+    assert "4 jobs: 4 already done" in cli("sweep", *settings(), "methods=[floor]", *again)[1]
+    assert "annotation.count=2 annotation.noise=0.5" in {
+        row["settings"] for row in read_csv(tmp_path / "out/results.csv")
+    }
+
+
+def test_a_list_of_annotations_gives_each_the_methods_that_can_use_it(cli, settings, tmp_path):
+    entries = "annotations=[top15,{name:questions,count:[1,2]},{count:0,audit:20}]"
+    status, output, _ = cli("sweep", *settings(), "methods=[fpml]", entries, "ceiling=true", "max_folds=1")
+    tasks = [("marks", 0, 20), ("marks", 1, 0), ("questions", 1, 0), ("questions", 2, 0)]
+    expected = [(method, *task) for method in ("floor", "supervised") for task in tasks] + [("fpml", "marks", 1, 0)]
+    assert (status, drawn(tmp_path / "out", "kind", "count", "audit")) == (0, sorted(expected))
+    assert "fpml cannot use yes/no answers" in output
+
+
+def test_repeats_change_the_task_only_where_they_change_the_split(cli, settings, tmp_path):
+    def tasks(out):
+        cli("sweep", *arguments, f"output_dir={tmp_path / out}", "methods=[floor]", "group_repeats=true,false")
+        return {record.settings.get("group_repeats"): record.task_id for record in Store(tmp_path / out).records()}
+
+    arguments = settings()
+    assert list(tasks("distinct")) == [None]
+    saved(tmp_path, clusters(60).take(np.arange(120) % 60))
+    ids = tasks("repeated")
+    assert ids[True] != ids[False]
