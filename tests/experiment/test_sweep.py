@@ -261,7 +261,7 @@ def test_commas_and_lists_make_the_same_axes(cli, settings, tmp_path):
     ]
     again = "annotation.count=[1,2]", "annotation.noise=0.0,0.5", "-m"
     assert "4 jobs: 4 already done" in cli("sweep", *settings(), "methods=[floor]", *again)[1]
-    assert "annotation.count=2 annotation.noise=0.5" in {
+    assert "annotation.count=2 annotation.noise=0.5 folds=3" in {
         row["settings"] for row in read_csv(tmp_path / "out/results.csv")
     }
 
