@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.ordinary import fit_one
 from mlcll.core.conf import conf_entry
+from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import dense
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
@@ -58,7 +59,9 @@ def compare_grid(name: str, baseline_epochs: int, rounds: int, with_auto: bool) 
 
     The three take turns, and each figure is the median of the rounds.
     """
-    data = StackDataModule.simulate(load_dataset(conf_entry("dataset", name)), Annotation())
+    kept = Annotation().filter(load_dataset(conf_entry("dataset", name)))
+    marked = EvidenceTable.of_marks(kept.features, Annotation().draw(kept.labels, 0))
+    data = StackDataModule(marked, [fold.train for fold in make_folds(len(kept.labels), 10, 0)])
     fold = data.table.take(data.groups[0].rows)
     features = dense(fold.features)
     fit_one(features, fold.mask, 0.1, epochs=1)

@@ -4,6 +4,7 @@ from mlcll.losses.comrank import ComRank
 from mlcll.losses.ctl import CTL
 from mlcll.losses.gdf import GDF
 from mlcll.losses.luw import LUW
+from mlcll.losses.pbce import PBCE
 from mlcll.losses.unbiased import BCE, MAE, UnbiasedRisk
 
-__all__ = ["BCE", "CTL", "GDF", "LUW", "MAE", "ComRank", "UnbiasedRisk"]
+__all__ = ["BCE", "CTL", "GDF", "LUW", "MAE", "PBCE", "ComRank", "UnbiasedRisk"]

@@ -1,6 +1,7 @@
 """Scoring with trained layers, and the published rules that turn scores into sets."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -37,6 +38,7 @@ class NetworkScorer(Scorer, tag="network"):
     rule: str
     threshold: float
     rate: float | None = None
+    tuned: tuple[tuple[str, Any], ...] = ()  # the settings of the loss that held-out evidence chose
 
     def scores(self, features: Matrix) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):  # callers look for a diverged model

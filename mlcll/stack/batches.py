@@ -11,6 +11,7 @@ from torch import Tensor
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import with_constant
 from mlcll.models.inputs import Bags, DenseInputs, Inputs, SparseInputs
+from mlcll.stack.targets import dense_targets
 
 
 @dataclass
@@ -18,7 +19,7 @@ class StackBatch:
     """A batch per group. Short ones are padded with rows of weight 0."""
 
     inputs: Inputs
-    mask: Tensor  # (G, 1, B, K)
+    mask: Tensor  # (G, 1, B, K): the marks, or the answers for a loss that takes them
     weights: Tensor  # (G, 1, B): 1 / count on a real row
     counts: np.ndarray  # (G,), on the host, so that no step has to ask the device
     step: int = 0
@@ -45,7 +46,7 @@ class ResidentTable:
     def __init__(self, table: EvidenceTable, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
         self._known_weights: dict[bytes, Tensor] = {}
-        self._mask = torch.from_numpy(np.require(table.mask, requirements=["C", "W"])).to(device)
+        self._mask = torch.from_numpy(np.require(dense_targets(table.evidence), requirements=["C", "W"])).to(device)
         features = with_constant(table.features)
         self._sparse = None if isinstance(features, np.ndarray) else features
         if isinstance(features, np.ndarray):

@@ -9,33 +9,22 @@ from lightning import LightningDataModule
 
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
-from mlcll.core.tables import SupervisedTable
-from mlcll.datasets.annotation import Annotation
-from mlcll.datasets.folds import TrainingRows, make_folds
+from mlcll.datasets.folds import TrainingRows
 from mlcll.stack.batches import ResidentTable, StackBatch, padded
 
 
 class StackDataModule(LightningDataModule):
-    """Holds features and marks, and no true label."""
+    """Holds features and evidence, and no true label."""
 
     resident: ResidentTable
 
     def __init__(
-        self, table: EvidenceTable, groups: Sequence[TrainingRows], batch_size: int = 256, precision: int = 32
+        self, table: EvidenceTable, groups: Sequence[TrainingRows], batch_size: int = 256, precision: int | str = 32
     ) -> None:
         super().__init__()
         self.table, self.groups, self.batch_size = table, groups, batch_size
-        self.dtype = torch.float64 if int(precision) == 64 else torch.float32
+        self.dtype = torch.float64 if str(precision).startswith("64") else torch.float32
         self._shufflers = [generator(group.seed, "batches") for group in groups]
-
-    @classmethod
-    def simulate(
-        cls, table: SupervisedTable, annotation: Annotation, folds: int = 10, seed: int = 0, batch_size: int = 256
-    ) -> "StackDataModule":
-        """Filter labels, draw marks and split, exactly as `train.py` does for this seed."""
-        kept = annotation.filter(table)
-        marked = EvidenceTable.of_marks(kept.features, annotation.draw(kept.labels, seed))
-        return cls(marked, [fold.train for fold in make_folds(len(kept.labels), folds, seed)], batch_size)
 
     def place(self, device: torch.device) -> None:
         if not hasattr(self, "resident") or self.resident.device != device:

@@ -32,7 +32,7 @@ class StackModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.members, self.settings = members, settings
-        widths = [data.table.features.shape[1], *settings.hidden, data.table.mask.shape[1]]
+        widths = [data.table.features.shape[1], *settings.hidden, data.table.evidence.shape[1]]
         self.network = StackedNetwork(widths, [group.seed for group in data.groups], len(members))
         self._losses = list(runs(member.loss for member in members))
         # Registered, so that a loss's buffers follow the model to its device.

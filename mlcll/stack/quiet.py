@@ -1,21 +1,27 @@
-"""One Lightning fit, without its tips, notices and cluster detection."""
+"""One Lightning fit, without its tips, notices, signal handling and cluster detection."""
 
 import logging
+import signal
+import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from lightning import Callback, Trainer
+import torch
+from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from mlcll.core.errors import MlcllError
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import StackModule
 from mlcll.stack.settings import resolve_accelerator
 
 
-def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> None:
-    settings = module.settings
-    accelerator = resolve_accelerator(settings.hardware)
+@contextmanager
+def quiet_lightning(memory_advice: str = "lower batch_size") -> Iterator[None]:
+    """Around a Trainer: no tips, a stop ends the process with a failing status, and a full GPU is one line."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     try:
@@ -24,20 +30,44 @@ def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", ".*(LeafSpec|GPU available but not used).*")
-            Trainer(
-                accelerator=accelerator,
-                devices=[settings.hardware.device] if accelerator == "cuda" else 1,
-                max_epochs=settings.epochs,
-                callbacks=list(callbacks),
-                # A fit is one process; under Slurm, Lightning would take it for a rank of many.
-                plugins=[LightningEnvironment()],
-                barebones=True,
-            ).fit(module.to(data.dtype), datamodule=data)
+            yield
+    except SIGTERMException:  # Lightning's own has the status 0
+        raise SystemExit(128 + signal.SIGTERM) from None
     except SystemExit as stop:
         # Lightning turns Ctrl-C into an exit, which would end a notebook's kernel.
         if isinstance(stop.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
         raise
+    except torch.cuda.OutOfMemoryError as error:
+        raise MlcllError(f"the GPU ran out of memory; {memory_advice}, or use trainer=cpu") from error
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+class _KeepSigterm(Callback):
+    """Takes SIGTERM back from Lightning, which sits on it until the epoch ends. A stack has nothing to save."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._handler is not None and signal.getsignal(signal.SIGTERM) is not self._handler:
+            signal.signal(signal.SIGTERM, self._handler)
+
+
+def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> None:
+    """Train the module for its settings' epochs, on their hardware."""
+    settings = module.settings
+    accelerator = resolve_accelerator(settings.hardware)
+    with quiet_lightning("lower trainer.memory_gib or batch_size"), tempfile.TemporaryDirectory() as empty:
+        Trainer(
+            accelerator=accelerator,
+            devices=[settings.hardware.device] if accelerator == "cuda" else 1,
+            max_epochs=settings.epochs,
+            callbacks=[_KeepSigterm(), *callbacks],
+            # Under Slurm, Lightning would take the process for a rank of many, and resume from any hpc_ckpt file.
+            plugins=[LightningEnvironment()],
+            default_root_dir=empty,
+            barebones=True,
+        ).fit(module.to(data.dtype), datamodule=data)

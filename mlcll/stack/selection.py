@@ -1,11 +1,13 @@
-"""Choosing a learning rate with no true label: a good model ranks held-out marks low."""
+"""Choosing a rate with no true label: a good model ranks held-out marks low, and predicts held-out answers."""
 
 import numpy as np
 
 from mlcll.core.errors import MlcllError
+from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import child_seed, generator
 from mlcll.datasets.folds import TrainingRows
 from mlcll.metrics.formulas import mark_exposure
+from mlcll.stack.targets import answer_shares
 
 _HELD_OUT_SHARE = 0.2
 
@@ -13,11 +15,18 @@ _HELD_OUT_SHARE = 0.2
 def hold_out(fold: TrainingRows) -> tuple[TrainingRows, np.ndarray]:
     """Split a fold's training rows into rows to fit on and rows to judge by."""
     if len(fold.rows) < 2:
-        raise MlcllError("choosing a learning rate needs two training rows with marks, got 1 sample; set lr")
+        raise MlcllError("choosing a learning rate needs two training rows with evidence, got 1 sample; set lr")
     order = generator(fold.seed, "selection").permutation(fold.rows)
     held = max(1, round(_HELD_OUT_SHARE * len(order)))
     return TrainingRows(np.sort(order[held:]), child_seed(fold.seed, "selection")), np.sort(order[:held])
 
 
-def held_out_error(scores: np.ndarray, mask: np.ndarray) -> float:
-    return float(mark_exposure(scores, mask).mean()) if np.isfinite(scores).all() else np.inf
+def held_out_error(scores: np.ndarray, evidence: Evidence) -> float:
+    """The marks' mean reciprocal rank, or else the answers' log loss, for logits (n, K). Infinite if they diverged."""
+    if not np.isfinite(scores).all():
+        return np.inf
+    if evidence.marks.nnz:
+        return float(mark_exposure(scores, evidence.mask).mean())
+    shares = answer_shares(evidence).tocoo()
+    logits = scores[shares.row, shares.col].astype(np.float64)
+    return float((np.logaddexp(0, logits) - shares.data * logits).sum() / max(shares.nnz, 1))

@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number, require_positive
+from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number, require_positive, warn
+
+_FULL_PRECISIONS = ("32", "64", "32-true", "64-true")
+_HALF_PRECISIONS = ("16-mixed", "bf16-mixed", "16-true", "bf16-true")
 
 
 @dataclass(frozen=True)
 class OptimizerSettings:
+    """SGD with momentum, or Adam. The rate is multiplied by `gamma` at each of the `milestones`."""
+
     name: str = "sgd"
     momentum: float = 0.9  # Adam's first beta
     milestones: Sequence[int] = (100, 150)
@@ -28,24 +34,45 @@ class OptimizerSettings:
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where and how to train. These change results by rounding at most."""
+    """Where and how to train. These change results by rounding at most.
+
+    `closed_form=False` takes every gradient from autograd, and so turns the compiled kernel off too.
+    """
 
     accelerator: str = "auto"
     device: int = 0
-    precision: int = 32
+    precision: int | str = 32
     memory_gib: float = 0.5
     closed_form: bool = True
     progress: bool = False
 
     def __post_init__(self) -> None:
-        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "gpu"))
-        require_choice("trainer.precision", str(self.precision), ("32", "64"))
+        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "gpu", "mps"))
+        require_choice("trainer.precision", str(self.precision), (*_FULL_PRECISIONS, *_HALF_PRECISIONS))
         require_integer("trainer.device", self.device, 0)
         require_positive("trainer.memory_gib", self.memory_gib)
+
+    @property
+    def bits(self) -> int:
+        """The width of a weight in the stack."""
+        return 64 if str(self.precision).startswith("64") else 32
+
+    @property
+    def suits_stack(self) -> bool:
+        """False for what only the ordinary Lightning engine can do."""
+        return self.accelerator != "mps" and str(self.precision) in _FULL_PRECISIONS
+
+    def require_stack(self) -> None:
+        """Refuse what the stack cannot do."""
+        if not self.suits_stack:
+            setting = "accelerator=mps" if self.accelerator == "mps" else f"precision={self.precision}"
+            raise MlcllError(f"the stack cannot train with trainer.{setting}; engine=lightning can")
 
 
 @dataclass(frozen=True)
 class TrainingSettings:
+    """The candidate rates, the widths of the hidden layers (none for a linear model), and the schedule."""
+
     rates: Sequence[float] = (0.1, 0.01, 0.001)
     hidden: Sequence[int] = ()
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -70,15 +97,39 @@ class TrainingSettings:
         require_integer("epochs", self.epochs, 1)
 
 
+@cache
+def _gpu_fault(device: int) -> str:
+    """Why a tiny kernel fails on a GPU that torch lists, such as one too old for this build. Empty if it runs."""
+    import torch
+
+    try:
+        torch.ones(2, device=f"cuda:{device}").sum().item()
+    except torch.cuda.OutOfMemoryError:
+        return "it has no free memory"
+    except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return ""
+
+
 def resolve_accelerator(hardware: Hardware) -> str:
     """Lightning's name for the accelerator to use. Imports torch unless the CPU was asked for."""
     if hardware.accelerator == "cpu":
         return "cpu"
     import torch
 
+    if hardware.accelerator == "mps":
+        if not torch.backends.mps.is_available():
+            raise MlcllError("trainer.accelerator=mps needs an Apple GPU and none was found; use trainer=cpu")
+        return "mps"
     count = torch.cuda.device_count()
     if hardware.accelerator == "gpu" and not count:
         raise MlcllError("trainer=gpu needs a CUDA GPU and none was found; choose from trainer=cpu, trainer=auto")
     if count and hardware.device >= count:
         raise MlcllError(f"there is no GPU {hardware.device}; choose trainer.device from 0 to {count - 1}")
+    if count and (fault := _gpu_fault(hardware.device)):
+        cause = f"torch cannot use GPU {hardware.device} ({fault})"
+        if hardware.accelerator == "gpu":
+            raise MlcllError(f"{cause}; use trainer=cpu, or install a torch that was built for this GPU")
+        warn(f"{cause}, so training runs on the CPU")
+        return "cpu"
     return "cuda" if count else "cpu"

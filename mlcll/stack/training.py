@@ -40,11 +40,11 @@ def split_stack(
     table: EvidenceTable, n_groups: int, n_members: int, settings: TrainingSettings, watched_rows: int = 0
 ) -> list[tuple[slice, slice]]:
     """Slices of groups and of members that fit the budget. One member always runs."""
-    widths = [table.features.shape[1], *settings.hidden, table.mask.shape[1]]
-    batch = min(settings.batch_size, len(table.mask))
+    widths = [table.features.shape[1], *settings.hidden, table.evidence.shape[1]]
+    batch = min(settings.batch_size, table.evidence.shape[0])
     values = _PARAMETER_COPIES * sum((i + 1) * o for i, o in pairwise(widths))
     values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + watched_rows * widths[-1]
-    values_per_gib = 2**33 / int(settings.hardware.precision)
+    values_per_gib = 2**33 / settings.hardware.bits
     budget = settings.hardware.memory_gib * values_per_gib
     if values / values_per_gib > _machine_gib():
         raise MlcllError(
@@ -92,6 +92,7 @@ def train_stack(
     watcher: Watcher | None = None,
 ) -> Iterator[tuple[int, int, tuple[np.ndarray, ...]]]:
     """Yields the group, the member and the trained layers of every model."""
+    settings.hardware.require_stack()
     watched = watcher.rows if watcher else []
     parts = split_stack(table, len(groups), len(members), settings, max(map(len, watched), default=0))
     hidden = None if settings.hardware.progress else True  # None: shown on a terminal only

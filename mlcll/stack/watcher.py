@@ -1,6 +1,7 @@
 """How an experiment follows training without being able to steer it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -15,3 +16,38 @@ class Watcher(Protocol):
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         """`loss` is (members,) and `logits` is (members, rows, K)."""
+
+
+@dataclass(frozen=True)
+class SomeFolds:
+    """A watcher of all folds, as seen by a fit of some."""
+
+    watcher: Watcher
+    folds: Sequence[int]
+
+    @property
+    def rows(self) -> Sequence[np.ndarray]:
+        return [self.watcher.rows[fold] for fold in self.folds]
+
+    def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
+        self.watcher.observe(self.folds[group], members, epoch, loss, logits)
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Watchers of the same rows, each of which follows the next `width` members."""
+
+    watchers: Sequence[Watcher]
+    width: int
+
+    @property
+    def rows(self) -> Sequence[np.ndarray]:
+        return self.watchers[0].rows
+
+    def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
+        for index, watcher in enumerate(self.watchers):
+            first = index * self.width
+            start, stop = max(members.start, first), min(members.stop, first + self.width)
+            if start < stop:
+                own = slice(start - members.start, stop - members.start)
+                watcher.observe(group, slice(start - first, stop - first), epoch, loss[own], logits[own])

@@ -10,7 +10,6 @@ from mlcll import MlcllError, MlcllWarning
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.core.tables import as_matrix, dense
-from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import TrainingRows, make_folds
 from mlcll.losses import BCE, CTL, GDF, LUW, MAE, ComRank
 from mlcll.methods.gradient import GradientMethod
@@ -122,15 +121,6 @@ def test_selection_prefers_the_rate_that_learns():
 def test_a_loss_that_reduces_is_refused():
     with pytest.raises(MlcllError, match="one value a row"):
         trained(DENSE, GROUPS, [Member(lambda logits, mask: logits.mean(), 0.1)], SETTINGS)
-
-
-def test_the_datamodule_filters_draws_and_splits_like_a_run():
-    table, annotation = clusters(100, n_labels=6), Annotation(labels=4)
-    data, kept = StackDataModule.simulate(table, annotation, folds=4, seed=3), annotation.filter(table)
-    assert np.array_equal(data.table.mask, annotation.draw(kept.labels, 3))
-    for group, fold in zip(data.groups, make_folds(len(kept.labels), 4, 3), strict=True):
-        assert np.array_equal(group.rows, fold.train.rows)
-    assert [field.name for field in dataclasses.fields(data.table)] == ["features", "evidence"]
 
 
 def test_the_gpu_gather_equals_the_cpu_gather():

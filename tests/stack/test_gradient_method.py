@@ -1,0 +1,121 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from helpers import clusters, marked
+
+from mlcll import MlcllError
+from mlcll.core.evidence import Evidence, EvidenceTable
+from mlcll.core.storable import flatten, restore
+from mlcll.datasets.folds import make_folds
+from mlcll.losses import BCE, GDF, LUW, PBCE
+from mlcll.methods.gradient import GradientMethod, Together, loss_choices
+from mlcll.methods.network_scorer import SetRule
+from mlcll.methods.registry import configured_method
+from mlcll.stack.selection import held_out_error
+from mlcll.stack.settings import Hardware, TrainingSettings
+from mlcll.stack.targets import answer_shares
+from mlcll.validation.crossfit import out_of_fold
+
+TRUTH = clusters(600)
+MARKED, FOLDS = marked(TRUTH), make_folds(600, 3, 0)
+SETTINGS = TrainingSettings(rates=[1e-9, 0.05], batch_size=32, epochs=4, hardware=Hardware("cpu"))
+
+
+class Notes:
+    rows = tuple(fold.test for fold in FOLDS)
+
+    def __init__(self):
+        self.logits = np.full((3, 2, 4, 200, 4), np.nan)
+        self.losses = np.full((3, 2, 4), np.nan)
+
+    def observe(self, group, members, epoch, loss, logits):
+        self.logits[group, members, epoch], self.losses[group, members, epoch] = logits, loss
+
+
+def answered():
+    asked = np.random.default_rng(0).random(TRUTH.labels.shape) < 0.3
+    return EvidenceTable(TRUTH.features, Evidence.of(yes=asked & TRUTH.labels, no=asked & ~TRUTH.labels))
+
+
+def test_pbce_learns_sets_from_answers_and_picks_its_rate_by_them():
+    method = configured_method("pbce", {"lr": [1e-9, 0.1], "epochs": 20, "batch_size": 32})
+    for fold, (scorer, scores) in zip(FOLDS, out_of_fold(method, answered(), FOLDS), strict=True):
+        assert scorer.rate == 0.1
+        assert (scorer.sets(scores) == TRUTH.labels[fold.test]).mean() > 0.9
+
+
+def test_each_loss_refuses_the_other_kind_of_evidence_by_name():
+    with pytest.raises(MlcllError, match="cannot use marks"):
+        list(out_of_fold(GradientMethod(PBCE(), SetRule(), SETTINGS), MARKED, FOLDS))
+    with pytest.raises(MlcllError, match="cannot use yes/no answers"):
+        list(out_of_fold(GradientMethod(GDF(), SetRule(), SETTINGS), answered(), FOLDS))
+
+
+def test_answers_are_judged_by_log_loss_with_disagreement_audits_and_offers():
+    evidence = Evidence.of(
+        yes=[[3, 0, 0], [0, 0, 0]],
+        no=[[1, 1, 0], [0, 0, 0]],
+        audited=np.array([False, True]),
+        audit=[[0, 0, 0], [1, 0, 0]],
+        offers=np.array([[True, True, False]]),
+    )
+    assert answer_shares(evidence).data.tolist() == [0.75, 0, 1, 0]
+    chances = np.array([[0.6, 0.2, 0.99], [0.9, 0.3, 0.99]])
+    expected = -(0.75 * np.log(0.6) + 0.25 * np.log(0.4) + np.log(0.8 * 0.9 * 0.7)) / 4
+    assert held_out_error(np.log(chances / (1 - chances)), evidence) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("memory_gib", [0.5, 1e-9])
+def test_methods_trained_together_get_the_models_and_curves_that_they_get_alone(memory_gib):
+    settings = dataclasses.replace(SETTINGS, hardware=Hardware("cpu", memory_gib=memory_gib))
+    methods = [GradientMethod(BCE(), SetRule("raw", 0.1), settings), GradientMethod(LUW(), SetRule(), settings)]
+    together, notes = Together(methods), [Notes(), Notes()]
+    fitted = list(out_of_fold(together, MARKED, FOLDS, together.watcher(notes)))
+    for index, method in enumerate(methods):
+        alone = out_of_fold(dataclasses.replace(method, settings=SETTINGS), MARKED, FOLDS, own := Notes())
+        for (scorers, all_scores), (scorer, scores) in zip(fitted, alone, strict=True):
+            assert (scorers.each[index].rate, scorers.each[index].rule) == (scorer.rate, scorer.rule)
+            np.testing.assert_allclose(all_scores[index], scores, atol=1e-5)
+        np.testing.assert_allclose(notes[index].logits, own.logits, atol=1e-5, equal_nan=False)
+        np.testing.assert_allclose(notes[index].losses, own.losses, atol=1e-5, equal_nan=False)
+
+
+def test_only_like_methods_share_a_stack():
+    base = GradientMethod(GDF(), SetRule(), SETTINGS)
+    assert base.stack_key == GradientMethod(BCE(), SetRule("raw"), SETTINGS).stack_key
+    slower = dataclasses.replace(SETTINGS, epochs=5)
+    for change in ({"loss": PBCE()}, {"loss": lambda z, mask: z.sum(-1)}, {"settings": slower}, {"selects": False}):
+        assert base.stack_key != dataclasses.replace(base, **change).stack_key
+
+
+def signed(sign):
+    return lambda logits, mask: GDF()(sign * logits, mask)
+
+
+def test_a_setting_of_the_loss_is_chosen_by_held_out_marks_and_stored():
+    choices = loss_choices(signed, {"sign": [-1, 1, 0]})
+    chooser = GradientMethod(choices[0].loss, SetRule(), SETTINGS, choices=choices)
+    expected = out_of_fold(GradientMethod(signed(1), SetRule(), SETTINGS), MARKED, FOLDS, plain := Notes())
+    for (scorer, scores), (_, best) in zip(out_of_fold(chooser, MARKED, FOLDS, own := Notes()), expected, strict=True):
+        assert dict(restore(flatten(scorer, arrays := {}), arrays).tuned) == {"sign": 1}
+        np.testing.assert_allclose(scores, best, atol=1e-5)
+    np.testing.assert_allclose(own.logits, plain.logits, atol=1e-5, equal_nan=False)
+
+
+def test_folds_that_choose_differently_each_get_their_own_winner():
+    noise = EvidenceTable(np.random.default_rng(1).normal(size=(600, 8)).astype(np.float32), MARKED.evidence)
+    choices = loss_choices(signed, {"sign": [-1, 1]})
+    chooser = GradientMethod(choices[0].loss, SetRule(), dataclasses.replace(SETTINGS, rates=[0.05]), choices=choices)
+    fitted = list(out_of_fold(chooser, noise, FOLDS, notes := Notes()))
+    assert len({scorer.tuned for scorer, _ in fitted}) == 2
+    for index, (scorer, scores) in enumerate(fitted):
+        alone = GradientMethod(signed(**dict(scorer.tuned)), SetRule(), chooser.settings)
+        np.testing.assert_allclose(scores, next(out_of_fold(alone, noise, [FOLDS[index]]))[1], atol=1e-5)
+        np.testing.assert_allclose(scores, notes.logits[index, 0, -1], atol=1e-5)
+
+
+@pytest.mark.parametrize("choose", [[0.1], {}, {"sign": 1}, {"sign": []}, {"sign": [[1]]}])
+def test_malformed_candidates_are_refused(choose):
+    with pytest.raises(MlcllError, match=r"choose.* must"):
+        loss_choices(signed, choose)
