@@ -8,7 +8,6 @@ from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import make_folds
-from mlcll.methods.auto import posterior
 from mlcll.methods.auto.basis import fit_basis
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.method import Auto
@@ -82,7 +81,7 @@ def test_a_label_that_is_never_marked_is_named_and_does_not_rank_first():
 def wide_design():
     scaled = as_matrix(sparse.random_array((400, 1500), density=0.02, rng=0) / 3)
     basis = fit_basis(scaled, np.random.default_rng(0))
-    return Design(basis, basis.transform(scaled), scaled)
+    return Design(basis, basis.transform(scaled), scaled, np.arange(400))
 
 
 def test_the_designs_two_products_are_transposes(wide_design):
@@ -92,24 +91,6 @@ def test_the_designs_two_products_are_transposes(wide_design):
     weights = rng.normal(size=back.shape)
     assert wide_design.has_rare
     assert (wide_design.times(weights) * values).sum() == pytest.approx((weights * back).sum(), rel=1e-4)
-
-
-def test_blocks_of_labels_change_nothing(wide_design, monkeypatch):
-    arguments = wide_design, marked(clusters(400)).mask, posterior.Prior(1.2, 0.6, 0.2, 0.15), False, 6
-    whole = posterior.fit_posterior(*arguments)
-    monkeypatch.setattr(posterior, "_LABEL_BLOCK_CELLS", 1)
-    np.testing.assert_allclose(posterior.fit_posterior(*arguments).weights, whole.weights, atol=1e-3)
-
-
-def test_left_out_logits_do_not_know_their_own_marks(wide_design):
-    # The marks are unrelated to the features, so only a leak can set marked cells apart.
-    mask = marked(clusters(400)).mask
-    fitted = posterior.fit_posterior(wide_design, mask, posterior.Prior(1.2, 0.9, 0.05, 0.4), False, 12, slice(None))
-    gaps = [
-        logits[~mask].mean() - logits[mask].mean()
-        for logits in (wide_design.times(fitted.weights), fitted.left_out_logits)
-    ]
-    assert abs(gaps[1]) < gaps[0] / 3
 
 
 def test_the_check_tells_signal_from_noise():

@@ -4,69 +4,82 @@ Marks fall on a label at the rate (1 - p) / (K - cardinality), so the rate at wh
 unlikeliest labels reveals the cardinality.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import expit, softmax
 
-from mlcll.methods.auto.search import highest_cardinality
+from mlcll.methods.auto.guides import Guide, constant, regress
+from mlcll.methods.auto.likelihood import Choices, Likelihood
 
 _BINS = 100
 _SLOPES = np.geomspace(0.4, 2.5, 21)
 _LOG_SLOPE_SPREAD = 0.2
+_SHIFT_SPREAD = 0.3
 _CARDINALITIES = 40
+_QUANTILE_CELLS = 200_000
+_BISECTIONS = 24
 # Marks cannot show a probability that all labels share, so most of what the fit puts there is dropped.
 _UNSEEN_DROPPED = 0.7
 _HAMMING_GAIN_KEPT = 0.67
 _THRESHOLDS = np.linspace(0.5, 0.39, 23)
 
 
-@dataclass(frozen=True)
-class Calibration:
-    slope: float
-    shift: float
-    cardinality: float
-
-
 class _Bins:
-    """The cells, grouped by logit."""
+    """Cells grouped by logit."""
 
-    def __init__(self, logits: np.ndarray, mask: np.ndarray) -> None:
-        index = np.searchsorted(np.quantile(logits, np.linspace(0, 1, _BINS + 1)[1:-1]), logits.ravel())
-        cells = np.bincount(index)
-        used = cells > 0
-        self.cells, self.marks = cells[used], np.bincount(index, mask.ravel())[used]
-        self.logits = np.bincount(index, logits.ravel())[used] / self.cells
-        self.n_labels = mask.shape[1]
+    def __init__(self, logits: np.ndarray) -> None:
+        edges = np.quantile(logits.ravel()[:: 1 + logits.size // _QUANTILE_CELLS], np.linspace(0, 1, _BINS + 1)[1:-1])
+        self._index, self._shape = np.searchsorted(edges, logits.ravel()), logits.shape
+        cells = np.bincount(self._index)
+        self._used = cells > 0
+        self.cells = cells[self._used]
+        self.logits = self.sums(logits) / self.cells
 
-    def shift(self, slope: np.ndarray | float, cardinality: np.ndarray | float) -> np.ndarray:
-        """What makes a row's probabilities add up to the cardinality on average; by bisection, on a whole grid."""
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._index, np.broadcast_to(values, self._shape).ravel())[self._used]
+
+    def shift(self, slope: np.ndarray | float, density: np.ndarray | float) -> np.ndarray:
+        """What makes the mean probability `density`; by bisection, on a whole grid."""
         scaled, shares = slope * self.logits, self.cells / self.cells.sum()
         step = 2 * (np.abs(scaled).max() + 20)
-        shift = np.zeros(np.broadcast(slope, cardinality, shares[:1]).shape)
-        for _ in range(24):
+        shift = np.zeros(np.broadcast(slope, density, shares[:1]).shape)
+        for _ in range(_BISECTIONS):
             step /= 2
-            shift += np.where((expit(scaled + shift) @ shares)[..., None] * self.n_labels > cardinality, -step, step)
+            shift += np.where((expit(scaled + shift) @ shares)[..., None] > density, -step, step)
         return shift
 
 
-def calibrate(logits: np.ndarray, mask: np.ndarray, cardinality: float | None, complete: bool) -> Calibration:
-    bins, n_labels = _Bins(logits, mask), mask.shape[1]
-    options = (
-        np.geomspace(1, max(highest_cardinality(mask), 1), _CARDINALITIES) if cardinality is None else [cardinality]
-    )
-    grid, slopes = np.array(options)[:, None, None], _SLOPES[:, None]
-    chance = 1.0 if complete else mask.sum() / len(mask) / (n_labels - grid)
-    rates = (chance * expit(-slopes * bins.logits - bins.shift(slopes, grid))).clip(1e-9, 1 - 1e-6)
-    log_likelihood = np.log(rates) @ bins.marks + np.log1p(-rates) @ (bins.cells - bins.marks)
-    belief = softmax(log_likelihood - np.log(grid[..., 0]) - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)
+def shift_to(logits: np.ndarray, cardinality: float) -> float:
+    """What to add to (n, K) logits for a row's probabilities to add up to `cardinality` on average."""
+    return _Bins(logits).shift(1.0, cardinality / logits.shape[1]).item()
+
+
+def calibrate_choices(
+    logits: np.ndarray, choices: Choices, favour: np.ndarray, lowest: float, highest: float
+) -> tuple[float, float]:
+    """A slope and a shift for (n, K) left-out logits, with a cardinality between `lowest` and `highest`."""
+    bins, n_labels = _Bins(logits), logits.shape[1]
+    exposure, chosen = bins.sums(choices.exposure() * favour) / bins.cells, bins.sums(choices.chosen.toarray())
+    options = np.geomspace(lowest, highest, _CARDINALITIES if highest > lowest else 1)
+    densities, slopes = options[:, None, None] / n_labels, _SLOPES[:, None]
+    relevant = expit(slopes * bins.logits + bins.shift(slopes, densities))
+    rates = exposure * ((1 - relevant) / (1 - densities) if choices.are_marks else relevant / densities)
+    rates = rates.clip(1e-9, 1 - 1e-6)
+    log_likelihood = np.log(rates) @ chosen + np.log1p(-rates) @ (bins.cells - chosen)
+    belief = softmax(log_likelihood - np.log(options)[:, None] - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)
     slope = float(np.exp(belief.sum(0) @ np.log(_SLOPES)))
-    if cardinality is None:
-        fitted = float(np.exp(belief.sum(1) @ np.log(options)))
+    cardinality = float(np.exp(belief.sum(1) @ np.log(options)))
+    if choices.are_marks:
         unlikeliest = bins.logits[: max(1, len(bins.logits) // 10)]
-        unseen = _UNSEEN_DROPPED * float(expit(slope * unlikeliest + bins.shift(slope, fitted)).mean())
-        cardinality = max(1.0, (fitted - n_labels * unseen) / (1 - unseen))
-    return Calibration(slope, bins.shift(slope, cardinality).item(), cardinality)
+        unseen = _UNSEEN_DROPPED * float(expit(slope * unlikeliest + bins.shift(slope, cardinality / n_labels)).mean())
+        cardinality = max(lowest, (cardinality - n_labels * unseen) / (1 - unseen))
+    return slope, bins.shift(slope, cardinality / n_labels).item()
+
+
+def calibrate_answers(logits: np.ndarray, likelihood: Likelihood) -> tuple[float, float]:
+    """A slope and a shift for (n, K) left-out logits."""
+    guides = Guide(logits, 1.0, _LOG_SLOPE_SPREAD), constant(0.0, _SHIFT_SPREAD)
+    slope, shift = regress(guides, likelihood, logits.shape)
+    return float(slope.clip(_SLOPES[0], _SLOPES[-1])), float(shift)
 
 
 def choose_threshold(probabilities: np.ndarray) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from mlcll.core.tables import Matrix, take_rows
 from mlcll.methods.auto.basis import TOPICS, Basis
@@ -16,11 +17,14 @@ class Design:
     which is done on the weights so that sparse features stay sparse."""
 
     basis: Basis
-    smooth: np.ndarray
-    scaled: Matrix
+    smooth: np.ndarray  # (n, axes)
+    scaled: Matrix  # (n, scaled features)
+    copies: np.ndarray  # (n,): equal for rows with equal features
+    reference: np.ndarray | None = None  # the `mean_squares` of the whole table, if these rows are a part of it
 
     def take(self, rows: np.ndarray) -> "Design":
-        return Design(self.basis, take_rows(self.smooth, rows), take_rows(self.scaled, rows))
+        parts = (take_rows(part, rows) for part in (self.smooth, self.scaled, self.copies))
+        return Design(self.basis, *parts, self.population)
 
     @property
     def has_rare(self) -> bool:
@@ -28,13 +32,35 @@ class Design:
         return width > topics == TOPICS
 
     @cached_property
-    def variances(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean square of each smooth column, and about that of each rare one."""
-        smooth = np.einsum("ij,ij->j", self.smooth, self.smooth) / len(self.smooth)
-        if not self.has_rare:
-            return smooth + 1e-12, np.zeros(0)
-        squares = sum((self.scaled[rows] ** 2).sum(0) for rows in blocks_of_rows(self.scaled)) / len(self.smooth)
-        return smooth + 1e-12, squares * (1 - squared_lengths(self.basis.topic_axes)).clip(0) + 1e-12
+    def mean_squares(self) -> np.ndarray:
+        """(columns,), over these rows; approximate for the rare columns."""
+        sums = [np.array([len(self.smooth)]), np.einsum("ij,ij->j", self.smooth, self.smooth)]
+        if self.has_rare:
+            squares = sum((self.scaled[rows] ** 2).sum(0) for rows in blocks_of_rows(self.scaled))
+            sums.append(squares * (1 - squared_lengths(self.basis.topic_axes)).clip(0))
+        return np.concatenate(sums) / len(self.smooth) + 1e-12
+
+    @property
+    def population(self) -> np.ndarray:
+        """(columns,): the mean squares over the whole table."""
+        return self.mean_squares if self.reference is None else self.reference
+
+    @cached_property
+    def _groups(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """The rows that have copies, and which group each is in."""
+        _, groups, sizes = np.unique(self.copies, return_inverse=True, return_counts=True)
+        rows = np.flatnonzero(sizes[groups] > 1)
+        kept, places = np.unique(groups[rows], return_inverse=True)
+        ones = np.ones(len(rows), np.float32)
+        return rows, sparse.csr_array((ones, (np.arange(len(rows)), places)), shape=(len(rows), len(kept)))
+
+    def summed_over_copies(self, values: np.ndarray) -> np.ndarray:
+        """(n, labels): each row's values plus those of the rows that equal it."""
+        rows, members = self._groups
+        if len(rows):
+            values = values.copy()
+            values[rows] = members @ (members.T @ values[rows])
+        return values
 
     def without_topics(self, weights: np.ndarray) -> np.ndarray:
         return weights - self.basis.topic_axes @ (self.basis.topic_axes.T @ weights)

@@ -1,0 +1,168 @@
+"""What the evidence says about a cell, as a function of the probability p that its label is relevant.
+
+Every observation y is a coin whose rate is linear in p. With z the logit of p, a likelihood gives the solver each cell's
+slope, d log P(y) / dz, and its information, the expected square of that slope.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from mlcll.core.evidence import Evidence
+from mlcll.core.tables import MIN_LABELS, row_blocks
+
+_CACHE_CELLS = 1 << 16  # element-wise passes run on blocks that stay in the processor's cache
+_SUREST_LOGIT = 12.0  # float32 still tells 1 - p from 0 here
+_HIGHEST_CHANCE = 0.999  # so that one unmarked cell cannot rule a model out
+_AUDIT_ERROR = 0.002  # likewise for one audited cell
+
+
+class Likelihood(Protocol):
+    """The observations on n rows and some labels."""
+
+    def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
+        """Fill `slopes` and `information` at these logits. All three are (n, labels)."""
+
+    def log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
+        """(n, labels): each cell's log-likelihood, up to a constant."""
+
+    def merit(self, logits: np.ndarray) -> float:
+        """A log-likelihood of all the cells that can be compared between priors."""
+
+
+def _absence(logits: np.ndarray) -> np.ndarray:
+    """1 - p; several times faster than expit."""
+    values = logits.clip(-_SUREST_LOGIT, _SUREST_LOGIT)
+    np.exp(values, out=values)
+    values += 1
+    return np.reciprocal(values, out=values)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Labels that people chose: marks among those that a row lacks, or named labels among those that it has."""
+
+    chosen: sparse.csr_array  # (n, K)
+    are_marks: bool
+    offers: np.ndarray  # (S, K)
+    offer_of_row: np.ndarray  # (n,)
+    shares: np.ndarray  # (n,): the share of a row's offered labels that were chosen
+
+    @classmethod
+    def of(cls, chosen: sparse.csr_array, are_marks: bool, evidence: Evidence) -> "Choices":
+        offers, ever = evidence.offers, chosen.sum(0) > 0
+        # A label that is never marked was more likely never offered than always true.
+        if are_marks and ever.sum() >= MIN_LABELS:
+            offers = offers & ever
+        shares = np.diff(chosen.indptr) / np.maximum(offers.sum(1), 1)[evidence.offer_of_row]
+        return cls(chosen, are_marks, offers, evidence.offer_of_row, shares.astype(np.float32))
+
+    def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Choices":
+        chosen = self.chosen[rows][:, labels]
+        return Choices(chosen, self.are_marks, self.offers[:, labels], self.offer_of_row[rows], self.shares[rows])
+
+    def exposure(self) -> np.ndarray:
+        """(n, K) or (n, 1): the chance that a cell is chosen by someone who picks blind."""
+        return self.shares[:, None] * (1 if self.offers.all() else self.offers[self.offer_of_row])
+
+    def likelihood(self, density: float, favour: np.ndarray | None = None) -> "ChoiceLikelihood":
+        """`density` is the share of cells that are relevant; `favour`, (K,), multiplies each label's chance."""
+        chance = self.exposure() / np.float32(1 - density if self.are_marks else density)
+        if favour is not None:
+            chance = chance * favour.astype(np.float32)
+        return ChoiceLikelihood(self.chosen.toarray(), np.minimum(chance, _HIGHEST_CHANCE), 1 if self.are_marks else -1)
+
+
+@dataclass(frozen=True)
+class ChoiceLikelihood:
+    """An eligible label is chosen with its `chance`: the rate is chance (1 - p) for marks, chance p for named labels."""
+
+    chosen: np.ndarray
+    chance: np.ndarray
+    sign: int  # 1 for marks, -1 for named labels
+
+    def _eligibility(self, logits: np.ndarray) -> np.ndarray:
+        return _absence(logits if self.sign > 0 else -logits)
+
+    def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
+        for rows in row_blocks(*logits.shape, _CACHE_CELLS):
+            eligible = self._eligibility(logits[rows])
+            rate = eligible * self.chance[rows]
+            steepness = 1 - eligible if self.sign > 0 else eligible - 1
+            gain = steepness / (1 - rate)
+            np.multiply(rate - self.chosen[rows], gain, out=slopes[rows])
+            np.multiply(rate * steepness, gain, out=information[rows])
+
+    def log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
+        eligible = self._eligibility(logits)
+        return np.log(np.where(self.chosen, eligible, 1 - eligible * self.chance))
+
+    def merit(self, logits: np.ndarray) -> float:
+        # Which labels were chosen, given how many: comparable across cardinalities.
+        rates = self._eligibility(logits) * self.chance + np.float32(1e-20)
+        totals = rates @ np.ones(rates.shape[1], np.float32)
+        return float(np.log(rates[self.chosen]).sum(dtype=float) - self.chosen.sum(1) @ np.log(totals, dtype=float))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The cells that were answered or audited. The two matrices are (n, K), with the same stored cells."""
+
+    yes: sparse.csr_array  # 1 + the share of a cell's answers that are yes, so that no stored value is 0
+    lead: sparse.csr_array  # by how many answers the majority leads, at least 1; infinite for an audited cell
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Answers":
+        yes, no = evidence.answer_counts()
+        both = sparse.csr_array(yes + 1j * no)  # one matrix, so that the two counts line up
+        rows = np.repeat(np.arange(both.shape[0]), np.diff(both.indptr))
+        yeses, noes = both.data.real, both.data.imag
+        shares, leads = yeses / (yeses + noes), np.maximum(np.abs(yeses - noes), 1)
+        audited = evidence.audited[rows] & evidence.offers[evidence.offer_of_row[rows], both.indices]
+        if audited.any():  # an audit overrules the answers
+            shares[audited], leads[audited] = evidence.audit[rows[audited], both.indices[audited]], np.inf
+        parts = ((values.astype(np.float32), both.indices, both.indptr) for values in (1 + shares, leads))
+        return cls(*(sparse.csr_array(part, shape=both.shape) for part in parts))
+
+    def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Answers":
+        return Answers(self.yes[rows][:, labels], self.lead[rows][:, labels])
+
+    def likelihood(self, error: float) -> "AnswerLikelihood":
+        """`error` is the chance that one answer is wrong."""
+        cells = self.yes.tocoo()
+        errors = np.maximum(expit(self.lead.data * np.log(error / (1 - error), dtype=np.float32)), _AUDIT_ERROR)
+        return AnswerLikelihood(np.ravel_multi_index(cells.coords, cells.shape), cells.data - 1, errors)
+
+
+@dataclass(frozen=True)
+class AnswerLikelihood:
+    """An answer is yes at the rate error + (1 - 2 error) p. Answers that disagree count as a part of a yes."""
+
+    cells: np.ndarray  # indices into the flattened (n, labels)
+    yes: np.ndarray
+    errors: np.ndarray
+
+    def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
+        absent = _absence(logits.take(self.cells))
+        rate = 1 - self.errors - (1 - 2 * self.errors) * absent
+        steepness = (1 - 2 * self.errors) * absent * (1 - absent)
+        gain = steepness / (rate * (1 - rate))
+        for target, values in ((slopes, (self.yes - rate) * gain), (information, steepness * gain)):
+            target.fill(0)
+            target.reshape(-1)[self.cells] = values
+
+    def of_cells(self, logits: np.ndarray) -> np.ndarray:
+        """The log-likelihoods, from logits whose last axis is the answered cells."""
+        rate = 1 - self.errors - (1 - 2 * self.errors) * _absence(logits)
+        return self.yes * np.log(rate) + (1 - self.yes) * np.log1p(-rate)
+
+    def log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
+        values = np.zeros(logits.shape, np.float32)
+        values.reshape(-1)[self.cells] = self.of_cells(logits.take(self.cells))
+        return values
+
+    def merit(self, logits: np.ndarray) -> float:
+        return float(self.of_cells(logits.take(self.cells)).sum(dtype=float))

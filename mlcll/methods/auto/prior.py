@@ -1,0 +1,94 @@
+"""The prior's settings, and their choice: a walk over a grid, by leave-one-out likelihood."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from mlcll.core.storable import Storable
+from mlcll.methods.auto.design import Design
+
+Axis = Mapping[float, float]  # each value with its log prior probability
+Point = tuple[int, ...]
+
+CHOICE_AXES: dict[str, Axis] = {
+    "explained": {0.2: -2.5, 0.4: 0.0, 0.65: 0.0, 0.9: 0.0, 0.97: -3.0},
+    "label_spread": {0.05: 0.0, 0.2: 0.0, 0.7: -1.0},
+    "rare_share": {0.05: 0.0, 0.15: -2.0, 0.4: -4.0},
+}
+ANSWER_AXES: dict[str, Axis] = {
+    "explained": {0.08: -3.0, 0.2: -1.0, 0.4: 0.0, 0.65: 0.0, 0.85: 0.0, 0.95: -1.0},
+    "label_spread": {0.05: -1.0, 0.2: 0.0, 0.7: 0.0},
+    "rare_share": {0.05: 0.0, 0.15: -0.5, 0.4: -1.0},
+    "error": {0.005: 0.0, 0.05: -2.0, 0.15: -4.0},
+}
+# After other evidence, little may be left to explain.
+GUIDED_AXES: dict[str, Axis] = {
+    "explained": {0.03: 0.0, 0.08: 0.0, 0.2: 0.0, 0.4: 0.0, 0.65: 0.0, 0.85: -0.5, 0.95: -1.5},
+    "label_spread": {0.015: 0.0, 0.05: 0.0, 0.2: 0.0, 0.7: 0.0},
+}
+_CARDINALITY_RATIO = 1.35  # between neighbours on the grid
+_CARDINALITY_DECAY = 3.0  # the likelihood is flat toward large cardinalities, and real rows have few labels
+_TEMPERING = 0.6  # below 1, because the likelihood is noisy and the model is not exactly right
+_WORTH_EXPLORING = 1.5  # a point's neighbours are tried if its merit is this close to the best
+# The more variance lies in rare features, the flatter the spectrum of the smooth ones.
+_SPECTRUM_POWERS = (0.05, 0.15, 0.4), (1.25, 1.0, 0.7)
+
+
+@dataclass(frozen=True)
+class Prior(Storable, tag="auto_prior"):
+    """What is believed of every label before its evidence is seen."""
+
+    cardinality: float
+    explained: float = 0.65  # the share of a label's latent variance that the features account for
+    label_spread: float = 0.2  # the variance of the intercepts
+    rare_share: float = 0.05  # the part of `explained` that lies in rare features
+    error: float = 0.005  # the chance that an answer is wrong
+
+    def weight_variances(self, design: Design) -> np.ndarray:
+        """(columns,), for the intercept, the smooth columns and the rare ones."""
+        smooth, rare = np.split(design.population[1:], [design.smooth.shape[1]])
+        power = float(np.interp(self.rare_share, *_SPECTRUM_POWERS))
+        rare_share = self.rare_share if len(rare) else 0.0
+        smooth_part = smooth ** (power - 1) * (1 - rare_share) / max((smooth**power).sum(), 1e-30)
+        rare_part = np.full(len(rare), rare_share / max(rare.sum(), 1e-3))
+        return np.concatenate([[self.label_spread], self.explained * smooth_part, self.explained * rare_part])
+
+
+def cardinality_axis(lowest: float, highest: float) -> Axis:
+    """Cardinalities from `lowest`, the smaller being likelier."""
+    count = 1 + int(math.log(max(highest / lowest, 1)) / math.log(_CARDINALITY_RATIO))
+    values = (lowest * _CARDINALITY_RATIO**step for step in range(count))
+    return {value: -_CARDINALITY_DECAY * math.log(value) for value in values}
+
+
+def choose_prior(merit: Callable[[Prior], float], axes: Mapping[str, Axis], start: Prior, most_fits: int) -> Prior:
+    """The posterior mean of the grid points visited on a walk from the one nearest to `start`."""
+    grid = [np.array(list(axis.items())) for axis in axes.values()]
+    merits: dict[Point, float] = {}
+
+    def settings(point: Point) -> np.ndarray:
+        return np.array([axis[index] for axis, index in zip(grid, point, strict=True)]).T
+
+    def prior_at(values: np.ndarray) -> Prior:
+        return Prior(**vars(start) | dict(zip(axes, values.tolist(), strict=True)))
+
+    def neighbours(point: Point) -> Iterator[Point]:
+        for position, axis in enumerate(grid):
+            for index in (point[position] + 1, point[position] - 1):
+                other = (*point[:position], index, *point[position + 1 :])
+                if 0 <= index < len(axis) and other not in merits:
+                    yield other
+
+    point: Point | None = tuple(
+        int(np.abs(axis[:, 0] - getattr(start, name)).argmin()) for name, axis in zip(axes, grid, strict=True)
+    )
+    while point and len(merits) < most_fits:
+        values, log_priors = settings(point)
+        merits[point] = _TEMPERING * (merit(prior_at(values)) + log_priors.sum())
+        least = max(merits.values()) - _WORTH_EXPLORING
+        promising = sorted((p for p in merits if merits[p] >= least), key=lambda p: -merits[p])
+        point = next((other for p in promising for other in neighbours(p)), None)
+    return prior_at(softmax(list(merits.values())) @ np.array([settings(point)[0] for point in merits]))
