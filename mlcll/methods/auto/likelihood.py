@@ -1,6 +1,6 @@
 """What the evidence says about a cell, as a function of the probability p that its label is relevant.
 
-Every observation y is a coin whose rate is linear in p. With z the logit of p, a likelihood gives the solver each cell's
+Every observation y is a coin whose rate is linear in p. With z the logit of p, a likelihood gives each cell's
 slope, d log P(y) / dz, and its information, the expected square of that slope.
 """
 
@@ -78,7 +78,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class ChoiceLikelihood:
-    """An eligible label is chosen with its `chance`: the rate is chance (1 - p) for marks, chance p for named labels."""
+    """An eligible label is chosen with its `chance`: the rate is chance (1 - p) for marks, else chance p."""
 
     chosen: np.ndarray
     chance: np.ndarray

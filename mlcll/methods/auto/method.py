@@ -116,16 +116,16 @@ class Auto(Method):
             given = cardinality if isinstance(source, Answers) else self.cardinality
             fit = learn_stage(stage, rng, cardinality=given, follows=bool(priors), start=first, wanted=wanted)
             intercept = fit.coefficients[0] if guides else 0
-            new_weights, logits = fit.weights, logits * 0
+            new_weights, previous, logits = fit.weights.copy(), logits, logits * 0
             if priors:
                 _, of_means, trust = fit.coefficients
                 intercept = intercept + of_means * (means - means.mean()) - trust * means
                 new_weights += (trust * weights).astype(np.float32)
                 logits = (trust * previous).astype(np.float32)
             new_weights[0] += intercept
-            logits += (design.take(kept).times(fit.weights - (trust * weights if priors else 0))).astype(np.float32)
+            logits += (design.take(kept).times(fit.weights) + intercept).astype(np.float32)
             logits[places] = fit.left_out_logits
-            weights, previous = new_weights, logits
+            weights = new_weights
             priors.append(fit.prior)
             cardinality = float(expit(logits[np.searchsorted(kept, sample)]).sum(1).mean().clip(1e-3, n_labels - 1e-3))
         logits = logits[np.searchsorted(kept, sample)]
