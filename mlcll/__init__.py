@@ -1,4 +1,4 @@
-"""Multi-label learning from complementary labels."""
+"""Multi-label learning from quick judgements."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from mlcll.core.errors import MlcllError, MlcllWarning
 
 if TYPE_CHECKING:
-    from mlcll.estimator import ComplementaryClassifier
+    from mlcll.estimator import AnswerClassifier, ComplementaryClassifier
     from mlcll.tagger.tagger import Tagger
 
 __version__ = "0.1.0"
-__all__ = ["ComplementaryClassifier", "MlcllError", "MlcllWarning", "Tagger"]
+__all__ = ["AnswerClassifier", "ComplementaryClassifier", "MlcllError", "MlcllWarning", "Tagger"]
 
 
 def __getattr__(name: str) -> Any:

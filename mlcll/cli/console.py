@@ -1,6 +1,7 @@
 """Errors and warnings as single lines."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from mlcll.core.errors import MlcllError, MlcllWarning
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 def show_warning(message: object) -> None:
@@ -36,6 +38,9 @@ def plain_messages() -> Iterator[None]:
         with warnings.catch_warnings(action="always", category=MlcllWarning):
             warnings.showwarning = show
             yield
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(PIPE_CLOSED)
     except (MlcllError, MemoryError, OSError) as error:
         sys.stdout.flush()
         cause = f"out of memory ({error})" if isinstance(error, MemoryError) else str(error)

@@ -1,34 +1,125 @@
-"""Scoring a model against true labels, beside the floor."""
+"""Scoring a model on a user's table, against true labels or answers."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mlcll.core.errors import file_error, warn
-from mlcll.metrics import formulas
+from mlcll.core.errors import MlcllError, file_error, warn
+from mlcll.core.evidence import Evidence
+from mlcll.core.repeats import first_copies
+from mlcll.metrics.formulas import rankable_rows
+from mlcll.tabular.answers import read_answers
+from mlcll.tabular.cells import name_key
 from mlcll.tabular.label_column import LabelColumn
+from mlcll.tagger.joining import RowFinder, join_answers
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.predicting import SetChoice, open_for, scored_chunks
-from mlcll.validation.audit import Audit, figures
+from mlcll.tagger.reading import Source
+from mlcll.tagger.sets import SetChoice
+from mlcll.validation.audit import Evaluation, Figures, figures_on_answers, set_figures
+from mlcll.validation.thresholds import Judgements, precision_curve
 
 
-def audit(
-    model: Model, table: Any, column: str, choice: SetChoice, separator: str | None, decimal: str | None
-) -> Audit:
+@dataclass(frozen=True)
+class Scored:
+    """A table's scores, beside what is known to be true."""
+
+    model: Model
+    choice: SetChoice
+    scores: np.ndarray  # (n, K)
+    is_known: np.ndarray  # (n,)
+    truth: np.ndarray | Evidence  # whole sets, (n, K), or answers
+
+    @property
+    def sets(self) -> np.ndarray:
+        return self.choice.apply(self.model, self.scores, self.is_known)
+
+    @property
+    def judgements(self) -> Judgements:
+        if isinstance(self.truth, np.ndarray):
+            (rows, labels), is_yes = np.indices(self.truth.shape).reshape(2, -1), self.truth.ravel()
+        else:
+            yes, no = (counts.tocoo() for counts in self.truth.answer_counts())
+            rows, labels = np.hstack([np.repeat([part.row, part.col], part.data, axis=1) for part in (yes, no)])
+            is_yes = np.arange(len(rows)) < yes.sum()
+        figures = self.model.scorer.figures(self.scores[rows, labels]).astype(float)
+        return Judgements(rows, labels, np.where(self.is_known[rows], figures, -np.inf), is_yes)
+
+    def evaluation(self) -> Evaluation:
+        model, cells, n_labels = self.model, self.judgements, len(self.model.labels)
+        floor_scores = model.floor.scores(self.scores)
+        floor_sets = (
+            SetChoice(self.choice.top_k).apply(model, floor_scores)
+            if self.choice.top_k
+            else model.floor.sets(floor_scores)
+        )
+        yeses = np.bincount(cells.labels[cells.is_yes], minlength=n_labels).tolist()
+        own: Figures
+        if isinstance(self.truth, np.ndarray):
+            own, floor = (
+                set_figures(self.scores, self.sets, self.truth),
+                set_figures(floor_scores, floor_sets, self.truth),
+            )
+            n_rows, ranked = len(self.truth), rankable_rows(self.truth).sum()
+            heading = f"{n_rows} rows; the ranking metrics use the {ranked} that have some labels but not all."
+            columns = (
+                {"rows": yeses}
+                | own.per_label
+                | {f"floor_{name}": floor.per_label[name] for name in ("f1", "average_precision")}
+            )
+            is_no_better = own.overall["average_precision"] <= floor.overall["average_precision"]
+        else:
+            places, n_rows = (cells.rows, cells.labels), len(np.unique(cells.rows))
+            figures, are_chances = model.scorer.figures(self.scores[places]), model.scorer.gives_probabilities
+            own = figures_on_answers(cells, figures, self.sets[places], n_labels, are_chances)
+            floor = figures_on_answers(cells, floor_scores[places], floor_sets[places], n_labels, are_chances)
+            heading = f"{len(cells.rows)} answers on {n_rows} rows, {sum(yeses)} of them yes. Intervals are 95%."
+            columns = {"answers": np.bincount(cells.labels, minlength=n_labels).tolist(), "yes": yeses} | own.per_label
+            is_no_better = own.overall["auc"].value <= floor.overall["auc"].value
+        if is_no_better:
+            warn(
+                "on these rows the model ranks no better than the floor; its evidence may be too little, or near misses"
+            )
+        if unknown := int((~self.is_known[np.unique(cells.rows)]).sum()):
+            heading += f" {unknown} of the rows hold nothing that the model knows, and got no tag."
+        per_label = {
+            label: {name: values[j] for name, values in columns.items()} for j, label in enumerate(model.labels)
+        }
+        return Evaluation(model.method, heading, n_rows, own.overall, floor.overall, per_label, precision_curve(cells))
+
+
+def score_table(
+    model: Model,
+    source: Source,
+    choice: SetChoice,
+    true_labels: str | None,
+    answers: Sequence[Any],
+    separator: str | None,
+    row_id: str | None,
+) -> Scored:
+    if bool(true_labels) == bool(answers):
+        raise MlcllError("give either --true-labels or --answers")
     choice.check(model)
-    sheet, lines, cells, parts = open_for(model, table, [column]), [], [], []
-    for chunk, chunk_scores in scored_chunks(model, sheet, decimal):
-        lines += chunk.lines
-        cells += chunk[column]
-        parts.append(chunk_scores)
-    truth = LabelColumn(sheet.path, lines, cells, separator or model.label_separator, model.labels).matrix(model.labels)
-    n_rankable = int(formulas.rankable_rows(truth).sum())
-    if not n_rankable:
+    if answers and not (row_id or model.id_column):
+        raise MlcllError("--answers needs --id, the column that its ids refer to, as the model was fitted without one")
+    column = true_labels or row_id or model.id_column or ""
+    sheet = source.open(model, [column])
+    lines, texts, parts = [], [], []
+    for chunk in source.chunks(model, sheet):
+        lines += chunk.cells.lines
+        texts += chunk.cells[column]
+        parts.append((chunk.scores, chunk.is_known))
+    scores, is_known = map(np.concatenate, zip(*parts, strict=True))
+    if answers:
+        files, rows = read_answers(answers, column, source.encoding), RowFinder(texts, first_copies(scores.round(3)))
+        known = join_answers(Evidence.of(shape=scores.shape), files, rows, model.labels, sheet.path)
+        if not known.informed.any():
+            raise file_error(files[0].path, "holds no yes or no")
+        return Scored(model, choice, scores, is_known, known)
+    if "none" not in map(name_key, model.labels):
+        texts = ["" if name_key(text) == "none" else text for text in texts]
+    truth = LabelColumn(sheet.path, lines, texts, separator or model.label_separator, model.labels).matrix(model.labels)
+    if not (rankable_rows(truth).any() if len(model.labels) > 1 else truth.any()):
         raise file_error(sheet.path, f"no row has some labels but not all in the column {column!r}")
-    scores = np.vstack(parts)
-    floor_scores = model.floor.scores(scores)
-    floor_sets = choice.sets(model, floor_scores) if choice.top_k else model.floor.sets(floor_scores)
-    own, floor = figures(scores, choice.sets(model, scores), truth), figures(floor_scores, floor_sets, truth)
-    if own.overall["average_precision"] <= floor.overall["average_precision"]:
-        warn("on these rows the model ranks no better than the floor; the marks may be too few, or near misses")
-    return Audit(model.method, model.labels, len(truth), n_rankable, truth.sum(0), own, floor)
+    return Scored(model, choice, scores, is_known, truth)

@@ -14,10 +14,11 @@ from mlcll.core.storable import Storable, flatten, restore
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
 from mlcll.methods.registry import find_method
+from mlcll.tabular.frame import Frame
 from mlcll.tabular.recipe import Recipe
 
 FORMAT = "mlcll-model"
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "model.json"
 
 
@@ -32,6 +33,16 @@ class Model(Storable, tag="tagger"):
     recipe: Recipe
     scorer: Scorer
     floor: ConstantScorer
+    thresholds: np.ndarray | None = None  # (K,), on the figures; they replace the scorer's own rule for sets
+
+    def scores(self, frame: Frame) -> np.ndarray:
+        return self.scorer.scores(self.recipe.transform(frame))
+
+    def knows(self, frame: Frame) -> np.ndarray:
+        """(n,): whether anything in the row has a say in its scores. The floor needs nothing."""
+        if isinstance(self.scorer, ConstantScorer):
+            return np.ones(frame.shape[0], dtype=bool)
+        return np.any(list(self.recipe.knows(frame).values()), axis=0)
 
 
 def save_model(model: Model, path: Path) -> None:

@@ -1,60 +1,28 @@
-"""Scoring a table a chunk at a time, and writing the predicted tags."""
+"""The table of predicted tags, as a DataFrame or as a stream of CSV."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from mlcll.core.errors import file_error, listed, require_integer, require_number, warn
+from mlcll.core.errors import warn
+from mlcll.core.files import spreadsheet_text
 from mlcll.tabular.cells import column_key
-from mlcll.tabular.frame import Cells, Frame
-from mlcll.tabular.sheet import Sheet, open_sheet
 from mlcll.tagger.model_file import Model
+from mlcll.tagger.reading import Source, id_column_in
+from mlcll.tagger.sets import SetChoice
 
-_CHUNK_CELLS, _CHUNK_ROWS = 500_000, 5000
-
-
-@dataclass(frozen=True)
-class SetChoice:
-    """The best `top_k` labels, or those above `threshold`; with neither, the model's own rule."""
-
-    top_k: int | None = None
-    threshold: float | None = None
-
-    def check(self, model: Model) -> None:
-        if self.top_k is not None:
-            require_integer("--top-k", self.top_k, 1)
-        if self.threshold is not None:
-            require_number("--threshold", self.threshold, *((0, 1) if model.scorer.gives_probabilities else ()))
-
-    def sets(self, model: Model, scores: np.ndarray) -> np.ndarray:
-        if self.top_k is not None:
-            return np.argsort(-scores, kind="stable").argsort() < self.top_k
-        return model.scorer.sets(scores) if self.threshold is None else model.scorer.figures(scores) > self.threshold
+_DECIMALS = 6
+_MANY_UNKNOWN = 0.05  # of the rows: the table is probably unlike the one that the model learned from
+_NEEDS_QUOTES = re.compile('[,"\r\n]')
 
 
-def open_for(model: Model, table: Any, also: Sequence[str] = ()) -> Sheet:
-    return open_sheet(table, [*(step.name for step in model.recipe.steps), *also])
-
-
-def scored_chunks(model: Model, sheet: Sheet, decimal: str | None) -> Iterator[tuple[Cells, np.ndarray]]:
-    steps, rows = model.recipe.steps, sheet.rows()
-    sign = sheet.decimal_sign([sheet.column(step.name) for step in steps if step.kind == "number"], decimal)
-    size = int(np.clip(_CHUNK_CELLS // (len(sheet.names) + len(model.labels)), 1, _CHUNK_ROWS))
-    missing: Counter[str] = Counter()
-    while (cells := Cells.collect(sheet, islice(rows, size))).lines:
-        frame = Frame(tuple(cells.column(step.name, step.kind, sign, step.encoder) for step in steps))
-        missing.update({column.name: column.count_missing() for column in frame.columns})
-        yield cells, model.scorer.scores(model.recipe.transform(frame))
-    if not missing:
-        raise file_error(sheet.path, "has a header but no rows")
-    if +missing:
-        warn(
-            f"{sheet.path}: missing values were imputed: {listed(f'{n} in {name!r}' for name, n in (+missing).items())}"
-        )
+class _Part(NamedTuple):
+    ids: list[str] | None
+    tags: list[str]
+    figures: np.ndarray
 
 
 def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
@@ -69,18 +37,93 @@ def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
     return header
 
 
-def prediction_rows(model: Model, table: Any, choice: SetChoice, decimal: str | None) -> Iterator[list[Any]]:
-    """The header, then each row's id, labels and figures."""
-    choice.check(model)
-    sheet, id_column = open_for(model, table), model.id_column
-    if id_column and column_key(id_column) not in map(column_key, sheet.names):
-        warn(f"{sheet.path} has no column {id_column!r}, so the output has no id; its rows are in input order")
-        id_column = None
-    separator = model.label_separator or ";"
-    yield _header(id_column, model.labels)
-    for cells, scores in scored_chunks(model, sheet, decimal):
-        chosen, figures = choice.sets(model, scores), model.scorer.figures(scores).astype(float).round(6)
-        for row, own in enumerate(figures.tolist()):
-            best_first = sorted(np.flatnonzero(chosen[row]), key=lambda j: -scores[row, j])
-            ids = [cells[id_column][row].strip()] if id_column else []
-            yield [*ids, separator.join(model.labels[j] for j in best_first), *own]
+def _tags(model: Model, chosen: np.ndarray, scores: np.ndarray) -> list[str]:
+    """Each row's labels, likeliest first."""
+    rows, columns = chosen.nonzero()
+    names = np.array(model.labels, dtype=object)[columns[np.lexsort((-scores[chosen], rows))]].tolist()
+    ends, join = chosen.sum(1).cumsum().tolist(), (model.label_separator or ";").join
+    return [join(names[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _cell(text: str) -> str:
+    text = spreadsheet_text(text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _figure_lines(figures: np.ndarray) -> list[str]:
+    """Arrow formats numbers ten times as fast as Python, and they are most of the output."""
+    from pyarrow import BufferOutputStream, Table, array, csv
+
+    columns, text = [array(column) for column in figures.T], BufferOutputStream()
+    csv.write_csv(
+        Table.from_arrays(columns, list(map(str, range(len(columns))))), text, csv.WriteOptions(include_header=False)
+    )
+    return text.getvalue().to_pybytes().decode().splitlines()
+
+
+@dataclass
+class Prediction:
+    """One pass over a table. The counts are complete once it has been written."""
+
+    model: Model
+    source: Source
+    choice: SetChoice
+    n_rows: int = 0
+    n_unknown: int = 0
+
+    def __post_init__(self) -> None:
+        self.choice.check(self.model)
+        self._sheet = self.source.open(self.model)
+        self._id_column = id_column_in(self.model, self._sheet)
+        if self.model.id_column and not self._id_column:
+            warn(
+                f"{self._sheet.path} has no column {self.model.id_column!r}, so the output has no id; its rows are in input order"
+            )
+        self._header = _header(self._id_column, self.model.labels)
+
+    def _parts(self) -> Iterator[_Part]:
+        for cells, _, scores, is_known in self.source.chunks(self.model, self._sheet):
+            self.n_rows += len(scores)
+            self.n_unknown += int((~is_known).sum())
+            ids = list(map(str.strip, cells[self._id_column])) if self._id_column else None
+            tags = _tags(self.model, self.choice.apply(self.model, scores, is_known), scores)
+            yield _Part(ids, tags, self.model.scorer.figures(scores).astype(float).round(_DECIMALS))
+        if self.n_unknown > _MANY_UNKNOWN * self.n_rows:
+            warn(
+                f"{self._sheet.path}: {self.n_unknown} of {self.n_rows} rows hold nothing that the model knows and got "
+                "no tag; is this the kind of table, and the language, that it learned from?"
+            )
+
+    def write(self, file: IO[str]) -> None:
+        file.write(",".join(map(_cell, self._header)) + "\r\n")
+        for ids, tags, figures in self._parts():
+            quoted = {text: _cell(text) for text in set(tags)}
+            columns = [*([map(_cell, ids)] if ids else []), map(quoted.__getitem__, tags), _figure_lines(figures)]
+            file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
+
+    def describe(self, out: object) -> str:
+        figures = (
+            "probabilities"
+            if self.model.scorer.gives_probabilities
+            else f"{self.model.method} scores: higher is likelier"
+        )
+        unknown = f" {self.n_unknown} hold nothing that the model knows, and got no tag." * bool(self.n_unknown)
+        return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {figures}."
+
+    def frame(self) -> Any:
+        import pandas
+
+        parts, n_labels = list(self._parts()), len(self.model.labels)
+        table = self.source.table
+        is_frame = hasattr(table, "itertuples") and len(table) == self.n_rows
+        result = pandas.DataFrame(
+            np.vstack([part.figures for part in parts]), table.index if is_frame else None, self._header[-n_labels:]
+        )
+        result.insert(0, self._header[-n_labels - 1], [text for part in parts for text in part.tags])
+        if self._id_column:
+            # A DataFrame's ids keep their type, so that the result can be merged back.
+            own = table.iloc[:, self._sheet.column(self._id_column)].array if is_frame else None
+            result.insert(
+                0, self._id_column, [text for part in parts for text in part.ids or ()] if own is None else own
+            )
+        return result

@@ -1,78 +1,97 @@
-"""The public face of users' tables."""
+"""The public face of users' tables. The commands are thin callers of it."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlcll.core.errors import require_integer, warn
-from mlcll.core.evidence import Evidence, EvidenceTable
-from mlcll.core.files import protect, write_csv
-from mlcll.core.layout import aligned
+from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require_number
+from mlcll.core.files import atomic_file, protect, write_text
+from mlcll.methods.base import Scorer
 from mlcll.methods.floor import floor_scorer
-from mlcll.methods.registry import configured_method
-from mlcll.tagger.evaluating import audit
-from mlcll.tagger.fitting import Layout, read_training_data
+from mlcll.methods.registry import configured_method, method_title
+from mlcll.tabular.recipe import Recipe
+from mlcll.tagger.account import account
+from mlcll.tagger.evaluating import score_table
+from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
+from mlcll.tagger.fitting import TrainingData, read_training_data
+from mlcll.tagger.layout import Layout, several
 from mlcll.tagger.model_file import Model, load_model, save_model
-from mlcll.tagger.predicting import SetChoice, prediction_rows
-from mlcll.validation.audit import Audit
+from mlcll.tagger.predicting import Prediction
+from mlcll.tagger.reading import Source
+from mlcll.tagger.sets import SetChoice
+from mlcll.validation.audit import Evaluation
 from mlcll.validation.check import Check
 from mlcll.validation.pipeline import fit_and_check
+from mlcll.validation.thresholds import pick_thresholds
 
 
 class Tagger:
-    """A feature recipe, a fitted method and label names. A `table` is a path or a DataFrame.
+    """A feature recipe, a fitted method and label names. Get one from `fit` or `load`.
+
+    Wherever a table is wanted, give a path or a DataFrame.
 
     Attributes:
         labels: The K label names, in the order of every output.
-        check: The label-free check made by `fit`, or None.
+        check: After `fit`, the check against the floor: `gain`, `low`, `high`, `rows` and `beats_floor`. Else None.
+        summary: After `fit`, what `mlcll fit` prints: how the columns were read, what was found, and advice.
+
+    Example:
+        ```python
+        tagger = Tagger.fit("tickets.csv", not_labels="not_about", id="ticket")
+        tagger.save("tickets.mlcll")
+        tags = Tagger.load("tickets.mlcll").predict("new_tickets.csv")
+        ```
     """
 
-    def __init__(self, model: Model, check: Check | None = None) -> None:
-        self._model, self.labels, self.check = model, model.labels, check
+    def __init__(self, model: Model, check: Check | None = None, summary: str = "") -> None:
+        self._model, self.labels, self.check, self.summary = model, model.labels, check, summary
 
     @classmethod
     def fit(
         cls,
         table: Any,
         *,
-        method: str = "auto",
+        method: Any = "auto",
         settings: Mapping[str, Any] | None = None,
+        config_dir: str | Path | None = None,
         cardinality: float | None = None,
         seed: int = 0,
-        say: Callable[[str], object] = lambda line: None,
-        **layout: Any,
+        check: bool = True,
+        **columns: Any,
     ) -> "Tagger":
-        """Learn from a table. The keywords mirror the flags of `mlcll fit`; `say=print` shows its account."""
+        """Learn from a table of n rows, or from a list of tables with the same columns.
+
+        Args:
+            table: The rows, with their features and any columns of evidence.
+            method: A method's name, or your own loss: a function, a module, or its dotted path.
+            settings: The method's own settings, as for `ComplementaryClassifier`.
+            config_dir: A folder of your own losses and methods, as for a sweep.
+            cardinality: The mean number of true labels a row, if you know it.
+            seed: Sets every random choice.
+            check: Whether to test the model against the floor, which costs up to five more fits.
+            **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
+                `answers`, `label_file`, `offered`, `not_offered`, `id`, `labels`, `label_separator`, `ignore`,
+                `number`, `category`, `text`, `encoder`, `image`, `image_encoder`, `decimal` and `encoding`.
+        """
         require_integer("--seed", seed, 0)
         own = {} if cardinality is None else {"cardinality": cardinality}
-        learner = configured_method(method, own | dict(settings or {}))
-        data = read_training_data(table, Layout(**layout))
-        if data.layout.encoder and not any(column.encoder for column in data.frame.columns):
-            warn("--encoder has no effect, as no column was read as text; name one with --text")
-        recipe, scorer, check, *_ = fit_and_check(
-            learner, EvidenceTable.of_marks(data.frame, data.mask), data.labels, seed
-        )
-        say(f"Read {len(data.mask)} rows:\n" + aligned([("", *column) for column in data.describe_columns(recipe)]))
-        if found := getattr(scorer, "cardinality", None):
-            say(f"Labels a row: {found:.2f} ({'given' if cardinality else 'a rough estimate; see --cardinality'}).")
-        if check:
-            say(check.describe())
-        names = data.labels, data.layout.id, data.layout.label_separator
-        return cls(Model(method, *names, recipe, scorer, floor_scorer(Evidence.of(data.mask))), check)
+        learner = configured_method(method, own | dict(settings or {}), list(map(Path, several(config_dir))))
+        data = read_training_data(table, Layout(**columns))
+        fit = fit_and_check(learner, data.table, data.labels, seed, check, data.files)
+        model = model_of(data, method_title(method), fit.recipe, fit.scorer)
+        return cls(model, fit.check, "\n".join(account(data, fit, cardinality is not None)))
 
     @classmethod
     def load(cls, path: str | Path) -> "Tagger":
-        """Read a model file. Nothing in it is run."""
+        """Read a model file of this or any earlier release. Nothing in it is run."""
         return cls(load_model(Path(path)))
 
     def save(self, path: str | Path) -> None:
-        """Write the model file, atomically."""
+        """Write the model file. An earlier file is replaced only once the new one is whole."""
         save_model(self._model, Path(path))
-
-    @property
-    def figures(self) -> str:
-        """What `predict` gives per label."""
-        return "probabilities" if self._model.scorer.gives_probabilities else f"{self._model.method} scores"
 
     def predict(
         self,
@@ -80,27 +99,129 @@ class Tagger:
         *,
         top_k: int | None = None,
         threshold: float | None = None,
+        sets: str | None = None,
         decimal: str | None = None,
+        encoding: str | None = None,
         out: str | Path | None = None,
     ) -> Any:
-        """A DataFrame of n rows: the id, `labels` and K figures. With `out`, streams a CSV file and returns n."""
-        rows = prediction_rows(self._model, table, SetChoice(top_k, threshold), decimal)
-        if out is not None:
-            protect(Path(out), table)
-            return write_csv(Path(out), rows) - 1
-        import pandas
+        """Tag n rows.
 
-        return pandas.DataFrame(columns=next(rows), data=list(rows))
+        Args:
+            table: Rows with the columns that the model was fitted on.
+            top_k: Alone, each row's k best labels. With `threshold` or `sets`, at most k of those.
+            threshold: The labels whose figure exceeds it.
+            sets: `"f1"` for the set of highest expected F1, or `"model"` for the model's own rule.
+            decimal: `.` or `,`, if the file leaves it in doubt.
+            encoding: The file's encoding, if the guess is wrong.
+            out: A CSV file to write a chunk at a time, or `-` for standard output.
+
+        Returns:
+            A DataFrame of shape (n, K + 2): the id, `labels`, and a figure per label. With `out`, a sentence on what was written.
+        """
+        prediction = Prediction(self._model, Source(table, decimal, encoding), SetChoice(top_k, threshold, sets))
+        if out is None:
+            return prediction.frame()
+        if str(out) == "-":
+            prediction.write(sys.stdout)
+        else:
+            protect(Path(out), table)
+            with atomic_file(Path(out)) as file:
+                prediction.write(file)
+        return prediction.describe("standard output" if str(out) == "-" else out)
 
     def evaluate(
         self,
         table: Any,
         *,
-        true_labels: str,
+        true_labels: str | None = None,
+        answers: Any = None,
+        id: str | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
+        sets: str | None = None,
+        best_f1: bool = False,
+        min_precision: float | None = None,
+        report: str | Path | None = None,
         label_separator: str | None = None,
         decimal: str | None = None,
-    ) -> Audit:
-        """Score against the column `true_labels`, beside the floor. Print the result to see its tables."""
-        return audit(self._model, table, true_labels, SetChoice(top_k, threshold), label_separator, decimal)
+        encoding: str | None = None,
+    ) -> Evaluation:
+        """Score the model on rows that it did not learn from, beside the floor. The other keywords are `predict`'s.
+
+        Args:
+            table: The rows.
+            true_labels: The column with each row's whole set of labels.
+            answers: Or one or more tables of yes/no answers about the rows.
+            id: The column that the answers' ids refer to, if not the model's.
+            best_f1: Also pick the thresholds of highest micro-F1, for `with_thresholds`.
+            min_precision: Or those of most recall at this precision.
+            report: An HTML page to write.
+            label_separator: Between a row's true labels, if not the model's.
+        """
+        if min_precision is not None:
+            require_number("--min-precision", min_precision, 0, 1)
+            if best_f1:
+                raise MlcllError("--best-f1 and --min-precision are two aims; give one")
+        if report is not None:
+            protect(Path(report), table, *several(answers))
+        source, choice = Source(table, decimal, encoding), SetChoice(top_k, threshold, sets)
+        scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
+        result = scored.evaluation()
+        if best_f1 or min_precision is not None:
+            result = dataclasses.replace(
+                result, thresholds=pick_thresholds(scored.judgements, len(self.labels), min_precision)
+            )
+        if report is not None:
+            from mlcll.tagger.page import evaluation_page
+
+            with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # raised by the first reading
+                write_text(Path(report), evaluation_page(result, scored, source))
+        return result
+
+    def with_thresholds(self, evaluation: Evaluation) -> "Tagger":
+        """A copy that predicts with the thresholds which `evaluate` picked for an aim. `save` keeps them."""
+        if evaluation.thresholds is None or tuple(evaluation.per_label) != self.labels:
+            raise MlcllError("there are no thresholds to keep; evaluate this model with --best-f1 or --min-precision")
+        return Tagger(
+            dataclasses.replace(self._model, thresholds=evaluation.thresholds.values), self.check, self.summary
+        )
+
+    def explain(
+        self,
+        table: Any = None,
+        *,
+        rows: Sequence[Any] = (),
+        labels: Sequence[str] = (),
+        training: Any = None,
+        top: int = 5,
+        decimal: str | None = None,
+        encoding: str | None = None,
+    ) -> Explanation:
+        """Say which words and columns moved a table's tags or, with no table, which words each label responds to.
+
+        Args:
+            table: The rows to explain.
+            rows: Their ids, or their numbers from 1 where there is no id column. By default the first 20.
+            labels: The labels to explain. By default a row's predicted ones, or with no table all of them.
+            training: The training table, or several, in which to find each row's nearest rows.
+            top: How many words and columns to name.
+            decimal: As for `predict`.
+            encoding: As for `predict`.
+        """
+        require_integer("--top", top, 1)
+        chosen, wanted = (
+            label_numbers(self._model, list(map(str, several(labels)))),
+            [str(row).strip() for row in several(rows)],
+        )
+        if table is not None:
+            return explain_rows(self._model, Source(table, decimal, encoding), wanted, chosen, top, several(training))
+        if wanted or several(training):
+            raise MlcllError("--rows and --training need a table whose rows are to be explained")
+        return explain_labels(self._model, chosen, top)
+
+
+def model_of(data: TrainingData, method: str, recipe: Recipe, scorer: Scorer) -> Model:
+    layout = data.layout
+    return Model(
+        method, data.labels, layout.id, layout.label_separator, recipe, scorer, floor_scorer(data.table.evidence)
+    )

@@ -1,61 +1,137 @@
-"""Scores against true labels, beside the floor's."""
+"""A model's scores against true labels or answers, beside the floor's."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mlcll.core.layout import aligned
 from mlcll.metrics import formulas
+from mlcll.validation import answer_figures
+from mlcll.validation.advice import short_of_yeses
+from mlcll.validation.answer_figures import UNDEFINED, Estimate
+from mlcll.validation.thresholds import Curve, Judgements, Thresholds
+
+JSON_FORMAT, JSON_VERSION = "mlcll-evaluation", 1
+_CURVE_RECALLS = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True)
 class Figures:
-    overall: dict[str, float]
-    per_label: dict[str, np.ndarray]
+    overall: dict[str, Any]  # a number, or an Estimate, by metric
+    per_label: dict[str, list[Any]]  # K of them by metric
 
 
-@dataclass(frozen=True)
-class Audit:
-    """`model` and `floor` each have `overall`, a figure per metric, and `per_label`, arrays of shape (K,)."""
-
-    method: str
-    labels: tuple[str, ...]
-    n_rows: int
-    n_rankable: int
-    occurrences: np.ndarray
-    model: Figures
-    floor: Figures
-
-    def __str__(self) -> str:
-        model, floor = self.model, self.floor
-        overall = [(name, _shown(value), _shown(floor.overall[name])) for name, value in model.overall.items()]
-        columns = model.per_label | {f"floor_{name}": floor.per_label[name] for name in ("f1", "average_precision")}
-        rows = [
-            (label, str(self.occurrences[j]), *(_shown(values[j]) for values in columns.values()))
-            for j, label in enumerate(self.labels)
-        ]
-        head = f"{self.n_rows} rows; the ranking metrics use the {self.n_rankable} that have some labels but not all."
-        return "\n\n".join(
-            [head, aligned([("", self.method, "floor"), *overall]), aligned([("label", "rows", *columns), *rows])]
-        )
-
-
-def _shown(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.3f}"
-
-
-def figures(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> Figures:
+def set_figures(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> Figures:
+    """From whole label sets, (n, K)."""
     overall = {name: float(value) for name, value in formulas.all_metrics(scores, predicted, truth).items()}
+    overall["label_average_precision"] = formulas.label_average_precision(scores, truth) or math.nan
     hits, predictions, occurrences = formulas.set_totals(predicted, truth)
-    # A label's average precision is the same formula with rows and labels swapped.
-    by_label = [formulas.ranking_totals(s[None], t[None]) for s, t in zip(scores.T, truth.T, strict=True)]
-    position = formulas.RANKING_METRICS.index("average_precision")
     with np.errstate(invalid="ignore"):
         per_label = {
             "precision": hits / predictions,
             "recall": hits / occurrences,
             "f1": formulas.f1(hits, predictions, occurrences),
-            "average_precision": np.array([totals[position] if count else np.nan for totals, count in by_label]),
+            "average_precision": formulas.average_precision_by_label(scores, truth),
         }
-    return Figures(overall, per_label)
+    return Figures(overall, {name: values.tolist() for name, values in per_label.items()})
+
+
+def figures_on_answers(
+    cells: Judgements, figures: np.ndarray, said_yes: np.ndarray, n_labels: int, are_chances: bool
+) -> Figures:
+    """`figures` and `said_yes` are the model's, one for each of the `cells`."""
+
+    def estimates(own: np.ndarray | slice) -> dict[str, Estimate]:
+        is_yes, rows = cells.is_yes[own], cells.rows[own]
+        return {
+            "accuracy": answer_figures.accuracy(said_yes[own] == is_yes, rows),
+            "auc": answer_figures.auc(figures[own], is_yes, rows),
+            "log_loss": answer_figures.log_loss(figures[own], is_yes, rows) if are_chances else UNDEFINED,
+        }
+
+    overall, by_label = estimates(slice(None)), [estimates(cells.labels == j) for j in range(n_labels)]
+    return Figures(overall, {name: [own[name] for own in by_label] for name in overall})
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, Estimate | int):
+        return str(value)
+    return "n/a" if math.isnan(value) else f"{value:.3f}"
+
+
+def _plain(value: Any) -> Any:
+    """For JSON, which has no NaN."""
+    if isinstance(value, Estimate):
+        return None if math.isnan(value.value) else value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `Tagger.evaluate` found. Print it to see its tables.
+
+    Attributes:
+        overall: The model's figure by metric. On answers, each is a tuple of `value`, `low` and `high`.
+        floor: The same for the floor.
+        per_label: By label, its counts and figures.
+        thresholds: Those picked for an aim, or None: `values` (K,) and cross-validated `precision`, `recall` and `f1`.
+    """
+
+    method: str
+    heading: str
+    n_rows: int
+    overall: dict[str, Any]
+    floor: dict[str, Any]
+    per_label: dict[str, dict[str, Any]]
+    curve: Curve
+    thresholds: Thresholds | None = None
+
+    def label_means(self) -> dict[str, float]:
+        """On answers: each metric's mean over the labels that have it."""
+        names = [name for name, value in self.overall.items() if isinstance(value, Estimate)]
+        defined = {
+            name: [own[name].value for own in self.per_label.values() if own[name] is not UNDEFINED] for name in names
+        }
+        return {name: float(np.mean(values)) for name, values in defined.items() if values}
+
+    def overall_rows(self) -> list[tuple[str, ...]]:
+        rows = [(name, shown(value), shown(self.floor[name])) for name, value in self.overall.items()]
+        means = [(f"label_{name}", shown(value), "") for name, value in self.label_means().items()]
+        return [("", self.method, "floor"), *rows, *means]
+
+    def _curve_rows(self) -> Iterator[tuple[str, ...]]:
+        curve = self.curve
+        places = {
+            *np.searchsorted(curve.recall, _CURVE_RECALLS).tolist(),
+            int(curve.f1.argmax()) if len(curve.f1) else 0,
+        }
+        yield "threshold", "precision", "recall", "f1"
+        for place in sorted(place for place in places if place < len(curve.recall)):
+            yield tuple(f"{values[place]:.3f}" for values in (*curve, curve.f1))
+
+    def notes(self) -> list[str]:
+        yeses = np.array([own.get("yes", own.get("rows")) for own in self.per_label.values()])
+        advice = short_of_yeses(yeses, list(self.per_label)) if self.label_means() else []
+        return advice + ([str(self.thresholds)] if self.thresholds else [])
+
+    def __str__(self) -> str:
+        names = next(iter(self.per_label.values()))
+        labels = [("label", *names), *((label, *map(shown, own.values())) for label, own in self.per_label.items())]
+        tables = aligned(self.overall_rows()), aligned(labels), aligned(list(self._curve_rows()))
+        return "\n\n".join([self.heading, *tables, *self.notes()])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `mlcll evaluate --json` prints them."""
+        overall = self.overall | {f"label_{name}": value for name, value in self.label_means().items()}
+        content = {"format": JSON_FORMAT, "version": JSON_VERSION, "method": self.method, "rows": self.n_rows}
+        content |= {"overall": overall, "floor": self.floor, "per_label": self.per_label}
+        if picked := self.thresholds:
+            content["thresholds"] = picked._asdict() | {
+                "values": dict(zip(self.per_label, picked.values.tolist(), strict=True))
+            }
+        return dict(_plain(content))

@@ -60,7 +60,8 @@ def fit_models(
         yield from ((None, table.features, scorer) for scorer in method.fit_folds(table, folds, watcher))
         return
     for index, fold in enumerate(folds):
-        recipe = fit_recipe(take_rows(table.features, fold.rows))
-        own = dataclasses.replace(table, features=recipe.transform(table.features))
+        recipe = fit_recipe(take_rows(table.features, fold.rows), table.descriptions)
+        descriptions = None if table.descriptions is None else recipe.transform(table.descriptions)
+        own = EvidenceTable(recipe.transform(table.features), table.evidence, descriptions, recipe.blocks)
         (scorer,) = method.fit_folds(own, [fold], _OneFold(watcher, index) if watcher else None)
         yield recipe, own.features, scorer

@@ -1,0 +1,60 @@
+"""Flags that several commands share. Their names are `Tagger`'s keywords."""
+
+from argparse import SUPPRESS, ArgumentParser
+from pathlib import Path
+from typing import Any
+
+MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+TABLE_HELP = "a table with a header: CSV, TSV, xlsx, Parquet or JSON Lines"
+
+
+def add_reading_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("reading")
+    group.add_argument("--decimal", choices=[".", ","], metavar="SIGN", help="the decimal sign, if it is in doubt")
+    group.add_argument("--encoding", metavar="NAME", help="such as cp1250, if the guess is wrong")
+
+
+def add_fit_flags(parser: ArgumentParser) -> None:
+    """The fields of `Layout`: what the table's columns are, and where its evidence is."""
+    evidence = parser.add_argument_group("evidence, in any mix")
+    evidence.add_argument("--not-labels", metavar="COLUMN", help="labels that a row does NOT have")
+    evidence.add_argument("--has-labels", metavar="COLUMN", help="some labels that a row has; the rest are unknown")
+    evidence.add_argument(
+        "--true-labels", metavar="COLUMN", help="the whole set, where filled; `none` is the empty set"
+    )
+    evidence.add_argument(
+        "--answers",
+        type=Path,
+        metavar="FILE",
+        help="columns id, label, answer; or a Prodigy or Label Studio export",
+        **MANY,
+    )
+    evidence.add_argument("--label-file", type=Path, metavar="FILE", help="the columns label and description")
+    evidence.add_argument("--offered", metavar="COLUMN", help="the labels that a row was offered; empty means all")
+    evidence.add_argument("--not-offered", metavar="COLUMN", help="or those that it was not offered")
+    evidence.add_argument("--labels", metavar="LABEL", help="labels that no row names", **MANY)
+    evidence.add_argument("--label-separator", metavar="TEXT", help="between a row's labels (default: ; or |)")
+    features = parser.add_argument_group("features")
+    features.add_argument("--id", metavar="COLUMN", help="not a feature; joins answers, and is copied into predictions")
+    for flag, summary in (
+        ("--ignore", "columns that are not features"),
+        ("--number", "read as numbers, whatever they look like"),
+        ("--category", "read as categories"),
+        ("--text", "read as free text"),
+        ("--image", "paths of pictures, relative to the table"),
+    ):
+        features.add_argument(flag, metavar="COLUMN", help=summary, **MANY)
+    features.add_argument("--encoder", default="", metavar="NAME", help="a sentence-transformers model for text")
+    features.add_argument(
+        "--image-encoder", default=SUPPRESS, metavar="NAME", help="a Hugging Face backbone for pictures"
+    )
+    add_reading_flags(parser)
+
+
+def add_scoring_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a file from `mlcll fit`")
+    sets = parser.add_argument_group("sets (default: the model's own rule)")
+    sets.add_argument("--threshold", type=float, metavar="P", help="the labels whose probability or score exceeds P")
+    sets.add_argument("--sets", choices=["f1", "model"], help="the set of highest expected F1, or the model's own")
+    sets.add_argument("--top-k", type=int, metavar="N", help="a row's N best labels; with another of these, at most N")
+    add_reading_flags(parser)

@@ -1,0 +1,32 @@
+"""`mlcll predict`."""
+
+import io
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from mlcll.cli.flags import TABLE_HELP, add_scoring_flags
+from mlcll.core.files import protect
+
+SUMMARY = "tag the rows of a table"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_scoring_flags(parser)
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", type=Path, help=f"{TABLE_HELP} (default: standard input)"
+    )
+    parser.add_argument(
+        "--out", default="-", type=Path, metavar="CSV", help="the table of tags (default: standard output)"
+    )
+
+
+def run(model: Path, file: Path, out: Path, **flags: Any) -> None:
+    if not (is_piped := str(out) == "-"):
+        protect(out, file, model)
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    from mlcll import Tagger
+
+    print(Tagger.load(model).predict(file, out=out, **flags), file=sys.stderr if is_piped else sys.stdout)

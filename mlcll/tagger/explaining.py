@@ -1,0 +1,219 @@
+"""Why this tag? Each word and column is taken away in turn, and the row is scored again.
+
+That serves any method and any encoder, and a stated effect is one that a user can reproduce.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError, file_error, listed
+from mlcll.core.layout import aligned
+from mlcll.core.tables import dense, row_blocks, unit_rows
+from mlcll.tabular.cells import name_key
+from mlcll.tabular.frame import Cells, Frame
+from mlcll.tabular.words import without_word, words_in
+from mlcll.tagger.model_file import Model
+from mlcll.tagger.reading import Chunk, Source, id_column_in
+from mlcll.tagger.sets import SetChoice
+
+_MOST_WORDS_OF_A_ROW = 500  # each costs a scoring of the whole text
+_MOST_WORDS_OF_A_LABEL = 5000  # the commonest
+_FIRST_ROWS = 20
+_NEAREST = 3
+_EXCERPT = 100
+
+
+class Cause(NamedTuple):
+    """A word of a text column, or a whole column where `word` is empty, and how far the figure falls without it."""
+
+    column: str
+    word: str
+    effect: float
+
+    def __str__(self) -> str:
+        return f"{self.word or f'[{self.column}]'} {self.effect:+.3f}"
+
+
+class Reason(NamedTuple):
+    label: str
+    figure: float
+    is_predicted: bool
+    words: list[Cause]
+    columns: list[Cause]
+
+
+class Neighbour(NamedTuple):
+    id: str
+    similarity: float
+    text: str
+
+
+@dataclass
+class ExplainedRow:
+    id: str
+    text: str
+    reasons: list[Reason]  # none if the model knows nothing in the row
+    nearest: list[Neighbour] = field(default_factory=list)
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.id}: {_excerpt(self.text)}"
+        if not self.reasons:
+            yield "  no tag: the row holds nothing that the model knows"
+        for reason in self.reasons:
+            verdict = "" if reason.is_predicted else " (not predicted)"
+            yield f"  {reason.label} {reason.figure:.3f}{verdict}: " + ", ".join(
+                map(str, reason.words + reason.columns)
+            )
+        yield from (f"  near {row.id} ({row.similarity:.2f}): {_excerpt(row.text)}" for row in self.nearest)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What `Tagger.explain` found. Print it to read it.
+
+    Attributes:
+        rows: For each row its `id`, `text`, `nearest` training rows and `reasons`. A reason has a `label`, its
+            `figure`, and `words` and `columns`: tuples of `column`, `word` and `effect`, the strongest first.
+        labels: By label, its strongest words, as the same tuples.
+    """
+
+    rows: list[ExplainedRow] = field(default_factory=list)
+    labels: dict[str, list[Cause]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        if self.rows:
+            note = "Each number is how far the label's figure falls without that word or [column]."
+            return "\n\n".join([*("\n".join(row.lines()) for row in self.rows), note])
+        table = aligned([(label, ", ".join(map(str, words)) or "(no word)") for label, words in self.labels.items()])
+        return f"{table}\n\nEach number is how far that word alone raises the label's figure."
+
+
+def _excerpt(text: str) -> str:
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    return line if len(line) <= _EXCERPT else line[: _EXCERPT - 3] + "..."
+
+
+def row_text(model: Model, cells: Cells, row: int) -> str:
+    texts = [step.name for step in model.recipe.steps if step.kind == "text"]
+    return " | ".join(cells[name][row] for name in texts or model.recipe.names)
+
+
+def _figures(model: Model, frame: Frame) -> np.ndarray:
+    return model.scorer.figures(model.scores(frame)).astype(float)
+
+
+def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int, sign: int = 1) -> list[Cause]:
+    return [
+        Cause(*causes[j], float(effects[j]))
+        for j in np.argsort(-sign * effects, kind="stable")[:top]
+        if sign * effects[j] > 0
+    ]
+
+
+def _without_each_column(row: Frame, names: Sequence[str]) -> Frame:
+    many = row[np.zeros(len(names), dtype=int)]
+    for column in many.columns:
+        column.values[names.index(column.name)] = column.blank(1).values[0]
+    return many
+
+
+def reasons(
+    model: Model, row: Frame, labels: Sequence[int], predicted: np.ndarray, top: int, sign: int = 1
+) -> list[Reason]:
+    """For a Frame of one row. With `sign=-1`, what holds the labels down rather than up."""
+    figures, names = _figures(model, row)[0], model.recipe.names
+    words: list[tuple[str, str]] = []
+    without = [np.zeros((0, len(figures)))]
+    for column in (column for column in row.columns if column.kind == "text"):
+        if own := list(dict.fromkeys(words_in(column.values[0])))[:_MOST_WORDS_OF_A_ROW]:
+            words += [(column.name, word) for word in own]
+            texts = [without_word(column.values[0], word) for word in own]
+            without.append(_figures(model, row[np.zeros(len(own), dtype=int)].with_texts(column.name, texts)))
+    by_word, by_column = figures - np.vstack(without), figures - _figures(model, _without_each_column(row, names))
+    columns = [(name, "") for name in names] if len(names) > 1 or not words else []
+    return [
+        Reason(
+            model.labels[j],
+            float(figures[j]),
+            bool(predicted[j]),
+            _strongest(words, by_word[:, j], top, sign),
+            _strongest(columns, by_column[: len(columns), j], top, sign),
+        )
+        for j in labels
+    ]
+
+
+def label_numbers(model: Model, names: Sequence[str]) -> list[int]:
+    keys = list(map(name_key, model.labels))
+    if unknown := [name for name in names if name_key(name) not in keys]:
+        raise MlcllError(f"unknown label {unknown[0]!r}; the labels are {listed(model.labels)}")
+    return [keys.index(name_key(name)) for name in names]
+
+
+def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation:
+    steps = [step for step in model.recipe.steps if step.kind == "text"]
+    if not steps:
+        raise MlcllError("the model has no text column, so its labels have no words; give a table to explain its rows")
+    blank = model.recipe.blank_frame()
+    empty, causes, raised = _figures(model, blank), [], []
+    for step in steps:
+        words = step.words[:_MOST_WORDS_OF_A_LABEL]  # type: ignore[union-attr]
+        causes += [(step.name, word) for word in words]
+        raised.append(
+            _figures(model, blank[np.zeros(len(words), dtype=int)].with_texts(step.name, words)) - empty
+            if words
+            else empty[:0]
+        )
+    effects = np.vstack(raised)
+    return Explanation(
+        labels={model.labels[j]: _strongest(causes, effects[:, j], top) for j in labels or range(len(model.labels))}
+    )
+
+
+def numbered_chunks(model: Model, source: Source) -> Iterator[tuple[list[str], Chunk]]:
+    """Each chunk with its rows' ids. Where the table has no id column, rows count from 1."""
+    sheet, start = source.open(model), 1
+    id_column = id_column_in(model, sheet)
+    for chunk in source.chunks(model, sheet):
+        ids = chunk.cells[id_column] if id_column else map(str, range(start, start + len(chunk.scores)))
+        yield [text.strip() for text in ids], chunk
+        start += len(chunk.scores)
+
+
+def _add_nearest(model: Model, rows: Sequence[ExplainedRow], frames: Sequence[Frame], training: Source) -> None:
+    """By the cosine between the rows' features."""
+    queries = np.vstack([dense(unit_rows(model.recipe.transform(frame).copy())) for frame in frames])
+    for ids, chunk in numbered_chunks(model, training):
+        features = unit_rows(model.recipe.transform(chunk.frame).copy())
+        for block in row_blocks(len(rows), len(ids)):
+            for row, own in zip(rows[block], (features @ queries[block].T).T, strict=True):
+                best = (j for j in np.argsort(-own, kind="stable")[:_NEAREST] if own[j] > 0)
+                found = [Neighbour(ids[j], float(own[j]), row_text(model, chunk.cells, j)) for j in best]
+                row.nearest = sorted(row.nearest + found, key=lambda near: -near.similarity)[:_NEAREST]
+
+
+def explain_rows(
+    model: Model, source: Source, wanted: Sequence[str], labels: Sequence[int], top: int, training: Sequence[object]
+) -> Explanation:
+    rows: list[ExplainedRow] = []
+    frames, remaining = [], set(wanted)
+    for ids, (cells, frame, scores, is_known) in numbered_chunks(model, source):
+        sets = SetChoice().apply(model, scores, is_known)
+        for row in (row for row, text in enumerate(ids) if (text in remaining if wanted else len(rows) < _FIRST_ROWS)):
+            remaining.discard(ids[row])
+            best_first = np.argsort(-scores[row], kind="stable").tolist()
+            shown = labels or [j for j in best_first if sets[row, j]] or best_first[:1]
+            frames.append(frame[np.array([row])])
+            why = reasons(model, frames[-1], shown, sets[row], top) if is_known[row] else []
+            rows.append(ExplainedRow(ids[row], row_text(model, cells, row), why))
+        if not remaining if wanted else len(rows) == _FIRST_ROWS:
+            break
+    if remaining:
+        raise file_error(cells.sheet.path, f"has no row {listed(map(repr, sorted(remaining)))}")
+    for table in training:
+        _add_nearest(model, rows, frames, dataclasses.replace(source, table=table))
+    return Explanation(rows)

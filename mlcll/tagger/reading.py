@@ -1,0 +1,58 @@
+"""Reading and scoring a table a chunk at a time, as a model's recipe wants it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlcll.core.errors import file_error, listed, warn
+from mlcll.tabular.cells import column_key
+from mlcll.tabular.frame import Cells, Frame
+from mlcll.tabular.sheet import Sheet, open_sheet
+from mlcll.tagger.model_file import Model
+
+_CHUNK_CELLS, _CHUNK_ROWS = 500_000, 5000
+
+
+class Chunk(NamedTuple):
+    cells: Cells
+    frame: Frame
+    scores: np.ndarray  # (rows, K)
+    is_known: np.ndarray  # (rows,): whether the row holds anything that the model knows
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path or a DataFrame, with what the user said about reading it."""
+
+    table: Any
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def open(self, model: Model, also: Sequence[str] = ()) -> Sheet:
+        return open_sheet(self.table, [*model.recipe.names, *also])
+
+    def frames(self, model: Model, sheet: Sheet) -> Iterator[tuple[Cells, Frame]]:
+        steps, rows = model.recipe.steps, sheet.rows()
+        sign = sheet.decimal_sign([sheet.column(step.name) for step in steps if step.kind == "number"], self.decimal)
+        size = int(np.clip(_CHUNK_CELLS // (len(sheet.names) + len(model.labels)), 1, _CHUNK_ROWS))
+        while (cells := Cells.collect(sheet, islice(rows, size))).lines:
+            yield cells, model.recipe.frame(cells, sign)
+
+    def chunks(self, model: Model, sheet: Sheet) -> Iterator[Chunk]:
+        missing: Counter[str] = Counter()
+        for cells, frame in self.frames(model, sheet):
+            missing.update({column.name: column.count_missing() for column in frame.columns})
+            yield Chunk(cells, frame, model.scores(frame), model.knows(frame))
+        if not missing:
+            raise file_error(sheet.path, "has a header but no rows")
+        if +missing:
+            counts = listed(f"{count} in {name!r}" for name, count in (+missing).items())
+            warn(f"{sheet.path}: missing values were imputed: {counts}")
+
+
+def id_column_in(model: Model, sheet: Sheet) -> str | None:
+    return model.id_column if model.id_column and column_key(model.id_column) in map(column_key, sheet.names) else None

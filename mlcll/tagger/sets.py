@@ -1,0 +1,42 @@
+"""From scores to sets of labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number
+from mlcll.tagger.model_file import Model
+
+
+@dataclass(frozen=True)
+class SetChoice:
+    """With no field set, the model's own rule. `top_k` alone gives k labels; beside another field, at most k."""
+
+    top_k: int | None = None
+    threshold: float | None = None
+    sets: str | None = None
+
+    def check(self, model: Model) -> None:
+        if self.top_k is not None:
+            require_integer("--top-k", self.top_k, 1)
+        if self.threshold is not None:
+            require_number("--threshold", self.threshold, *((0, 1) if model.scorer.gives_probabilities else ()))
+        if self.sets is not None:
+            require_choice("--sets", self.sets, ("model", "f1"))
+            if self.threshold is not None:
+                raise MlcllError("--sets and --threshold are two rules for sets; give one")
+        self.apply(model, np.zeros((1, len(model.labels)), dtype=np.float32))
+
+    def _by_rule(self, model: Model, scores: np.ndarray) -> np.ndarray:
+        if self.sets == "f1":
+            return model.scorer.f1_sets(scores)
+        threshold = model.thresholds if self.threshold is None else self.threshold
+        return model.scorer.sets(scores) if threshold is None else model.scorer.figures(scores) > threshold
+
+    def apply(self, model: Model, scores: np.ndarray, is_known: np.ndarray | None = None) -> np.ndarray:
+        """(n, K). A row that holds nothing which the model knows gets no label."""
+        is_top_alone = self.top_k is not None and self.threshold is None and self.sets is None
+        chosen = np.ones(scores.shape, dtype=bool) if is_top_alone else self._by_rule(model, scores)
+        if self.top_k is not None:
+            chosen = chosen & (np.argsort(np.where(chosen, -scores, np.inf), kind="stable").argsort() < self.top_k)
+        return chosen if is_known is None else chosen & is_known[:, None]

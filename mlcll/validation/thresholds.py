@@ -1,0 +1,115 @@
+"""Precision against recall, and thresholds for a stated aim."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError
+from mlcll.core.seeds import generator
+
+_FOLDS, _REPEATS = 5, 4
+_FEWEST_ROWS = 20
+# A label's own best threshold counts as much as the common one once the label has this many yeses.
+_YESES_FOR_HALF = 10
+_CAUTION_STEPS = 11  # aims from the stated precision up to 1, tried in turn
+
+
+@dataclass(frozen=True)
+class Judgements:
+    """Cells whose truth is known, one entry each."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    figures: np.ndarray  # minus infinity where the model declines to tag the row
+    is_yes: np.ndarray
+
+    def where(self, flags: np.ndarray) -> "Judgements":
+        return Judgements(self.rows[flags], self.labels[flags], self.figures[flags], self.is_yes[flags])
+
+
+class Curve(NamedTuple):
+    """From the highest threshold down. A label is predicted when its figure exceeds the threshold."""
+
+    thresholds: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
+
+
+class Thresholds(NamedTuple):
+    """What was picked, and what picking in this way gives on rows that had no say in it."""
+
+    values: np.ndarray  # (K,)
+    aim: str
+    precision: float
+    recall: float
+    f1: float
+
+    def __str__(self) -> str:
+        low, high = self.values.min(), self.values.max()
+        values = f"{low:.3g} for every label" if low == high else f"one a label, from {low:.3g} to {high:.3g}"
+        return (
+            f"Thresholds for {self.aim}: {values}. "
+            f"Cross-validated: precision {self.precision:.3f}, recall {self.recall:.3f}, micro-F1 {self.f1:.3f}."
+        )
+
+
+def precision_curve(cells: Judgements) -> Curve:
+    order = np.argsort(-cells.figures, kind="stable")[: np.isfinite(cells.figures).sum()]
+    figures, hits = cells.figures[order], cells.is_yes[order].cumsum()
+    below = np.append(figures[1:], np.nextafter(figures[-1:], -np.inf))
+    ends = np.flatnonzero(figures > below)
+    middles = np.minimum((figures + below) / 2, np.nextafter(figures, -np.inf))
+    return Curve(middles[ends], hits[ends] / (ends + 1), hits[ends] / max(cells.is_yes.sum(), 1))
+
+
+def _best_f1(cells: Judgements) -> float:
+    curve = precision_curve(cells)
+    return float(curve.thresholds[curve.f1.argmax()]) if len(curve.thresholds) else np.inf
+
+
+def _pick(cells: Judgements, n_labels: int, precision: float | None, per_label: bool) -> np.ndarray:
+    if precision is not None:
+        curve = precision_curve(cells)
+        return np.full(n_labels, curve.thresholds[curve.precision >= precision].min(initial=np.inf))
+    values = np.full(n_labels, _best_f1(cells))
+    yeses = np.bincount(cells.labels[cells.is_yes & np.isfinite(cells.figures)], minlength=n_labels)
+    for j in np.flatnonzero(yeses) if per_label else ():
+        values[j] += (_best_f1(cells.where(cells.labels == j)) - values[j]) * yeses[j] / (yeses[j] + _YESES_FOR_HALF)
+    return values
+
+
+def _cross_validate(cells: Judgements, n_labels: int, aim: str, precision: float | None, per_label: bool) -> Thresholds:
+    hits = predictions = 0
+    for repeat in range(_REPEATS):
+        fold_of_cell = (generator(repeat, "thresholds").permutation(cells.rows.max() + 1) % _FOLDS)[cells.rows]
+        for fold in range(_FOLDS):
+            held = cells.where(fold_of_cell == fold)
+            chosen = (
+                held.figures > _pick(cells.where(fold_of_cell != fold), n_labels, precision, per_label)[held.labels]
+            )
+            hits, predictions = hits + int(held.is_yes[chosen].sum()), predictions + int(chosen.sum())
+    yeses = _REPEATS * int(cells.is_yes.sum())
+    figures = hits / max(predictions, 1), hits / yeses, 2 * hits / (predictions + yeses)
+    return Thresholds(_pick(cells, n_labels, precision, per_label), aim, *figures)
+
+
+def pick_thresholds(cells: Judgements, n_labels: int, least_precision: float | None) -> Thresholds:
+    """For the best micro-F1, or for the most recall at `least_precision` over all labels."""
+    if len(np.unique(cells.rows)) < _FEWEST_ROWS or not (cells.is_yes & np.isfinite(cells.figures)).any():
+        raise MlcllError(f"picking thresholds needs {_FEWEST_ROWS} rows with true labels or answers, some of them yes")
+    if least_precision is None:
+        options = (_cross_validate(cells, n_labels, "the best F1", None, per_label) for per_label in (False, True))
+        return max(options, key=lambda option: option.f1)
+    # The lowest threshold that meets the aim on these rows falls short on others, so aim higher until it does not.
+    best = 0.0
+    for aim in np.linspace(least_precision, 1, _CAUTION_STEPS):
+        option = _cross_validate(cells, n_labels, f"a precision of {least_precision:g}", aim, per_label=False)
+        if option.precision >= least_precision and np.isfinite(option.values).all():
+            return option
+        best = max(best, option.precision)
+    raise MlcllError(f"no threshold gives a precision of {least_precision:g} on held-out rows; the best is {best:.2f}")
