@@ -64,7 +64,7 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
         given = {"cardinality": self.cardinality, "threshold": self.threshold, "sets": self.sets}
         own = {key: value for key, value in given.items() if value is not None} | dict(self.settings or {})
         method = configured_method(self.method, own, [Path(self.config_dir)] if self.config_dir else [])
-        check_size("X", *features.shape, len(labels))
+        check_size("X", features.shape[0], features.shape[1], len(labels))
         fit = fit_and_check(method, EvidenceTable(features, evidence), labels.tolist(), self._seed(), self.check)
         self.classes_, self.check_, self._scorer = labels, fit.check, fit.scorer
         self.cardinality_, self.findings_ = (

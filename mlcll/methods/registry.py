@@ -18,8 +18,9 @@ from typing import Any
 from mlcll.core.conf import PACKAGE, conf_entry, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.methods.base import Method
-from mlcll.methods.gradient import GradientMethod
+from mlcll.methods.gradient import GradientMethod, loss_choices
 from mlcll.methods.network_scorer import SetRule
+from mlcll.methods.scaled import scaled
 from mlcll.stack.settings import Hardware, TrainingSettings
 
 _PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}
@@ -65,26 +66,34 @@ class MethodSpec:
         """The entry, over the plain defaults in the target's signature."""
         given = inspect.signature(self.load()).parameters.values()
         defaults = {p.name: p.default for p in given if isinstance(p.default, int | float | str | tuple | None)}
-        return (dataclasses.asdict(SetRule()) if self.group == "loss" else {}) | defaults | dict(self.entry)
+        rule = SetRule("sigmoid", 0.5) if getattr(self.load(), "takes_answers", False) else SetRule()
+        return (dataclasses.asdict(rule) if self.group == "loss" else {}) | defaults | dict(self.entry)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "MethodSpec":
         return MethodSpec(self.name, self.group, {**self.entry, **settings})
 
     def build(self, training: TrainingSettings) -> Method:
         target, own = self.load(), {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
+        choose = own.pop("choose", None) if self.group == "loss" else None
         rule_keys = [field.name for field in dataclasses.fields(SetRule)] if self.group == "loss" else []
         parameters = inspect.signature(target).parameters.values()
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not target.__module__.startswith("mlcll.")
         valid = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)] + rule_keys
-        if not takes_any and (unknown := sorted(set(own) - set(valid))):
+        choosable = set(valid) - set(rule_keys)
+        unknown = sorted((set(own) - set(valid)) | (set(choose if isinstance(choose, Mapping) else ()) - choosable))
+        if unknown and not takes_any:
             shown = listed(key for key in valid if key != "training") or "none"
             raise MlcllError(f"{self.name} has no setting {listed(unknown)}; it has {shown}")
         if self.group == "method":
             return target(**own, **({"training": training} if self.is_trained else {}))
         rule = SetRule(**{key: own.pop(key) for key in rule_keys})
-        if inspect.isclass(target):
-            return GradientMethod(target(**own), rule, training)
-        return GradientMethod(partial(target, **own) if own else target, rule, training)
+
+        def make_loss(**chosen: Any) -> Any:
+            given = own | chosen
+            return target(**given) if inspect.isclass(target) else partial(target, **given) if given else target
+
+        choices = () if choose is None else loss_choices(make_loss, choose)
+        return GradientMethod(choices[0].loss if choices else make_loss(), rule, training, choices=choices)
 
 
 def _modules(group: str, folders: Sequence[Path]) -> dict[str, str]:
@@ -129,11 +138,11 @@ def _own_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
 def configured_method(method: Any, settings: Mapping[str, Any], folders: Sequence[Path] = ()) -> Method:
     """A method that needs no true labels, from one flat mapping of its own and its training settings."""
     spec, own = _own_method(method, folders), dict(settings)
-    name = spec.name
+    name, scaling = spec.name, own.pop("scaling", "none")
     if spec.is_oracle:
         require_choice("method", name, (other for other in method_names() if not find_method(other).is_oracle))
     if not spec.is_trained:
-        return spec.with_settings(own).build(TrainingSettings())
+        return scaled(spec.with_settings(own).build(TrainingSettings()), scaling)
     training: dict[str, Any] = {
         key: own.pop(key) for key in ("epochs", "batch_size", "weight_decay", "hidden") if key in own
     }
@@ -142,4 +151,4 @@ def configured_method(method: Any, settings: Mapping[str, Any], folders: Sequenc
     if "weight_decay" in spec.settings and "weight_decay" in training:
         own["weight_decay"] = training["weight_decay"]
     hardware = Hardware(accelerator=own.pop("accelerator", Hardware.accelerator))
-    return spec.with_settings(own).build(TrainingSettings(**training, hardware=hardware))
+    return scaled(spec.with_settings(own).build(TrainingSettings(**training, hardware=hardware)), scaling)

@@ -18,7 +18,8 @@ def account(data: TrainingData, fit: Fit, is_cardinality_given: bool) -> Iterato
     if copies := n_rows - known.shape[0]:
         yield f"{copies} rows are copies of others and count once."
     if cardinality := getattr(fit.scorer, "cardinality", None):
-        yield f"Labels a row: {cardinality:.2f} ({'given' if is_cardinality_given else 'an estimate; see --cardinality'})."
+        source = "given" if is_cardinality_given else "an estimate; see --cardinality"
+        yield f"Labels a row: {cardinality:.2f} ({source})."
     yield from fit.scorer.findings(data.labels)
     if fit.unlearned.any():
         yield f"It learned nothing about: {listed((data.labels[j] for j in np.flatnonzero(fit.unlearned)), 50)}."

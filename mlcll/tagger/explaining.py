@@ -15,6 +15,7 @@ from mlcll.core.layout import aligned
 from mlcll.core.tables import dense, row_blocks, unit_rows
 from mlcll.tabular.cells import name_key
 from mlcll.tabular.frame import Cells, Frame
+from mlcll.tabular.sheet import open_sheet
 from mlcll.tabular.words import without_word, words_in
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import Chunk, Source, id_column_in
@@ -108,7 +109,7 @@ def _figures(model: Model, frame: Frame) -> np.ndarray:
 
 def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int, sign: int = 1) -> list[Cause]:
     return [
-        Cause(*causes[j], float(effects[j]))
+        Cause(causes[j][0], causes[j][1], float(effects[j]))
         for j in np.argsort(-sign * effects, kind="stable")[:top]
         if sign * effects[j] > 0
     ]
@@ -154,11 +155,18 @@ def label_numbers(model: Model, names: Sequence[str]) -> list[int]:
     return [keys.index(name_key(name)) for name in names]
 
 
+def _blank_row(model: Model) -> Frame:
+    import pandas
+
+    sheet = open_sheet(pandas.DataFrame(columns=model.recipe.names), [])
+    return model.recipe.frame(Cells.collect(sheet, [(1, [""] * len(sheet.names))]), ".")
+
+
 def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation:
     steps = [step for step in model.recipe.steps if step.kind == "text"]
     if not steps:
         raise MlcllError("the model has no text column, so its labels have no words; give a table to explain its rows")
-    blank = model.recipe.blank_frame()
+    blank = _blank_row(model)
     empty, causes, raised = _figures(model, blank), [], []
     for step in steps:
         words = step.words[:_MOST_WORDS_OF_A_LABEL]  # type: ignore[union-attr]

@@ -82,7 +82,10 @@ class TrainingData:
                 f"{yes + no} answers, {yes} yes and {no} no" + f"; {torn} questions have both" * bool(torn),
             )
         for column in filter(None, (layout.offered, layout.not_offered)):
-            yield column, f"{(~known.offers.all(1))[known.offer_of_row].sum()} rows were not offered every label"
+            yield (
+                column,
+                f"{np.count_nonzero((~known.offers).sum(1)[known.offer_of_row])} rows were not offered every label",
+            )
         described = f", {sum(map(bool, self.descriptions))} described" * any(self.descriptions)
         yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"
 
@@ -127,6 +130,7 @@ def _evidence(cells: Cells, layout: Layout, columns: Mapping[str, LabelColumn], 
         if layout.true_labels
         else None
     )
+    offer_of_row: np.ndarray
     offers, offer_of_row = np.ones((1, len(labels)), dtype=bool), np.zeros(shape[0], dtype=np.int32)
     if limits := [sets[role] for role in ("offered", "not_offered") if role in sets]:
         firsts, offer_of_row = np.unique(first_copies(*limits), return_inverse=True)

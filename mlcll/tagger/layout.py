@@ -47,7 +47,7 @@ class Layout:
             object.__setattr__(self, name, list(map(str, several(getattr(self, name)))))
         if not (self.not_labels or self.has_labels or self.true_labels or self.answers or self.label_file is not None):
             raise MlcllError(
-                "there is nothing to learn from: give --not-labels, --has-labels, --true-labels, --answers or --label-file"
+                "nothing to learn from: give --not-labels, --has-labels, --true-labels, --answers or --label-file"
             )
         if self.answers and not self.id:
             raise MlcllError("--answers needs --id, the column that its ids refer to")

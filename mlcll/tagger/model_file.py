@@ -13,7 +13,7 @@ from mlcll.core.files import atomic_file
 from mlcll.core.storable import Storable, flatten, restore
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
-from mlcll.methods.registry import find_method
+from mlcll.methods.registry import find_method, method_names
 from mlcll.tabular.frame import Frame
 from mlcll.tabular.recipe import Recipe
 
@@ -69,7 +69,7 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Model:
                 arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
                 member.read()  # reaching the end is what verifies the checksum
     fields = document["model"]["fields"]
-    if fields["scorer"]["type"] not in Storable.by_tag:
+    if fields["method"] in method_names("method") and not find_method(fields["method"]).is_trained:
         find_method(fields["method"]).load()  # only ever one of mlcll's own modules, which defines the scorer
     model = restore(document["model"], arrays)
     if not isinstance(model, Model) or len(model.labels) != len(model.floor.values):

@@ -61,7 +61,7 @@ def _mistakes(scored: Scored, source: Source) -> dict[bool, list[Mistake]]:
     """The surest wrong tags and, under True, the true labels that scored lowest."""
     cells, sets, model = scored.judgements, scored.sets, scored.model
     wrong = cells.where((sets[cells.rows, cells.labels] != cells.is_yes) & np.isfinite(cells.figures))
-    wanted = {}
+    wanted: dict[tuple[int, int], int] = {}
     for is_missed, sign in ((False, 1), (True, -1)):
         own = wrong.where(wrong.is_yes == is_missed)
         worst = np.argsort(-sign * own.figures, kind="stable")[:_MISTAKES_OF_A_KIND]

@@ -77,7 +77,8 @@ class Prediction:
         self._id_column = id_column_in(self.model, self._sheet)
         if self.model.id_column and not self._id_column:
             warn(
-                f"{self._sheet.path} has no column {self.model.id_column!r}, so the output has no id; its rows are in input order"
+                f"{self._sheet.path} has no column {self.model.id_column!r}, so the output has no id; "
+                "its rows are in input order"
             )
         self._header = _header(self._id_column, self.model.labels)
 

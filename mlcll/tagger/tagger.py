@@ -116,7 +116,8 @@ class Tagger:
             out: A CSV file to write a chunk at a time, or `-` for standard output.
 
         Returns:
-            A DataFrame of shape (n, K + 2): the id, `labels`, and a figure per label. With `out`, a sentence on what was written.
+            A DataFrame of shape (n, K + 2): the id, `labels`, and a figure per label.
+            With `out`, a sentence on what was written.
         """
         prediction = Prediction(self._model, Source(table, decimal, encoding), SetChoice(top_k, threshold, sets))
         if out is None:

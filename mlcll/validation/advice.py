@@ -16,7 +16,7 @@ _ENOUGH_TO_AUDIT = 50  # rows with answers, below which skewed marks can go unse
 
 
 def _names(labels: Sequence[object], flags: np.ndarray) -> str:
-    return listed(repr(labels[j]) for j in np.flatnonzero(flags))
+    return listed(repr(labels[j]) for j in np.flatnonzero(flags).tolist())
 
 
 def _confined(evidence: Evidence, files: np.ndarray | None) -> np.ndarray:
@@ -44,7 +44,7 @@ def warn_about_evidence(evidence: Evidence, labels: Sequence[object], files: np.
             f"the marks of {_names(labels, confined)} are confined to one stretch of the rows or to some of the files, "
             "which reads as true of all other rows; if a label was not always on offer, say so with --not-offered"
         )
-    counts, has_no_answer = evidence.marks.sum(0), sum(evidence.answer_counts()).sum(0) == 0
+    counts, has_no_answer = evidence.marks.sum(0), sum(part.sum(0) for part in evidence.answer_counts()) == 0
     if (never := (counts == 0) & has_no_answer & (evidence.named.sum(0) == 0)).any():
         warn(
             f"no row is marked with {_names(labels, never)}, so nothing can be learned about it: "

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,8 @@ from mlcll.core.evidence import KINDS, Evidence, EvidenceTable
 from mlcll.core.tables import Matrix, take_rows
 from mlcll.datasets.folds import Fold, TrainingRows
 from mlcll.methods.base import Method, Scorer
-from mlcll.stack.watcher import Watcher
+from mlcll.stack.watcher import SomeFolds, Watcher
 from mlcll.tabular.recipe import fit_recipe, needs_recipe
-
-
-@dataclass(frozen=True)
-class _OneFold:
-    """A watcher of all folds, as seen by a fit of one."""
-
-    watcher: Watcher
-    fold: int
-
-    @property
-    def rows(self) -> Sequence[np.ndarray]:
-        return [self.watcher.rows[self.fold]]
-
-    def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
-        self.watcher.observe(self.fold, members, epoch, loss, logits)
 
 
 def out_of_fold(
@@ -42,7 +26,7 @@ def out_of_fold(
     if evidence_for:
         for index, fold in enumerate(folds):
             own = dataclasses.replace(table, evidence=evidence_for(fold.train))
-            yield from out_of_fold(method, own, [fold], _OneFold(watcher, index) if watcher else None)
+            yield from out_of_fold(method, own, [fold], SomeFolds(watcher, [index]) if watcher else None)
         return
     fitted = fit_models(method, table, [fold.train for fold in folds], watcher)
     for fold, (_, features, scorer) in zip(folds, fitted, strict=True):
@@ -63,5 +47,5 @@ def fit_models(
         recipe = fit_recipe(take_rows(table.features, fold.rows), table.descriptions)
         descriptions = None if table.descriptions is None else recipe.transform(table.descriptions)
         own = EvidenceTable(recipe.transform(table.features), table.evidence, descriptions, recipe.blocks)
-        (scorer,) = method.fit_folds(own, [fold], _OneFold(watcher, index) if watcher else None)
+        (scorer,) = method.fit_folds(own, [fold], SomeFolds(watcher, [index]) if watcher else None)
         yield recipe, own.features, scorer

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlcll import MlcllError, Tagger
-from mlcll.tagger import predicting
+from mlcll.tagger import reading
 from mlcll.tagger.model_file import load_model, save_model
 
 TICKETS, NEW = EXAMPLES / "tickets.csv", EXAMPLES / "new_tickets.csv"
@@ -74,7 +74,7 @@ def test_columns_are_matched_by_name_and_chunks_change_nothing(cli, tmp_path, mo
         for row in [list(read_csv(NEW)[0]), *(list(r.values()) for r in read_csv(NEW))]
     ]
     (tmp_path / "other.csv").write_text("\n".join([lines[0].upper(), *lines[1:]]))
-    monkeypatch.setattr(predicting, "_CHUNK_ROWS", 7)
+    monkeypatch.setattr(reading, "_CHUNK_ROWS", 7)
     cli("predict", MODEL, tmp_path / "other.csv", "--out", tmp_path / "tags.csv")
     np.testing.assert_allclose(figures(tmp_path / "tags.csv"), figures(MODEL.with_suffix(".csv")), atol=1e-3)
 
@@ -99,7 +99,7 @@ def test_a_failure_replaces_no_good_file(cli, tmp_path, monkeypatch):
     good, bad = tmp_path / "good", tmp_path / "bad.csv"
     good.write_text("precious")
     bad.write_text(NEW.read_text() + "T999,web,inf,hello,billing\n")
-    monkeypatch.setattr(predicting, "_CHUNK_ROWS", 7)
+    monkeypatch.setattr(reading, "_CHUNK_ROWS", 7)
     assert "bad.csv, line 42" in cli("predict", MODEL, bad, "--out", good)[2]
     assert "at most 3" in cli("fit", TICKETS, "--not-labels", "not_about", "--out", good, "--cardinality", 9)[2]
     assert "also an input" in cli("predict", MODEL, good, "--out", good)[2]
@@ -122,9 +122,9 @@ def rewritten(path, change):
 
 def test_a_newer_file_and_a_pickled_array_are_refused(tmp_path):
     newer = rewritten(
-        tmp_path / "m", lambda name, own: json.dumps(json.loads(own) | {"version": 2}) if "json" in name else own
+        tmp_path / "m", lambda name, own: json.dumps(json.loads(own) | {"version": 99}) if "json" in name else own
     )
-    with pytest.raises(MlcllError, match=r"version 2.*upgrade"):
+    with pytest.raises(MlcllError, match=r"version 99.*upgrade"):
         load_model(newer)
     np.save(tmp_path / "objects.npy", np.array([{}]))
     with pytest.raises(MlcllError, match="allow_pickle"):
