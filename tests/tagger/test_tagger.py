@@ -1,14 +1,11 @@
 """`mlcll fit`, `predict` and `evaluate`, and the model file."""
 
 import json
-import re
-import shlex
-import shutil
 import zipfile
 
 import numpy as np
 import pytest
-from helpers import EXAMPLES, FIXTURES, NAMES, ROOT, python, quick_settings, read_csv
+from helpers import EXAMPLES, FIXTURES, NAMES, python, quick_settings, read_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,27 +20,6 @@ LABELS = ["billing", "crash", "delivery", "login"]
 
 def figures(path):
     return np.array([[float(row[label]) for label in LABELS] for row in read_csv(path)])
-
-
-def test_the_tutorial(cli, tmp_path, monkeypatch):
-    commands = re.findall(r"^mlcll .*", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE)
-    shutil.copytree(EXAMPLES, tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    (fit, _, evaluation) = runs = [cli(*shlex.split(command)[1:]) for command in commands]
-    assert [status for status, _, _ in runs] == [0, 0, 0]
-    assert all(
-        part in fit[1]
-        for part in ("text, tf-idf", "category, 3 values", "beats the floor", "near misses", "hundred rows")
-    )
-    tags, truth = read_csv("tags.csv"), read_csv(NEW)
-    assert list(tags[0]) == ["ticket", "labels", *LABELS]
-    assert [row["ticket"] for row in tags] == [row["ticket"] for row in truth]
-    assert (
-        np.mean([row["labels"].split(";")[0] in own["about"].split(";") for row, own in zip(tags, truth, strict=True)])
-        > 0.9
-    )
-    model, floor = map(float, re.search(r"^average_precision +(\S+) +(\S+)", evaluation[1], re.MULTILINE).groups())
-    assert model > 0.9 > 0.7 > floor
 
 
 def test_every_method_scores_the_same_in_a_new_process(tmp_path):

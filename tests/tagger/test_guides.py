@@ -1,0 +1,80 @@
+"""The commands and the code in the guides, as they stand there."""
+
+import io
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import EXAMPLES, ROOT, read_csv
+
+
+@pytest.fixture(autouse=True)
+def checkout(tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def follow(cli, monkeypatch):
+    def run(page):
+        outputs = []
+        for line in re.findall(r"^mlcll .*", (ROOT / "docs" / page).read_text().replace("\\\n", ""), re.MULTILINE):
+            command, _, pipes = line.partition(" < ")
+            if pipes:
+                monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(pipes.split()[0]).read_bytes())))
+            status, output, errors = cli(*shlex.split(command)[1:])
+            assert status == 0, errors
+            assert "warning: the marks of" not in errors
+            outputs.append(output)
+        return outputs
+
+    return run
+
+
+def run_code(page):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        exec(code, names)
+    return names
+
+
+def test_the_tutorial_and_its_python_twin(follow):
+    fit, _, evaluation = follow("tutorial.md")
+    assert all(part in fit for part in ("text, tf-idf", "category, 3 values", "beats the floor", "hundred rows"))
+    tags, truth = read_csv("tags.csv"), read_csv(EXAMPLES / "new_tickets.csv")
+    assert list(tags[0]) == ["ticket", "labels", "billing", "crash", "delivery", "login"]
+    assert [row["ticket"] for row in tags] == [row["ticket"] for row in truth]
+    firsts = [row["labels"].split(";")[0] in own["about"].split(";") for row, own in zip(tags, truth, strict=True)]
+    assert np.mean(firsts) > 0.9
+    model, floor = map(float, re.search(r"^average_precision +(\S+) +(\S+)", evaluation, re.MULTILINE).groups())
+    assert model > 0.9 > 0.7 > floor
+    twin = run_code("tutorial.md")
+    assert twin["tags"]["labels"].tolist() == [row["labels"] for row in tags]
+    assert twin["tags"]["login"].tolist() == pytest.approx([float(row["login"]) for row in tags], abs=1e-5)
+    assert str(twin["evaluation"]) == evaluation.strip()
+
+
+def test_the_page_on_evidence(follow):
+    (fit,) = follow("evidence.md")
+    assert all(part in fit for part in ("900 marks", "150 answers", "300 rows were not offered", "Check on answers"))
+
+
+def test_the_shipping_guide(follow):
+    _, evaluation, thresholds, rows, label, tags = follow("shipping.md")
+    assert float(re.search(r"^returns .* (\S+) +\S+ +\S+$", evaluation, re.MULTILINE)[1]) > 0.5
+    assert float(re.search(r"Cross-validated: precision ([\d.]+)", thresholds)[1]) >= 0.9
+    assert rows.startswith("S451: ")
+    assert rows.count("  near S") == 6
+    assert re.search("return|back|swap|exchange|broken", label.splitlines()[0].removeprefix("returns"))
+    assert len(tags.splitlines()) == 201
+    assert "Worst misses" in Path("support.html").read_text()
+
+
+def test_the_python_page():
+    names = run_code("python.md")
+    assert (names["model"].predict(names["X"]) == names["Y"]).mean() > 0.9
+    assert len(names["tagger"].predict("examples/new_tickets.csv")) == 40
