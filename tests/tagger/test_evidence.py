@@ -131,7 +131,7 @@ def test_label_columns_of_every_role():
     assert (known.marks.sum(1).tolist(), known.named.nnz, known.audited.tolist()) == ([1, 0, 3, 0], 1, [0, 1, 0, 1])
     np.testing.assert_array_equal(known.answer_matrix()[[1, 3]], [[0, 0, 0], [1, 1, np.nan]])
     with pytest.raises(MlcllError, match=r"line 2: .*'p', which this row was not offered"):
-        read_training_data(table.assign(later="p"), layout)
+        read_training_data(table.assign(later=["p", "", "", ""]), layout)
     offered = read_training_data(TABLE.assign(no="p", shown=["p;q", "", "p;r", ""]), Layout("no", offered="shown"))
     assert offered.table.evidence.offered().sum(1).tolist() == [2, 3, 2, 3]
 
