@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
 
 SUMMARY = "rebuild tables and figures from stored results"
 
@@ -12,12 +13,20 @@ def add_flags(parser: ArgumentParser) -> None:
         "--against", metavar="METHOD", help="the method that the others are tested against (default: gdf)"
     )
     parser.add_argument("--test", choices=["paired", "corrected"], default="paired", help="the test behind the symbols")
+    for flag, metavar, summary in (
+        ("--methods", "METHOD", "show only these, in this order: methods, or columns such as 'mlknn k=5'"),
+        ("--metrics", "METRIC", "show only these, in this order"),
+        ("--datasets", "DATASET", "show only these, in this order"),
+        ("--rename", "OLD=NEW", "another name for a method, a column, a metric or a dataset"),
+    ):
+        parser.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=summary)
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write (default: DIR/report)")
 
 
-def run(folder: Path, against: str | None, test: str) -> None:
+def run(folder: Path, **flags: Any) -> None:
     from mlcll.report.build import write_report
     from mlcll.store import Store
 
-    page = write_report(folder, against, test)
+    page = write_report(folder, **flags)
     Store(folder).write_results()
     print(f"Report: {page}")

@@ -1,71 +1,105 @@
 """Writing the whole report from a folder of records."""
 
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlcll.core.errors import file_error, require_choice
-from mlcll.core.files import atomic_file, write_csv, write_text
-from mlcll.metrics.formulas import METRICS
-from mlcll.report.figures import curve_figure
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.core.files import atomic_file, write_csv
+from mlcll.report.canvas import Picture
+from mlcll.report.figures import curve_figure, series_figure
 from mlcll.report.grid import Grid, make_grids
 from mlcll.report.markup import render
+from mlcll.report.published import published
+from mlcll.report.rank_diagram import rank_diagram
+from mlcll.report.series import find_series
 from mlcll.report.statistics import TESTS
-from mlcll.report.tables import Section, make_section
+from mlcll.report.tables import Table, grid_tables, legend, series_tables
+from mlcll.report.view import View, make_view
 from mlcll.store import Store
 
+# The files whose names depend on the records.
+_PERISHABLE = ("tables/*.tex", *(f"{kind}-*.{end}" for kind in ("curves", "sweep", "ranks") for end in ("png", "pdf")))
 
-def _reference(grid: Grid, against: str | None) -> str | None:
-    return grid.find(against) if against else grid.find("gdf") or next(reversed(grid.contenders), None)
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    notes: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    figures: list[Picture] = field(default_factory=list)
 
 
-def _csv_rows(grids: Sequence[Grid], against: str | None) -> Iterator[list[object]]:
-    yield ["task", "dataset", "method", "metric", "mean", "std", "seeds", "best", "reference", *TESTS]
+def _remarks(grids: Sequence[Grid]) -> Iterator[Section]:
+    findings, raised = [], []
     for grid in grids:
-        reference = _reference(grid, against)
         for dataset, cells in grid.rows.items():
-            for metric in METRICS:
+            for column, cell in cells.items():
+                place, first = f"{dataset}, {column}" + f" ({grid.title})" * (len(grids) > 1), cell.records[0]
+                if found := first.folds[0].get("findings"):
+                    findings.append(f"{place}, seed {first.seed}: {' '.join(found)}")
+                raised += [f"{place}, seed {r.seed}: {message}." for r in cell.records for message in r.warnings]
+    yield Section("What methods found out about their evidence, in the first fold", findings)
+    yield Section("Warnings", raised)
+
+
+def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]) -> list[Section]:
+    sections = []
+    for series in find_series(grids):
+        figures = [series_figure(series, dataset, view) for dataset in series.rows]
+        sections.append(Section(series.title, [], list(series_tables(series, view)), list(filter(None, figures))))
+    for grid in grids:
+        figures = [rank_diagram(grid, metric) for metric in view.named_metrics or ["average_precision"]]
+        figures += [curve_figure(grid, dataset) for dataset in grid.rows]
+        sections.append(Section(grid.title, legend(grid), grid_tables(grid), list(filter(None, figures))))
+    missing = Section("Missing datasets", [f"{name} could not be had." for name in missing_datasets])
+    return sections + [section for section in (missing, *_remarks(grids)) if section.notes]
+
+
+def _csv_rows(grids: Sequence[Grid]) -> Iterator[list[object]]:
+    yield ["task", "dataset", "method", "metric", "mean", "std", "seeds", "best", "reference", *TESTS, "published"]
+    for grid in grids:
+        for dataset in grid.rows:
+            for metric in grid.view.metrics:
                 best = grid.best(dataset, metric)
-                for column in filter(cells.__contains__, grid.columns):
-                    outcomes = [reference and grid.outcome(dataset, column, metric, reference, test) for test in TESTS]
-                    figures = *cells[column].summary(metric), len(cells[column].records), column in best
-                    yield [grid.title, dataset, column, metric, *figures, reference, *outcomes]
+                for column, cell in grid.measured(dataset, metric).items():
+                    figures = *cell.summary(metric), len(cell.records), column in best
+                    outcomes = [grid.outcome(dataset, column, metric, test) for test in TESTS]
+                    paper, _ = published(cell.records[0]).get(metric, (None, None))
+                    yield [grid.title, dataset, column, metric, *figures, grid.reference, *outcomes, paper]
 
 
-def _write_figures(grids: Sequence[Grid], folder: Path) -> list[tuple[str, bytes]]:
-    figures, paths = [], set()
-    for grid in grids:
-        for dataset, cells in grid.rows.items():
-            title = f"{dataset} ({grid.title})"
-            if image := curve_figure(title, {column: cells[column] for column in grid.columns if column in cells}):
-                figures.append((title, image))
-                path = folder / f"curves-{len(figures)}-{re.sub(r'[^A-Za-z0-9]+', '_', dataset)[:80]}.png"
-                paths.add(path)
-                with atomic_file(path, "wb") as file:
-                    file.write(image)
-    for outdated in set(folder.glob("curves-*.png")) - paths:
-        outdated.unlink()
-    return figures
+def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
+    for section in sections:
+        for table in section.tables:
+            yield f"tables/{table.name}.tex", render("table.tex", section=section, table=table).encode()
+        for figure in section.figures:
+            yield from ((f"{figure.name}.png", figure.png), (f"{figure.name}.pdf", figure.pdf))
+    for name in ("report.md", "tables.tex", "report.tex", "report.html"):
+        yield name, render(name, sections=sections).encode()
 
 
-def write_report(folder: Path, against: str | None = None, test: str = "paired") -> Path:
-    """Returns the HTML page. The tests compare every column with `against`, by default gdf."""
-    require_choice("test", test, TESTS)
-    store, out = Store(folder), folder / "report"
+def write_report(
+    folder: Path, against: str | None = None, test: str = "paired", out: Path | None = None, **shown: Sequence[str]
+) -> Path:
+    """Returns the HTML page. The tests compare every column with `against`, by default gdf.
+
+    `shown` goes to `make_view`. Outdated tables and figures are removed from `folder`/report, but never from `out`.
+    """
+    store, target = Store(folder), out or folder / "report"
     if not any(folder.rglob("jobs/*.json")):
         raise file_error(folder, "holds no job records; give the output_dir of a run or a sweep")
     with store.lock("report"):
         records = store.records()
-        grids = make_grids(records)
-        if against and not any(grid.find(against) for grid in grids):
-            require_choice("method", against, dict.fromkeys(column for grid in grids for column in grid.columns))
-        sections = [make_section(grid, _reference(grid, against), test) for grid in grids]
-        if missing := store.missing_datasets():
-            sections.append(Section("Missing datasets", [f"{name} could not be had." for name in missing], []))
-        raised = [f"{r.dataset}, {r.method}, seed {r.seed}: {message}." for r in records for message in r.warnings]
-        sections += [Section("Warnings", raised, [])] * bool(raised)
-        write_text(out / "report.md", render("report.md", sections=sections))
-        write_text(out / "tables.tex", render("tables.tex", sections=sections))
-        write_csv(out / "tables.csv", _csv_rows(grids, against))
-        write_text(out / "report.html", render("report.html", sections=sections, figures=_write_figures(grids, out)))
-    return out / "report.html"
+        view = make_view(records, against, test, **shown)
+        grids = make_grids(records, view)
+        if records and not grids:
+            raise MlcllError("none of those methods was run on those datasets")
+        files = {target / name: own for name, own in _files(_sections(grids, view, store.missing_datasets()))}
+        write_csv(target / "tables.csv", _csv_rows(grids))
+        for path, content in files.items():
+            with atomic_file(path, "wb") as file:
+                file.write(content)
+        for outdated in {path for pattern in _PERISHABLE if not out for path in target.glob(pattern)} - set(files):
+            outdated.unlink()
+    return target / "report.html"

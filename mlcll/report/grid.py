@@ -8,13 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from mlcll.core.errors import listed
-from mlcll.metrics.formulas import HIGHER_IS_BETTER
-from mlcll.report.naming import FLOOR, column_titles, task_title
-from mlcll.report.statistics import SEEDS_FOR_A_SEED_TEST, compare, mean_and_std
+from mlcll.report.naming import CEILING, FLOOR, higher_is_better, in_number_order, task_name, task_title
+from mlcll.report.statistics import SEEDS_FOR_A_SEED_TEST, TESTS, compare, mean_and_std
+from mlcll.report.view import View, make_view
 from mlcll.store import Record
 
-_PAPER_ORDER = (FLOOR, "mlknn", "lift", "fpml", "pml_lrs", "luw", "bce", "mae", "gdf")
-CEILING = "supervised"
+ABSENT = "n/a"
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,9 @@ class Cell:
     """One configuration on one task: a record per seed."""
 
     records: Sequence[Record]
+
+    def has(self, metric: str) -> bool:
+        return all(fold.get(metric) is not None for record in self.records for fold in record.folds)
 
     def by_seed(self, metric: str) -> dict[int, np.ndarray]:
         return {r.seed: np.array([fold[metric] for fold in r.folds]) for r in self.records}
@@ -31,70 +33,84 @@ class Cell:
         mean, std = np.mean([mean_and_std(folds) for folds in self.by_seed(metric).values()], axis=0)
         return float(mean), float(std)
 
+    def text(self, metric: str) -> str:
+        return "{:.3f} ± {:.3f}".format(*self.summary(metric)) if self.has(metric) else ABSENT
+
     def badness(self, metric: str) -> float:
         """Lower is better, at the precision that tables show."""
-        return round(self.summary(metric)[0], 3) * (-1 if metric in HIGHER_IS_BETTER else 1)
+        return round(self.summary(metric)[0], 3) * (-1 if higher_is_better(metric) else 1)
 
 
 @dataclass(frozen=True)
 class Grid:
     """All datasets under one annotation and split."""
 
-    title: str
-    rows: dict[str, dict[str, Cell]]  # by dataset, then by column
+    view: View
+    rows: dict[str, dict[str, Cell]]  # by dataset, then by column, both in the view's order
+
+    @property
+    def example(self) -> Record:
+        return next(cell.records[0] for row in self.rows.values() for cell in row.values())
 
     @cached_property
-    def _examples(self) -> dict[str, Record]:
-        return {column: cell.records[0] for row in self.rows.values() for column, cell in row.items()}
+    def title(self) -> str:
+        return task_title(self.example)
+
+    @cached_property
+    def name(self) -> str:
+        return task_name(self.example)
 
     @cached_property
     def columns(self) -> list[str]:
-        def place(column: str) -> tuple[bool, int, str]:
-            method = self._examples[column].method
-            return method == CEILING, (*_PAPER_ORDER, method).index(method), column
-
-        return sorted(self._examples, key=place)
+        return [c.title for c in self.view.columns if any(c.title in row for row in self.rows.values())]
 
     @cached_property
     def contenders(self) -> list[str]:
         """The columns that compete. Oracle ones do so only where no trained method was selected honestly."""
-        methods = {c: r for c, r in self._examples.items() if r.method not in (FLOOR, CEILING)}
+        examples = {column: cell.records[0] for row in self.rows.values() for column, cell in row.items()}
+        methods = {c: r for c, r in examples.items() if r.method not in (FLOOR, CEILING)}
         has_honest = any(r.model and r.selection != "oracle" for r in methods.values())
         return [c for c in self.columns if c in methods and not (has_honest and methods[c].selection == "oracle")]
 
-    def find(self, name: str) -> str | None:
-        """The column of that title, else the first of that method."""
-        return (
-            name if name in self.columns else next((c for c in self.columns if self._examples[c].method == name), None)
-        )
+    @cached_property
+    def reference(self) -> str | None:
+        """The column that the others are tested against: the one named, else gdf, else the last contender."""
+        name, present = self.view.against or "gdf", [c for c in self.view.columns if c.title in self.columns]
+        found = [c.title for c in present if name == c.own_title] + [c.title for c in present if name in c.names]
+        return next(iter(found if self.view.against else found + self.contenders[::-1]), None)
+
+    def measured(self, dataset: str, metric: str) -> dict[str, Cell]:
+        return {column: cell for column, cell in self.rows[dataset].items() if cell.has(metric)}
 
     def best(self, dataset: str, metric: str) -> set[str]:
-        badness = {c: cell.badness(metric) for c, cell in self.rows[dataset].items() if c in self.contenders}
+        cells = self.measured(dataset, metric)
+        badness = {column: cell.badness(metric) for column, cell in cells.items() if column in self.contenders}
         return {column for column, value in badness.items() if value == min(badness.values())}
 
-    def outcome(self, dataset: str, column: str, metric: str, reference: str, test: str) -> str | None:
+    def outcome(self, dataset: str, column: str, metric: str, test: str) -> str | None:
         """The reference's "win", "tie" or "loss" against a column."""
-        row = self.rows[dataset]
-        if column == reference or column not in row or reference not in row:
+        own, reference = self.rows[dataset].get(column), self.rows[dataset].get(self.reference or "")
+        if not own or not reference or own is reference or not (own.has(metric) and reference.has(metric)):
             return None
-        n_folds = row[column].records[0].settings["folds"]
-        verdict = compare(row[reference].by_seed(metric), row[column].by_seed(metric), n_folds, test)
+        verdict = compare(reference.by_seed(metric), own.by_seed(metric), own.records[0].settings["folds"], test)
         if verdict in (None, "tie"):
             return verdict
-        return "win" if (verdict == "higher") == (metric in HIGHER_IS_BETTER) else "loss"
+        return "win" if (verdict == "higher") == higher_is_better(metric) else "loss"
+
+    def ranks(self, metric: str) -> np.ndarray:
+        """(datasets, contenders), for the datasets that every contender has. Ties share their ranks."""
+        rows = (self.measured(dataset, metric) for dataset in self.rows)
+        values = [[row[c].badness(metric) for c in self.contenders] for row in rows if set(self.contenders) <= set(row)]
+        own = np.reshape(values, (len(values), len(self.contenders), 1))
+        return (own.mT < own).sum(-1) + ((own.mT == own).sum(-1) + 1) / 2
 
     def mean_ranks(self, metric: str) -> dict[str, float]:
-        """Over the datasets that every contender has. Ties share their ranks."""
-        complete = [row for row in self.rows.values() if set(self.contenders) <= set(row)]
-        if not complete or not self.contenders:
-            return {}
-        values = np.array([[row[column].badness(metric) for column in self.contenders] for row in complete])
-        others, own = values[:, None, :], values[:, :, None]
-        ranks = (others < own).sum(-1) + ((others == own).sum(-1) + 1) / 2
-        return dict(zip(self.contenders, ranks.mean(0).tolist(), strict=True))
+        ranks = self.ranks(metric)
+        return dict(zip(self.contenders, ranks.mean(0).tolist(), strict=True)) if ranks.size else {}
 
-    def seed_notes(self, reference: str | None, test: str) -> list[str]:
+    def seed_notes(self) -> list[str]:
         """Which seeds the figures and the tests rest on."""
+        reference = self.reference
         seeds = {
             (d, c): frozenset(r.seed for r in cell.records) for d, row in self.rows.items() for c, cell in row.items()
         }
@@ -111,26 +127,29 @@ class Grid:
                 f"Where two methods share {SEEDS_FOR_A_SEED_TEST} or more seeds, the test pairs their seed means."
             )
         if draws := sorted({min(common) for common in shared if 0 < len(common) < SEEDS_FOR_A_SEED_TEST}):
-            kind = "Nadeau-Bengio corrected t-test" if test == "corrected" else "paired t-test"
             notes.append(
-                f"With fewer than {SEEDS_FOR_A_SEED_TEST} seeds, the {kind} compares the folds of seed "
-                f"{', '.join(map(str, draws))}, and holds for that draw of complementary labels only."
+                f"With fewer than {SEEDS_FOR_A_SEED_TEST} seeds, the {TESTS[self.view.test]} compares the folds of "
+                f"seed {', '.join(map(str, draws))}, and holds for that draw of the simulated annotation only."
             )
         return notes
 
 
-def make_grids(records: Sequence[Record]) -> list[Grid]:
+def make_grids(records: Sequence[Record], view: View | None = None) -> list[Grid]:
+    view = view or make_view(records)
     by_title: dict[str, list[Record]] = defaultdict(list)
     for record in records:
-        by_title[task_title(record)].append(record)
-    return [_grid(title, own) for title, own in sorted(by_title.items())]
+        if record.config_id in view.column_of and record.dataset in view.datasets:
+            by_title[task_title(record)].append(record)
+    return [_grid(by_title[title], view) for title in sorted(by_title, key=in_number_order)]
 
 
-def _grid(title: str, records: Sequence[Record]) -> Grid:
-    titles = column_titles(records)
+def _grid(records: Sequence[Record], view: View) -> Grid:
     namesakes = Counter(name for name, _ in {(record.dataset, record.task_id) for record in records})
     rows: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for record in records:
-        dataset = record.dataset + f" #{record.task_id[:6]}" * (namesakes[record.dataset] > 1)
-        rows[dataset][titles[record.config_id]].append(record)
-    return Grid(title, {dataset: {c: Cell(own) for c, own in row.items()} for dataset, row in rows.items()})
+    datasets = list(view.datasets)
+    for record in sorted(
+        records, key=lambda r: (datasets.index(r.dataset), view.columns.index(view.column_of[r.config_id]))
+    ):
+        dataset = view.datasets[record.dataset] + f" #{record.task_id[:6]}" * (namesakes[record.dataset] > 1)
+        rows[dataset][view.column_of[record.config_id].title].append(record)
+    return Grid(view, {dataset: {c: Cell(own) for c, own in row.items()} for dataset, row in rows.items()})

@@ -3,9 +3,12 @@
 import base64
 import html
 import re
+import unicodedata
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -21,7 +24,15 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "•": r"$\bullet$",
     "∘": r"$\circ$",
 }
-
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_LATEX |= {
+    letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
+}
+# What pdflatex sets in its default fonts: ASCII, and the Latin letters but those that need the T1 encoding.
+_PDFLATEX_SETS = re.compile("[ -~]|(?![ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])[À-ž]")
 
 _LATEX_DELIMITERS: dict[str, Any] = {
     f"{kind}_{side}_string": text
@@ -30,21 +41,34 @@ _LATEX_DELIMITERS: dict[str, Any] = {
 }
 
 
-def _one_line(text: object) -> str:
-    return " ".join(str(text).split())
+def one_line(text: object) -> str:
+    """Control characters, which LaTeX refuses and a terminal obeys, become U+FFFD."""
+    return "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cs") else c for c in " ".join(str(text).split()))
 
 
 def _markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(_one_line(text), quote=False))
+    if isinstance(text, Markup):
+        return text
+    return re.sub(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(one_line(text), quote=False))
+
+
+@cache
+def _latex_character(character: str) -> str:
+    if character in _LATEX or _PDFLATEX_SETS.match(character):
+        return _LATEX.get(character, character)
+    # XeLaTeX and LuaLaTeX take any character; pdflatex would stop, so it shows the number.
+    return rf"{{\ifdefined\Umathcode {character}\else [U+{ord(character):04X}]\fi}}"
 
 
 def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+    """The filter `safe` exempts a slug."""
+    if isinstance(text, Markup):
+        return text
+    return re.sub(r"-(?=-)|[!?](?=`)", r"\g<0>{}", "".join(map(_latex_character, one_line(text))))  # no ligatures
 
 
-def render(template: str, **values: Any) -> str:
-    """The template's ending picks the escaping. LaTeX templates write <<value>> and <% block %>."""
-    ending = template.rpartition(".")[2]
+@cache
+def _environment(ending: str) -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=ending == "html",
@@ -56,4 +80,9 @@ def render(template: str, **values: Any) -> str:
         **(_LATEX_DELIMITERS if ending == "tex" else {}),
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template(template).render(values)
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    """The template's ending picks the escaping. LaTeX templates write <<value>> and <% block %>."""
+    return _environment(template.rpartition(".")[2]).get_template(template).render(values)

@@ -1,14 +1,14 @@
-"""Paired tests between two methods on the same folds."""
+"""Tests between two methods on the same folds, and among many on the same datasets."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import chdtrc, stdtr
 
 LEVEL = 0.05
 SEEDS_FOR_A_SEED_TEST = 5
-TESTS = ("paired", "corrected")
+TESTS = {"paired": "paired t-test", "corrected": "Nadeau-Bengio corrected t-test"}
 
 
 def mean_and_std(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
@@ -28,7 +28,7 @@ def p_value(differences: np.ndarray, test_to_train: float = 0.0) -> float:
 def compare(first: Mapping[int, np.ndarray], second: Mapping[int, np.ndarray], n_folds: int, test: str) -> str | None:
     """Whether `first` is "higher" or "lower" than `second`, or a "tie"; None if they cannot be tested.
 
-    Both map a seed to its folds' figures. Folds share one draw of the marks, so seeds and folds are
+    Both map a seed to its folds' figures. Folds share one draw of the evidence, so seeds and folds are
     never pooled: enough seeds are tested by their means, and otherwise the lowest seed by its folds.
     """
     seeds = sorted(first.keys() & second.keys())
@@ -42,3 +42,24 @@ def compare(first: Mapping[int, np.ndarray], second: Mapping[int, np.ndarray], n
     if p_value(differences, correction) >= LEVEL:
         return "tie"
     return "higher" if differences.mean() > 0 else "lower"
+
+
+def friedman_p_value(ranks: np.ndarray) -> float:
+    """From (datasets, methods) ranks, allowing for ties. Unlike SciPy's, it also takes two methods."""
+    centred = ranks - ranks.mean()
+    spread, freedom = np.square(centred).sum(), ranks.shape[1] - 1
+    return float(chdtrc(freedom, freedom * np.square(centred.sum(0)).sum() / spread)) if spread else 1.0
+
+
+def critical_difference(n_datasets: int, n_methods: int) -> float:
+    """The gap between two mean ranks that Nemenyi's test finds significant (Demšar, JMLR 2006)."""
+    from scipy.stats import studentized_range  # half a second, which a report on one dataset is spared
+
+    spread = math.sqrt(n_methods * (n_methods + 1) / (12 * n_datasets))
+    return float(studentized_range.ppf(1 - LEVEL, n_methods, np.inf)) * spread
+
+
+def cliques(mean_ranks: np.ndarray, difference: float) -> list[tuple[int, int]]:
+    """Among sorted mean ranks, the first and last place of each longest run that the test cannot tell apart."""
+    ends = np.searchsorted(mean_ranks, mean_ranks + difference) - 1
+    return [(start, int(end)) for start, end in enumerate(ends) if end > start and (not start or end > ends[start - 1])]

@@ -1,38 +1,72 @@
-"""The short table that ends a run."""
+"""The short tables that end a run and a multirun."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from mlcll.core.layout import aligned
 from mlcll.metrics.formulas import METRICS
-from mlcll.report.naming import method_title, task_title
+from mlcll.report.grid import Cell, make_grids
+from mlcll.report.markup import one_line
+from mlcll.report.naming import OVER_LABELS, counted, departures, method_title, task_title, value_text
 from mlcll.report.statistics import mean_and_std
+from mlcll.report.tables import choices
 from mlcll.store import Record
 
+_LEGEND = "mean ± standard deviation over folds, averaged over seeds"
+_HOW_CHOSEN = {
+    "oracle": "oracle: rate and epoch were picked on the test fold's true labels, so these figures are optimistic",
+    "fixed": "Fixed rate",
+    "complementary": "Rate chosen on held-out {}",
+}
 
-def _selection_note(record: Record) -> str:
-    if record.folds[0]["lr"] is None:
-        if record.selection == "oracle":
-            return "oracle: this method was given the true labels of its training rows."
-        cardinalities = [fold["cardinality"] for fold in record.folds if fold.get("cardinality")]
-        source = "given" if record.settings["method"].get("cardinality") else "estimated from the marks"
-        return f"Labels a row: {mean_and_std(cardinalities)[0]:.2f}, {source}." if cardinalities else ""
-    rates = Counter(fold["lr"] for fold in record.folds).most_common()
-    how = {
-        "oracle": "oracle: rate and epoch were picked on the test fold's true labels, so these figures are optimistic",
-        "fixed": "Fixed rate",
-        "complementary": "Rate chosen on held-out complementary labels",
-    }[record.selection]
-    return f"{how}: " + ", ".join(f"{rate:g} in {count} fold{'s' * (count > 1)}" for rate, count in rates) + "."
+
+def _metrics(cells: Sequence[Cell]) -> list[str]:
+    """The mean over labels stands beside the mean over rows."""
+    names = [own for name in METRICS for own in ([name, OVER_LABELS] if name == "average_precision" else [name])]
+    return [name for name in names if any(cell.has(name) for cell in cells)]
+
+
+def _selection_notes(record: Record) -> list[str]:
+    chosen = {
+        key: ", ".join(f"{value} in {counted(count, 'fold')}" for value, count in own.most_common())
+        for key, own in choices(Cell([record])).items()
+    }
+    if "lr" in chosen:
+        evidence = "answers" if record.settings["annotation"].get("kind") == "questions" else "complementary labels"
+        rate = f"{_HOW_CHOSEN.get(record.selection, 'Rate').format(evidence)}: {chosen.pop('lr')}."
+        return [rate, *(f"{key} chosen in each fold: {text}." for key, text in chosen.items())]
+    if record.selection == "oracle":
+        return ["oracle: this method was given the true labels of its training rows."]
+    cardinalities = [fold["cardinality"] for fold in record.folds if fold.get("cardinality")]
+    source = "given" if record.settings["method"].get("cardinality") else "estimated from the evidence"
+    return [f"Labels a row: {mean_and_std(cardinalities)[0]:.2f}, {source}."] if cardinalities else []
 
 
 def run_summary(records: Sequence[Record]) -> str:
     """The first record is the run's own; any others are shown beside it."""
-    first = records[0]
-    rows = [["", *METRICS]]
-    for record in records:
-        figures = (mean_and_std([fold[name] for fold in record.folds]) for name in METRICS)
-        rows.append([method_title(record), *(f"{mean:.3f} ± {std:.3f}" for mean, std in figures)])
+    first, cells = records[0], [Cell([record]) for record in records]
+    metrics = _metrics(cells)
+    rows = [["", *metrics], *([method_title(cell.records[0]), *map(cell.text, metrics)] for cell in cells)]
     size = "{} rows, {} features, {} labels".format(*first.shape)
-    title = f"{first.dataset} ({size}); {task_title(first)}; seed {first.seed}"
-    return "\n".join(filter(None, [title, aligned(rows), _selection_note(first)]))
+    title = one_line(f"{first.dataset} ({size}); {task_title(first)}; seed {first.seed}")
+    findings = [f"In the first fold: {sentence}" for sentence in first.folds[0].get("findings") or ()]
+    return "\n".join([title, aligned(rows), *_selection_notes(first), *findings])
+
+
+def multirun_summary(records: Sequence[Record]) -> str:
+    """One table, with a row for each task and configuration. A record that is given twice counts once."""
+    grids = make_grids(list({record.job_id: record for record in records}.values()))
+    tasks = [{"annotation": grid.example.annotation} | departures(grid.example) for grid in grids]
+    varied = [{key: own for key, own in task.items() if any(t.get(key) != own for t in tasks)} for task in tasks]
+    cells = {
+        (dataset, " ".join(f"{key}={value_text(own)}" for key, own in task.items()) or "defaults", column): cell
+        for grid, task in zip(grids, varied, strict=True)
+        for dataset, row in grid.rows.items()
+        for column, cell in row.items()
+    }
+    metrics = _metrics(list(cells.values()))
+    rows = [["dataset", "task", "method", "seeds", *metrics]]
+    for names, cell in sorted(cells.items(), key=lambda item: item[0][0]):
+        rows.append([*map(one_line, names), str(len(cell.records)), *map(cell.text, metrics)])
+    if len(grids) == 1:
+        return f"{one_line(grids[0].title)}; {_LEGEND}\n{aligned([[row[0], *row[2:]] for row in rows])}"
+    return f"Simulated annotation; {_LEGEND}\n{aligned(rows)}"

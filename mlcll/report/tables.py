@@ -1,14 +1,19 @@
 """The report's tables, before any markup."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mlcll.metrics.formulas import HIGHER_IS_BETTER, METRICS
-from mlcll.report.grid import Grid
+import numpy as np
+
+from mlcll.report.grid import ABSENT, Cell, Grid
+from mlcll.report.naming import counted, higher_is_better, setting_text, value_text
+from mlcll.report.published import published, source
+from mlcll.report.series import Series
 from mlcll.report.statistics import LEVEL, TESTS
+from mlcll.report.view import View
 
 _SYMBOLS = {"win": "•", "loss": "∘"}
-ABSENT = "n/a"
 
 
 @dataclass(frozen=True)
@@ -20,63 +25,125 @@ class Entry:
 
 @dataclass(frozen=True)
 class Table:
+    name: str  # of its file and its LaTeX label
     caption: str
     header: list[str]
     rows: list[list[Entry]]
+    legend: str = ""  # what a reader needs who meets this table alone
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    notes: list[str]
-    tables: list[Table]
+def _caption(view: View, metric: str) -> str:
+    return f"{view.metrics[metric]} ({'higher' if higher_is_better(metric) else 'lower'} is better)"
 
 
-def metric_title(metric: str) -> str:
-    return metric.replace("_", " ").capitalize().replace("f1", "F1")
+def _entries(grid: Grid, dataset: str, metric: str, columns: Sequence[str]) -> Iterator[Entry]:
+    cells, best = grid.rows[dataset], grid.best(dataset, metric)
+    for column in columns:
+        symbol = _SYMBOLS.get(grid.outcome(dataset, column, metric, grid.view.test) or "", "")
+        yield Entry(cells[column].text(metric) if column in cells else ABSENT, column in best, symbol)
 
 
-def _metric_table(grid: Grid, metric: str, reference: str | None, test: str) -> Table:
-    rows = []
-    for dataset, cells in grid.rows.items():
-        best, row = grid.best(dataset, metric), [Entry(dataset)]
-        for column in grid.columns:
-            text = "{:.3f} ± {:.3f}".format(*cells[column].summary(metric)) if column in cells else ABSENT
-            outcome = grid.outcome(dataset, column, metric, reference, test) if reference else None
-            row.append(Entry(text, column in best, _SYMBOLS.get(outcome or "", "")))
-        rows.append(row)
-    direction = "higher" if metric in HIGHER_IS_BETTER else "lower"
-    return Table(f"{metric_title(metric)} ({direction} is better)", ["dataset", *grid.columns], rows)
+def legend(grid: Grid) -> list[str]:
+    notes = ["The best method is in bold. The floor uses no features, and an oracle saw true labels."]
+    if grid.reference and len(grid.columns) > 1:
+        notes.append(f"Where {grid.reference} is significantly better (at {LEVEL}) a cell has •, and where worse, ∘.")
+    return notes + grid.seed_notes()
 
 
-def _win_table(grid: Grid, reference: str, test: str) -> Table:
-    others = [column for column in grid.columns if column != reference]
-    rows = []
-    for metric in METRICS:
-        counts = [Counter(grid.outcome(d, column, metric, reference, test) for d in grid.rows) for column in others]
-        rows.append([Entry(metric_title(metric)), *(Entry(f"{c['win']} / {c['tie']} / {c['loss']}") for c in counts)])
-    name = "paired t-test" if test == "paired" else "Nadeau-Bengio corrected t-test"
-    return Table(f"Wins / ties / losses of {reference} ({name})", ["metric", *others], rows)
+def _metric_table(grid: Grid, metric: str) -> Table:
+    rows = [[Entry(dataset), *_entries(grid, dataset, metric, grid.columns)] for dataset in grid.rows]
+    header = ["dataset", *grid.columns]
+    return Table(f"{grid.name}-{metric}", _caption(grid.view, metric), header, rows, " ".join(legend(grid)))
+
+
+def _win_table(grid: Grid, test: str) -> Table:
+    others, rows = [column for column in grid.columns if column != grid.reference], []
+    for metric, title in grid.view.metrics.items():
+        counts = [Counter(grid.outcome(dataset, column, metric, test) for dataset in grid.rows) for column in others]
+        rows.append([Entry(title), *(Entry(f"{c['win']} / {c['tie']} / {c['loss']}") for c in counts)])
+    caption = f"Wins / ties / losses of {grid.reference} ({TESTS[test]})"
+    return Table(f"{grid.name}-wins_{test}", caption, ["metric", *others], rows)
 
 
 def _rank_table(grid: Grid) -> Table:
-    rows = []
-    for metric in METRICS:
-        ranks = grid.mean_ranks(metric)
-        rows.append(
-            [Entry(metric_title(metric)), *(Entry(f"{r:.2f}", r == min(ranks.values())) for r in ranks.values())]
-        )
-    return Table("Mean rank over the datasets that all methods have", ["metric", *grid.contenders], rows)
-
-
-def make_section(grid: Grid, reference: str | None, test: str) -> Section:
-    tables = [
-        _metric_table(grid, metric, reference, test) for metric in ("average_precision", *METRICS[:4], *METRICS[5:])
+    rows = [
+        [Entry(title), *(Entry(f"{rank:.2f}", rank == min(ranks)) for rank in ranks)]
+        for metric, title in grid.view.metrics.items()
+        if (ranks := grid.mean_ranks(metric).values())
     ]
-    notes = ["The best method is in bold. The floor uses no features; anything marked oracle saw true labels."]
-    if reference and len(grid.columns) > 1:
-        notes.append(f"Where {reference} is significantly better (at {LEVEL}) a cell has •, and where worse, ∘.")
-        tables += [_win_table(grid, reference, kind) for kind in TESTS]
-    if grid.mean_ranks(METRICS[0]):
-        tables.append(_rank_table(grid))
-    return Section(grid.title, notes + grid.seed_notes(reference, test), tables)
+    caption = "Mean rank over the datasets that all methods have"
+    return Table(f"{grid.name}-ranks", caption, ["metric", *grid.contenders], rows)
+
+
+def _cell_table(grid: Grid, name: str, caption: str, describe: Callable[[Cell], str]) -> Table:
+    """It has only the columns of which there is something to say."""
+    texts = {dataset: {c: describe(cell) for c, cell in cells.items()} for dataset, cells in grid.rows.items()}
+    columns = [column for column in grid.columns if any(row.get(column) for row in texts.values())]
+    rows = [[Entry(dataset), *(Entry(row.get(c) or ABSENT) for c in columns)] for dataset, row in texts.items()]
+    return Table(f"{grid.name}-{name}", caption, ["dataset", *columns], rows if columns else [])
+
+
+def _seconds(cell: Cell) -> str:
+    seconds = np.mean([record.seconds for record in cell.records])
+    return f"{seconds:.2f}" if seconds < 10 else f"{seconds:.0f}"
+
+
+def choices(cell: Cell) -> dict[str, Counter[str]]:
+    """For the rate and each setting that was chosen per fold, how many folds took each value."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for fold in (fold for record in cell.records for fold in record.folds):
+        for key, value in ({"lr": fold["lr"]} | (fold.get("loss_settings") or {})).items():
+            if value is not None:
+                counts[key][value_text(value)] += 1
+    return counts
+
+
+def _commonest_choices(cell: Cell) -> str:
+    commonest = ((key, *own.most_common(1)[0], own.total()) for key, own in choices(cell).items())
+    return ", ".join(f"{setting_text(key, value)} ({count}/{total})" for key, value, count, total in commonest)
+
+
+def _published_table(grid: Grid, metric: str) -> Table:
+    figures = {
+        (dataset, column): theirs[metric]
+        for dataset, cells in grid.rows.items()
+        for column, cell in cells.items()
+        if metric in (theirs := published(cell.records[0]))
+    }
+    columns, rows = [c for c in grid.columns if any((d, c) in figures for d in grid.rows)], []
+    for dataset in dict.fromkeys(dataset for dataset, _ in figures):
+        ours = (Entry(entry.text) for entry in _entries(grid, dataset, metric, columns))
+        pairs = (figures.get((dataset, column)) for column in columns)
+        paper = (Entry("{:.3f} ± {:.3f}".format(*pair) if pair else ABSENT) for pair in pairs)
+        rows += [[Entry(dataset), Entry("ours"), *ours], [Entry(""), Entry("published"), *paper]]
+    caption = f"{_caption(grid.view, metric)}, beside {source()}"
+    note = "The authors' program keeps the epoch that is best on the test fold, as selection=oracle does."
+    return Table(f"{grid.name}-{metric}-published", caption, ["dataset", "source", *columns], rows, note)
+
+
+def grid_tables(grid: Grid) -> list[Table]:
+    measured = [metric for metric in grid.view.metrics if any(grid.measured(d, metric) for d in grid.rows)]
+    tables = [_metric_table(grid, metric) for metric in measured]
+    tables += [_published_table(grid, metric) for metric in measured]
+    if grid.reference and len(grid.columns) > 1:
+        tables += [_win_table(grid, test) for test in TESTS]
+    folds = counted(len(grid.example.folds), "fold")
+    tables += [
+        _rank_table(grid),
+        _cell_table(grid, "seconds", f"Seconds to train, select and score {folds}, averaged over seeds", _seconds),
+        _cell_table(grid, "settings", "The commonest settings, and how many folds took each", _commonest_choices),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def series_tables(series: Series, view: View) -> Iterator[Table]:
+    """Of the view's first metric. The others are in the figure, and in each grid's tables."""
+    metric = next(iter(view.metrics))
+    for dataset, points in series.rows.items():
+        columns = [c.title for c in view.columns if any(c.title in cells for cells in points.values())]
+        rows = [
+            [Entry(value_text(value)), *_entries(series.grids[value], dataset, metric, columns)] for value in points
+        ]
+        caption = f"{_caption(view, metric)} on {dataset}"
+        note = " ".join(legend(series.grids[next(iter(points))]))
+        yield Table(f"{series.name}-{view.slug(dataset)}-{metric}", caption, [series.axis, *columns], rows, note)

@@ -1,0 +1,88 @@
+"""What every figure shares: its style, a method's colour, and saving it as PNG and PDF."""
+
+import importlib
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from mlcll.report.markup import one_line
+from mlcll.report.naming import CEILING, FLOOR
+from mlcll.report.view import View
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # names are users' text
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "font.size": 10,
+    "axes.titlesize": 11,
+    "axes.titley": 1,  # finding room for a title is a third of the drawing time
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+}
+# Okabe and Ito's colours, which colour-blind readers can tell apart, with two darker ones for their yellow and black.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
+_MARKERS = "osD^vP<X>"  # one more than the colours, so that a pair repeats late
+_LONGEST_NAME = 44
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its files and its LaTeX label
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+def warm_up() -> None:
+    """Import what drawing needs. A sweep can do this in a thread while it trains."""
+    for module in ("figure", "backends.backend_agg", "backends.backend_pdf"):
+        importlib.import_module(f"matplotlib.{module}")
+
+
+def short(name: str) -> str:
+    """The end of a long name is kept, as settings and "(oracle)" stand there."""
+    text, half = one_line(name), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def heading(text: str, inches: float) -> str:
+    """Cut to two lines of that width."""
+    return textwrap.fill(one_line(text), int(12 * inches), max_lines=2, placeholder=" …")
+
+
+def line_style(view: View, title: str) -> dict[str, Any]:
+    """A column looks the same in every figure."""
+    methods = {column.title: column.method for column in view.columns}
+    if methods[title] in (FLOOR, CEILING):
+        colour, dashes = ("0.45", "--") if methods[title] == FLOOR else ("black", ":")
+        return {"color": colour, "linestyle": dashes, "marker": ""}
+    place = [own for own, method in methods.items() if method not in (FLOOR, CEILING)].index(title)
+    return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": "-", "marker": _MARKERS[place % len(_MARKERS)]}
+
+
+@contextmanager
+def drawing(width: float, height: float) -> Iterator["Figure"]:
+    """A figure of that many inches. Callers place things themselves: a layout engine would draw it twice more."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+        yield Figure(figsize=(width, height), dpi=100, layout="none")
+
+
+def picture(figure: "Figure", name: str, caption: str) -> Picture:
+    """Call it inside `drawing`. Neither file holds a date, so equal results give equal bytes."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(name, caption, png.getvalue(), pdf.getvalue())

@@ -1,0 +1,35 @@
+"""The paper's own results, for the cells that were run under its protocol."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mlcll.report.naming import departures
+from mlcll.store import Record
+
+# Choices that leave a method as the paper has it. Its authors fixed the rate, and picked the epoch on the test fold.
+_HARMLESS = ("method.name", "method.curves", "method.selection", "method.training.rates")
+_PER_UNIT = 1000
+
+
+@cache
+def _paper() -> Mapping[str, Any]:
+    return dict(yaml.safe_load(Path(__file__).with_name("published.yaml").read_text(encoding="utf-8")))
+
+
+def source() -> str:
+    return str(_paper()["source"])
+
+
+def published(record: Record) -> dict[str, tuple[float, float]]:
+    """The paper's mean and standard deviation by metric. Empty unless the paper ran this task and this method."""
+    is_a_users_file = "shape" not in record.settings["dataset"]
+    is_altered = any(key.startswith("method.") and key not in _HARMLESS for key in record.chosen)
+    if is_a_users_file or is_altered or departures(record).keys() - {"max_folds", "shuffle", "group_repeats"}:
+        return {}
+    pairs = _paper()["results"].get(record.annotation, {}).get(record.dataset, {}).get(record.method, ())
+    named = zip(_paper()["metrics"], pairs, strict=False)
+    return {metric: (mean / _PER_UNIT, std / _PER_UNIT) for metric, (mean, std) in named}

@@ -1,0 +1,52 @@
+"""The critical-difference diagram of Demšar (JMLR 2006)."""
+
+import math
+
+import numpy as np
+
+from mlcll.report.canvas import Picture, drawing, heading, picture, short
+from mlcll.report.grid import Grid
+from mlcll.report.statistics import LEVEL, cliques, critical_difference, friedman_p_value
+
+# In inches: the axis of ranks, the room above it, a line of text, a letter, and the step between bars.
+_AXIS, _ABOVE, _LINE, _LETTER, _BAR_STEP = 4.0, 1.15, 0.22, 0.085, 0.09
+_MOST_TICKS = 15
+
+
+def rank_diagram(grid: Grid, metric: str) -> Picture | None:
+    """None unless two or more methods share two or more datasets."""
+    ranks = grid.ranks(metric)
+    n_datasets, n_methods = ranks.shape
+    if min(ranks.shape) < 2:
+        return None
+    order = np.argsort(ranks.mean(0), kind="stable")
+    means, difference, p = ranks.mean(0)[order], critical_difference(n_datasets, n_methods), friedman_p_value(ranks)
+    names = [f"{short(grid.contenders[own])} ({mean:.2f})" for own, mean in zip(order, means, strict=True)]
+    # No pair may be called different unless the Friedman test finds some difference.
+    bars = cliques(means, difference) if p < LEVEL else [(0, n_methods - 1)]
+    side, on_left, first_name = _LETTER * max(map(len, names)) + 0.3, math.ceil(n_methods / 2), _BAR_STEP * len(bars)
+    per_rank = _AXIS / max(n_methods - 1, difference)
+    end, depth = (n_methods - 1) * per_rank, first_name + _LINE * (on_left + 1)
+    with drawing(_AXIS + 2 * side, _ABOVE + depth) as figure:
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(-side, _AXIS + side), ylim=(depth, -_ABOVE))
+        axes.set_axis_off()
+        thin = {"color": "black", "linewidth": 0.9}
+        axes.plot([0, end], [0, 0], **thin)
+        for rank in range(0, n_methods, math.ceil(n_methods / _MOST_TICKS)):
+            axes.plot([rank * per_rank] * 2, [0, -0.06], **thin)
+            axes.text(rank * per_rank, -0.1, str(rank + 1), ha="center")
+        axes.plot([0, difference * per_rank], [-0.4, -0.4], marker="|", markersize=7, **thin)
+        axes.text(0, -0.5, f"critical difference {difference:.2f}")
+        x = (means - 1) * per_rank
+        for place, name in enumerate(names):
+            is_left = place < on_left
+            y = first_name + _LINE * (place + 1 if is_left else n_methods - place)
+            edge = -0.1 if is_left else end + 0.1
+            axes.plot([x[place], x[place], edge], [0, y, y], **thin)
+            axes.text(edge + (-0.05 if is_left else 0.05), y, name, ha="right" if is_left else "left", va="center")
+        for level, (first, last) in enumerate(bars, 1):
+            axes.plot([x[first] - 0.03, x[last] + 0.03], [level * _BAR_STEP] * 2, color="black", linewidth=3)
+        title = f"{grid.view.metrics[metric]}: mean rank over {n_datasets} datasets (Friedman p = {p:.2g})"
+        axes.text(_AXIS / 2, 0.08 - _ABOVE, heading(title, _AXIS + 2 * side), ha="center", va="top")
+        caption = f"{title}. A bar joins methods that the Friedman and Nemenyi tests cannot tell apart at {LEVEL}"
+        return picture(figure, f"ranks-{grid.name}-{metric}", caption)

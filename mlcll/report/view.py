@@ -1,0 +1,123 @@
+"""What the reader asked to see: which methods, metrics and datasets, in what order and under what names."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from mlcll.core.errors import MlcllError, listed, require_choice
+from mlcll.report.naming import (
+    CEILING,
+    FLOOR,
+    ORACLE,
+    REPORTED_METRICS,
+    column_titles,
+    in_number_order,
+    method_title,
+    metric_title,
+    slug,
+)
+from mlcll.report.statistics import TESTS
+from mlcll.store import Record
+
+_PAPER_ORDER = (FLOOR, "mlknn", "lift", "fpml", "pml_lrs", "luw", "bce", "mae", "gdf")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One configuration of a method, on any task."""
+
+    title: str
+    method: str
+    own_title: str  # before any renaming
+    is_oracle: bool
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """What a flag may call it."""
+        return self.own_title, self.title, self.method
+
+
+@dataclass(frozen=True)
+class View:
+    columns: list[Column]
+    column_of: dict[str, Column]  # by config_id; a configuration that is left out has none
+    metrics: dict[str, str]  # the title of each that is shown
+    datasets: dict[str, str]
+    named_metrics: list[str]  # those that the reader asked for, in place of all
+    against: str | None
+    test: str
+
+    def slug(self, dataset: str) -> str:
+        """For a file's name, which a renaming leaves as it is."""
+        return slug(next((own for own, shown in self.datasets.items() if shown == dataset), dataset))
+
+
+def _chosen(kind: str, given: Sequence[str], known: Collection[str]) -> list[str]:
+    """A name may hold a comma, so only a text that is no name is read as a comma list."""
+    names = [name for text in given for name in ([text] if text in known else map(str.strip, text.split(","))) if name]
+    for name in names:
+        require_choice(kind, name, known)
+    return list(dict.fromkeys(names))
+
+
+def _new_names(given: Sequence[str], known: Collection[str]) -> dict[str, str]:
+    """From texts OLD=NEW. Either side may hold a "=", so OLD is the longest known name that fits."""
+    names = {}
+    for text in given:
+        old = max((name for name in known if text.startswith(name + "=")), key=len, default=None)
+        if old is None or not text[len(old) + 1 :].strip():
+            raise MlcllError(f"--rename takes OLD=NEW, got {text!r}; OLD is one of {listed(known, 40)}")
+        names[old] = text[len(old) + 1 :].strip()
+    return names
+
+
+def _column(record: Record, title: str, new: dict[str, str]) -> Column:
+    # No renaming hides that a column saw true labels.
+    oracle, settings = ORACLE * (record.selection == "oracle"), title.removeprefix(method_title(record))
+    if title in new:
+        shown = new[title].removesuffix(oracle) + oracle
+    else:
+        shown = new.get(record.method, record.method).removesuffix(oracle) + oracle + settings
+    return Column(shown, record.method, title, bool(oracle))
+
+
+def _paper_place(column: Column) -> tuple[object, ...]:
+    place = (*_PAPER_ORDER, column.method).index(column.method)
+    return column.method == CEILING, place, in_number_order(column.own_title), column.own_title
+
+
+def make_view(
+    records: Sequence[Record],
+    against: str | None = None,
+    test: str = "paired",
+    methods: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    datasets: Sequence[str] = (),
+    rename: Sequence[str] = (),
+) -> View:
+    """The keywords are the flags of `mlcll report`. A name that the records lack is refused."""
+    require_choice("test", test, TESTS)
+    titles, all_datasets = column_titles(records), dict.fromkeys(record.dataset for record in records)
+    all_methods = dict.fromkeys(name for record in records for name in (record.method, titles[record.config_id]))
+    measured = [name for name in REPORTED_METRICS if any(r.folds[0].get(name) is not None for r in records)]
+    new = _new_names(rename, [*all_methods, *measured, *all_datasets])
+    column_of = {record.config_id: _column(record, titles[record.config_id], new) for record in records}
+    columns = sorted(set(column_of.values()), key=_paper_place)
+    if names := _chosen("method", methods, all_methods):
+        columns = list(dict.fromkeys(c for name in names for c in columns if name in (c.method, c.own_title)))
+    if against:
+        require_choice("method", against, dict.fromkeys(name for column in columns for name in column.names))
+    named_metrics = _chosen("metric", metrics, measured)
+    view = View(
+        columns,
+        {config_id: column for config_id, column in column_of.items() if column in columns},
+        {name: new.get(name, metric_title(name)) for name in named_metrics or measured},
+        {name: new.get(name, name) for name in _chosen("dataset", datasets, all_datasets) or all_datasets},
+        named_metrics,
+        against,
+        test,
+    )
+    for shown in ([column.title for column in columns], view.metrics.values(), view.datasets.values()):
+        if twice := [title for title, count in Counter(shown).items() if count > 1]:
+            raise MlcllError(f"--rename would give two things the name {twice[0]!r}")
+    return view
