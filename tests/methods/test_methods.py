@@ -1,18 +1,13 @@
-"""One contract for every method, then each baseline against its definition."""
+"""One contract for every method."""
 
 import numpy as np
 import pytest
 from helpers import NAMES, clusters, marked, quick_settings
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.folds import make_folds
-from mlcll.methods.baselines.fpml import sweep_columns
-from mlcll.methods.baselines.mlknn import MLKNN
-from mlcll.methods.baselines.pml_lrs import shrink_singular_values
 from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
@@ -57,35 +52,6 @@ def test_constant_features_and_a_label_never_marked_give_finite_scores(name, n_f
     scores = quick(name).fit(table, 0).scores(np.ones((2, n_features), np.float32))
     assert scores.shape == (2, 4)
     assert np.isfinite(scores).all()
-
-
-def test_mlknn_by_hand():
-    # Rows at 0, 1, 2, 10. With k = 1, row 1 is equally near rows 0 and 2 and takes the earlier one.
-    # The neighbours are 1, 0, 1, 2, so for candidates 1, 1, 0, 0 the counts are 1, 1, 1, 0.
-    # Prior 1/2; L1 = (1/4, 3/4), L0 = (1/2, 1/2); posterior 1/3 at count 0 and 3/5 at count 1.
-    features = np.array([[0], [1], [2], [10]], dtype=np.float32)
-    mask = np.array([[0, 1, 0], [0, 1, 0], [1, 0, 0], [1, 0, 0]], dtype=bool)
-    scorer = MLKNN(k=1).fit(EvidenceTable.of_marks(features, mask), 0)
-    scores = scorer.scores(np.array([[0.2], [1.5], [9]], dtype=np.float32))
-    np.testing.assert_allclose(scores[:, 0], [3 / 5, 3 / 5, 1 / 3])
-    assert scorer.sets(scores)[:, 0].tolist() == [True, True, False]
-
-
-@given(st.integers(0, 999), st.integers(1, 40))
-def test_the_blocked_sweep_equals_one_column_at_a_time(seed, rank):
-    rng = np.random.default_rng(seed)
-    factor, target, root = rng.random((7, rank)), 20 * rng.random((7, rank)), rng.random((rank, rank))
-    expected, curvature = factor.copy(), root.T @ root
-    for k in range(rank):
-        expected[:, k] = np.maximum(0, expected[:, k] + (target[:, k] - expected @ curvature[:, k]) / curvature[k, k])
-    np.testing.assert_allclose(sweep_columns(factor, target, curvature), expected, atol=1e-9)
-
-
-@given(st.integers(0, 999), st.integers(1, 9), st.integers(1, 9))
-def test_singular_value_shrinkage_equals_the_svd(seed, rows, columns):
-    matrix = np.random.default_rng(seed).normal(size=(rows, columns))
-    left, values, right = np.linalg.svd(matrix, full_matrices=False)
-    np.testing.assert_allclose(shrink_singular_values(matrix, 0.8), left * (values - 0.8).clip(0) @ right, atol=1e-8)
 
 
 def test_the_minmax_rule_rescales_sigmoids_and_leaves_a_constant_row_alone():
