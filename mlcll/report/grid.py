@@ -143,13 +143,22 @@ def make_grids(records: Sequence[Record], view: View | None = None) -> list[Grid
     return [_grid(by_title[title], view) for title in sorted(by_title, key=in_number_order)]
 
 
+def _row_titles(records: Sequence[Record], view: View) -> dict[tuple[str, str], str]:
+    """By dataset and task_id. Tasks that share a dataset's name are told apart by their split, or else by their id."""
+    tasks = {(r.dataset, r.task_id): bool(r.settings.get("group_repeats")) for r in records}
+    titles = {}
+    for (dataset, task_id), grouped in tasks.items():
+        namesakes = [own for (name, _), own in tasks.items() if name == dataset]
+        split = " (repeats grouped)" * (grouped and not all(namesakes))
+        titles[dataset, task_id] = view.datasets[dataset] + split + f" #{task_id[:6]}" * (namesakes.count(grouped) > 1)
+    return titles
+
+
 def _grid(records: Sequence[Record], view: View) -> Grid:
-    namesakes = Counter(name for name, _ in {(record.dataset, record.task_id) for record in records})
+    titles, datasets = _row_titles(records, view), list(view.datasets)
     rows: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    datasets = list(view.datasets)
-    for record in sorted(
+    for r in sorted(
         records, key=lambda r: (datasets.index(r.dataset), view.columns.index(view.column_of[r.config_id]))
     ):
-        dataset = view.datasets[record.dataset] + f" #{record.task_id[:6]}" * (namesakes[record.dataset] > 1)
-        rows[dataset][view.column_of[record.config_id].title].append(record)
+        rows[titles[r.dataset, r.task_id]][view.column_of[r.config_id].title].append(r)
     return Grid(view, {dataset: {c: Cell(own) for c, own in row.items()} for dataset, row in rows.items()})

@@ -17,7 +17,7 @@ REPORTED_METRICS = tuple(dict.fromkeys(["average_precision", OVER_LABELS, *METRI
 
 # What a task is where its record is silent, as an older one is, or its annotation's name says nothing else.
 _PLAIN_ANNOTATION = {"kind": "marks", "labels": 15, "count": 1, "bias": 0, "audit": 0, "noise": 0, "favour": 1}
-_PLAIN_SPLIT = {"folds": 10, "max_folds": None, "shuffle": True, "group_repeats": True}
+_PLAIN_SPLIT = {"folds": 10, "max_folds": None, "shuffle": True}
 _IMPLIED_BY_NAME: dict[str, dict[str, Any]] = {
     "half": {"labels": None, "count": "half"},
     "questions": {"kind": "questions"},
@@ -106,9 +106,15 @@ def task_title(record: Record, without: str = "") -> str:
     if without in ("kind", "count"):
         words["count"] = "simulated annotation"
     folds = f"only {split['max_folds']} of " * bool(split["max_folds"]) + f"{split['folds']} folds"
-    folds += " in file order" * (not split["shuffle"]) + " that may part repeated rows" * (not split["group_repeats"])
+    folds += " in file order" * (not split["shuffle"])
     own = [text for key, text in words.items() if key != without or key == "count"]
     return ", ".join([*[record.annotation] * (without != "kind"), *own, folds])
+
+
+def repeats_text(record: Record) -> str:
+    """How rows with equal features were split. Only a dataset that has some records it."""
+    grouped = record.settings.get("group_repeats")
+    return "" if grouped is None else f"repeated rows {'share a fold' if grouped else 'are split like any others'}"
 
 
 def axis_title(record: Record, setting: str) -> str:

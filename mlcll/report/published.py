@@ -11,7 +11,7 @@ from mlcll.report.naming import departures
 from mlcll.store import Record
 
 # Choices that leave a method as the paper has it. Its authors fixed the rate, and picked the epoch on the test fold.
-_HARMLESS = ("method.name", "method.curves", "method.selection", "method.training.rates")
+_HARMLESS = ("method.name", "method.curves", "method.engine", "method.selection", "method.training.rates")
 _PER_UNIT = 1000
 
 
@@ -28,7 +28,7 @@ def published(record: Record) -> dict[str, tuple[float, float]]:
     """The paper's mean and standard deviation by metric. Empty unless the paper ran this task and this method."""
     is_a_users_file = "shape" not in record.settings["dataset"]
     is_altered = any(key.startswith("method.") and key not in _HARMLESS for key in record.chosen)
-    if is_a_users_file or is_altered or departures(record).keys() - {"max_folds", "shuffle", "group_repeats"}:
+    if is_a_users_file or is_altered or departures(record).keys() - {"max_folds", "shuffle"}:
         return {}
     pairs = _paper()["results"].get(record.annotation, {}).get(record.dataset, {}).get(record.method, ())
     named = zip(_paper()["metrics"], pairs, strict=False)

@@ -6,7 +6,7 @@ from mlcll.core.layout import aligned
 from mlcll.metrics.formulas import METRICS
 from mlcll.report.grid import Cell, make_grids
 from mlcll.report.markup import one_line
-from mlcll.report.naming import OVER_LABELS, counted, departures, method_title, task_title, value_text
+from mlcll.report.naming import OVER_LABELS, counted, departures, method_title, repeats_text, task_title, value_text
 from mlcll.report.statistics import mean_and_std
 from mlcll.report.tables import choices
 from mlcll.store import Record
@@ -47,9 +47,9 @@ def run_summary(records: Sequence[Record]) -> str:
     metrics = _metrics(cells)
     rows = [["", *metrics], *([method_title(cell.records[0]), *map(cell.text, metrics)] for cell in cells)]
     size = "{} rows, {} features, {} labels".format(*first.shape)
-    title = one_line(f"{first.dataset} ({size}); {task_title(first)}; seed {first.seed}")
+    parts = f"{first.dataset} ({size})", task_title(first), repeats_text(first), f"seed {first.seed}"
     findings = [f"In the first fold: {sentence}" for sentence in first.folds[0].get("findings") or ()]
-    return "\n".join([title, aligned(rows), *_selection_notes(first), *findings])
+    return "\n".join([one_line("; ".join(filter(None, parts))), aligned(rows), *_selection_notes(first), *findings])
 
 
 def multirun_summary(records: Sequence[Record]) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlcll.core.errors import listed
 from mlcll.report.grid import ABSENT, Cell, Grid
-from mlcll.report.naming import counted, higher_is_better, setting_text, value_text
+from mlcll.report.naming import counted, higher_is_better, repeats_text, setting_text, value_text
 from mlcll.report.published import published, source
 from mlcll.report.series import Series
 from mlcll.report.statistics import LEVEL, TESTS
@@ -47,7 +48,10 @@ def legend(grid: Grid) -> list[str]:
     notes = ["The best method is in bold. The floor uses no features, and an oracle saw true labels."]
     if grid.reference and len(grid.columns) > 1:
         notes.append(f"Where {grid.reference} is significantly better (at {LEVEL}) a cell has •, and where worse, ∘.")
-    return notes + grid.seed_notes()
+    splits: dict[str, list[str]] = defaultdict(list)
+    for dataset, cells in grid.rows.items():
+        splits[max(repeats_text(cell.records[0]) for cell in cells.values())].append(dataset)
+    return notes + [f"In {listed(own)}, {text}." for text, own in splits.items() if text] + grid.seed_notes()
 
 
 def _metric_table(grid: Grid, metric: str) -> Table:
@@ -92,7 +96,7 @@ def choices(cell: Cell) -> dict[str, Counter[str]]:
     """For the rate and each setting that was chosen per fold, how many folds took each value."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for fold in (fold for record in cell.records for fold in record.folds):
-        for key, value in ({"lr": fold["lr"]} | (fold.get("loss_settings") or {})).items():
+        for key, value in ({"lr": fold["lr"]} | (fold.get("tuned") or {})).items():
             if value is not None:
                 counts[key][value_text(value)] += 1
     return counts

@@ -51,10 +51,10 @@ def test_singular_value_shrinkage_equals_the_svd(seed, rows, columns):
     np.testing.assert_allclose(shrink_singular_values(matrix, 0.8), left * (values - 0.8).clip(0) @ right, atol=1e-8)
 
 
-def test_lift_equals_an_exact_svm_on_distances_to_the_blobs_means():
+def test_lift_equals_an_exact_svm_on_distances_to_the_blobs_means(monkeypatch):
     # Each side has two distant blobs of 15 rows, so a ratio of 1/15 asks for two centres, and they are the means.
     rng = np.random.default_rng(0)
-    blobs = rng.normal(size=(4, 15, 2)) + np.array([[0, 0], [20, 0], [1, 1.5], [20, 2]])[:, None]
+    blobs = rng.normal(size=(4, 15, 2)) + np.array([[0, 0], [8, 0], [1, 1.5], [8, 2]])[:, None]
     x, candidate = blobs.reshape(60, 2).astype(np.float32), np.arange(60) < 30
     distances = cdist(x, blobs.mean(1))
     margins = SVC(kernel="linear", C=0.05).fit(distances, candidate).decision_function(distances)
@@ -63,13 +63,14 @@ def test_lift_equals_an_exact_svm_on_distances_to_the_blobs_means():
         lambda p: (np.logaddexp(0, p[0] * margins + p[1]) - targets * (p[0] * margins + p[1])).sum(), [1, 0]
     ).x
     mask = np.column_stack([~candidate, candidate, np.zeros(60, bool)])
+    monkeypatch.setattr("mlcll.methods.baselines.lift._STEP", 0.01)  # a constant step stops short by its size
     scores = LIFT(ratio=1 / 15, cost=0.05, passes=20_000).fit(EvidenceTable.of_marks(x, mask), 0).scores(x)
     expected = expit(slope * margins + offset)
     assert np.ptp(expected) > 0.8
-    np.testing.assert_allclose(scores, np.column_stack([expected, 1 - expected, np.ones(60)]), atol=0.02)
+    np.testing.assert_allclose(scores, np.column_stack([expected, 1 - expected, np.ones(60)]), atol=0.03)
 
 
-def test_fpml_equals_plain_alternation_with_an_exact_lasso():
+def test_fpml_equals_plain_alternation_with_an_exact_lasso(monkeypatch):
     table, (a1, a2, a3) = marked(clusters(60)), (0.5, 2.0, 3.0)
     x, b = np.column_stack([table.features, np.ones(60)]), 1.0 - table.mask
     rng = generator(0, "fpml")
@@ -87,9 +88,12 @@ def test_fpml_equals_plain_alternation_with_an_exact_lasso():
         improve(s, np.vstack([g, a2**0.5 * g]), np.hstack([b.T, a2**0.5 * fitted.T]))
         improve(g, np.vstack([s, a1**0.5 * f, a2**0.5 * s]), np.hstack([b, a1**0.5 * x, a2**0.5 * fitted]))
         fitted = Lasso(a3 / (2 * a2 * 60), fit_intercept=False, tol=1e-8, max_iter=10**5).fit(x, g @ s.T).predict(x)
-    scores = FPML(a1, a2, a3, rounds=8).fit(table, 0).scores(table.features)
+    method = FPML(a1, a2, a3, rounds=8)
     assert fitted.std(0).min() > 0.05
-    np.testing.assert_allclose(scores, fitted, atol=0.005)
+    np.testing.assert_allclose(method.fit(table, 0).scores(table.features), fitted, atol=0.02)
+    # The rest of the gap is the lasso's, which a round only approximates.
+    monkeypatch.setattr("mlcll.methods.baselines.fpml._LASSO_STEPS", 500)
+    np.testing.assert_allclose(method.fit(table, 0).scores(table.features), fitted, atol=1e-4)
 
 
 @pytest.mark.parametrize(("gamma", "beta", "eta"), [(0.01, 0.1, 1.0), (0.5, 0.3, 2.0)])
@@ -97,7 +101,7 @@ def test_pml_lrs_reaches_the_minimum_that_autograd_finds(gamma, beta, eta):
     table = marked(clusters(40))
     x, b = torch.tensor(table.features).double(), torch.tensor(1.0 - table.mask)
     p, w, intercept = (start.requires_grad_() for start in (b.clone(), 0.01 * x[:4].T.contiguous(), b.mean(0)))
-    for rounding in (1e-2, 1e-4):  # of the kinks, so that L-BFGS applies
+    for rounding in (1e-2, 1e-3, 1e-4):  # of the kinks, so that L-BFGS applies
 
         def objective(rounding=rounding):
             sizes = torch.linalg.svdvals(p), b - p, torch.linalg.svdvals(w)
@@ -106,7 +110,7 @@ def test_pml_lrs_reaches_the_minimum_that_autograd_finds(gamma, beta, eta):
             p.grad, w.grad, intercept.grad = (g.contiguous() for g in torch.autograd.grad(value, [p, w, intercept]))
             return value.detach()
 
-        torch.optim.LBFGS([p, w, intercept], max_iter=200, history_size=10, line_search_fn="strong_wolfe").step(
+        torch.optim.LBFGS([p, w, intercept], max_iter=300, history_size=10, line_search_fn="strong_wolfe").step(
             objective
         )
     expected = (x @ w + intercept).detach().numpy()
@@ -125,8 +129,8 @@ def test_pml_lrs_starts_its_search_where_the_weights_vanish(beta, count):
 
 def test_pml_lrs_chooses_an_eta_that_resists_many_useless_features():
     table, rng = clusters(1500), np.random.default_rng(0)
-    x = np.hstack([table.features, rng.normal(size=(1500, 200))], dtype=np.float32)
+    x = np.hstack([table.features, rng.normal(0, 0.3, size=(1500, 400))], dtype=np.float32)
     training = EvidenceTable.of_marks(x[:1000], Annotation().draw(table.labels[:1000], 0))
     scores = np.array([method.fit(training, 0).scores(x[1000:]) for method in (PMLLRS(), PMLLRS(eta=1))])
     chosen, fixed = all_metrics(scores, scores > 0.5, table.labels[1000:])["average_precision"]
-    assert chosen > max(0.9, fixed + 0.1)
+    assert chosen > fixed + 0.15

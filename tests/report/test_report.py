@@ -115,8 +115,17 @@ def test_bold_symbols_and_ranks_respect_direction_and_leave_out_the_oracle():
 def test_a_task_is_named_by_its_annotation(annotation, words, name):
     own = record("gdf", annotation=annotation)
     assert (task_title(own), task_name(own)) == (f"{words}, 3 folds", f"{name}-folds_3")
-    ungrouped = dataclasses.replace(own, settings=own.settings | {"group_repeats": False})
-    assert task_title(ungrouped) == f"{words}, 3 folds that may part repeated rows"
+
+
+def test_the_treatment_of_repeated_rows_is_said_and_parts_no_table(report):
+    def split(dataset, grouped):
+        own = record("gdf", dataset=dataset, task_id=f"{dataset}{grouped}", job_id=f"{dataset}{grouped}")
+        return dataclasses.replace(own, config_id=own.job_id, settings=own.settings | {"group_repeats": grouped})
+
+    out = report([record("gdf", dataset="a"), split("b", False), split("b", True), split("c", True)])
+    assert [row[0] for row in table(out, "Coverage")] == ["dataset", "a", "b", "b (repeats grouped)", "c"]
+    assert "In b (repeats grouped), c, repeated rows share a fold." in (out / "report.md").read_text(encoding="utf-8")
+    assert "; repeated rows are split like any others; " in run_summary([split("b", False)])
 
 
 @given(st.text(), st.text())
@@ -183,7 +192,7 @@ def test_what_older_records_lack_is_absent_and_never_best(report):
 
 def test_settings_chosen_per_fold_fill_one_column(report):
     own = record("focal", own={"choose": {"power": [1, 2]}})
-    folds = [fold | {"lr": 0.1, "loss_settings": {"power": p}} for fold, p in zip(own.folds, (2, 1, 2), strict=True)]
+    folds = [fold | {"lr": 0.1, "tuned": {"power": p}} for fold, p in zip(own.folds, (2, 1, 2), strict=True)]
     own = dataclasses.replace(own, folds=folds)
     assert table(report([own]), "The commonest") == [["dataset", "focal"], ["toy", "lr=0.1 (3/3), power=2 (2/3)"]]
     assert "power chosen in each fold: 2 in 2 folds, 1 in 1 fold." in run_summary([own])
@@ -238,7 +247,7 @@ def test_the_papers_figures_stand_beside_ours_only_under_its_protocol(report):
     assert table(out, "Average precision (higher is better), beside Gao") == [
         ["dataset", "source", "gdf"],
         ["yeast", "ours", "0.711 ± 0.001"],
-        ["", "published", "0.712 ± 0.019"],
+        ["", "published", "0.712 ± 0.018"],
     ]
     assert [row["published"] for row in read_csv(out / "tables.csv")][:2] == ["0.712", ""]
     others = [of_the_paper("gdf", annotation={"count": 2}), of_the_paper("gdf", own={"model": "mlp"})]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.linalg import norm
 
 from mlcll.core.errors import require_integer, require_number
 from mlcll.core.evidence import EvidenceTable
@@ -12,7 +13,7 @@ from mlcll.methods.baselines.least_squares import gram, ridge_inverse, soft_thre
 from mlcll.methods.network_scorer import NetworkScorer
 from mlcll.stack.selection import held_out_error, hold_out
 
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3  # of a round's steps, as a share of what they change
 # Of the eta at which W vanishes. The loss is a sum over rows, so no fixed eta suits tables of every size.
 _ETA_SHARES = 0.5 ** (np.arange(1, 17) / 2)
 _PATIENCE = 3  # worse shares in a row that end the search
@@ -46,8 +47,9 @@ class _Solver:
         slope = np.minimum(1, beta / (self.candidates == majority).mean(0))
         self.labels = (majority + slope * (self.candidates - majority)).astype(np.float32)
         self.low_rank_labels, self.label_dual = self.labels, np.zeros_like(self.labels)
-        self.low_rank_weights, self.weight_dual = np.zeros((2, len(scatter), len(majority)))
-        self.largest_eta = float(np.linalg.norm(self._covariance(), 2))
+        covariance = self._covariance()
+        self.low_rank_weights, self.weight_dual = np.zeros_like(covariance), covariance / self.weight_penalty
+        self.largest_eta = float(norm(covariance, 2))
 
     def _covariance(self) -> np.ndarray:
         return self.x_transposed @ (self.labels - self.labels.mean(0, dtype=np.float64))
@@ -59,15 +61,16 @@ class _Solver:
         rho, mu = self.weight_penalty, _LABEL_PENALTY
         for _ in range(rounds):
             weights = self.inverse @ (self._covariance() + rho * (self.low_rank_weights - self.weight_dual))
-            layer, before = self._layer(weights).astype(np.float32), self.labels
+            layer, before = self._layer(weights).astype(np.float32), self.low_rank_weights
             target = (self.x @ layer[:-1] + layer[-1] + mu * (self.low_rank_labels - self.label_dual)) / (1 + mu)
-            self.labels = self.candidates - soft_threshold(self.candidates - target, self.beta / (1 + mu))
-            self.low_rank_labels = shrink_singular_values(self.labels + self.label_dual, self.gamma / mu)
+            labels = self.candidates - soft_threshold(self.candidates - target, self.beta / (1 + mu))
+            label_step, self.labels = norm(labels - self.labels), labels
+            self.low_rank_labels = shrink_singular_values(labels + self.label_dual, self.gamma / mu)
             self.low_rank_weights = shrink_singular_values(weights + self.weight_dual, eta / rho)
-            steps = weights - self.low_rank_weights, self.labels - self.low_rank_labels, self.labels - before
-            self.weight_dual += steps[0]
-            self.label_dual += steps[1]
-            if all(np.abs(step).max() < _TOLERANCE for step in steps):
+            self.label_dual += labels - self.low_rank_labels
+            self.weight_dual += weights - self.low_rank_weights
+            weight_step = norm(weights - self.low_rank_weights) + norm(before - self.low_rank_weights)
+            if weight_step <= _TOLERANCE * norm(weights) and label_step <= _TOLERANCE * norm(labels - layer[-1]):
                 break
         return NetworkScorer((self._layer(self.low_rank_weights),), "raw", 0.5)
 
@@ -102,7 +105,7 @@ class PMLLRS(Method):
         errors = []
         for share in _ETA_SHARES:
             scorer = solver.solve(share * solver.largest_eta, min(self.rounds, _SEARCH_ROUNDS))
-            errors.append(held_out_error(scorer.scores(held.features), held.mask))
+            errors.append(held_out_error(scorer.scores(held.features), held.evidence))
             if min(errors[-_PATIENCE:]) > min(errors):
                 break
         return float(_ETA_SHARES[np.argmin(errors)])
