@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are users' text
     "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "font.size": 10,
     "axes.titlesize": 11,
@@ -77,7 +79,7 @@ def drawing(width: float, height: float) -> Iterator["Figure"]:
     from matplotlib.figure import Figure
 
     with rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
-        yield Figure(figsize=(width, height), dpi=100, layout="none")
+        yield Figure(figsize=(width, height), dpi=100)
 
 
 def picture(figure: "Figure", name: str, caption: str) -> Picture:

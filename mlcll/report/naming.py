@@ -66,7 +66,7 @@ def annotation_of(record: Record) -> dict[str, Any]:
 
 def split_of(record: Record) -> dict[str, Any]:
     own = {key: record.settings.get(key, usual) for key, usual in _PLAIN_SPLIT.items()}
-    return own | {"max_folds": len(record.folds) if len(record.folds) < own["folds"] else None}
+    return own | {"max_folds": len(record.folds) if len(record.folds) < record.settings["folds"] else None}
 
 
 def departures(record: Record) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _distinguishing(namesakes: Sequence[Record]) -> Mapping[str, list[str]]:
 def column_titles(records: Sequence[Record]) -> dict[str, str]:
     """By config_id: the method, and the chosen settings that set it apart from its namesakes."""
     configs = list({record.config_id: record for record in records}.values())
-    titles = {}
+    titles: dict[str, str] = {}
     for method in set(map(method_title, configs)):
         namesakes = [record for record in configs if method_title(record) == method]
         words = _distinguishing(namesakes)

@@ -1,6 +1,7 @@
 """The critical-difference diagram of Demšar (JMLR 2006)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def rank_diagram(grid: Grid, metric: str) -> Picture | None:
     with drawing(_AXIS + 2 * side, _ABOVE + depth) as figure:
         axes = figure.add_axes((0, 0, 1, 1), xlim=(-side, _AXIS + side), ylim=(depth, -_ABOVE))
         axes.set_axis_off()
-        thin = {"color": "black", "linewidth": 0.9}
+        thin: dict[str, Any] = {"color": "black", "linewidth": 0.9}
         axes.plot([0, end], [0, 0], **thin)
         for rank in range(0, n_methods, math.ceil(n_methods / _MOST_TICKS)):
             axes.plot([rank * per_rank] * 2, [0, -0.06], **thin)
