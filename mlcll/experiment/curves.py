@@ -1,10 +1,13 @@
 """Test metrics after every epoch. They are recorded, and never reach the learner."""
 
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import sparse
 
-from mlcll.metrics.formulas import METRICS, all_metrics
+from mlcll.methods.network_scorer import SetRule
+from mlcll.metrics.formulas import METRICS
 
 CURVES = ("training_loss", *METRICS)
 
@@ -17,26 +20,33 @@ class CurveRecorder:
         labels: np.ndarray,
         rows: Sequence[np.ndarray],
         shape: tuple[int, int],
-        set_rule: Callable[[np.ndarray], np.ndarray],
+        set_rule: SetRule,
         on_epoch: Callable[[int, int, np.ndarray], None],
     ) -> None:
         """`shape` is (rates, epochs). `on_epoch(rate, epoch, values)` is called once all folds are in."""
+        from mlcll.stack.kernel.metrics import RULES, stack_metrics  # late: other methods need no Numba
+
         self.rows = rows
         self.values = np.full((len(CURVES), shape[0], len(rows), shape[1]), np.nan)
-        self._truth = [labels[own] for own in rows]
+        truths = (sparse.csr_array(labels[own]) for own in rows)
+        self._truth = [(truth.indptr.astype(np.uint64), truth.indices.astype(np.uint32)) for truth in truths]
         self._folds_seen = np.zeros(shape, dtype=int)
-        self._set_rule, self._on_epoch = set_rule, on_epoch
+        self._metrics, self._rule = stack_metrics, (RULES.index(set_rule.rule), float(set_rule.threshold))
+        self._on_epoch, self._lock = on_epoch, threading.Lock()
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
-        rates = np.arange(members.start, members.stop)
-        finite = np.isfinite(logits).all((1, 2))
-        if finite.any():
-            sound = logits if finite.all() else logits[finite]
-            metrics = all_metrics(sound, self._set_rule(sound), self._truth[group])
-            self.values[:, rates[finite], group, epoch] = [loss[finite], *metrics.values()]
-        self._folds_seen[rates, epoch] += 1
-        for rate in rates[self._folds_seen[rates, epoch] == len(self.rows)]:
-            self._on_epoch(rate, epoch, self.values[:, rate, :, epoch])
+        """Record one fold's epoch, from the losses (rates,) and the logits (rates, rows, K)."""
+        with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
+            logits = np.ascontiguousarray(logits, np.float32)
+        metrics = np.full((len(METRICS), len(logits)), np.nan)
+        self._metrics(logits, *self._truth[group], *self._rule, metrics)
+        self.values[0, members, group, epoch] = np.where(np.isnan(metrics[0]), np.nan, loss)
+        self.values[1:, members, group, epoch] = metrics
+        with self._lock:
+            for rate in range(members.start, members.stop):
+                self._folds_seen[rate, epoch] += 1
+                if self._folds_seen[rate, epoch] == len(self.rows):
+                    self._on_epoch(rate, epoch, self.values[:, rate, :, epoch])
 
 
 def oracle_choice(average_precision: np.ndarray) -> list[tuple[int, int]]:

@@ -1,7 +1,7 @@
 """What the built-in losses share."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -18,26 +18,44 @@ class ClosedFormLoss(nn.Module):
         raise NotImplementedError
 
 
-def has_closed_form(loss: LossFunction, n_labels: int = 7) -> bool:
-    """Whether `slope_` agrees with autograd on this very loss, so that an edit to `forward` always counts."""
-    if not isinstance(loss, ClosedFormLoss):
-        return False
+class Probe(NamedTuple):
+    """What a loss's own code gives on a fixed sample of rows, in float64."""
+
+    logits: Tensor  # (n, K)
+    target: Tensor  # (n, K)
+    values: Tensor  # (n,)
+    slopes: Tensor  # (n, K), from autograd
+
+
+def probe(loss: LossFunction, n_labels: int) -> Probe | None:
+    """Rows from timid to nearly saturated, and from one mark to all but one. None if the loss cannot take them."""
     rng = torch.Generator().manual_seed(0)
-    # Rows from timid to nearly saturated, and from one mark to all but one.
-    spread = torch.logspace(-1, 1, _PROBE_ROWS, dtype=torch.float64)[:, None]
-    logits = (spread * torch.randn(_PROBE_ROWS, n_labels, generator=rng)).clamp(-15, 15).requires_grad_()
-    counts = torch.randint(1, n_labels, (_PROBE_ROWS, 1), generator=rng).index_fill(
-        0, torch.arange(0, _PROBE_ROWS, 4), 1
-    )
-    mask = (torch.rand(logits.shape, generator=rng).argsort() < counts).double()
-    slopes = logits.detach().sigmoid()
+    spread = torch.logspace(-1, 1, _PROBE_ROWS)[:, None]
+    logits = (spread * torch.randn(_PROBE_ROWS, n_labels, generator=rng)).clamp(-15, 15).double().requires_grad_()
+    counts = torch.randint(1, max(n_labels, 2), (_PROBE_ROWS, 1), generator=rng)
+    counts[::4] = 1
+    target = (torch.rand(logits.shape, generator=rng).argsort() < counts).double()
+    if getattr(loss, "takes_answers", False):  # yes, no, or people who disagree
+        target = torch.where(target > 0, torch.randint(3, logits.shape, generator=rng).double() / 2, torch.nan)
     try:
         with torch.enable_grad():
-            (expected,) = torch.autograd.grad(loss(logits, mask).sum(), logits)
-        loss.slope_(slopes, mask)
-    except RuntimeError:  # no slope, or a formula that cannot take the probe: autograd will serve
+            values = loss(logits, target)
+            (slopes,) = torch.autograd.grad(values.sum(), logits)
+    except RuntimeError:
+        return None
+    return Probe(logits.detach(), target, values.detach(), slopes) if values.shape == (_PROBE_ROWS,) else None
+
+
+def has_closed_form(loss: LossFunction, n_labels: int = 7) -> bool:
+    """Whether `slope_` agrees with autograd on this very loss, so that an edit to `forward` always counts."""
+    if not isinstance(loss, ClosedFormLoss) or (expected := probe(loss, n_labels)) is None:
         return False
-    return torch.allclose(slopes, expected, rtol=1e-6, atol=1e-9)
+    slopes = expected.logits.sigmoid()
+    try:
+        loss.slope_(slopes, expected.target)
+    except RuntimeError:  # it has none, or one that cannot take the probe: autograd will serve
+        return False
+    return torch.allclose(slopes, expected.slopes, rtol=1e-6, atol=1e-9)
 
 
 def through_sigmoid_(f: Tensor, slope_in_f: Tensor) -> None:

@@ -58,7 +58,7 @@ class _MarkPredictor(StackModule):
     def transition(self) -> Tensor:
         """(G, M, K, K): [k, j] models the chance that j is marked when k is relevant."""
         predicted = together = torch.zeros((), dtype=self._data.dtype)
-        for logits, mask, real in self._training_rows(self.best_weight.to(self._data.resident.device)):
+        for logits, mask, real in self._training_rows(self.best_weight.to(self._data.device)):
             candidates = (1 - mask) * real
             predicted = predicted + (candidates.mT @ logits.softmax(-1)).cpu()
             together = together + (candidates.mT @ candidates).cpu()

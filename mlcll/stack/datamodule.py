@@ -16,8 +16,6 @@ from mlcll.stack.batches import ResidentTable, StackBatch, padded
 class StackDataModule(LightningDataModule):
     """Holds features and evidence, and no true label."""
 
-    resident: ResidentTable
-
     def __init__(
         self, table: EvidenceTable, groups: Sequence[TrainingRows], batch_size: int = 256, precision: int | str = 32
     ) -> None:
@@ -25,13 +23,19 @@ class StackDataModule(LightningDataModule):
         self.table, self.groups, self.batch_size = table, groups, batch_size
         self.dtype = torch.float64 if str(precision).startswith("64") else torch.float32
         self._shufflers = [generator(group.seed, "batches") for group in groups]
+        self.device = torch.device("cpu")
+        self._resident: ResidentTable | None = None
 
-    def place(self, device: torch.device) -> None:
-        if not hasattr(self, "resident") or self.resident.device != device:
-            self.resident = ResidentTable(self.table, device, self.dtype)
+    @property
+    def resident(self) -> ResidentTable:
+        """Made when it is first needed: the compiled kernel reads the table where it lies."""
+        if self._resident is None or self._resident.device != self.device:
+            self._resident = ResidentTable(self.table, self.device, self.dtype)
+        return self._resident
 
     def setup(self, stage: str) -> None:
-        self.place(self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))
+        if self.trainer:
+            self.device = self.trainer.strategy.root_device
 
     def in_batches(self, rows: Sequence[np.ndarray], size: int) -> Iterator[StackBatch]:
         """Batches over the given rows of the first len(rows) groups, in order."""
@@ -39,9 +43,13 @@ class StackDataModule(LightningDataModule):
         for step, start in enumerate(range(0, rectangle.shape[1], size)):
             yield self.resident.batch(rectangle[:, start : start + size], (counts - start).clip(0, size), step)
 
+    def shuffled(self, group: int) -> np.ndarray:
+        """The group's rows, in the order of its next epoch."""
+        return self._shufflers[group].permutation(self.groups[group].rows)
+
     def epoch(self) -> Iterator[StackBatch]:
-        shuffled = [rng.permutation(group.rows) for rng, group in zip(self._shufflers, self.groups, strict=True)]
-        yield from self.in_batches(shuffled, self.batch_size)
+        """One pass over every group's rows."""
+        yield from self.in_batches([self.shuffled(group) for group in range(len(self.groups))], self.batch_size)
 
     def train_dataloader(self) -> Iterable["StackDataModule"]:
         """One Lightning step is one `epoch()`: its hooks cost as much as a fifth of a batch's work."""

@@ -1,13 +1,15 @@
 """The LightningModule: a stack of independent models with pluggable losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor
 
 from mlcll.core.errors import MlcllError
+from mlcll.core.tables import stored_values
 from mlcll.losses.base import LossFunction, has_closed_form
 from mlcll.models.network import StackedNetwork
 from mlcll.stack.batches import StackBatch
@@ -15,8 +17,16 @@ from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.optimizer import StackOptimizer, runs
 from mlcll.stack.settings import TrainingSettings
 
+# Takes a group, its members' training losses (M,) and their logits (M, rows, K).
+Observer = Callable[[int, np.ndarray, np.ndarray], None]
+_SCORING_ROWS = 2048
+# An output's sigmoid and slope cost about this many multiply-adds.
+_CELL_COST = 20
+
 
 class Member(NamedTuple):
+    """One model of each group."""
+
     loss: LossFunction
     rate: float
 
@@ -43,6 +53,12 @@ class StackModule(LightningModule):
             and type(self).objective is StackModule.objective
             and all(has_closed_form(loss, widths[-1]) for loss, _ in self._losses)
         )
+
+    def row_work(self, data: StackDataModule) -> float:
+        """Roughly the multiply-adds that one row costs one group."""
+        features, layers = data.table.features, list(self.network.layers)
+        first = (stored_values(features).size / features.shape[0] + _CELL_COST) * layers[0][0, 0].numel()
+        return first + sum(layer[0].numel() for layer in layers[1:])
 
     def objective(self, batch: StackBatch) -> Tensor:
         """The loss of every row under every member, (G, M, B)."""
@@ -76,6 +92,19 @@ class StackModule(LightningModule):
                 # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
                 self.mean_objective(batch).sum().backward()
             self._optimizer.update(batch.counts > 0, self.current_epoch)
+
+    @torch.no_grad()
+    def report(
+        self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray], observe: Observer
+    ) -> None:
+        """Show the first len(rows) groups: their mean loss on `samples`, and their logits on `rows`."""
+        losses = self.mean_objective(next(data.in_batches(samples, max(map(len, samples))))).cpu().numpy()
+        parts = [self.network(batch.inputs).cpu() for batch in data.in_batches(rows, _SCORING_ROWS)]
+        for group, own in enumerate(rows):
+            observe(group, losses[group], torch.cat([part[group] for part in parts], dim=1)[:, : len(own)].numpy())
+
+    def close(self) -> None:
+        """Called after the fit, however it ended."""
 
     @torch.no_grad()
     def _closed_form_gradient(self, batch: StackBatch) -> None:

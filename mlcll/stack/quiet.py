@@ -17,6 +17,7 @@ from mlcll.core.errors import MlcllError
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import StackModule
 from mlcll.stack.settings import resolve_accelerator
+from mlcll.stack.threads import torch_threads_for
 
 
 @contextmanager
@@ -45,7 +46,7 @@ def quiet_lightning(memory_advice: str = "lower batch_size") -> Iterator[None]:
             logger.setLevel(level)
 
 
-class _KeepSigterm(Callback):
+class KeepSigterm(Callback):
     """Takes SIGTERM back from Lightning, which sits on it until the epoch ends. A stack has nothing to save."""
 
     def __init__(self) -> None:
@@ -60,12 +61,17 @@ def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[
     """Train the module for its settings' epochs, on their hardware."""
     settings = module.settings
     accelerator = resolve_accelerator(settings.hardware)
-    with quiet_lightning("lower trainer.memory_gib or batch_size"), tempfile.TemporaryDirectory() as empty:
+    step_work = len(data.groups) * min(data.batch_size, len(data.groups[0].rows)) * module.row_work(data)
+    with (
+        quiet_lightning("lower trainer.memory_gib or batch_size"),
+        torch_threads_for(step_work),
+        tempfile.TemporaryDirectory() as empty,
+    ):
         Trainer(
             accelerator=accelerator,
             devices=[settings.hardware.device] if accelerator == "cuda" else 1,
             max_epochs=settings.epochs,
-            callbacks=[_KeepSigterm(), *callbacks],
+            callbacks=[KeepSigterm(), *callbacks],
             # Under Slurm, Lightning would take the process for a rank of many, and resume from any hpc_ckpt file.
             plugins=[LightningEnvironment()],
             default_root_dir=empty,

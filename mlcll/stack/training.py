@@ -3,10 +3,10 @@
 import gc
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import pairwise, product
 
 import numpy as np
-import torch
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
@@ -15,13 +15,13 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.datasets.folds import TrainingRows
 from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.fused import FusedModule, can_fuse, padded_labels
 from mlcll.stack.module import Member, StackModule
 from mlcll.stack.quiet import fit_quietly
 from mlcll.stack.settings import TrainingSettings
 from mlcll.stack.watcher import Watcher
 
 _LOSS_SAMPLE = 512
-_SCORING_ROWS = 2048
 # Arrays alive at once, per parameter and per activation, with room for Adam and autograd.
 _PARAMETER_COPIES = 5
 _ACTIVATION_COPIES = 8
@@ -37,13 +37,20 @@ def _machine_gib() -> float:
 
 
 def split_stack(
-    table: EvidenceTable, n_groups: int, n_members: int, settings: TrainingSettings, watched_rows: int = 0
+    table: EvidenceTable,
+    n_groups: int,
+    n_members: int,
+    settings: TrainingSettings,
+    watched_rows: int = 0,
+    fused: bool = False,
 ) -> list[tuple[slice, slice]]:
     """Slices of groups and of members that fit the budget. One member always runs."""
     widths = [table.features.shape[1], *settings.hidden, table.evidence.shape[1]]
     batch = min(settings.batch_size, table.evidence.shape[0])
     values = _PARAMETER_COPIES * sum((i + 1) * o for i, o in pairwise(widths))
     values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + watched_rows * widths[-1]
+    if fused:  # the weights, their velocity and their starting values; its activations are small
+        values = 3 * (widths[0] + 1) * padded_labels(widths[-1]) + watched_rows * widths[-1]
     values_per_gib = 2**33 / settings.hardware.bits
     budget = settings.hardware.memory_gib * values_per_gib
     if values / values_per_gib > _machine_gib():
@@ -51,7 +58,7 @@ def split_stack(
             f"one model of {widths[0]:,} features and {widths[-1]:,} labels needs {values / values_per_gib:.0f} GiB, "
             "more than this machine has; method=auto keeps only the features that occur"
         )
-    inputs = batch * widths[0] if isinstance(table.features, np.ndarray) else 0
+    inputs = batch * widths[0] if isinstance(table.features, np.ndarray) and not fused else 0
     members = int(np.clip((budget - inputs) // values, 1, n_members))
     groups = max(1, int(budget // (members * values + inputs)))
     return list(product(_even_slices(n_groups, groups), _even_slices(n_members, members)))
@@ -71,16 +78,11 @@ class _Reporter(Callback):
         self._groups, self._members = part
         self._sample = [generator(g.seed, "loss sample").permutation(g.rows)[:_LOSS_SAMPLE] for g in data.groups]
 
-    @torch.no_grad()
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        rows = self._watcher.rows[self._groups]
-        losses = self._module.mean_objective(next(self._data.in_batches(self._sample, _LOSS_SAMPLE))).cpu().numpy()
-        parts = [self._module.network(b.inputs).cpu() for b in self._data.in_batches(rows, _SCORING_ROWS)]
-        for group, own in enumerate(rows):
-            logits = torch.cat([part[group] for part in parts], dim=1)[:, : len(own)].numpy()
-            self._watcher.observe(
-                self._groups.start + group, self._members, trainer.current_epoch, losses[group], logits
-            )
+        def observe(group: int, losses: np.ndarray, logits: np.ndarray) -> None:
+            self._watcher.observe(self._groups.start + group, self._members, trainer.current_epoch, losses, logits)
+
+        self._module.report(self._data, self._sample, self._watcher.rows[self._groups], observe)
 
 
 def train_stack(
@@ -94,16 +96,18 @@ def train_stack(
     """Yields the group, the member and the trained layers of every model."""
     settings.hardware.require_stack()
     watched = watcher.rows if watcher else []
-    parts = split_stack(table, len(groups), len(members), settings, max(map(len, watched), default=0))
+    fused = module_type is StackModule and can_fuse(members, settings, table.evidence.shape[1])
+    parts = split_stack(table, len(groups), len(members), settings, max(map(len, watched), default=0), fused)
     hidden = None if settings.hardware.progress else True  # None: shown on a terminal only
     with tqdm(total=len(parts) * settings.epochs, unit="epoch", leave=False, disable=hidden) as bar:
         for some_groups, some_members in parts:
             data = StackDataModule(table, groups[some_groups], settings.batch_size, settings.hardware.precision)
-            module = module_type(data, members[some_members], settings)
+            module = (FusedModule if fused else module_type)(data, members[some_members], settings)
             callbacks: list[Callback] = [_Progress(bar)]
             if watcher and some_groups.start < len(watched):
                 callbacks.append(_Reporter(watcher, module, data, (some_groups, some_members)))
-            fit_quietly(module, data, callbacks)
+            with closing(module):
+                fit_quietly(module, data, callbacks)
             for group, member in product(range(len(data.groups)), range(len(module.members))):
                 yield (some_groups.start + group, some_members.start + member, module.network.member(group, member))
             del data, module, callbacks

@@ -15,7 +15,7 @@ class Watcher(Protocol):
         """The rows to score, for each of the first len(rows) groups."""
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
-        """`loss` is (members,) and `logits` is (members, rows, K)."""
+        """`loss` is (members,) and `logits` is (members, rows, K). Groups may come at once, on threads."""
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def test_a_step_stays_on_the_device_and_never_reads_from_it(table, module_type, 
     # Meta tensors hold no values: .item(), a copy to the host or a data-dependent shape raises.
     data = StackDataModule(table, GROUPS, 16, precision=64)
     module = module_type(data, MEMBERS, settings).double().to("meta")
-    data.place(torch.device("meta"))
+    data.device = torch.device("meta")
     module.configure_optimizers()
     module.training_step(data, 0)
     batch = next(data.epoch())

@@ -1,0 +1,171 @@
+"""The stack's LightningModule with its step compiled: linear models, SGD, a built-in loss, float32 on the CPU."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from mlcll import losses
+from mlcll.core.tables import Matrix
+from mlcll.losses.base import LossFunction, probe
+from mlcll.stack.datamodule import StackDataModule
+from mlcll.stack.kernel import formulas
+from mlcll.stack.kernel.formulas import Losses
+from mlcll.stack.kernel.products import Features
+from mlcll.stack.kernel.steps import Sgd, Targets, score, train_epoch
+from mlcll.stack.kernel.vectors import LANES
+from mlcll.stack.module import Member, Observer, StackModule
+from mlcll.stack.settings import TrainingSettings, resolve_accelerator
+from mlcll.stack.targets import answer_shares
+from mlcll.stack.threads import allowed_threads
+
+# By exact class: a subclass may differ where no probe looks.
+_FORMULAS: dict[type, int] = {
+    losses.BCE: formulas.BCE,
+    losses.MAE: formulas.MAE,
+    losses.GDF: formulas.GDF,
+    losses.LUW: formulas.LUW,
+    losses.ComRank: formulas.COMRANK,
+    losses.CTL: formulas.CTL,
+    losses.PBCE: formulas.PBCE,
+}
+# Multiply-adds in a group's epoch, about 0.2 ms of work. Less does not repay handing it to a thread.
+_THREAD_WORTHY = 4e6
+_NO_MEANS, _NO_LOGITS = np.empty(0), np.empty((0, 0, 0), np.float32)
+
+
+def padded_labels(n_labels: int) -> int:
+    """A member's outputs in the kernel: whole vectors."""
+    return -(-n_labels // LANES) * LANES
+
+
+def _fixed(array: Any, dtype: type) -> np.ndarray:
+    """In the one form that the kernel is compiled for: Numba would compile again for any other."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def _csr_parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Unsigned, so that Numba does not test each index for counting from the end."""
+    return (
+        _fixed(matrix.indptr, np.uint64),
+        _fixed(np.asarray(matrix.indices, np.int32).view(np.uint32), np.uint32),
+        _fixed(matrix.data, np.float32),
+    )
+
+
+def _features(matrix: Matrix) -> Features:
+    if isinstance(matrix, np.ndarray):
+        return Features(_fixed(matrix, np.float32), *_csr_parts(sparse.csr_array((1, 1))))
+    return Features(_fixed(np.empty((0, 0)), np.float32), *_csr_parts(matrix))
+
+
+def _targets(cells: sparse.csr_array, are_answers: bool) -> Targets:
+    blank = np.full((1, padded_labels(cells.shape[1])), np.nan, np.float32)
+    blank[:, : cells.shape[1]] = np.nan if are_answers else 0
+    return Targets(blank, *_csr_parts(cells))
+
+
+def _losses(each: Sequence[LossFunction], n_labels: int) -> Losses:
+    cutoffs = np.array([getattr(loss, "cutoff", 0) for loss in each], np.float32)
+    return Losses(np.array([_FORMULAS[type(loss)] for loss in each]), cutoffs, formulas.weights_by_marks(n_labels))
+
+
+def has_formula(loss: LossFunction, n_labels: int) -> bool:
+    """Whether the kernel gives this very loss's values and autograd's slopes, so that an edit to it always counts."""
+    if type(loss) not in _FORMULAS or (expected := probe(loss, n_labels)) is None:
+        return False
+    logits, target, values, slopes = (tensor.numpy() for tensor in expected)
+    are_answers, n_rows = getattr(loss, "takes_answers", False), len(logits)
+    cells = np.nonzero(~np.isnan(target) if are_answers else target)
+    # Each row has a feature of its own, whose weights are its logits, and whose velocity becomes its slopes.
+    problem = (
+        _features(sparse.eye_array(n_rows, format="csr")),
+        _targets(sparse.csr_array((target[cells], cells), shape=target.shape), are_answers),
+        _losses([loss], n_labels),
+    )
+    weights, velocity = np.zeros((2, n_rows + 1, padded_labels(n_labels)), np.float32)
+    weights[:-1, :n_labels], rows, means = logits, np.arange(n_rows), np.zeros((n_rows, 1))
+    for row in rows:
+        score(*problem, rows[row : row + 1], weights, means[row], _NO_LOGITS)
+    train_epoch(*problem, Sgd.of(np.zeros(1), 0, 0), rows, n_rows, weights, velocity)
+    return all(
+        np.allclose(ours, theirs, rtol=1e-5, atol=1e-5 * np.abs(theirs).max())
+        for ours, theirs in ((means[:, 0], values), (n_rows * velocity[:-1, :n_labels], slopes))
+    )
+
+
+def can_fuse(members: Sequence[Member], settings: TrainingSettings, n_labels: int) -> bool:
+    """Whether `FusedModule` would train these members as `StackModule` does."""
+    hardware = settings.hardware
+    return (
+        hardware.closed_form
+        and hardware.bits == 32
+        and not settings.hidden
+        and settings.optimizer.name == "sgd"
+        and resolve_accelerator(hardware) == "cpu"
+        and all(has_formula(loss, n_labels) for loss in {id(loss): loss for loss, _ in members}.values())
+    )
+
+
+class FusedModule(StackModule):
+    """Groups are independent, so each one's epoch is one call of the kernel, on whichever thread is free.
+
+    A waiting thread sleeps, and the number of threads changes no bit of the result.
+    """
+
+    def __init__(self, data: StackDataModule, members: Sequence[Member], settings: TrainingSettings) -> None:
+        super().__init__(data, members, settings)
+        features, evidence = data.table.features, data.table.evidence
+        n_labels = evidence.shape[1]
+        are_answers = getattr(members[0].loss, "takes_answers", False)
+        self._problem = (
+            _features(features),
+            _targets(answer_shares(evidence) if are_answers else evidence.marks, are_answers),
+            _losses([member.loss for member in members], n_labels),
+        )
+        layer = self.network.layers[0]
+        padded = torch.nn.functional.pad(layer.data, (0, padded_labels(n_labels) - n_labels))
+        layer.data = padded[..., :n_labels]  # a view, so the network always holds the kernel's weights
+        self._weights, self._velocity = padded.flatten(2).numpy(), torch.zeros_like(padded).flatten(2).numpy()
+        rates = np.array([member.rate for member in members], dtype=float)
+        self._sgd = cache(lambda factor: Sgd.of(rates * factor, settings.optimizer.momentum, settings.weight_decay))
+        work = len(data.groups[0].rows) * self.row_work(data)
+        self._threads = min(allowed_threads(), len(data.groups)) if work >= _THREAD_WORTHY else 1
+        self._pool = ThreadPoolExecutor(self._threads)
+
+    def _for_groups(self, work: Callable[[int], None], count: int) -> None:
+        list((self._pool.map if self._threads > 1 else map)(work, range(count)))
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def configure_optimizers(self) -> Any:
+        return []  # the kernel takes the steps
+
+    def training_step(self, data: StackDataModule, batch_idx: int) -> None:
+        sgd = self._sgd(self.settings.optimizer.rate_factor(self.current_epoch))
+
+        def train(group: int) -> None:
+            order = data.shuffled(group).astype(np.int64, copy=False)
+            batch = int(min(data.batch_size, len(order)))
+            train_epoch(*self._problem, sgd, order, batch, self._weights[group], self._velocity[group])
+
+        self._for_groups(train, len(data.groups))
+
+    def report(
+        self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray], observe: Observer
+    ) -> None:
+        def own(group: int) -> None:
+            means = np.zeros(len(self.members))
+            logits = np.empty((len(means), len(rows[group]), data.table.evidence.shape[1]), np.float32)
+            score(*self._problem, samples[group].astype(np.int64), self._weights[group], means, _NO_LOGITS)
+            score(*self._problem, rows[group].astype(np.int64), self._weights[group], _NO_MEANS, logits)
+            observe(group, means, logits)
+
+        self._for_groups(own, len(rows))

@@ -1,0 +1,26 @@
+"""The two ways that the kernel's functions are compiled."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of other compiled functions, which Python cannot call. It counts no references, so allocates nothing."""
+    return njit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Called from Python, without the GIL. It is cached beside its source, or else in the user's cache folder."""
+    # Numba notices an edit to the function's own file only, so the cache's name covers the files that it calls.
+    function.__qualname__ += "_" + _SOURCES.hexdigest()[:8]
+    try:
+        return njit(function, nogil=True, cache=True, **_OPTIONS)
+    except RuntimeError:  # neither folder can be written
+        return njit(function, nogil=True, **_OPTIONS)

@@ -1,0 +1,135 @@
+"""The built-in losses on vectors of labels. `stack.fused` uses one only where it agrees with the loss's own code.
+
+A batch's logits are (rows, members * padded K). Its targets are (rows, padded K), with NaN in the cells that do not
+count: the padding, and the questions that were not asked.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlcll.stack.kernel.compiling import inlined
+from mlcll.stack.kernel.vectors import LANES, if_less, least, load, low_bits_as_exponent, spread, store, total
+
+BCE, MAE, GDF, LUW, COMRANK, CTL, PBCE = range(7)
+
+# exp(-60) is nothing beside 1, and products of it stay clear of the denormal numbers, which are slow.
+_EXP_LIMIT = 60.0
+# A float32 of this size has no fraction, so adding it rounds. The 127 is the exponent's bias.
+_ROUNDER = 1.5 * 2**23 + 127
+# log(2) in two parts. The first is short enough for its product with a whole number to be exact.
+_LOG_2_HEAD = 355 / 512
+_LOG_2_TAIL = math.log(2) - _LOG_2_HEAD
+
+
+class Losses(NamedTuple):
+    """What each of M members minimises."""
+
+    formulas: np.ndarray  # (M,)
+    cutoffs: np.ndarray  # (M,): CTL's setting
+    by_marks: np.ndarray  # (K + 1, 3), from `weights_by_marks`
+
+
+def weights_by_marks(n_labels: int) -> np.ndarray:
+    """For each number of marks in a row: the unbiased risk's share of a candidate, and CTL's two weights."""
+    marks = np.arange(n_labels + 1)
+    share = 0.5 / (1 - 0.5 ** np.maximum(n_labels - marks, 1))
+    return np.stack([share, np.exp(-(0.5**marks)), np.exp(2 * 0.5**marks)], axis=1).astype(np.float32)
+
+
+@inlined
+def _exp(x: Any) -> Any:
+    x = if_less(x, -_EXP_LIMIT, -_EXP_LIMIT, if_less(_EXP_LIMIT, x, _EXP_LIMIT, x))
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    whole = rounded - _ROUNDER
+    r = x - whole * _LOG_2_HEAD - whole * _LOG_2_TAIL
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return series * low_bits_as_exponent(rounded)
+
+
+@inlined
+def _sigmoid(z: Any) -> Any:
+    return 1 / (1 + _exp(0 - z))
+
+
+@inlined
+def _softplus(z: Any) -> Any:
+    small = _exp(if_less(z, 0, z, 0 - z))
+    s = small / (2 + small)  # log(1 + small) = 2 atanh(s), and s is at most 1/3
+    q = s * s
+    series = 2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11 + q * (2 / 13))))))
+    return if_less(z, 0, 0, z) + s * series
+
+
+@inlined
+def _counted(target: Any, value: Any, otherwise: Any) -> Any:
+    return if_less(-1, target, value, otherwise)
+
+
+@inlined
+def _row_summary(formula: int, cutoff: float, logits: Any, targets: Any, row: int, first: int) -> Any:
+    """What a cell must know of its row: ComRank's two sums, or the range of sigmoids that CTL doubts."""
+    marked, candidates, low, minus_high = spread(0), spread(0), spread(1), spread(0)
+    for label in range(0, targets.shape[1], LANES):
+        f, mask = _sigmoid(load(logits, row, first + label)), load(targets, row, label)
+        grown = _exp(f)
+        marked, candidates = (
+            marked + _counted(mask, mask * grown, 0),
+            candidates + _counted(mask, (1 - mask) / grown, 0),
+        )
+        low = _counted(mask, if_less(f, low, f, low), low)
+        minus_high = _counted(mask, if_less(0 - f, minus_high, 0 - f, minus_high), minus_high)
+    if formula == COMRANK:
+        return total(marked), total(candidates)
+    return least(low), cutoff * (-least(minus_high) - least(low))
+
+
+@inlined
+def _cell(formula: int, z: Any, target: Any, weights: Any, summary: Any) -> Any:
+    """Each label's part of the row's loss, and the loss's slope in its logit."""
+    f, candidate = _sigmoid(z), 1 - target
+    share, candidate_weight, mark_weight = weights
+    if formula == MAE:
+        relevant = candidate * share
+        return relevant + (1 - 2 * relevant) * f, (1 - 2 * relevant) * f * (1 - f)
+    if formula == LUW:
+        return _softplus(1 - f) - target * (1 - f), (_sigmoid(f - 1) - candidate) * f * (1 - f)
+    if formula == COMRANK:
+        marked, candidates = summary
+        grown = _exp(f)
+        return target * grown * candidates, (target * grown * candidates - candidate / grown * marked) * f * (1 - f)
+    # The rest are cross-entropies, which differ in the weight of the positive part and of both parts.
+    positive, both = candidate, spread(1)
+    if formula == BCE:
+        positive = candidate * share
+    elif formula == PBCE:
+        positive = target
+    elif formula == CTL:
+        low, reach = summary
+        positive = candidate * candidate_weight
+        both = positive + if_less(low, f, if_less(reach, f - low, 0, positive), 0) + target * mark_weight
+    return both * _softplus(z) - positive * z, both * f - positive
+
+
+@inlined
+def apply_losses(losses: Losses, logits: Any, targets: Any, marks: Any, count: int, scale: float, sums: Any) -> None:
+    """Over the first `count` rows: add `scale` times each member's loss to `sums`, or, if that is None, overwrite the
+    logits with `scale` times their slopes. Each use is compiled apart, and loses the arithmetic of the other."""
+    formulas, cutoffs, by_marks = losses
+    for member in range(len(formulas)):
+        formula, first, running = formulas[member], member * targets.shape[1], spread(0)
+        for row in range(count):
+            weights = by_marks[marks[row], 0], by_marks[marks[row], 1], by_marks[marks[row], 2]
+            summary = np.float32(0), np.float32(0)
+            if formula == COMRANK or formula == CTL:  # noqa: SIM109 (Numba would loop over a tuple)
+                summary = _row_summary(formula, cutoffs[member], logits, targets, row, first)
+            for label in range(0, targets.shape[1], LANES):
+                target = load(targets, row, label)
+                value, slope = _cell(formula, load(logits, row, first + label), target, weights, summary)
+                if sums is None:
+                    store(logits, row, first + label, _counted(target, slope * scale, 0))
+                else:
+                    running = running + _counted(target, value, 0)
+        if sums is not None:
+            sums[member] += total(running) * scale

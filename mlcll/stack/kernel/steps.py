@@ -1,0 +1,147 @@
+"""One group's epoch of SGD, and its scores. Weights are (D + 1, members * padded K), the bias last."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlcll.stack.kernel.compiling import compiled, inlined
+from mlcll.stack.kernel.formulas import Losses, apply_losses
+from mlcll.stack.kernel.products import Features, backward, forward
+from mlcll.stack.kernel.vectors import LANES, load, store
+
+# A batch goes through in pieces of this many rows, whose logits stay in the cache between the two products.
+_PIECE = 64
+# A weight that waited for more steps than this catches up in several jumps.
+_LONGEST_JUMP = 1024
+
+
+class Targets(NamedTuple):
+    """A CSR matrix over rows that start as `blank`, (1, padded K)."""
+
+    blank: np.ndarray
+    starts: np.ndarray
+    labels: np.ndarray
+    values: np.ndarray
+
+
+class Sgd(NamedTuple):
+    """velocity = momentum * velocity + decay * weight + gradient, then weight -= rate * velocity."""
+
+    rates: np.ndarray  # (M,)
+    momentum: np.float32
+    decay: np.float32
+    idle: np.ndarray  # (steps + 1, M, 2, 2): what so many steps with no gradient do to (weight, velocity)
+
+    @classmethod
+    def of(cls, rates: np.ndarray, momentum: float, decay: float) -> "Sgd":
+        """Without a gradient a step is linear, so any number of them is a power of one matrix."""
+        step = np.array([[[1 - rate * decay, -rate * momentum], [decay, momentum]] for rate in rates])
+        powers = np.stack([np.broadcast_to(np.eye(2), step.shape), step])
+        with np.errstate(all="ignore"):  # a rate that diverges shows in the weights
+            while len(powers) <= _LONGEST_JUMP:
+                powers = np.concatenate([powers, powers[-1] @ powers[1:]])
+            powers[:, :, 0, 0] -= 1  # the weight's change, which float32 would lose beside 1
+            return cls(rates.astype(np.float32), np.float32(momentum), np.float32(decay), powers.astype(np.float32))
+
+
+@compiled
+def _scratch(n_rows: int, width: int) -> Any:
+    """Starts on a cache line: a vector that straddles two costs two loads."""
+    room = np.empty(n_rows * width + LANES, np.float32)
+    skip = -(np.int64(room.ctypes.data) // 4) % LANES
+    return room[skip : skip + n_rows * width].reshape(n_rows, width)
+
+
+@inlined
+def _gather_targets(targets: Targets, rows: Any, out: Any, marks: Any) -> None:
+    blank, starts, labels, values = targets
+    for place, row in enumerate(rows):
+        for label in range(0, out.shape[1], LANES):
+            store(out, place, label, load(blank, 0, label))
+        for entry in range(starts[row], starts[row + 1]):
+            out[place, labels[entry]] = values[entry]
+        marks[place] = starts[row + 1] - starts[row]
+
+
+@inlined
+def _catch_up(idle: Any, weights: Any, velocity: Any, feature: int, steps: int, padded: int) -> None:
+    while steps > 0:
+        jump = min(steps, len(idle) - 1)
+        steps -= jump
+        for member in range(idle.shape[1]):
+            for column in range(member * padded, (member + 1) * padded, LANES):
+                w, v = load(weights, feature, column), load(velocity, feature, column)
+                store(weights, feature, column, w + (idle[jump, member, 0, 0] * w + idle[jump, member, 0, 1] * v))
+                store(velocity, feature, column, idle[jump, member, 1, 0] * w + idle[jump, member, 1, 1] * v)
+
+
+@inlined
+def _touch(features: Features, rows: Any, seen: Any, touched: Any) -> int:
+    """List the features that the rows hold, after the bias, and count them. `seen` is all False before and after."""
+    dense, starts, columns, _ = features
+    if len(dense):
+        return len(seen)
+    count = 1
+    for row in rows:
+        for entry in range(starts[row], starts[row + 1]):
+            touched[count] = columns[entry]  # kept only if it is new, which spares a branch that cannot be predicted
+            count += not seen[columns[entry]]
+            seen[columns[entry]] = True
+    for feature in touched[:count]:
+        seen[feature] = False
+    return count
+
+
+@compiled
+def train_epoch(
+    features: Features, targets: Targets, losses: Losses, sgd: Sgd, order: Any, batch: int, weights: Any, velocity: Any
+) -> None:
+    """Step through the rows in `order`. A weight whose feature a batch lacks waits, and catches up when needed."""
+    rates, momentum, decay, idle = sgd
+    (n_inputs, width), padded = weights.shape, targets.blank.shape[1]
+    logits, wanted, marks = _scratch(_PIECE, width), _scratch(_PIECE, padded), np.empty(_PIECE, np.int64)
+    gathered = _scratch(_PIECE, features.dense.shape[1])
+    seen, touched = np.empty(n_inputs, np.bool_), np.empty(n_inputs + 1, np.int64)
+    steps_taken, n_steps = np.empty(n_inputs, np.int64), (len(order) + batch - 1) // batch
+    for feature in range(n_inputs):
+        seen[feature], steps_taken[feature], touched[feature] = False, 0, n_inputs - 1 - feature
+    for step in range(n_steps):
+        rows = order[step * batch : (step + 1) * batch]
+        active = touched[: _touch(features, rows, seen, touched)]
+        for feature in active:
+            _catch_up(idle, weights, velocity, feature, step - steps_taken[feature], padded)
+            steps_taken[feature] = step + 1
+            for column in range(0, width, LANES):
+                kept = momentum * load(velocity, feature, column) + decay * load(weights, feature, column)
+                store(velocity, feature, column, kept)
+        for start in range(0, len(rows), _PIECE):
+            piece = rows[start : start + _PIECE]
+            _gather_targets(targets, piece, wanted, marks)
+            forward(features, piece, weights, gathered, logits)
+            apply_losses(losses, logits, wanted, marks, len(piece), 1 / len(rows), None)
+            backward(features, piece, gathered, logits, velocity)
+        for feature in active:
+            for member in range(len(rates)):
+                for column in range(member * padded, (member + 1) * padded, LANES):
+                    moved = load(weights, feature, column) - rates[member] * load(velocity, feature, column)
+                    store(weights, feature, column, moved)
+    for feature in range(n_inputs):
+        _catch_up(idle, weights, velocity, feature, n_steps - steps_taken[feature], padded)
+
+
+@compiled
+def score(features: Features, targets: Targets, losses: Losses, rows: Any, weights: Any, means: Any, out: Any) -> None:
+    """Add the members' mean losses to `means`, (M,), and write logits to `out`, (M, rows, K). Either may be empty."""
+    padded = targets.blank.shape[1]
+    logits, wanted, marks = _scratch(_PIECE, weights.shape[1]), _scratch(_PIECE, padded), np.empty(_PIECE, np.int64)
+    gathered = _scratch(_PIECE, features.dense.shape[1])
+    for start in range(0, len(rows), _PIECE):
+        piece = rows[start : start + _PIECE]
+        forward(features, piece, weights, gathered, logits)
+        if len(means):
+            _gather_targets(targets, piece, wanted, marks)
+            apply_losses(losses, logits, wanted, marks, len(piece), 1 / len(rows), means)
+        for member in range(len(out)):
+            for place in range(len(piece)):
+                for label in range(out.shape[2]):
+                    out[member, np.uint64(start + place), label] = logits[place, np.uint64(member * padded + label)]
