@@ -1,0 +1,125 @@
+"""The project's tasks, on Linux, macOS and Windows: python make.py demo | test | lint | docs | wheel
+
+Each sets up the virtual environment that it needs. These variables adjust that:
+
+    VENV          its folder (default .venv)
+    TORCH         the torch to install (default: the tested release, where there is a build of it)
+    PIP_FLAGS     more flags for pip install
+    PYTEST_FLAGS  more flags for pytest
+"""
+
+import hashlib
+import importlib.util
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = Path(os.environ.get("VENV") or ROOT / ".venv").resolve()
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+TESTED_TORCH = "torch==2.13.0"
+_OLDEST_MACOS = 14  # for which that release is built, and for Apple silicon only
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+def run(program: str | Path, *arguments: object, cwd: Path = ROOT, **variables: str) -> None:
+    """A bare name is a program of the environment."""
+    print("+", program, *arguments, flush=True)
+    if status := subprocess.call([BIN / program, *map(str, arguments)], cwd=cwd, env=os.environ | variables):
+        sys.exit(status)
+
+
+def flags(variable: str) -> list[str]:
+    return shlex.split(os.environ.get(variable, ""))
+
+
+def is_intel_mac() -> bool:
+    return (platform.system(), platform.machine()) == ("Darwin", "x86_64")
+
+
+def torch_requirement() -> str:
+    is_old_mac = platform.system() == "Darwin" and int(platform.mac_ver()[0].partition(".")[0]) < _OLDEST_MACOS
+    return os.environ.get("TORCH") or ("torch" if is_old_mac or is_intel_mac() else TESTED_TORCH)
+
+
+def install(package: str = ".[dev]") -> None:
+    """Does nothing if this was done before, from the same pyproject.toml."""
+    wanted = (ROOT / "pyproject.toml").read_bytes() + f"{torch_requirement()} {package}".encode()
+    stamp = VENV / f".installed-{hashlib.sha256(wanted).hexdigest()[:12]}"
+    if stamp.exists():
+        return
+    if is_intel_mac() and not importlib.util.find_spec("torch"):
+        sys.exit(
+            "PyPI has no recent torch for Intel Macs. Run this from a conda environment with conda-forge's pytorch."
+        )
+    if not (VENV / "pyvenv.cfg").exists():
+        venv.create(VENV, system_site_packages=is_intel_mac(), symlinks=os.name != "nt", with_pip=True)
+    run("python", "-m", "pip", "install", "--quiet", *flags("PIP_FLAGS"), torch_requirement(), "--editable", package)
+    stamp.touch()
+
+
+def demo() -> None:
+    run("python", "train.py")
+    run("python", "train.py", "method=auto")
+
+
+def test() -> None:
+    workers = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
+    run("python", "-m", "pytest", *workers, *flags("PYTEST_FLAGS"), cwd=ROOT, **_ONE_THREAD)
+
+
+def lint() -> None:
+    run("ruff", "check", ".")
+    run("ruff", "format", "--check", ".")
+    run("lint-imports")
+    run("mypy")
+
+
+def docs() -> None:
+    run("mkdocs", "build", "--strict")
+
+
+def wheel() -> None:
+    """Build it from the sdist, and use it where no checkout is in reach."""
+    with tempfile.TemporaryDirectory() as scratch:
+        home, site, tickets = Path(scratch), Path(scratch, "site"), ROOT / "examples" / "tickets.csv"
+        run("python", "-m", "build", "--quiet", "--outdir", home, ".")
+        (built,) = home.glob("*.whl")
+        with zipfile.ZipFile(built) as archive:
+            packed = {name.removeprefix("mlcll/") for name in archive.namelist()}
+        sources = (path for folder in ("mlcll", "conf") for path in (ROOT / folder).rglob("[!.]*.*"))
+        wanted = {
+            p.relative_to(ROOT).as_posix().removeprefix("mlcll/") for p in sources if p.parent.name != "__pycache__"
+        }
+        if missing := wanted - packed:
+            sys.exit(f"The wheel lacks {', '.join(sorted(missing))}")
+        run("python", "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, built)
+        variables = _ONE_THREAD | {"PYTHONPATH": str(site)}
+        run("python", "-c", f"import mlcll; assert mlcll.__file__.startswith({str(site)!r})", cwd=home, **variables)
+        for command in (
+            ["train", "loss=gdf", "folds=2", "epochs=5"],
+            ["sweep", "methods=[mlknn]", "ceiling=false", "annotation.count=1,2", "max_folds=2"],
+            ["report", "outputs/sweep"],
+            ["fit", str(tickets), "--not-labels", "not_about", "--id", "ticket", "--out", "tickets.mlcll"],
+            ["predict", "tickets.mlcll", str(tickets), "--out", "tags.csv"],
+        ):
+            run(site / "bin" / "mlcll", *command, cwd=home, **variables)
+
+
+def main(names: list[str]) -> None:
+    tasks = {task.__name__: task for task in (install, demo, test, lint, docs, wheel)}
+    if not names or set(names) - set(tasks):
+        sys.exit(__doc__)
+    install("." if set(names) == {"demo"} else ".[dev]")
+    for name in names:
+        tasks[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

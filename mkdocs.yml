@@ -1,0 +1,65 @@
+site_name: mlcll
+site_description: Multi-label taggers from quick judgements
+strict: true
+use_directory_urls: false # so that site/index.html also works without a server
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # fetches nothing from another site
+  features: [navigation.sections, navigation.footer, content.code.copy]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: true
+            show_source: false
+            separate_signature: true
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_"]
+
+nav:
+  - Home: index.md
+  - Tag your own data:
+      - Tutorial: tutorial.md
+      - Collecting answers: ask.md
+      - Your own data: own-data.md
+      - Kinds of evidence: evidence.md
+      - Shipping a tagger: shipping.md
+      - Python: python.md
+      - The auto method: auto.md
+  - Do research:
+      - Training: training.md
+      - Any network: lightning.md
+      - Methods: methods.md
+      - Datasets: data.md
+      - Sweeps: sweeps.md
+      - Reports: reports.md
+      - Writing up a loss: paper.md
+      - Reproduction: reproduction.md
+      - Speed: speed.md
+  - Look up:
+      - Glossary: glossary.md
+      - API reference: reference.md
+  - Develop:
+      - Contributing: contributing.md
+      - Architecture: architecture.md
