@@ -11,6 +11,7 @@ import numpy as np
 
 from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.evidence import EvidenceTable
+from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
@@ -63,6 +64,7 @@ class GradientMethod(Method):
     # False when the caller chooses from the watcher's curves: the first rate that held is returned.
     selects: bool = True
     choices: tuple[Choice, ...] = ()
+    group_repeats: bool = True  # rows with equal features are held out together
 
     @property
     def selection(self) -> str:  # type: ignore[override]
@@ -78,7 +80,7 @@ class GradientMethod(Method):
         """Equal for methods that can train `Together`. Someone else's loss stays alone, as it may fail or be slow."""
         if self.module_type or self.choices or not type(self.loss).__module__.startswith("mlcll.losses."):
             return object()
-        return repr(self.settings), self.selects, self.uses
+        return repr(self.settings), self.selects, self.group_repeats, self.uses
 
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
@@ -133,7 +135,7 @@ class Together(Method):
         if first.choices:
             grid, tuned = self._choose_and_train(table, folds, watcher)
         else:
-            splits = [hold_out(fold) for fold in folds] if first.selects and len(first.settings.rates) > 1 else []
+            splits = self._splits(table, folds) if first.selects and len(first.settings.rates) > 1 else []
             grid = self._train(table, [method.loss for method in self.methods], folds, splits, watcher)
         self._report_divergence(np.isinf(grid.errors))
         for fold, best in enumerate(grid.errors.argmin(-1).tolist()):
@@ -148,18 +150,23 @@ class Together(Method):
             )
             yield Scorers(tuple(each))
 
+    def _splits(self, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Split]:
+        copies = first_copies(table.features) if self.methods[0].group_repeats else None
+        return [hold_out(fold, copies) for fold in folds]
+
     def _choose_and_train(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None
     ) -> tuple[_Grid, list[tuple[tuple[str, Any], ...]]]:
         """Every setting and rate meets the held-out rows. Only a fold's winner is then trained on all its rows."""
         (method,) = self.methods
-        held_out = self._train(table, [choice.loss for choice in method.choices], [], list(map(hold_out, folds))).errors
+        losses = [choice.loss for choice in method.choices]
+        held_out = self._train(table, losses, [], self._splits(table, folds)).errors
         winners = held_out.min(-1).argmin(-1)
         grid = _Grid({}, held_out[np.arange(len(folds)), winners, None])
         for winner in np.unique(winners):
             some = np.flatnonzero(winners == winner).tolist()
             own_watcher = SomeFolds(watcher, some) if watcher else None
-            own = self._train(table, [method.choices[winner].loss], [folds[fold] for fold in some], [], own_watcher)
+            own = self._train(table, [losses[winner]], [folds[fold] for fold in some], [], own_watcher)
             grid.errors[some] += own.errors
             grid.layers.update({(some[fold], 0, rate): layers for (fold, _, rate), layers in own.layers.items()})
         return grid, [method.choices[winner].settings for winner in winners]

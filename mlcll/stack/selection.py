@@ -12,13 +12,19 @@ from mlcll.stack.targets import answer_shares
 _HELD_OUT_SHARE = 0.2
 
 
-def hold_out(fold: TrainingRows) -> tuple[TrainingRows, np.ndarray]:
-    """Split a fold's training rows into rows to fit on and rows to judge by."""
+def hold_out(fold: TrainingRows, copies: np.ndarray | None = None) -> tuple[TrainingRows, np.ndarray]:
+    """Split a fold's training rows into rows to fit on and rows to judge by.
+
+    With `copies`, from `first_copies`, equal rows stay on one side, unless too few rows differ to hold a share out.
+    """
     if len(fold.rows) < 2:
         raise MlcllError("choosing a learning rate needs two training rows with evidence, got 1 sample; set lr")
-    order = generator(fold.seed, "selection").permutation(fold.rows)
-    held = max(1, round(_HELD_OUT_SHARE * len(order)))
-    return TrainingRows(np.sort(order[held:]), child_seed(fold.seed, "selection")), np.sort(order[:held])
+    units = fold.rows if copies is None else copies[fold.rows]
+    if _HELD_OUT_SHARE * len(np.unique(units)) < 1:
+        units = fold.rows
+    order = generator(fold.seed, "selection").permutation(np.unique(units))
+    held = np.isin(units, order[: max(1, round(_HELD_OUT_SHARE * len(order)))])
+    return TrainingRows(fold.rows[~held], child_seed(fold.seed, "selection")), fold.rows[held]
 
 
 def held_out_error(scores: np.ndarray, evidence: Evidence) -> float:

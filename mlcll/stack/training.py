@@ -21,7 +21,9 @@ from mlcll.stack.quiet import fit_quietly
 from mlcll.stack.settings import TrainingSettings
 from mlcll.stack.watcher import Watcher
 
-_LOSS_SAMPLE = 512
+_LOSS_SAMPLE = 512  # the training loss is shown for a fixed sample of each group's rows
+# A collection takes a quarter of a second, so parts smaller than this are left to the automatic one.
+_COLLECT_FROM_GIB = 0.001
 # Arrays alive at once, per parameter and per activation, with room for Adam and autograd.
 _PARAMETER_COPIES = 5
 _ACTIVATION_COPIES = 8
@@ -111,5 +113,5 @@ def train_stack(
             for group, member in product(range(len(data.groups)), range(len(module.members))):
                 yield (some_groups.start + group, some_members.start + member, module.network.member(group, member))
             del data, module, callbacks
-            if len(parts) > 1:
+            if len(parts) > 1 and settings.hardware.memory_gib >= _COLLECT_FROM_GIB:
                 gc.collect()  # a Trainer and its module refer to each other

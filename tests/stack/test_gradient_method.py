@@ -3,16 +3,19 @@ import dataclasses
 import numpy as np
 import pytest
 from helpers import clusters, marked
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mlcll import MlcllError
 from mlcll.core.evidence import Evidence, EvidenceTable
+from mlcll.core.seeds import generator
 from mlcll.core.storable import flatten, restore
-from mlcll.datasets.folds import make_folds
+from mlcll.datasets.folds import TrainingRows, make_folds
 from mlcll.losses import BCE, GDF, LUW, PBCE
 from mlcll.methods.gradient import GradientMethod, Together, loss_choices
 from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.registry import configured_method
-from mlcll.stack.selection import held_out_error
+from mlcll.stack.selection import held_out_error, hold_out
 from mlcll.stack.settings import Hardware, TrainingSettings
 from mlcll.stack.targets import answer_shares
 from mlcll.validation.crossfit import out_of_fold
@@ -66,7 +69,7 @@ def test_answers_are_judged_by_log_loss_with_disagreement_audits_and_offers():
     assert held_out_error(np.log(chances / (1 - chances)), evidence) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("memory_gib", [0.5, 1e-9])
+@pytest.mark.parametrize("memory_gib", [0.5, 1.2e-5])
 def test_methods_trained_together_get_the_models_and_curves_that_they_get_alone(memory_gib):
     settings = dataclasses.replace(SETTINGS, hardware=Hardware("cpu", memory_gib=memory_gib))
     methods = [GradientMethod(BCE(), SetRule("raw", 0.1), settings), GradientMethod(LUW(), SetRule(), settings)]
@@ -87,6 +90,31 @@ def test_only_like_methods_share_a_stack():
     slower = dataclasses.replace(SETTINGS, epochs=5)
     for change in ({"loss": PBCE()}, {"loss": lambda z, mask: z.sum(-1)}, {"settings": slower}, {"selects": False}):
         assert base.stack_key != dataclasses.replace(base, **change).stack_key
+
+
+@given(st.lists(st.integers(0, 30), min_size=2, max_size=60))
+def test_equal_rows_are_held_out_together_where_enough_rows_differ(values):
+    fold, copies = TrainingRows(np.arange(len(values)), 0), np.array([values.index(value) for value in values])
+    inner, held = hold_out(fold, copies)
+    assert sorted([*inner.rows, *held]) == list(fold.rows)
+    assert min(len(inner.rows), len(held)) > 0
+    assert len(set(values)) < 5 or not set(copies[inner.rows]) & set(copies[held])
+
+
+def test_without_repeats_the_held_out_rows_are_the_released_draw():
+    fold = FOLDS[0].train
+    expected = np.sort(generator(fold.seed, "selection").permutation(fold.rows)[:80])
+    assert np.array_equal(hold_out(fold, np.arange(600))[1], expected)
+
+
+def test_repeated_noise_does_not_favour_the_rate_that_memorises():
+    rng = np.random.default_rng(0)
+    noise = EvidenceTable(rng.normal(size=(200, 400)).astype(np.float32), MARKED.evidence.take(np.arange(200)))
+    thrice, method = noise.take(np.tile(np.arange(200), 3)), GradientMethod(GDF(), SetRule(), SETTINGS)
+    folds = [TrainingRows(np.arange(600), seed) for seed in range(12)]
+    leaky = dataclasses.replace(method, group_repeats=False)
+    assert {scorer.rate for scorer in leaky.fit_folds(thrice, folds)} == {0.05}
+    assert {scorer.rate for scorer in method.fit_folds(thrice, folds)} == {1e-9, 0.05}
 
 
 def signed(sign):
