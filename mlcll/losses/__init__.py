@@ -1,4 +1,7 @@
-"""Losses as plain torch modules: logits and a mask of shape (..., n, K) to one value a row, (..., n)."""
+"""Losses as plain torch modules: logits and a mask of shape (..., n, K) to one value a row, (..., n).
+
+A loss whose attribute `takes_answers` is true gets answers in place of the mask.
+"""
 
 from mlcll.losses.comrank import ComRank
 from mlcll.losses.ctl import CTL

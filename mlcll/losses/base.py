@@ -11,7 +11,7 @@ _PROBE_ROWS = 64
 
 
 class ClosedFormLoss(nn.Module):
-    """A loss that knows its own gradient, which spares training the cost of autograd."""
+    """A loss that knows its own gradient. Training takes that in place of autograd's only while the two agree."""
 
     def slope_(self, f: Tensor, mask: Tensor) -> None:
         """Overwrite f = sigmoid(logits) with d(loss)/d(logits). `mask` has f's dtype."""

@@ -12,6 +12,11 @@ def _terms(f: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class ComRank(ClosedFormLoss):
+    """The sum of exp(f[j] - f[k]) over each marked label j and unmarked label k, where f = sigmoid(logits).
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    """
+
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         marked, candidates = _terms(torch.sigmoid(logits), mask.to(logits.dtype))
         return marked.sum(-1) * candidates.sum(-1)

@@ -9,6 +9,14 @@ from mlcll.losses.base import ClosedFormLoss
 
 
 class CTL(ClosedFormLoss):
+    """A weighted `GDF` in which an unmarked label that scores low also counts as absent.
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+
+    Args:
+        cutoff: How far up a row's range of sigmoids, from 0 to 1, an unmarked label still scores low.
+    """
+
     def __init__(self, cutoff: float = 0.3) -> None:
         super().__init__()
         require_number("loss.cutoff", cutoff, 0, 1)

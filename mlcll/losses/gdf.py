@@ -7,6 +7,16 @@ from mlcll.losses.base import ClosedFormLoss
 
 
 class GDF(ClosedFormLoss):
+    """Binary cross-entropy that reads a marked label as absent and every other label as present.
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+
+    Examples:
+        >>> import torch
+        >>> GDF()(torch.zeros(1, 3), torch.tensor([[0, 0, 1]]))
+        tensor([2.0794])
+    """
+
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         return softplus(logits * (2 * mask.to(logits.dtype) - 1)).sum(-1)
 

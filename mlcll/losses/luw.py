@@ -8,7 +8,10 @@ from mlcll.losses.base import ClosedFormLoss, through_sigmoid_
 
 
 class LUW(ClosedFormLoss):
-    """Binary cross-entropy between sigmoid(1 - f) and the mask."""
+    """Binary cross-entropy between sigmoid(1 - f) and the mask, where f = sigmoid(logits).
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    """
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         absent = torch.sigmoid(-logits)

@@ -5,7 +5,11 @@ from torch.nn.functional import softplus
 
 
 class PBCE(nn.Module):
-    """Takes logits and answers of shape (..., n, K), where 1 is yes, 0 is no and NaN was not asked. Gives (..., n)."""
+    """Binary cross-entropy, summed over a row's answered cells.
+
+    Takes logits and answers, both (..., n, K), and gives one value a row, (..., n). An answer is 1 for yes, 0 for no,
+    the share of yeses where people disagree, and NaN where nobody asked.
+    """
 
     takes_answers = True  # in place of a mask of marks
 

@@ -16,7 +16,14 @@ def _candidate_share(mask: Tensor) -> Tensor:
 
 
 class UnbiasedRisk(nn.Module):
-    """For any base loss: `positive(logits)` is the cost of a relevant label, `negative` of an irrelevant one."""
+    """A base loss, averaged over every non-empty label set that the row's marks allow.
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+
+    Args:
+        positive: Maps logits to what each label costs if the row has it, in the same shape.
+        negative: The same, if the row lacks it.
+    """
 
     def __init__(self, positive: Callable[[Tensor], Tensor], negative: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -37,6 +44,11 @@ def _one_minus_f(logits: Tensor) -> Tensor:
 
 
 class BCE(UnbiasedRisk, ClosedFormLoss):
+    """`UnbiasedRisk` of binary cross-entropy: -log(f) for a relevant label and -log(1 - f) for an irrelevant one.
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n). f is sigmoid(logits).
+    """
+
     def __init__(self) -> None:
         super().__init__(_minus_log_f, nn.Softplus())
 
@@ -45,6 +57,11 @@ class BCE(UnbiasedRisk, ClosedFormLoss):
 
 
 class MAE(UnbiasedRisk, ClosedFormLoss):
+    """`UnbiasedRisk` of the absolute error: 1 - f for a relevant label and f for an irrelevant one.
+
+    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n). f is sigmoid(logits).
+    """
+
     def __init__(self) -> None:
         super().__init__(_one_minus_f, nn.Sigmoid())
 

@@ -14,7 +14,7 @@ from mlcll.stack.module import Member, StackModule
 from mlcll.stack.quiet import fit_quietly
 from mlcll.stack.settings import OptimizerSettings, TrainingSettings
 
-_CLAMP = 1e-6
+_CLAMP = 1e-6  # keeps a logarithm finite
 _SCORING_ROWS = 1024
 
 
@@ -67,6 +67,8 @@ class _MarkPredictor(StackModule):
 
 
 class TransitionModule(StackModule):
+    """The second stage: sigmoids times the estimated transition matrix should give the marks."""
+
     transition: Tensor
 
     def __init__(self, data: StackDataModule, members: Sequence[Member], settings: TrainingSettings) -> None:
@@ -80,6 +82,7 @@ class TransitionModule(StackModule):
 
 
 def mlcl(training: TrainingSettings, weight_decay: float = 1e-4, threshold: float = 0.5) -> GradientMethod:
+    """MLCL, with Adam at a constant rate in both stages."""
     adam = OptimizerSettings("adam", milestones=())
     settings = dataclasses.replace(training, optimizer=adam, weight_decay=weight_decay)
     return GradientMethod(_transition_loss, SetRule("minmax", threshold), settings, TransitionModule)

@@ -34,6 +34,8 @@ class SetRule:
 
 @dataclass(frozen=True)
 class NetworkScorer(Scorer, tag="network"):
+    """A trained linear model or MLP. It holds no loss, so it loads without the code that trained it."""
+
     layers: tuple[np.ndarray, ...]  # each (inputs + 1, outputs), bias last, with ReLU between
     rule: str
     threshold: float

@@ -18,11 +18,14 @@ from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member, StackModule
 from mlcll.stack.settings import TrainingSettings
 
+# The mixing share is drawn from a Beta distribution with this for both parameters.
 _MIX_CONCENTRATION = 0.9
 _RAMP_EPOCHS = 200
 
 
 class MixupModule(StackModule):
+    """Adds the squared gap between the model and the label map on mixed rows, with a weight that ramps up to 1."""
+
     lows: Tensor
     scales: Tensor
 
@@ -69,4 +72,5 @@ class MixupModule(StackModule):
 
 
 def nmcb(training: TrainingSettings, threshold: float = 0.5) -> GradientMethod:
+    """NMCB, predicting the labels whose sigmoid passes `threshold`."""
     return GradientMethod(GDF(), SetRule("sigmoid", threshold), training, MixupModule)

@@ -38,11 +38,14 @@ def padded(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def to_device(array: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A copy that the host does not wait for."""
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"])).to(dtype=dtype)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class ResidentTable:
+    """The features, with a constant column, and the loss's targets."""
+
     def __init__(self, table: EvidenceTable, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
         self._known_weights: dict[bytes, Tensor] = {}
@@ -56,6 +59,7 @@ class ResidentTable:
             self._values = torch.from_numpy(features.data).to(device, dtype)
 
     def batch(self, rows: np.ndarray, counts: np.ndarray, step: int = 0) -> StackBatch:
+        """`rows` is (G, B), of which each group's first `counts` are real."""
         groups, width = rows.shape
         index = to_device(rows, self.device).view(-1)
         inputs: Inputs

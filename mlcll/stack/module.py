@@ -72,9 +72,11 @@ class StackModule(LightningModule):
         return torch.cat(parts, dim=1)
 
     def mean_objective(self, batch: StackBatch) -> Tensor:
+        """(G, M), over each group's real rows."""
         return (self.objective(batch) * batch.weights).sum(-1)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        """What `StackOptimizer` updates."""
         return [{"params": list(self.network.parameters())}]
 
     def configure_optimizers(self) -> StackOptimizer:

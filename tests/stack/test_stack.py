@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import clusters, marked
 from scipy import sparse
+from scipy.special import softmax
 
 from mlcll import MlcllError, MlcllWarning
 from mlcll.core.evidence import EvidenceTable
@@ -13,7 +14,7 @@ from mlcll.core.tables import as_matrix, dense
 from mlcll.datasets.folds import TrainingRows, make_folds
 from mlcll.losses import BCE, CTL, GDF, LUW, MAE, ComRank
 from mlcll.methods.gradient import GradientMethod
-from mlcll.methods.mlcl import TransitionModule
+from mlcll.methods.mlcl import TransitionModule, _mark_cross_entropy
 from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.nmcb import MixupModule
 from mlcll.models.network import StackedNetwork
@@ -164,10 +165,37 @@ def test_nmcb_objective_follows_its_definition(table, monkeypatch):
     torch.testing.assert_close(module.objective(batch)[0, 0], expected)
 
 
-def test_mlcl_transition_is_near_uniform_under_uniform_drawing():
-    data = StackDataModule(marked(clusters(2000)), [TrainingRows(np.arange(2000), 0)], precision=64)
-    transition = TransitionModule(data, [Member(GDF(), 0.01)], SETTINGS).transition[0, 0]
-    torch.testing.assert_close(transition, (1 - torch.eye(4).double()) / 3, atol=0.03, rtol=0)
+def test_mlcl_transition_follows_its_definition_under_uneven_marks():
+    table, member = marked(clusters(90, n_labels=5), favour=5), Member(_mark_cross_entropy, 0.5)
+    x, mask = np.c_[table.features, np.ones(90)][GROUPS[1].rows], table.mask[GROUPS[1].rows]
+    each_epoch = [plain_fit(table, GROUPS[1], member, dataclasses.replace(SETTINGS, epochs=n))[0] for n in (1, 2, 3, 4)]
+    hits = [mask[np.arange(40), (x @ weight).argmax(1)].sum() for weight in each_epoch]
+    assert np.argmax(hits) < 3, "the best epoch must not be the last, or keeping it goes untested"
+    chances = softmax(x @ each_epoch[np.argmax(hits)], axis=1)
+
+    def per_candidate(values):
+        return np.array([values[~mask[:, k]].mean(0) for k in range(5)])
+
+    def off_diagonal(matrix):
+        np.fill_diagonal(matrix, 0)
+        return matrix / matrix.sum(1, keepdims=True)
+
+    expected = off_diagonal(off_diagonal(per_candidate(chances)) @ per_candidate(~mask).T)
+    module = TransitionModule(StackDataModule(table, GROUPS, 16, precision=64), [member], SETTINGS)
+    np.testing.assert_allclose(module.transition[1, 0], expected, atol=1e-9)
+
+
+@both_tables
+def test_an_epoch_holds_each_of_a_groups_rows_once_with_its_own_marks(table):
+    data, identity = StackDataModule(table, GROUPS, 16, precision=64), torch.eye(9).double()[:, None].repeat(3, 1, 1, 1)
+    epochs = []
+    for _ in range(2):
+        parts = [(torch.cat([b.inputs.times(identity), b.mask], -1), b.weights > 0) for b in data.epoch()]
+        epochs.append([torch.cat([lines[g][real[g]] for lines, real in parts]).tolist() for g in range(3)])
+    whole = np.c_[dense(table.features), np.ones(90), table.mask]
+    for group, first, second in zip(GROUPS, *epochs, strict=True):
+        assert sorted(first) == sorted(second) == sorted(whole[group.rows].tolist())
+        assert first != second
 
 
 def test_a_model_too_large_for_the_machine_is_refused_before_allocating():
