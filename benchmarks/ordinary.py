@@ -1,11 +1,6 @@
-"""The baseline: one nn.Linear per Lightning fit, fed by a DataLoader, as most people would write it.
-
-As a script it is a whole program that fits three rates on one fold of an ARFF file:
-python benchmarks/ordinary.py FILE N_LABELS
-"""
+"""The baseline: one nn.Linear per Lightning fit, fed by a DataLoader, as most people would write it."""
 
 import logging
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -47,19 +42,3 @@ def fit_one(
     with warnings.catch_warnings(action="ignore"):
         trainer = Trainer(accelerator="cpu", max_epochs=epochs, barebones=True)
         trainer.fit(OneModel(features.shape[1], mask.shape[1], loss, rate), DataLoader(rows, 256, shuffle=True))
-
-
-def main(path: str, n_labels: int) -> None:
-    import arff
-
-    with open(path) as file:
-        values = np.array(arff.load(file)["data"], dtype=np.float32)
-    values = values[len(values) // 10 :]
-    features, labels = values[:, :-n_labels], values[:, -n_labels:]
-    mask = np.eye(n_labels)[(np.random.default_rng(0).random(labels.shape) - labels).argmax(1)]
-    for rate in (0.1, 0.01, 0.001):
-        fit_one(features, mask, rate)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))

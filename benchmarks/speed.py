@@ -1,83 +1,170 @@
-"""Every figure in docs/speed.md, each beside its baseline: python -m benchmarks.speed [PART ...]
+"""Every figure in docs/speed.md, each beside its baseline: python -m benchmarks.speed [PART ...] [--released FOLDER]
 
-Needs Linux, and yeast and delicious in $MLCLL_DATA.
+Needs Linux, an idle machine, and yeast, delicious and Reuters in $MLCLL_DATA.
 """
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
 
 from mlcll.core.errors import require_choice
 
 _ROOT = Path(__file__).resolve().parent.parent
-_SIZES = (100_000, 1_000_000)
+_SMALL, _LARGE = 100_000, 1_000_000
+_FITS_A_LOSS = 30  # three rates on ten folds; the models that select the rate are not counted
+_NEIGHBOUR = "import numpy as np\na = np.ones((1000, 1000))\nprint(flush=True)\nwhile True: a @ a"
 
 
-def _process(*arguments: object) -> tuple[str, float, float]:
-    """A Python process's output, seconds and peak GiB."""
-    started = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], cwd=_ROOT, stdout=subprocess.PIPE, text=True
-    ) as child:
-        output = child.stdout.read() if child.stdout else ""
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} failed")
-    return output, time.perf_counter() - started, usage.ru_maxrss / 2**20
+class Run(NamedTuple):
+    output: str
+    seconds: float
+    peak_gib: float
 
 
-def _grid(name: str, baseline_epochs: int, rounds: int, with_auto: bool, folder: str) -> None:
-    code = f"from benchmarks.grid import compare_grid; compare_grid({name!r}, {baseline_epochs}, {rounds}, {with_auto})"
-    print(_process("-c", code)[0], end="")
+def _process(*arguments: object, code: Path = _ROOT, **variables: str) -> Run:
+    """A whole Python process, on the mlcll in `code`."""
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(code)} | variables
+    with tempfile.TemporaryFile("w+") as errors, tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        with subprocess.Popen(command, cwd=code, env=environment, stdout=output, stderr=errors) as child:
+            _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - started
+        output.seek(0), errors.seek(0)
+        if status:
+            raise RuntimeError(f"{arguments} failed:\n{errors.read()}")
+        return Run(output.read(), seconds, usage.ru_maxrss / 2**20)
 
 
-def _whole_process(folder: str) -> None:
-    _, ours, _ = _process("train.py", "dataset=yeast", "loss=gdf", "trainer=cpu", f"output_dir={folder}")
-    _, theirs, _ = _process("benchmarks/ordinary.py", Path(os.environ["MLCLL_DATA"], "yeast/yeast.arff").resolve(), 14)
-    print(
-        f"whole process on yeast: train.py (60 models) {ours:.1f} s, ordinary (3) {theirs:.1f} s; "
-        f"ratio {ours / theirs:.2f}"
-    )
+def _figures(*arguments: object, code: Path = _ROOT) -> dict[str, Any]:
+    return json.loads(_process(*arguments, code=code).output)
 
 
-def _scaling(task: str, folder: str) -> None:
-    small, large = (json.loads(_process("-m", "benchmarks.scale", task, rows, folder)[0]) for rows in _SIZES)
-    print(f"{task} from {_SIZES[0]:,} to {_SIZES[1]:,} rows:")
-    for key, unit in (("seconds", "s"), ("own_gib", "GiB beyond imports")):
-        print(f"  {small[key]:.2f} to {large[key]:.2f} {unit}; ratio {large[key] / small[key]:.1f}")
-    if task == "auto":
-        print(f"  peak {large['peak_gib']:.2f} GiB, the data included")
-        print(f"  average precision {small['average_precision']:.3f} to {large['average_precision']:.3f}")
+@contextmanager
+def _busy_neighbour() -> Iterator[None]:
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    with subprocess.Popen([sys.executable, "-c", _NEIGHBOUR], env=environment, stdout=subprocess.PIPE) as neighbour:
+        try:
+            assert neighbour.stdout and neighbour.stdout.readline()
+            yield
+        finally:
+            neighbour.kill()
 
 
-def _half(folder: str) -> None:
-    settings = "dataset=delicious", "annotation=half", "epochs=2", "trainer=cpu", f"output_dir={folder}"
-    print(f"half on delicious, ten folds, three rates, two epochs: peak {_process('train.py', *settings)[2]:.2f} GiB")
+@dataclass
+class Parts:
+    """Each public method is a part. `released` is a checkout to compare with."""
+
+    folder: Path
+    released: Path | None
+
+    def _fresh_output(self) -> str:
+        return f"output_dir={tempfile.mkdtemp(dir=self.folder)}"
+
+    def _table(self, kind: str, n_rows: int) -> Path:
+        path = self.folder / f"{n_rows}.{kind}"
+        if not path.exists():
+            _process("-m", "benchmarks.tables", kind, n_rows, path)
+        return path
+
+    def _task(self, kind: str, n_rows: int, code: Path = _ROOT) -> dict[str, float]:
+        return _figures(_ROOT / "benchmarks/scale.py", kind, self._table(kind, n_rows), code=code)
+
+    def _commands(self, name: str, rounds: int, first_run: bool) -> None:
+        kernel = _figures("-m", "benchmarks.grid", "kernel", name, rounds)  # first: it fills the caches
+        print(f"{name}: 120 models in the stack {kernel['stack']:.2f} s, bare products {kernel['bare']:.2f} s;", end="")
+        print(f" ratio {kernel['stack'] / kernel['bare']:.2f}")
+        by_threads = _figures("-m", "benchmarks.grid", "ordinary", name, rounds)
+        print(f"{name}: one ordinary fit", ", ".join(f"{s:.2f} s on {n} threads" for n, s in by_threads.items()))
+
+        def compare(title: str, fits: int, rounds: int, *command: str, **variables: str) -> None:
+            ours = median(_process(*command, self._fresh_output(), **variables).seconds for _ in range(rounds))
+            theirs = fits * min(by_threads.values())
+            print(
+                f"{name}: {title} {ours:.1f} s, {fits} ordinary fits {theirs:.0f} s; {theirs / ours:.1f} times faster"
+            )
+
+        sweep = "sweep.py", f"datasets=[{name}]", "methods=[bce,mae,gdf,luw]", "seeds=[0]"
+        compare("sweep.py", 4 * _FITS_A_LOSS, rounds, *sweep)
+        compare("train.py", _FITS_A_LOSS, 1, "train.py", f"dataset={name}", "loss=gdf")
+        if first_run:
+            compare("sweep.py, compiling", 4 * _FITS_A_LOSS, 1, *sweep, NUMBA_CACHE_DIR=str(self.folder / "numba"))
+
+    def yeast(self) -> None:
+        self._commands("yeast", 3, first_run=True)
+
+    def delicious(self) -> None:
+        self._commands("delicious", 1, first_run=False)
+
+    def busy(self) -> None:
+        stories = self._table("reuters", _LARGE)
+        _process("train.py", "epochs=1", self._fresh_output())  # fills the caches
+        fit = "-m", "mlcll", "fit", stories, "--not-labels", "topics", "--out", self.folder / "stories.mlcll"
+        commands = {
+            "train.py": lambda: _process("train.py", self._fresh_output()),
+            "train.py method=auto": lambda: _process("train.py", "method=auto", self._fresh_output()),
+            "mlcll fit on Reuters": lambda: _process(*fit),
+        }
+        for title, command in commands.items():
+            quiet = command().seconds
+            with _busy_neighbour():
+                busy = command().seconds
+            print(f"{title}: {quiet:.1f} s alone, {busy:.1f} s beside a busy process; ratio {busy / quiet:.2f}")
+
+    def predict(self) -> None:
+        few, rows, model = self._table("csv", 2000), self._table("csv", _LARGE), self.folder / "tickets.mlcll"
+        reading = self._task("csv", _LARGE)["seconds"]
+        for title, code in (("predict", _ROOT), ("predict, released", self.released)):
+            if code:
+                _process("-m", "mlcll", "fit", few, "--not-labels", "not_about", "--out", model, code=code)
+                run = _process("-m", "mlcll", "predict", model, rows, "--out", self.folder / "tags.csv", code=code)
+                print(f"{title}: {_LARGE:,} rows {run.seconds:.1f} s, peak {run.peak_gib:.2f} GiB;", end="")
+                print(f" reading them {reading:.1f} s; ratio {run.seconds / reading:.2f}")
+
+    def auto(self) -> None:
+        runs = {"auto": self._task("auto", _SMALL)}
+        if self.released:
+            runs["auto, released"] = self._task("auto", _SMALL, self.released)
+        for title, run in runs.items():
+            print(f"{title}: {_SMALL:,} rows {run['seconds']:.1f} s, peak {run['peak_gib']:.2f} GiB,", end="")
+            print(f" average precision {run['average_precision']:.3f}")
+        if self.released:
+            print(f"auto: ratio {runs['auto']['seconds'] / runs['auto, released']['seconds']:.2f}")
+
+    def scale(self) -> None:
+        for kind in ("gdf", "csv", "libsvm", "auto"):
+            small, large = self._task(kind, _SMALL), self._task(kind, _LARGE)
+            for key in small:
+                print(f"{kind}, {_SMALL:,} to {_LARGE:,} rows: {key} {small[key]:.3f} to {large[key]:.3f};", end="")
+                print(f" ratio {large[key] / small[key]:.1f}")
+
+    def half(self) -> None:
+        run = _process("train.py", "dataset=delicious", "annotation=half", "epochs=2", self._fresh_output())
+        print(f"half on delicious, ten folds, three rates, two epochs: peak {run.peak_gib:.2f} GiB")
 
 
-PARTS: dict[str, Callable[[str], None]] = {
-    "yeast": partial(_grid, "yeast", 100, 3, False),
-    "delicious": partial(_grid, "delicious", 20, 1, True),
-    "process": _whole_process,
-    **{task: partial(_scaling, task) for task in ("gdf", "read_csv", "read_libsvm", "predict", "auto")},
-    "half": _half,
-}
-
-
-def main(names: list[str]) -> None:
-    for name in names:
-        require_choice("part", name, PARTS)
-    for name in names or PARTS:
-        with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](folder)
-        sys.stdout.flush()
+def main() -> None:
+    names = [name for name, value in vars(Parts).items() if callable(value) and not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=names, metavar="PART", help=", ".join(names))
+    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of commit 1fa693b")
+    options = parser.parse_args()
+    for name in options.parts:
+        require_choice("part", name, names)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.parts:
+            getattr(Parts(Path(folder), options.released), name)()
+            sys.stdout.flush()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
