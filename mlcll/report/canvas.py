@@ -35,6 +35,7 @@ _STYLE: dict[Any, Any] = {
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
 _MARKERS = "osD^vP<X>"  # one more than the colours, so that a pair repeats late
 _LONGEST_NAME = 44
+LETTER = 0.085  # inches, on the wide side
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def short(name: str) -> str:
 
 def heading(text: str, inches: float) -> str:
     """Cut to two lines of that width."""
-    return textwrap.fill(one_line(text), int(12 * inches), max_lines=2, placeholder=" …")
+    return textwrap.fill(one_line(text), int(inches / LETTER), max_lines=2, placeholder=" …")
 
 
 def line_style(view: View, title: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlcll.metrics.formulas import METRICS
-from mlcll.report.canvas import Picture, drawing, heading, line_style, picture, short
+from mlcll.report.canvas import LETTER, Picture, drawing, heading, line_style, picture, short
 from mlcll.report.grid import Cell, Grid
 from mlcll.report.naming import metric_title, value_text
 from mlcll.report.series import Series
@@ -16,9 +16,9 @@ from mlcll.report.view import View
 
 _PAPER_PANELS = (*METRICS[:5], "training_loss")
 _BAND = "mean over folds, with a band of one standard deviation"
-# In inches: a panel with its labels, the room that those take, the heading, and a line and a letter of the legend.
+# In inches: a panel with its labels, the room that those take, the heading, and the legend's lines.
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEFT, _RIGHT, _BELOW, _ABOVE = 3.3, 2.5, 0.6, 0.15, 0.5, 0.35
-_HEADING, _LEGEND_LINE, _LETTER = 0.45, 0.23, 0.085
+_HEADING, _LEGEND_LINE, _LEGEND_SAMPLE = 0.45, 0.23, 0.7
 _LEAST_WIDTH = 5.0
 _LOG_AXIS_SPAN = 20  # positive values that span a larger ratio go on a logarithmic axis
 
@@ -31,7 +31,8 @@ def _panels(titles: Sequence[str], axis: str, title: str, styles: Mapping[str, A
     n_rows = math.ceil(len(titles) / 4) if len(titles) != 4 else 2
     n_columns, names = math.ceil(len(titles) / n_rows), [short(name) for name in styles]
     width = max(n_columns * _PANEL_WIDTH, _LEAST_WIDTH)
-    side_by_side = max(1, int(width / (0.8 + _LETTER * max(map(len, names)))))
+    entries = [_LEGEND_SAMPLE + LETTER * len(name) for name in names]
+    side_by_side = len(names) if sum(entries) < width else max(1, int(width / max(entries)))
     legend = _LEGEND_LINE * math.ceil(len(names) / side_by_side) + 0.1
     height = _HEADING + n_rows * _PANEL_HEIGHT + legend
     with drawing(width, height) as figure:
@@ -43,7 +44,7 @@ def _panels(titles: Sequence[str], axis: str, title: str, styles: Mapping[str, A
             axes = figure.add_axes(tuple(box), title=short(own), xlabel=axis)
             axes.xaxis.set_label_coords(0.5, -0.17)
             axes.yaxis.set_label_coords(0, 0)  # or it is measured, though there is none
-            axes.locator_params(nbins=4)
+            axes.locator_params(nbins=5, min_n_ticks=3)
             panels.append(axes)
         figure.suptitle(heading(title, width), y=1 - 0.08 / height, fontsize=10)
         handles = [Line2D([], [], **style) for style in styles.values()]
@@ -122,7 +123,7 @@ def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
 
 def _tick_labels(places: np.ndarray, values: Sequence[Any]) -> list[str]:
     """A tick for each value, and a label for each that has room for one."""
-    letters = (_PANEL_WIDTH - _LEFT - _RIGHT) / _LETTER
+    letters = (_PANEL_WIDTH - _LEFT - _RIGHT) / LETTER
     labels, free_from = [], -np.inf
     for place, text in zip(letters * places / np.ptp(places), map(value_text, values), strict=True):
         fits = place - len(text) / 2 >= free_from

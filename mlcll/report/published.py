@@ -1,11 +1,10 @@
 """The paper's own results, for the cells that were run under its protocol."""
 
+import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from mlcll.report.naming import departures
 from mlcll.store import Record
@@ -17,7 +16,7 @@ _PER_UNIT = 1000
 
 @cache
 def _paper() -> Mapping[str, Any]:
-    return dict(yaml.safe_load(Path(__file__).with_name("published.yaml").read_text(encoding="utf-8")))
+    return tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 
 
 def source() -> str:

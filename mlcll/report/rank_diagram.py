@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mlcll.report.canvas import Picture, drawing, heading, picture, short
+from mlcll.report.canvas import LETTER, Picture, drawing, heading, picture, short
 from mlcll.report.grid import Grid
 from mlcll.report.statistics import LEVEL, cliques, critical_difference, friedman_p_value
 
-# In inches: the axis of ranks, the room above it, a line of text, a letter, and the step between bars.
-_AXIS, _ABOVE, _LINE, _LETTER, _BAR_STEP = 4.0, 1.15, 0.22, 0.085, 0.09
+# In inches: the axis of ranks, the room above it, a line of text, and the step between bars.
+_AXIS, _ABOVE, _LINE, _BAR_STEP = 4.0, 1.15, 0.22, 0.09
 _MOST_TICKS = 15
 
 
@@ -25,7 +25,7 @@ def rank_diagram(grid: Grid, metric: str) -> Picture | None:
     names = [f"{short(grid.contenders[own])} ({mean:.2f})" for own, mean in zip(order, means, strict=True)]
     # No pair may be called different unless the Friedman test finds some difference.
     bars = cliques(means, difference) if p < LEVEL else [(0, n_methods - 1)]
-    side, on_left, first_name = _LETTER * max(map(len, names)) + 0.3, math.ceil(n_methods / 2), _BAR_STEP * len(bars)
+    side, on_left, first_name = LETTER * max(map(len, names)) + 0.3, math.ceil(n_methods / 2), _BAR_STEP * len(bars)
     per_rank = _AXIS / max(n_methods - 1, difference)
     end, depth = (n_methods - 1) * per_rank, first_name + _LINE * (on_left + 1)
     with drawing(_AXIS + 2 * side, _ABOVE + depth) as figure:
