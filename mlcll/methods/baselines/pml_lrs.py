@@ -7,6 +7,7 @@ from numpy.linalg import norm
 
 from mlcll.core.errors import require_integer, require_number
 from mlcll.core.evidence import EvidenceTable
+from mlcll.core.repeats import first_copies
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.baselines.least_squares import gram, ridge_inverse, soft_threshold
@@ -100,7 +101,7 @@ class PMLLRS(Method):
         return solver.solve(eta, self.rounds)
 
     def _best_share(self, table: EvidenceTable, seed: int) -> float:
-        inner, held_rows = hold_out(TrainingRows(np.arange(len(table.mask)), seed))
+        inner, held_rows = hold_out(TrainingRows(np.arange(len(table.mask)), seed), first_copies(table.features))
         solver, held = _Solver(table.take(inner.rows), self.gamma, self.beta), table.take(held_rows)
         errors = []
         for share in _ETA_SHARES:
