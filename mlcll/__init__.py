@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from mlcll.core.errors import MlcllError, MlcllWarning
 
 if TYPE_CHECKING:
+    from mlcll.asking.asker import Asker
     from mlcll.estimator import AnswerClassifier, ComplementaryClassifier
     from mlcll.tagger.tagger import Tagger
 
 __version__ = "0.1.0"
-__all__ = ["AnswerClassifier", "ComplementaryClassifier", "MlcllError", "MlcllWarning", "Tagger"]
+__all__ = ["AnswerClassifier", "Asker", "ComplementaryClassifier", "MlcllError", "MlcllWarning", "Tagger"]
 
 
 def __getattr__(name: str) -> Any:
     # Late, so that `mlcll --help` does not wait for scikit-learn.
     if name in __all__:
-        return getattr(import_module("mlcll.tagger.tagger" if name == "Tagger" else "mlcll.estimator"), name)
+        home = {"Asker": "mlcll.asking.asker", "Tagger": "mlcll.tagger.tagger"}.get(name, "mlcll.estimator")
+        return getattr(import_module(home), name)
     raise AttributeError(f"module 'mlcll' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Which question next, the answer log, the sheet and the page."""

@@ -1,0 +1,90 @@
+"""The loop as an object, for a script or a language model that answers."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from mlcll.asking.agenda import Item
+from mlcll.asking.estimate import Estimate
+from mlcll.asking.history import REPLIES
+from mlcll.asking.rows import Question
+from mlcll.asking.session import Session, open_log
+from mlcll.core.errors import MlcllError
+from mlcll.tagger.layout import Layout
+from mlcll.tagger.tagger import Tagger
+
+
+class Asker:
+    """Gives the yes/no questions that would teach most, and takes their answers.
+
+    Args:
+        table: A path or a DataFrame of n rows.
+        seed: Sets every random choice.
+        **columns: The keywords of `Tagger.fit`, of which `id` and `label_file` (or `labels`) are needed. The first
+            of `answers` is the log, which is started if there is none, and held until `close`. Without a log,
+            answers stay in memory.
+
+    Example:
+        ```python
+        with Asker("tickets.csv", id="ticket", label_file="labels.csv", answers="log.csv") as asker:
+            for _ in range(10):
+                for question in asker.questions(30):
+                    asker.answer(question, judge(question.text, question.description))
+            print(asker.estimate())
+            asker.tagger().save("tickets.mlcll")
+        ```
+    """
+
+    def __init__(self, table: Any, *, seed: int = 0, **columns: Any) -> None:
+        layout = Layout(**columns)
+        self._log = open_log(layout)
+        try:
+            self._session = Session(table, layout, self._log, seed)
+        except BaseException:
+            self.close()
+            raise
+
+    def questions(self, count: int) -> list[Question]:
+        """Refit on the answers so far, and give `count` new questions, or fewer if no more are open.
+
+        Each has the row's `id`, its `text` and `cells`, and the `label` with its `description`.
+        """
+        return list(map(self._session.rows.question, self._session.questions(count)))
+
+    def _record(self, question: Question, word: str) -> None:
+        self._session.record(Item(*self._session.rows.require(question.id, question.label), question.one_in), word)
+
+    def answer(self, question: Question, reply: bool | str | None) -> None:
+        """Record True or "yes", False or "no", None or "skip". It replaces an earlier reply to the question."""
+        word = reply.strip().lower() if isinstance(reply, str) else "skip" if reply is None else ""
+        if isinstance(reply, int | np.integer | np.bool_) and reply in (0, 1):
+            word = "yes" if reply else "no"
+        if word not in REPLIES:
+            raise MlcllError(f'{reply!r} is no answer; give True or "yes", False or "no", None or "skip"')
+        self._record(question, word)
+
+    def undo(self, question: Question) -> None:
+        """Take back the reply to `question`."""
+        self._record(question, "undo")
+
+    def estimate(self) -> Estimate | None:
+        """The `precision`, `recall` and `f1` so far, each (value, low, high), and their `trend`. Print it for words.
+
+        It is None until about 100 questions have been answered.
+        """
+        return self._session.estimate()
+
+    def tagger(self) -> Tagger:
+        """Fit a `Tagger` on all the evidence so far."""
+        return self._session.tagger()
+
+    def close(self) -> None:
+        """Let go of the log."""
+        if self._log:
+            self._log.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

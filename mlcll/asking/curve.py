@@ -1,0 +1,71 @@
+"""The estimate at each stage of the asking. Every stage is judged by all the spot checks, however late they came."""
+
+import dataclasses
+from collections.abc import Sequence
+from itertools import count, takewhile
+
+import numpy as np
+
+from mlcll.asking.estimate import FEWEST_SPOT_CHECKS, Estimate, SpotChecks
+from mlcll.asking.history import Reply
+from mlcll.asking.learner import Beliefs, Learner
+
+_FIRST_STAGE = 25  # answers; each later stage has the square root of 2 times as many
+_TREND_FROM = 0.6  # the trend starts at the last stage with at most this share of the answers
+
+
+def _stages(n_answers: int) -> list[int]:
+    later = (round(_FIRST_STAGE * 2 ** (step / 2)) for step in count())
+    return [0, *takewhile(lambda size: size < n_answers, later)] if n_answers else []
+
+
+def trend_stage(n_answers: int) -> list[int]:
+    """The stage that the trend needs, if there are answers enough for one."""
+    return [size for size in _stages(n_answers) if 0 < size <= _TREND_FROM * n_answers][-1:]
+
+
+class Curve:
+    """Keeps each stage's predicted sets, as bits, until one of its answers is corrected."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self._fits: dict[int, tuple[tuple[Reply, ...], np.ndarray]] = {}
+
+    def _predicted(self, latest: Beliefs, size: int) -> np.ndarray | None:
+        lessons, bits = self._fits.get(size, (None, None))
+        if bits is None or lessons != latest.lessons[:size]:
+            return None
+        return np.unpackbits(bits, axis=1, count=latest.predicted.shape[1]).view(bool)
+
+    def missing(self, latest: Beliefs) -> list[int]:
+        """The stages that are still to be fitted, the most useful first."""
+        sizes = dict.fromkeys([*trend_stage(len(latest.lessons)), *_stages(len(latest.lessons))])
+        return [size for size in sizes if size not in self._fits or self._fits[size][0] != latest.lessons[:size]]
+
+    def fit(self, latest: Beliefs, size: int) -> None:
+        earlier = self._learner.fit(latest.lessons[:size])
+        self._fits[size] = earlier.lessons, np.packbits(earlier.predicted, axis=1)
+
+    def estimates(self, latest: Beliefs, replies: Sequence[Reply]) -> list[Estimate]:
+        """For the stages fitted so far, and last for `latest`. Empty while there are too few spot checks."""
+        places, taught = self._learner.places, {(self._learner.places[r.row], r.label) for r in latest.lessons}
+        checks = [
+            (places[reply.row], reply.label, reply.word == "yes", reply.one_in)
+            for reply in replies
+            if reply.one_in and reply.word != "skip" and places[reply.row] >= 0
+        ]
+        checks = [check for check in checks if check[:2] not in taught]
+        if len(checks) < FEWEST_SPOT_CHECKS:
+            return []
+        rows, labels, is_yes, one_in = map(np.array, zip(*checks, strict=True))
+        judge, n_answers = SpotChecks(is_yes, one_in, latest.probabilities[rows, labels]), len(latest.lessons)
+        curve, last = [], judge.estimate(n_answers, latest.predicted[rows, labels])
+        for size in _stages(n_answers):
+            if (predicted := self._predicted(latest, size)) is None:
+                continue
+            curve.append(judge.estimate(size, predicted[rows, labels]))
+            if size in trend_stage(n_answers):
+                changed = (predicted ^ latest.predicted).sum() / max((predicted | latest.predicted).sum(), 1)
+                trend = judge.trend(predicted[rows, labels], latest.predicted[rows, labels])
+                last = dataclasses.replace(last, trend=trend, recent=n_answers - size, changed=float(changed))
+        return [*curve, last]

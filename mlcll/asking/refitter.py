@@ -1,0 +1,67 @@
+"""Refitting in the background."""
+
+import logging
+import threading
+
+from mlcll.asking.choice import RUN
+from mlcll.asking.session import Session
+
+_PLANNED = 30 * RUN  # enough for minutes of answering, should a refit take that long
+
+
+class Refitter:
+    """A thread that refits and replans as answers come, and fills in the curve when it has time.
+
+    Attributes:
+        refits: How many it has made.
+        failure: Why the last one failed, or "".
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._changed = session, threading.Condition()
+        self._asked = self._served = 0
+        self.refits, self.failure, self._is_stopped = 0, "", False
+        session.plan(_PLANNED)
+        self._thread = threading.Thread(target=self._work, name="refit", daemon=True)
+        self._thread.start()
+
+    def notice_answer(self) -> None:
+        """A run's worth of answers is about what changes the next run."""
+        if self._session.changes_since_fit >= RUN - 1:
+            self.catch_up(0)
+
+    def catch_up(self, seconds: float) -> bool:
+        """Ask for a refit, and wait at most `seconds`. Returns whether it is done, the curve included."""
+        with self._changed:
+            self._asked += 1
+            turn = self._asked
+            self._changed.notify_all()
+            return self._changed.wait_for(lambda: self._served >= turn, seconds)
+
+    def stop(self) -> None:
+        with self._changed:
+            self._is_stopped = True
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        session = self._session
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._asked > self._served or self._is_stopped)
+                if self._is_stopped:
+                    return
+                turn = self._asked
+            try:
+                session.refit()
+                session.plan(_PLANNED)
+                self.refits, self.failure = self.refits + 1, ""
+                for size in session.curve.missing(session.beliefs):
+                    if session.changes_since_fit >= RUN - 1 or self._is_stopped:
+                        break
+                    session.curve.fit(session.beliefs, size)
+            except Exception as error:  # answers must go on being taken
+                self.failure = f"{type(error).__name__}: {error}"
+                logging.getLogger(__name__).exception("A refit failed.")
+            with self._changed:
+                self._served = turn
+                self._changed.notify_all()

@@ -1,0 +1,85 @@
+"""A table's rows and labels as a person meets them: by id and name, with the cells that they need to see."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlcll.asking.agenda import Item
+from mlcll.asking.history import Cell
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.core.repeats import first_copies
+from mlcll.tabular.cells import name_key
+from mlcll.tagger.fitting import TrainingData
+from mlcll.tagger.joining import RowFinder
+
+
+@dataclass(frozen=True)
+class Question:
+    """Does this row have this label?
+
+    Attributes:
+        id: The row's cell in the id column.
+        label: The label's name.
+        description: What the label file says of the label.
+        cells: The row's feature cells by column, pictures and texts first. A picture's cell is its path.
+        one_in: For a spot check, the chance of its draw was 1 / one_in. For a chosen question it is 0.
+    """
+
+    id: str
+    label: str
+    description: str
+    cells: dict[str, str]
+    one_in: int = 0
+
+    @property
+    def text(self) -> str:
+        """The row's one feature cell, or a line `column: cell` for each of several."""
+        if len(self.cells) == 1:
+            return next(iter(self.cells.values()))
+        return "\n".join(f"{name}: {cell}" for name, cell in self.cells.items())
+
+
+class Rows:
+    """Attributes:
+    firsts: (n,): for each row, the first row with equal features.
+    kinds: Each feature column's name, in the order shown, with "picture", "text" or "detail".
+    """
+
+    def __init__(self, data: TrainingData) -> None:
+        self._data, self.firsts = data, first_copies(data.frame)
+        self._finder = RowFinder(data.ids, self.firsts)
+        self._labels = {name_key(label): j for j, label in enumerate(data.labels)}
+        for row, text in enumerate(data.ids):
+            if not text or "\n" in text or "\r" in text or self._finder.find(text) < 0:
+                fault = "is shared by different rows" if text.isprintable() else "holds a line break"
+                cause = f"the id {text!r} {fault}" if text else "the row has no id"
+                raise file_error(
+                    data.cells.sheet.path, f"{cause}; answers find their rows by id", data.cells.lines[row]
+                )
+        # A text comes first as words and then as an embedding; a picture comes as an embedding alone.
+        read_as = {column.name: column.kind for column in reversed(data.frame.columns)}
+        shown = {"embedding": "picture", "text": "text", "number": "detail", "category": "detail"}
+        names = sorted(read_as, key=data.cells.sheet.column)
+        self.kinds = {
+            name: kind for kind in dict.fromkeys(shown.values()) for name in names if shown[read_as[name]] == kind
+        }
+        self._cells = {name: data.cells[name] for name in self.kinds}
+
+    def locate(self, row_id: str, label: str) -> Cell | None:
+        row = self._finder.find(row_id)
+        return (row, self._labels[name_key(label)]) if row >= 0 and name_key(label) in self._labels else None
+
+    def require(self, row_id: str, label: str) -> Cell:
+        if (cell := self.locate(row_id, label)) is None:
+            raise MlcllError(f"there is no question about the id {row_id!r} and the label {label!r}")
+        return cell
+
+    def question(self, item: Item) -> Question:
+        data, cells = self._data, {name: column[item.row] for name, column in self._cells.items()}
+        return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
+
+    def picture(self, row: int, column: str) -> Path | None:
+        """The file that this cell of a picture column names, if there is such a cell."""
+        if self.kinds.get(column) != "picture" or not 0 <= row < len(self.firsts):
+            return None
+        cell, table = self._cells[column][row].strip(), self._data.cells.sheet.path
+        return (table.parent if isinstance(table, Path) else Path()) / cell if cell else None

@@ -1,0 +1,78 @@
+"""Questions as a spreadsheet. Filled in, it is a file of answers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mlcll.asking.rows import Question
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.core.files import atomic_file, write_csv
+from mlcll.tabular.answers import LOG_COLUMN, read_answers
+from mlcll.tabular.cells import column_key
+
+_BEFORE, _AFTER = ("id", "label", "description"), ("answer", "one_in")
+_TAKEN = set(map(column_key, (*_BEFORE, *_AFTER, "request", LOG_COLUMN)))
+_LONGEST_CELL = 32_000  # a spreadsheet's cell holds 32,767 characters
+_WIDEST_COLUMN, _MOST_LINES, _LINE_POINTS = 70, 27, 15  # a row can be 409 points high
+
+
+def require_sheet(out: Path) -> None:
+    """Refuse a format that is not written, and a sheet that someone has begun to fill in."""
+    if out.suffix.lower() not in (".csv", ".xlsx") and str(out) != "-":
+        raise file_error(out, "a sheet's name must end in .csv or .xlsx")
+    try:
+        answers = read_answers([out], "id")[0].answers if out.is_file() else []
+    except MlcllError:
+        raise file_error(out, "exists, and is no empty sheet; give --out a new name") from None
+    if answers:
+        raise file_error(out, f"holds {len(answers)} answers; add it to --answers, and give --out a new name")
+
+
+def _table(questions: Sequence[Question]) -> list[list[str]]:
+    names = [f"{name} (row)" if column_key(name) in _TAKEN else name for name in questions[0].cells]
+    rows = [[*_BEFORE, *names, *_AFTER]]
+    for question in sorted(questions, key=lambda question: question.label):
+        cells = (cell if len(cell) <= _LONGEST_CELL else cell[:_LONGEST_CELL] + "…" for cell in question.cells.values())
+        rows.append([question.id, question.label, question.description, *cells, "", str(question.one_in or "")])
+    return rows
+
+
+def _write_workbook(out: Path, rows: list[list[str]]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.styles import Alignment, Font, PatternFill
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = Workbook()
+    sheet, wrapped = book.active, Alignment(wrap_text=True, vertical="top")
+    sheet.title, sheet.freeze_panes = "questions", "A2"
+    widths = [min(max(*map(len, column), 8) + 2, _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows, 1):
+        for column, text in enumerate(row, 1):
+            cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
+            cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # never a formula or a date
+        lines = max(len(text) // width + text.count("\n") + 1 for text, width in zip(row, widths, strict=True))
+        sheet.row_dimensions[number].height = _LINE_POINTS * min(lines, _MOST_LINES)
+    for column, width in enumerate(widths, 1):
+        sheet.column_dimensions[get_column_letter(column)].width = width
+        sheet.cell(1, column).font = Font(bold=True)
+    letter = get_column_letter(len(widths) - 1)
+    for cell in sheet[letter]:
+        cell.fill = PatternFill("solid", fgColor="FFF8DC")
+    sheet.add_data_validation(
+        DataValidation("list", '"yes,no,skip"', allow_blank=True, sqref=f"{letter}2:{letter}{len(rows)}")
+    )
+    sheet.auto_filter.ref = sheet.dimensions
+    with atomic_file(out, "wb") as file:
+        book.save(file)
+
+
+def write_sheet(out: Path, questions: Sequence[Question]) -> None:
+    """One line a question, label by label."""
+    rows = _table(questions)
+    if out.suffix.lower() == ".xlsx":
+        _write_workbook(out, rows)
+        return
+    if not all(cell.isascii() for row in rows for cell in row):
+        rows[0][0] = "\ufeff" + rows[0][0]  # without a byte-order mark, Excel garbles UTF-8
+    write_csv(out, rows)

@@ -1,0 +1,55 @@
+// Talking to the server. An answer stays in the browser's storage until the server has said that it is on disk.
+
+export const log = document.body.dataset.log;
+const KEPT = `mlcll ${log} unsent `;
+const RETRY_MS = 1000;
+
+export function warn(text) {
+  const banner = document.getElementById("trouble");
+  if (banner.textContent !== text) banner.textContent = text;
+}
+
+export function post(path, body, options = {}) {
+  const headers = { "content-type": "application/json" };
+  return fetch(path, { method: "POST", headers, body: JSON.stringify({ ...body, log }), ...options });
+}
+
+// Tries until the server replies. Gives null if it finds the request itself at fault.
+export async function insist(path, body, reassurance = "") {
+  for (;;) {
+    try {
+      const response = await post(path, body, { signal: AbortSignal.timeout(10 * RETRY_MS) });
+      if (response.ok) {
+        const reply = await response.json();
+        warn("");
+        return reply;
+      }
+      const cause = await response.text();
+      warn(`The server says: ${cause} ${response.status === 400 ? "" : reassurance}`);
+      if (response.status === 400) return null;
+    } catch {
+      warn(`The server cannot be reached. ${reassurance} Run the same mlcll ask command again, and this page will go on.`);
+    }
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+  }
+}
+
+async function deliver(body) {
+  const reply = await insist("/answer", body, "Your answer is kept here until it is saved.");
+  localStorage.removeItem(KEPT + body.request);
+  return reply;
+}
+
+export function send({ id, label, one_in }, answer, next = false) {
+  // Names sort by time, so that kept answers are delivered in order.
+  const body = { id, label, one_in, answer, request: `${Date.now().toString(36)}-${crypto.randomUUID().slice(0, 8)}` };
+  localStorage.setItem(KEPT + body.request, JSON.stringify(body));
+  return deliver({ ...body, next });
+}
+
+export async function sendKept() {
+  for (const key of Object.keys(localStorage).filter((key) => key.startsWith(KEPT)).sort()) {
+    const body = JSON.parse(localStorage.getItem(key));
+    if (body) await deliver(body);
+  }
+}

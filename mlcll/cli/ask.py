@@ -1,0 +1,77 @@
+"""`mlcll ask`. Declaring its flags imports nothing heavy."""
+
+import sys
+from argparse import ArgumentParser
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlcll.cli.flags import TABLE_HELP, add_fit_flags
+from mlcll.core.errors import MlcllError, require_integer
+from mlcll.core.files import protect
+
+if TYPE_CHECKING:
+    from mlcll.asking.session import Session
+
+SUMMARY = "pick the yes/no questions that would teach most, and put them on a page or in a sheet"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.epilog = "--id, --answers and --label-file (or --labels) are needed. The first of --answers is the log."
+    parser.add_argument("file", metavar="FILE", type=Path, help=TABLE_HELP)
+    page = parser.add_argument_group("by page")
+    page.add_argument("--serve", action="store_true", help="serve the questions to a browser on this machine")
+    page.add_argument("--port", type=int, metavar="N", help="default: 8377, or any free port if that is taken")
+    sheet = parser.add_argument_group("by sheet")
+    sheet.add_argument("--count", type=int, metavar="N", help="how many questions")
+    sheet.add_argument("--out", type=Path, metavar="SHEET", help="the .csv or .xlsx file to write")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    add_fit_flags(parser)
+
+
+def _write_sheet(session: "Session", count: int, out: Path) -> None:
+    from mlcll.asking.sheet import write_sheet
+
+    questions = list(map(session.rows.question, session.questions(count)))
+    if not questions:
+        raise MlcllError("no question is left: each has been asked, or is settled by other evidence")
+    write_sheet(out, questions)
+    lines = [
+        *filter(None, [session.estimate()]),
+        f"Wrote {len(questions)} questions{', all that are left,' * (len(questions) < count)} to {out}.",
+        "Fill in `answer` with yes or no, then add the file to --answers: here for more questions, or in `mlcll fit`.",
+    ]
+    print(*lines, sep="\n", file=sys.stderr if str(out) == "-" else sys.stdout)
+
+
+def run(
+    file: Path, serve: bool, port: int | None, count: int | None, out: Path | None, seed: int, **flags: Any
+) -> None:
+    if (count is None, out is None) != (serve, serve) or (port is not None and not serve):
+        raise MlcllError("give either --serve [--port N], or --count N with --out SHEET")
+    if not (flags["id"] and flags["answers"]):
+        raise MlcllError("give --id COLUMN and --answers LOG; the log is started if there is none")
+    from mlcll.asking.session import Session, open_log
+    from mlcll.tagger.layout import Layout
+
+    layout = Layout(**flags)
+    # What can be refused is refused before the table is encoded.
+    with ExitStack() as stack:
+        log = open_log(layout)
+        assert log is not None
+        stack.enter_context(closing(log))
+        if log.is_new:
+            print(f"Started the log {log.path}.", file=sys.stderr)
+        if count is not None and out is not None:
+            from mlcll.asking.sheet import require_sheet
+
+            require_integer("--count", count, 1)
+            protect(out, file, *flags["answers"], flags["label_file"])
+            require_sheet(out)
+            _write_sheet(Session(file, layout, log, seed), count, out)
+            return
+        from mlcll.asking.server import reserve_port, serve_page
+
+        listener = stack.enter_context(reserve_port(port))
+        print(f"Reading {file} ...", file=sys.stderr, flush=True)
+        serve_page(Session(file, layout, log, seed), listener, lambda line: print(line, flush=True))
