@@ -48,6 +48,8 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.multi_output = True
+        # A search would take a classifier's y for true classes to stratify by, and refuse lists of labels and NaN.
+        tags.estimator_type = None
         tags.classifier_tags.multi_label = tags.classifier_tags.poor_score = True
         return tags
 

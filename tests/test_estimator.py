@@ -136,7 +136,6 @@ def test_global_random_state_is_left_alone(method, capfd):
         ({"cardinality": 2}, C, "fpml has no setting cardinality"),
         ({}, C[:10], "200 rows but C has 10"),
         ({}, 2 * C.astype(int) - 1, "other than 0 and 1"),
-        ({}, C | (np.arange(200) == 7)[:, None], "row 7 of C rules out every label"),
         ({}, C & False, "no row"),
         ({}, np.arange(200) % 2, "at least 3 labels"),
         ({"labels": list("abc")}, NAMES[C.argmax(1)], "unknown label 'd'"),

@@ -1,36 +1,93 @@
 """Writing files safely."""
 
 import csv
+import io
 import os
+import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from mlcll.core.errors import file_error
+import platformdirs
+
+from mlcll.core.errors import MlcllError, file_error
+
+
+def cache_dir() -> Path:
+    """Where downloads, parsed files and encodings are kept."""
+    return Path(os.environ.get("MLCLL_CACHE") or platformdirs.user_cache_dir("mlcll"))
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is `-`, a pipe or a device such as /dev/null, which can be neither reread nor replaced."""
+    return str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+
+
+def _unwritable(path: Path, error: OSError) -> MlcllError:
+    in_the_way = next((parent for parent in path.parents if os.path.isfile(parent)), None)
+    cause = f"{in_the_way} is a file, not a folder" if in_the_way else error.strerror or error
+    return file_error(path, f"cannot be written ({cause})")
+
+
+def _partial_file(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}.partial"
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[IO[bytes]]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = _partial_file(target.parent)
+    try:
+        with open(partial, "wb") as file:
+            with suppress(OSError):  # there is no earlier file, or the file system has no permissions
+                shutil.copymode(target, partial)
+                shutil.chown(partial, group=target.stat().st_gid)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _output(path: Path) -> Iterator[IO[bytes]]:
+    if str(path) == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    else:
+        with open(path, "wb") if is_stream(path) else _replacing(Path(os.path.realpath(path))) as file:
+            yield file
 
 
 @contextmanager
 def atomic_file(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
-    """A file that takes the place of `path` only once it is complete."""
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+    """A file that takes the place of `path` only once it is complete.
+
+    It keeps the permissions of the file that it replaces, and writes through a symbolic link. `-` is standard output.
+    """
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, mode, **text) as file:
+        with _output(path) as file:
+            if "b" in mode:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
+                return
+            text = io.TextIOWrapper(file, encoding="utf-8", newline="")  # type: ignore[type-var]
+            try:
+                yield text
+            finally:
+                text.detach()  # flushes, and leaves standard output open
+    except BrokenPipeError:
+        raise  # the reader has had enough, which is no fault of the file's
     except OSError as error:
-        raise file_error(path, f"cannot be written ({error.strerror or error})") from error
+        raise _unwritable(path, error) from error
 
 
 def write_text(path: Path, text: str) -> None:
+    """Atomically, as UTF-8."""
     with atomic_file(path) as file:
         file.write(text)
 
@@ -53,9 +110,20 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> int:
 
 
 def protect(out: Path, *inputs: object) -> None:
-    """Refuse an output that is a folder or one of the inputs."""
-    if out.is_dir():
+    """Before any work is done, refuse an output that is a folder, is one of the inputs or cannot be written."""
+    if is_stream(out):
+        return
+    if os.path.isdir(out):
         raise file_error(out, "is a folder; give --out a file name")
-    paths = (Path(path) for path in inputs if isinstance(path, str | os.PathLike))
-    if out.exists() and any(path.exists() and out.samefile(path) for path in paths):
+    paths = (path for path in inputs if isinstance(path, str | os.PathLike))
+    if os.path.exists(out) and any(os.path.exists(path) and out.samefile(path) for path in paths):
         raise file_error(out, "is also an input, and --out would replace it")
+    target = Path(os.path.realpath(out))
+    try:
+        with suppress(FileNotFoundError):
+            target.stat()  # fails on a name that is too long, or a loop of links
+        trial = _partial_file(next(folder for folder in target.parents if folder.exists()))
+        trial.touch()
+        trial.unlink()
+    except OSError as error:
+        raise _unwritable(out, error) from error

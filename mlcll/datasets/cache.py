@@ -1,29 +1,23 @@
 """Parsed tables, kept under a hash of the files' content."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from scipy import sparse
 
 from mlcll.core.conf import PACKAGE
 from mlcll.core.errors import MlcllError
-from mlcll.core.files import atomic_file
+from mlcll.core.files import atomic_file, cache_dir
 from mlcll.core.tables import SupervisedTable, as_matrix
 from mlcll.tabular.frame import Frame
 from mlcll.tabular.text import open_binary
 
 _VERSION = 1
 _READERS = ("core", "datasets", "tabular")
-
-
-def cache_dir() -> Path:
-    return Path(os.environ.get("MLCLL_CACHE") or platformdirs.user_cache_dir("mlcll"))
 
 
 def _key(paths: Sequence[Path], options: object) -> str:

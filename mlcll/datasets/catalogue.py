@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from mlcll.core.errors import MlcllError, warn
+from mlcll.core.files import cache_dir
 from mlcll.core.tables import SupervisedTable, compact, stored_values
-from mlcll.datasets.cache import cache_dir, feature_arrays
+from mlcll.datasets.cache import feature_arrays
 from mlcll.datasets.digits import load_digit_strips
 from mlcll.datasets.download import download
 from mlcll.datasets.labelled_files import FileOptions, read_labelled

@@ -5,15 +5,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlcll.core.errors import MlcllError, file_error, listed, newer_format_error, warn
 from mlcll.core.files import spreadsheet_text
 from mlcll.tabular.cells import column_key, is_missing, name_key
+from mlcll.tabular.formats import json_lines
 from mlcll.tabular.sheet import open_sheet
-from mlcll.tabular.text import read_lines
+from mlcll.tabular.text import InputFile, file_ending
 
 LOG_COLUMN, LOG_VERSION = "mlcll_log", 1
 _YES, _NO = (
@@ -40,6 +41,7 @@ class WholeSet(NamedTuple):
 @dataclass
 class AnswerFile:
     path: object
+    encoding: str = ""  # empty for UTF-8
     answers: list[Answer] = field(default_factory=list)
     sets: list[WholeSet] = field(default_factory=list)
     # A hash of the whole line behind each answer: who gave it and when tells a second judgement from a copy.
@@ -87,12 +89,12 @@ def _whole_rows(sheet: Any, is_log: bool) -> Iterator[tuple[int, list[str]]]:
 
 
 def _read_table(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
-    sheet = open_sheet(source, ["label", "answer"])
+    sheet = open_sheet(source, ["label", "answer"], encoding)
     keys = list(map(column_key, sheet.names))
     own_id = id_column if "id" not in keys and column_key(id_column) in keys else "id"
-    columns = [sheet.column(name) for name in (own_id, "label", "answer")]
+    columns = [sheet.readable_column(name) for name in (own_id, "label", "answer")]
     version = sheet.column(LOG_COLUMN) if column_key(LOG_COLUMN) in keys else None
-    file, withdrawals = AnswerFile(sheet.path), []
+    file, withdrawals = AnswerFile(sheet.path, sheet.encoding), []
     for line, cells in _whole_rows(sheet, version is not None):
         if version is not None and cells[version].strip().isdecimal() and int(cells[version]) > LOG_VERSION:
             raise newer_format_error(sheet.path, cells[version].strip(), LOG_VERSION)
@@ -152,23 +154,10 @@ def _add_label_studio_task(file: AnswerFile, place: str | int, task: dict[str, A
     return controls
 
 
-def _tasks(path: Path, lines: Iterator[str], is_list: bool) -> Iterator[tuple[str | int, Any]]:
-    number = 0
-    try:
-        if is_list:
-            yield from ((f"task {index}", task) for index, task in enumerate(json.loads("".join(lines)), 1))
-        for number, line in enumerate(lines):
-            if line.strip():
-                yield number + 1, json.loads(line)
-    except json.JSONDecodeError as error:
-        raise file_error(path, f"is not valid JSON ({error.msg})", number + (error.lineno if is_list else 1)) from None
-    except RecursionError:
-        raise file_error(path, "is nested too deeply", number + 1) from None
-
-
-def _read_json(path: Path, lines: Iterator[str], is_list: bool, id_column: str) -> AnswerFile:
-    file, controls = AnswerFile(path), set()
-    for place, task in _tasks(path, lines, is_list):
+def _read_json(source: InputFile, id_column: str) -> AnswerFile:
+    file, controls, is_list = AnswerFile(source.path, source.encoding), set(), json_lines.is_one_list(source)
+    for number, task in json_lines.values(source):
+        place = f"task {number}" if is_list else number
         try:
             if "annotations" in task and "data" in task:
                 controls |= _add_label_studio_task(file, place, task, id_column)
@@ -177,18 +166,13 @@ def _read_json(path: Path, lines: Iterator[str], is_list: bool, id_column: str) 
         except (TypeError, KeyError, AttributeError):
             raise file.error(place, "this is not a task as Prodigy or Label Studio's JSON export writes it") from None
     if len(controls) > 1:
-        warn(f"{path}: the choices of {listed(sorted(controls))} were read as one list of labels")
+        warn(f"{file.path}: the choices of {listed(sorted(controls))} were read as one list of labels")
     return file
 
 
 def _read_one(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
-    if isinstance(source, str | Path) and {".json", ".jsonl", ".ndjson"} & set(map(str.lower, Path(source).suffixes)):
-        lines, head = read_lines(Path(source)), []
-        for line in lines:
-            head.append(line)
-            if line.strip():
-                break
-        return _read_json(Path(source), chain(head, lines), "".join(head).lstrip().startswith("["), id_column)
+    if isinstance(source, str | Path) and file_ending(Path(source)) in json_lines.ENDINGS:
+        return _read_json(InputFile(source, encoding), id_column)
     return _read_table(source, id_column, encoding)
 
 

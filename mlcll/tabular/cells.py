@@ -1,9 +1,16 @@
 """What one cell of a user's table means: a name, a number or nothing."""
 
+import datetime
+import json
 import math
 import re
 import unicodedata
+from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
+from typing import Any
+
+import numpy as np
 
 from mlcll.core.tables import FLOAT32_MAX
 
@@ -11,7 +18,12 @@ _MISSING = frozenset(
     {"", "?", "-", "--", "na", "n/a", "nan", "null", "none", "<na>", "\\n", "\u2013", "\u2014"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
-_INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_LONGEST_MISSING = 20  # with room for stray spaces
+_INVISIBLE = re.compile("[\0\x1a\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]")
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))\.0")
+_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ t]00:00:00")
+# Python writes larger whole floats with an exponent.
+_PLAIN_BELOW = 1e16
 _DECORATION = re.compile("[$\u20ac\u00a3\u00a5]|(?<=\\d)[ '\u2019](?=\\d{3}(?!\\d))")
 _NUMBER = {
     sign: re.compile(
@@ -22,9 +34,47 @@ _NUMBER = {
 }
 
 
+class StoredNumber(str):
+    """A cell that its file held as a number, so that its decimal sign is a point whatever other cells use."""
+
+    __slots__ = ()
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return cell_text(value) or None
+
+
+def cell_text(value: Any) -> str:
+    """A typed value as a CSV file would hold it. Lists and objects become JSON, and anything missing is empty."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float | np.floating):
+        if math.isnan(value):
+            return ""
+        return StoredNumber(int(value) if abs(value) < _PLAIN_BELOW and value == int(value) else value)
+    if isinstance(value, Decimal):
+        return StoredNumber(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, Mapping):
+        return json.dumps({str(key): own for key, own in value.items()}, ensure_ascii=False, default=_as_json)
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        return json.dumps(value, ensure_ascii=False, default=_as_json)
+    text = "" if value is None else str(value)
+    if isinstance(value, datetime.datetime):
+        text = text.removesuffix(" 00:00:00")
+    return "" if text in ("<NA>", "NaT") else text
+
+
 def tidy(text: str) -> str:
     """The text without stray spaces, invisible characters or variant forms of letters."""
-    return " ".join(unicodedata.normalize("NFKC", text.translate(_INVISIBLE)).split())
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
 
 
 @lru_cache(maxsize=1 << 16)
@@ -34,18 +84,33 @@ def name_key(text: str) -> str:
     return key.removesuffix(".") or key
 
 
+def without_point_zero(key: str) -> str:
+    """4 for the 4.0 that pandas writes in a column with gaps. Codes such as 04.0 and 4.00 stay as they are."""
+    return key[:-2] if _WHOLE_NUMBER.fullmatch(key) else key
+
+
+@lru_cache(maxsize=1 << 16)
+def category_key(text: str) -> str:
+    """Equal for a category as typed and as a spreadsheet saves it: 12 and 12.0, or a date with and without midnight."""
+    key = name_key(text)
+    if midnight := _MIDNIGHT.fullmatch(key):
+        return midnight[1]
+    return key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key
+
+
 def column_key(text: str) -> str:
     """Equal for `not_about` and `Not About`."""
     return name_key(text).replace("_", " ")
 
 
 def is_missing(text: str) -> bool:
-    return len(text) < 20 and name_key(text) in _MISSING
+    """Whether the cell is empty, or holds a usual sign of that, such as NA."""
+    return len(text) < _LONGEST_MISSING and name_key(text) in _MISSING
 
 
 def read_number(text: str, decimal: str) -> float | None:
     """The cell's value with the given decimal sign: NaN if it is missing, None if it is no number."""
-    if decimal == "." and "_" not in text:
+    if (decimal == "." and "_" not in text) or isinstance(text, StoredNumber):
         try:
             return float(text)
         except ValueError:
@@ -68,5 +133,6 @@ def is_number(text: str) -> bool:
     return any(read_number(text, sign) is not None for sign in ".,")
 
 
-def is_too_large(value: float) -> bool:
+def is_too_large(value: Any) -> Any:
+    """For a 32-bit feature. Takes a number or an array."""
     return abs(value) > FLOAT32_MAX

@@ -1,40 +1,171 @@
-"""Text as vectors from a sentence-transformers model (the `encoder` extra)."""
+"""Pretrained encoders: finding, pinning and checking one, and text as sentence-transformers vectors."""
 
+import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mlcll.core.errors import MlcllError
+from mlcll.core.errors import MlcllError, warn
+from mlcll.tabular.vector_cache import VectorCache, content_key
+
+_MODEL_FILES = (".safetensors", ".json", ".txt", ".model")
+_FOLDER_REVISION = "sha256:"
+# Between unit vectors. Another processor or half precision moves them far less, and other weights far more.
+_SAME_VECTOR = 0.01
+# Part of the model format, as is what an encoder makes of it.
+_PROBE_TEXT = "My parcel never came, and I was charged 12.50 twice. ¿Dónde está? Где посылка? 包裹在哪里"
 
 
-@cache
-def _load(name: str) -> Any:
+@contextmanager
+def loading(name: str, extra: str) -> Iterator[None]:
+    """Around the loading of a model that a model file may name: it brings no code, and its faults are told briefly."""
     # sentence-transformers trusts the code in a local folder, whatever it is told.
     if os.path.isdir(name) and any(Path(name).rglob("*.py")):
         raise MlcllError(f"the encoder folder {name!r} holds Python code, which mlcll will not run")
     try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError:
-        raise MlcllError(f"the encoder {name!r} needs sentence-transformers: install the encoder extra") from None
-    try:
-        # A model file names its encoder, so neither remote code nor pickled weights may be loaded.
-        return SentenceTransformer(name, trust_remote_code=False, model_kwargs={"use_safetensors": True})
-    except (OSError, ValueError) as error:
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        yield
+    except ImportError as error:
+        raise MlcllError(
+            f"the encoder {name!r} needs the {extra} extra: pip install 'mlcll[{extra}]' ({error})"
+        ) from None
+    except Exception as error:  # the hub, safetensors and torch each raise their own
         raise MlcllError(f"the encoder {name!r} cannot be loaded: {' '.join(str(error).split())}") from error
 
 
-@dataclass(frozen=True)
+def _folder_revision(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for path in folder.rglob("*") if path.suffix in _MODEL_FILES and path.is_file()):
+        with open(path, "rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return _FOLDER_REVISION + digest.hexdigest()
+
+
+def _downloaded_revision(name: str) -> str:
+    with suppress(ImportError, ValueError):
+        from huggingface_hub import try_to_load_from_cache
+
+        for repository in (name, f"sentence-transformers/{name}"):
+            for file in ("config.json", "modules.json"):
+                if isinstance(path := try_to_load_from_cache(repository, file), str):
+                    return Path(path).parent.name
+    return ""
+
+
+@dataclass(frozen=True, eq=False)
 class Encoder:
-    """A sentence-transformers model, by its name on huggingface.co or its folder."""
+    """A model on huggingface.co or in a folder. It is loaded only for what the cache lacks.
+
+    Attributes:
+        name: As the user gave it.
+        pinned: The `revision` that a tagger was fitted with, if this encoder is that tagger's.
+        expected: Likewise its `fingerprint`, (width,).
+    """
 
     name: str
+    pinned: str = ""
+    expected: np.ndarray | None = None
+    # Part of the cache's key: change it with any change to how vectors are made.
+    method: ClassVar[str]
+    unit: ClassVar[str]
+    batch_size: ClassVar[int]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_model"}
+
+    def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
+        raise NotImplementedError
+
+    def _probe(self) -> Any:
+        raise NotImplementedError
+
+    @cached_property
+    def _model(self) -> Callable[[list[Any]], Any]:
+        commit = "" if os.path.isdir(self.name) else self.pinned or _downloaded_revision(self.name)
+        if commit.startswith(_FOLDER_REVISION):
+            raise MlcllError(f"the model was fitted with the encoder folder {self.name!r}, which is not here")
+        return self._load(commit or None)
+
+    @cached_property
+    def revision(self) -> str:
+        """The commit on huggingface.co, or a hash of the folder's files."""
+        if os.path.isdir(self.name):
+            return _folder_revision(Path(self.name))
+        if not (self.pinned or _downloaded_revision(self.name)):
+            _ = self._model  # downloads it
+        return self.pinned or _downloaded_revision(self.name)
+
+    @cached_property
+    def fingerprint(self) -> np.ndarray:
+        """(width,): its vector for one fixed input, which shows any change of weights, tokeniser or pooling."""
+        vector = np.frombuffer(self._encoded({b"probe": None}, lambda _: self._probe())[b"probe"], np.float32)
+        if self.expected is not None:
+            if vector.shape != self.expected.shape or not np.linalg.norm(vector - self.expected) < _SAME_VECTOR:
+                raise MlcllError(
+                    f"the encoder {self.name!r} has changed since the model was fitted, so its tags would be wrong; "
+                    "restore the encoder, or fit again"
+                )
+            if self.revision != self.pinned:
+                warn(f"the files of the encoder {self.name!r} have changed since the model was fitted")
+        return vector
+
+    def _encoded(self, items: Mapping[bytes, Any], prepare: Callable[[Any], Any]) -> dict[bytes, bytes]:
+        source = "" if self.revision.startswith(_FOLDER_REVISION) else self.name
+        store = VectorCache(f"{self.method} {source} {self.revision}") if self.revision else None
+        vectors = store.get(list(items)) if store else {}
+        if absent := [key for key in items if key not in vectors]:
+            from tqdm import tqdm
+
+            model = self._model
+            with tqdm(desc="Encoding", total=len(absent), unit=self.unit, disable=None, leave=False, delay=0.5) as bar:
+                for start in range(0, len(absent), self.batch_size):
+                    keys = absent[start : start + self.batch_size]
+                    rows = np.asarray(model([prepare(items[key]) for key in keys]), dtype=np.float32)
+                    new = {key: row.tobytes() for key, row in zip(keys, rows, strict=True)}
+                    if store:
+                        store.put(new)
+                    vectors |= new
+                    bar.update(len(keys))
+        return vectors
+
+    def vectors(self, keys: Sequence[bytes], items: Mapping[bytes, Any], prepare: Callable[[Any], Any]) -> np.ndarray:
+        """(n, width) for n keys: that of `prepare(items[key])`, and zeros for a key that `items` lacks."""
+        blank = bytes(self.fingerprint.nbytes)
+        found = self._encoded(items, prepare)
+        joined = bytearray().join(found.get(key, blank) for key in keys)
+        return np.frombuffer(joined, np.float32).reshape(len(keys), len(self.fingerprint))
+
+
+def _load(name: str, **pin: str) -> Any:
+    with loading(name, "encoder"):
+        from sentence_transformers import SentenceTransformer
+
+        return SentenceTransformer(name, **pin, trust_remote_code=False, model_kwargs={"use_safetensors": True})
+
+
+class TextEncoder(Encoder):
+    """A sentence-transformers model (the `encoder` extra)."""
+
+    method, unit, batch_size = "sentence-transformers 1", " texts", 256
+
+    def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
+        model = _load(self.name, revision=commit) if commit else _load(self.name)
+        return lambda texts: model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+
+    def _probe(self) -> str:
+        return _PROBE_TEXT
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """(n, width): one unit vector per text, and zeros for an empty one."""
-        vectors = _load(self.name).encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
-        return np.asarray(vectors, dtype=np.float32) * np.array([bool(text) for text in texts])[:, None]
+        keys = [content_key(text.encode()) for text in texts]
+        # Texts of like length share a batch, so little of it is padding.
+        by_length = sorted(zip(keys, texts, strict=True), key=lambda pair: len(pair[1]))
+        return self.vectors(keys, {key: text for key, text in by_length if text}, str)

@@ -2,28 +2,38 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mlcll.core.errors import file_error
-from mlcll.tabular.cells import is_missing, is_number, is_too_large, name_key, read_number, tidy
-from mlcll.tabular.encoder import Encoder
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.tabular.cells import category_key, is_missing, is_number, is_too_large, name_key, read_number, tidy
+from mlcll.tabular.encoder import TextEncoder
+from mlcll.tabular.pictures import DEFAULT_IMAGE_ENCODER, PictureEncoder
 from mlcll.tabular.sheet import Row, Sheet
 from mlcll.tabular.words import words_in
 
-KINDS = ("number", "category", "text")
+KINDS = ("number", "category", "text", "image")
 _TEXT_KINDS = ("text", "embedding")
 _TYPING_SAMPLE, _TYPING_LENGTH = 2000, 500
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
+_DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4},? \d{1,2}:\d\d\S*(?: \S{1,6})?")
+# Mean words a value, for a column to be text: always, or if its values are varied.
+_WORDS_OF_TEXT, _WORDS_OF_VARIED_TEXT = 4, 1.5
+_MOST_CATEGORIES = 50
 
 
 @dataclass(frozen=True)
 class Column:
+    """One column of n rows."""
+
     name: str
     kind: str  # one of KINDS, or "embedding"
     values: np.ndarray  # floats with NaN, strings with "" for missing, or one vector a row
-    encoder: Encoder | None = None
+    encoder: Any = None  # the Encoder that made the vectors
 
     def with_texts(self, texts: Sequence[str]) -> "Column":
         """This text or embedding column, holding other texts."""
@@ -36,7 +46,8 @@ class Column:
         return replace(self, values=np.full((n_rows, *self.values.shape[1:]), missing, dtype=self.values.dtype))
 
     def count_missing(self) -> int:
-        if self.kind == "embedding":
+        """The number of empty cells."""
+        if self.encoder:
             return int((~self.values.any(1)).sum())
         return int((np.isnan(self.values) if self.kind == "number" else self.values == "").sum())
 
@@ -50,6 +61,7 @@ class Frame:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
         return len(self.columns[0].values), len(self.columns)
 
     def __getitem__(self, rows: np.ndarray) -> "Frame":
@@ -67,51 +79,96 @@ class Frame:
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows of a sheet, held column by column."""
+    """The n rows of one or more sheets with the same columns, held column by column in the first one's order."""
 
-    sheet: Sheet
+    sheets: tuple[Sheet, ...]
+    sizes: tuple[int, ...]  # each sheet's rows
     lines: list[int]
     by_column: list[list[str]]
 
     @classmethod
     def collect(cls, sheet: Sheet, rows: Iterable[Row]) -> "Cells":
-        cells = cls(sheet, [], [[] for _ in sheet.names])
+        """Some rows of one sheet."""
+        lines, flat, width = [], [], len(sheet.names)
         for line, row in rows:
-            cells.lines.append(line)
-            for column, cell in zip(cells.by_column, row, strict=True):
-                column.append(cell)
-        return cells
+            lines.append(line)
+            flat += row
+        return cls((sheet,), (len(lines),), lines, [flat[j::width] for j in range(width)])
 
     @classmethod
-    def read(cls, sheet: Sheet) -> "Cells":
-        cells = cls.collect(sheet, sheet.rows())
+    def read(cls, first: Sheet, *others: Sheet) -> "Cells":
+        """Every row of every sheet."""
+        cells = cls.collect(first, first.rows())
+        sizes = list(cells.sizes)
+        for sheet in others:
+            for name in (name for name in sheet.names if name and not first.has(name)):
+                raise file_error(sheet.path, f"has the column {name!r}, which {first.path} lacks", sheet.header_line)
+            positions = [sheet.column(name) if name else 0 for name in first.names]
+            more = cls.collect(sheet, sheet.rows())
+            for column, position in zip(cells.by_column, positions, strict=True):
+                column += more.by_column[position]
+            cells.lines.extend(more.lines)
+            sizes += more.sizes
         if not cells.lines:
-            raise file_error(sheet.path, "has a header but no rows")
-        return cells
+            raise file_error(first.path, "has a header but no rows")
+        return replace(cells, sheets=(first, *others), sizes=tuple(sizes))
+
+    @property
+    def sheet(self) -> Sheet:
+        """The first."""
+        return self.sheets[0]
+
+    @property
+    def file_of_row(self) -> np.ndarray:
+        """(n,): an index into `sheets`."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def error(self, row: int, cause: str) -> MlcllError:
+        """An error that names the row's file and line."""
+        return file_error(self.sheets[self.file_of_row[row]].path, cause, self.lines[row])
 
     def __getitem__(self, name: str) -> list[str]:
-        return self.by_column[self.sheet.column(name)]
+        first, *_ = (sheet.readable_column(name) for sheet in self.sheets)
+        return self.by_column[first]
 
-    def numbers(self, name: str, decimal: str) -> np.ndarray:
-        values = np.empty(len(self.lines))
-        for row, cell in enumerate(self[name]):
+    def _numbers(self, name: str, decimals: Sequence[str]) -> np.ndarray:
+        cells = self[name]
+        if set(decimals) == {"."} and "_" not in "".join(cells):
+            with suppress(ValueError):  # most columns hold plain numbers only
+                values = np.fromiter(map(float, cells), float, len(cells))
+                if not is_too_large(values).any():
+                    return values
+        values = np.empty(len(cells))
+        for row, (cell, decimal) in enumerate(zip(cells, np.repeat(decimals, self.sizes).tolist(), strict=True)):
             value = read_number(cell, decimal)
             if value is None or is_too_large(value):
                 fault = f"not a number with the decimal sign {decimal!r}" if value is None else "infinite or too large"
-                raise file_error(self.sheet.path, f"{cell!r} in column {name!r} is {fault}", self.lines[row])
+                raise self.error(row, f"{cell!r} in column {name!r} is {fault}")
             values[row] = value
         return values
 
-    def column(self, name: str, kind: str, decimal: str, encoder: str = "") -> Column:
+    def _paths(self, name: str) -> list[Path | None]:
+        folders = (self.sheets[file].folder for file in self.file_of_row)
+        # A table made on Windows has backslashes.
+        names = (None if is_missing(cell) else cell.strip().replace("\\", "/") for cell in self[name])
+        return [folder / own if own else None for folder, own in zip(folders, names, strict=True)]
+
+    def column(self, name: str, kind: str, decimals: Sequence[str], encoder: Any = None) -> Column:
+        """One column as `kind`. `decimals` holds each sheet's decimal sign."""
         if kind == "number":
-            return Column(name, kind, self.numbers(name, decimal))
-        clean = _category_key if kind == "category" else tidy
-        texts = ["" if is_missing(cell) else clean(cell) for cell in self[name]]
+            return Column(name, kind, self._numbers(name, decimals))
+        if kind == "image":
+            return Column(name, kind, encoder.encode(self._paths(name), self.error), encoder)
+        if kind == "category":
+            keys = {cell: "" if is_missing(cell) else category_key(cell) for cell in set(self[name])}
+            return Column(name, kind, np.array(list(map(keys.__getitem__, self[name])), dtype=object))
+        texts = ["" if is_missing(cell) else tidy(cell) for cell in self[name]]
         if kind == "embedding":
-            return Column(name, kind, Encoder(encoder).encode(texts), Encoder(encoder))
+            return Column(name, kind, encoder.encode(texts), encoder)
         return Column(name, kind, np.array(texts, dtype=object))
 
     def guess_kind(self, name: str) -> str:
+        """Number, category or text."""
         present = [cell for cell in self[name] if not is_missing(cell)]
         sample = present[:: max(1, len(present) // _TYPING_SAMPLE)]
         # A few bad cells leave a column numeric, so that they are reported and not learned as categories.
@@ -121,10 +178,17 @@ class Cells:
         if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):
             return "number"
         words = np.mean([_count_words(value[:_TYPING_LENGTH]) for value in distinct])
-        varied = len(distinct) > min(50, len(sample) / 2)
-        return "text" if words >= 4 or (words >= 1.5 and varied) else "category"
+        is_varied = len(distinct) > min(_MOST_CATEGORIES, len(sample) / 2)
+        return "text" if words >= (_WORDS_OF_VARIED_TEXT if is_varied else _WORDS_OF_TEXT) else "category"
 
-    def frame(self, aside: Sequence[str], kinds: Mapping[str, str], decimal: str | None, encoder: str) -> Frame:
+    def frame(
+        self,
+        aside: Sequence[str],
+        kinds: Mapping[str, str],
+        decimal: str | None,
+        encoder: str = "",
+        image_encoder: str = "",
+    ) -> Frame:
         """Every named column but those set `aside`, of the given or guessed kind, in order of name."""
         sheet = self.sheet
         skipped = set(map(sheet.column, aside))
@@ -132,19 +196,21 @@ class Cells:
         used = {j: name for j, name in enumerate(sheet.names) if name and j not in skipped}
         if not used:
             raise file_error(sheet.path, "has no feature columns", sheet.header_line)
-        kind_of = {j: given.get(j) or self.guess_kind(name) for j, name in used.items()}
-        sign = sheet.decimal_sign([j for j in used if kind_of[j] == "number"], decimal)
-        order = sorted(used, key=lambda j: name_key(used[j]))
-        read_as = {j: _TEXT_KINDS if encoder and kind_of[j] == "text" else (kind_of[j],) for j in used}
-        return Frame(tuple(self.column(used[j], kind, sign, encoder) for j in order for kind in read_as[j]))
+        kind_of = {name: given.get(j) or self.guess_kind(name) for j, name in used.items()}
+        numeric = [name for name, kind in kind_of.items() if kind == "number"]
+        signs = [own.decimal_sign(list(map(own.column, numeric)), decimal) for own in self.sheets]
+        encoders = {"embedding": TextEncoder(encoder), "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)}
+        return Frame(
+            tuple(
+                self.column(name, kind, signs, encoders.get(kind))
+                for name in sorted(kind_of, key=name_key)
+                for kind in (_TEXT_KINDS if encoder and kind_of[name] == "text" else [kind_of[name]])
+            )
+        )
 
 
 def _count_words(text: str) -> int:
-    # Only in a script without spaces does a token hold several words: a date or an address is one.
+    if _DATE_AND_TIME.fullmatch(text):
+        return 1
+    # Only in a script without spaces does a token hold several words: a path or an address is one.
     return sum(1 if token.isascii() else max(len(words_in(token)), 1) for token in text.split())
-
-
-def _category_key(cell: str) -> str:
-    # A spreadsheet may save the category 12 as 12.0.
-    key = name_key(cell)
-    return key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key

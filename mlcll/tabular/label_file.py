@@ -1,18 +1,15 @@
 """A table of labels and their descriptions."""
 
-from typing import Any
-
 from mlcll.core.errors import file_error
 from mlcll.tabular.answers import unguarded
 from mlcll.tabular.cells import column_key, is_missing, name_key, tidy
-from mlcll.tabular.sheet import open_sheet
+from mlcll.tabular.sheet import Sheet
 
 
-def read_label_file(source: Any, encoding: str | None = None) -> dict[str, str]:
+def read_label_file(sheet: Sheet) -> dict[str, str]:
     """Each label's description. A label without one is described by its own name."""
-    sheet = open_sheet(source, ["label"])
     names, others = sheet.column("label"), [name for name in sheet.names if name and column_key(name) != "label"]
-    texts = sheet.column("description") if others else None
+    texts = sheet.readable_column("description") if others else None
     described: dict[str, tuple[str, str]] = {}
     for line, cells in sheet.rows():
         label, text = tidy(unguarded(cells[names])), "" if texts is None else tidy(unguarded(cells[texts]))

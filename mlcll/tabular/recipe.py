@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,10 @@ from scipy import sparse
 from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
+from mlcll.tabular.cells import category_key
+from mlcll.tabular.encoder import Encoder, TextEncoder
 from mlcll.tabular.frame import Cells, Column, Frame
+from mlcll.tabular.pictures import PictureEncoder
 from mlcll.tabular.terms import MAX_TERMS, TermsStep
 from mlcll.tabular.terms import idf as idf
 
@@ -31,7 +34,7 @@ class NumberStep(Storable, tag="number"):
     mean: float
     scale: float
     kind = "number"
-    encoder = ""
+    source = None
     terms = ("",)
 
     @classmethod
@@ -60,7 +63,7 @@ class NumberStep(Storable, tag="number"):
 class _TermStep(Storable):
     name: str
     terms: tuple[str, ...]
-    encoder = ""
+    source = None
 
     @cached_property
     def _position(self) -> dict[str, int]:
@@ -83,6 +86,11 @@ class CategoryStep(_TermStep, tag="category"):
     def fit(cls, column: Column) -> "CategoryStep":
         commonest = Counter(column.values).most_common(MAX_TERMS)
         return cls(column.name, tuple(value for value, count in commonest if value and count > 1))
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        # Version 1 files may hold a workbook's dates with their midnight.
+        return {key: j for spell in (category_key, str) for j, key in enumerate(map(spell, self.terms))}
 
     @property
     def widths(self) -> dict[str, int]:
@@ -133,12 +141,23 @@ class EmbeddingStep(Storable, tag="embedding"):
     name: str
     encoder: str
     width: int = 0
+    revision: str = ""
+    fingerprint: np.ndarray | None = None
     kind = "embedding"
+    _content = "text"
+    _encoder_type: ClassVar[type[Encoder]] = TextEncoder
 
     @classmethod
-    def fit(cls, column: Column) -> "EmbeddingStep":
-        assert column.encoder
-        return cls(column.name, column.encoder.name, column.values.shape[1])
+    def fit(cls, column: Column) -> Self:
+        source = column.encoder
+        step = cls(column.name, source.name, column.values.shape[1], source.revision, source.fingerprint)
+        vars(step)["source"] = source  # it may be loaded already
+        return step
+
+    @cached_property
+    def source(self) -> Encoder:
+        """The encoder, at the revision that was fitted with. It refuses to encode if it has changed since."""
+        return self._encoder_type(self.encoder, self.revision, self.fingerprint)
 
     @property
     def widths(self) -> dict[str, int]:
@@ -155,11 +174,20 @@ class EmbeddingStep(Storable, tag="embedding"):
         return values.any(1)
 
     def describe(self) -> str:
-        return f"text, encoded by {self.encoder}"
+        return f"{self._content}, encoded by {self.encoder}"
+
+
+@dataclass(frozen=True)
+class ImageStep(EmbeddingStep, tag="image"):
+    """A backbone's unit vectors for the pictures that a column names."""
+
+    kind = "image"
+    _content = "pictures"
+    _encoder_type = PictureEncoder
 
 
 Step = NumberStep | CategoryStep | TermsStep | TextStep | EmbeddingStep
-_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, CategoryStep, EmbeddingStep)}
+_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, CategoryStep, EmbeddingStep, ImageStep)}
 
 
 @dataclass(frozen=True)
@@ -196,7 +224,7 @@ class Recipe(Storable, tag="recipe"):
 
     def frame(self, cells: Cells, decimal: str) -> Frame:
         """New rows, typed and encoded as the training rows were."""
-        return Frame(tuple(cells.column(step.name, step.kind, decimal, step.encoder) for step in self.steps))
+        return Frame(tuple(cells.column(step.name, step.kind, [decimal], step.source) for step in self.steps))
 
     def _with_values(self, frame: Frame) -> Iterable[tuple[Step, np.ndarray]]:
         return zip(self.steps, (column.values for column in frame.columns), strict=True)

@@ -113,7 +113,7 @@ class TermsStep(Storable, tag="terms"):
     ngram_idf: np.ndarray
     sizes: tuple[int, ...]  # of the n-grams in scripts with spaces
     kind = "text"
-    encoder = ""
+    source = None
 
     @classmethod
     def fit(cls, name: str, texts: np.ndarray, descriptions: Sequence[str] | np.ndarray = ()) -> "TermsStep":

@@ -1,34 +1,32 @@
-"""Opening files as people save them: compressed or not, in any common encoding."""
+"""A user's file as bytes or as lines of text."""
 
 import bz2
 import codecs
 import gzip
 import io
 import re
+import shutil
+import sys
+import tempfile
+import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mlcll.core.errors import file_error
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.core.files import is_stream
 
-_BLOCK = 1 << 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
-_DECODED_ACCENT = re.compile("[\x80-\udc7f\udd00-\U0010ffff]")
-# What Western text never holds: unassigned bytes, a word of accents only, DOS or Mac accents.
-_NOT_WESTERN = re.compile("[\udc81\udc8d\udc8f\udc90\udc9d]|[\udca1-\udcff]{4}|[a-z][\udc82\udc83\udc87-\udc8b\udc8e]")
+# The encoding is judged from this much of a file, so that memory stays flat however long it is.
+_ENCODING_BYTES = 32 << 20
+_ENCODING_ADVICE = "name its encoding with --encoding (dataset.encoding for a dataset), or save it as UTF-8"
 
 
 @contextmanager
-def open_binary(path: Path) -> Iterator[Any]:
-    """The file's bytes, decompressed if it is gzip or bzip2."""
+def open_binary(path: Path, name: object = None) -> Iterator[Any]:
+    """The file's bytes, decompressed if it is gzip or bzip2. Messages call it `name`, if that is given."""
     try:
         with open(path, "rb") as file:
             magic = file.read(10)
@@ -38,60 +36,78 @@ def open_binary(path: Path) -> Iterator[Any]:
             else:
                 yield bz2.BZ2File(file) if re.match(b"BZh[1-9]1AY&SY", magic) else file
     except (OSError, EOFError, zlib.error) as error:
-        raise file_error(path, f"cannot be read ({getattr(error, 'strerror', None) or error})") from error
+        raise file_error(name or path, f"cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
-def _is_utf8(file: Any) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        while block := file.read(_BLOCK):
-            decoder.decode(block)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return False
-    return True
+def file_ending(path: Path) -> str:
+    """`csv` for Tickets.CSV.gz."""
+    return path.name.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")[2]
 
 
-def _require_windows_1252(path: Path) -> None:
-    """Any bytes decode as Windows-1252, so look for signs that the file is something else."""
-    has_utf8, first_other = False, None
-    for number, line in enumerate(_decoded_lines(path, "utf-8"), 1):
-        if _NOT_WESTERN.search(line):
-            raise file_error(path, "the encoding is not UTF-8, UTF-16 or Windows-1252; save as UTF-8", number)
-        if _ESCAPED_BYTE.search(line):
-            first_other = first_other or number
-        elif _DECODED_ACCENT.search(line):
-            has_utf8 = True
-    if has_utf8:
-        raise file_error(path, "this line is not UTF-8 though others are; save it all as UTF-8", first_other)
+def encoding_note(path: object, encoding: str) -> str:
+    """What a user is told about a file that is not UTF-8."""
+    return f"{path} was read as {encoding}; --encoding overrules that"
 
 
-def _encoding(path: Path) -> str:
-    with open_binary(path) as file:
-        head = file.read(4096)
-        for bom, name in _BOMS:
-            if head.startswith(bom):
-                return name
-        for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-            if high_bytes.count(0) > len(head) / 8:
-                return name
-        file.seek(0)
-        if _is_utf8(file):
-            return "utf-8"
-    _require_windows_1252(path)
-    return "cp1252"
+class InputFile:
+    """A file that can be read many times, even if it is a pipe or `-`, standard input.
 
+    Attributes:
+        path: What messages call it.
+    """
 
-def _decoded_lines(path: Path, encoding: str) -> Iterator[str]:
-    errors = "surrogateescape" if encoding == "utf-8" else "strict"
-    with open_binary(path) as file, io.TextIOWrapper(file, encoding, errors) as text:
+    def __init__(self, path: str | Path, encoding: str | None = None) -> None:
+        self.path: str | Path = "standard input" if str(path) == "-" else Path(path)
+        self._on_disk = self._copied(path) if is_stream(Path(path)) else Path(path)
+        self._declared = encoding
+
+    def _copied(self, path: str | Path) -> Path:
+        with (
+            nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as stream,
+            tempfile.NamedTemporaryFile(prefix="mlcll-", delete=False) as copy,
+        ):
+            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+            shutil.copyfileobj(stream, copy)
+        return Path(copy.name)
+
+    def open(self) -> Any:
+        """A context manager for the decompressed bytes."""
+        return open_binary(self._on_disk, self.path)
+
+    def read(self, size: int = -1) -> bytes:
+        """The first `size` bytes, or all."""
+        with self.open() as file:
+            return file.read(size)
+
+    @cached_property
+    def encoding(self) -> str:
+        """The declared encoding, or else chardet's verdict. Empty for UTF-8, which needs no mention."""
+        import chardet
+
+        name = self._declared or chardet.detect(
+            self.read(_ENCODING_BYTES), encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_ENCODING_BYTES
+        ).get("encoding")
+        if not name:
+            raise file_error(self.path, f"does not look like text; if it is, {_ENCODING_ADVICE}")
         try:
-            yield from text
-        except UnicodeError as error:
-            raise file_error(path, f"is not valid {encoding.upper()} text; it may be cut short") from error
+            "".encode(name)
+        except (LookupError, ValueError):
+            raise MlcllError(f"unknown encoding {name!r}; give a name such as utf-8, cp1250 or shift_jis") from None
+        return "" if codecs.lookup(name).name in ("ascii", "utf-8", "utf-8-sig") else name
+
+    def lines(self) -> Iterator[str]:
+        """Lines of text that end in a plain newline, with no BOM."""
+        number = 0
+        with self.open() as file, io.TextIOWrapper(file, self.encoding or "UTF-8") as text:
+            try:
+                for number, line in enumerate(text, 1):  # noqa: B007
+                    yield line.lstrip("\ufeff")
+            except UnicodeError as error:
+                ahead = error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+                cause = f"is not valid {text.encoding} text; {_ENCODING_ADVICE}"
+                raise file_error(self.path, cause, number + ahead + 1) from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """Lines of text that end in a plain newline, with no BOM."""
-    for line in _decoded_lines(path, _encoding(path)):
-        yield line.lstrip("\ufeff")
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The lines of a file that is read once."""
+    return InputFile(path, encoding).lines()

@@ -11,8 +11,8 @@ from mlcll.core.evidence import Evidence
 from mlcll.core.repeats import first_copies
 from mlcll.metrics.formulas import rankable_rows
 from mlcll.tabular.answers import read_answers
-from mlcll.tabular.cells import name_key
-from mlcll.tabular.label_column import LabelColumn
+from mlcll.tabular.label_column import LabelColumn, LabelRules
+from mlcll.tabular.text import encoding_note
 from mlcll.tagger.joining import RowFinder, join_answers
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import Source
@@ -114,12 +114,14 @@ def score_table(
     if answers:
         files, rows = read_answers(answers, column, source.encoding), RowFinder(texts, first_copies(scores.round(3)))
         known = join_answers(Evidence.of(shape=scores.shape), files, rows, model.labels, sheet.path)
+        for file in (file for file in files if file.encoding and not source.encoding):
+            warn(encoding_note(file.path, file.encoding))
         if not known.informed.any():
             raise file_error(files[0].path, "holds no yes or no")
         return Scored(model, choice, scores, is_known, known)
-    if "none" not in map(name_key, model.labels):
-        texts = ["" if name_key(text) == "none" else text for text in texts]
-    truth = LabelColumn(sheet.path, lines, texts, separator or model.label_separator, model.labels).matrix(model.labels)
+    rules = LabelRules(separator or model.label_separator, model.labels, is_order_assumed=True, is_whole_set=True)
+    labels = LabelColumn(texts, rules, lambda row, cause: file_error(sheet.path, cause, lines[row]))
+    truth = labels.matrix(model.labels).toarray()
     if not (rankable_rows(truth).any() if len(model.labels) > 1 else truth.any()):
         raise file_error(sheet.path, f"no row has some labels but not all in the column {column!r}")
     return Scored(model, choice, scores, is_known, truth)

@@ -1,29 +1,29 @@
 """From a user's tables to features and evidence."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mlcll.core.errors import MlcllError, file_error, listed, warn
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import MIN_LABELS, check_size
 from mlcll.tabular.answers import AnswerFile, read_answers
-from mlcll.tabular.cells import is_missing, name_key
+from mlcll.tabular.cells import name_key
 from mlcll.tabular.frame import KINDS, Cells, Frame
-from mlcll.tabular.label_column import LabelColumn, split_labels
+from mlcll.tabular.label_cells import split_labels
+from mlcll.tabular.label_column import LabelColumn, LabelIndex, LabelRules, distinct_labels
 from mlcll.tabular.label_file import read_label_file
 from mlcll.tabular.recipe import Recipe
 from mlcll.tabular.sheet import open_sheet
+from mlcll.tabular.text import encoding_note
 from mlcll.tagger.joining import RowFinder, answered_labels, join_answers
 from mlcll.tagger.layout import Layout, several
-
-_EMPTY_SET = "none"
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,12 @@ class TrainingData:
     table: EvidenceTable  # of Frames
     labels: tuple[str, ...]
     descriptions: tuple[str, ...]  # by label; empty where there is none
-    files: np.ndarray | None = None  # each row's file, where there are several
+    encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
+
+    @property
+    def files(self) -> np.ndarray | None:
+        """(n,): each row's file, where there are several."""
+        return self.cells.file_of_row if len(self.cells.sheets) > 1 else None
 
     @property
     def frame(self) -> Frame:
@@ -51,7 +56,9 @@ class TrainingData:
 
     def with_answers(self, files: Sequence[AnswerFile]) -> "TrainingData":
         rows = RowFinder(self.ids, first_copies(self.frame))
-        evidence = join_answers(self.table.evidence, files, rows, self.labels, self.cells.sheet.path)
+        evidence = join_answers(
+            self.table.evidence, files, rows, self.labels, listed(sheet.path for sheet in self.cells.sheets)
+        )
         return dataclasses.replace(self, table=dataclasses.replace(self.table, evidence=evidence))
 
     def describe_columns(self, recipe: Recipe) -> Iterator[tuple[str, str]]:
@@ -64,6 +71,7 @@ class TrainingData:
         yield from ((name, "ignored") for name in self.layout.ignore)
         if unnamed := self.cells.sheet.names.count(""):
             yield "(no name)", f"{unnamed} ignored"
+        yield from (("(encoding)", encoding_note(path, encoding)) for path, encoding in self.encodings)
 
     def describe_evidence(self) -> Iterator[tuple[str, str]]:
         known, layout = self.table.evidence, self.layout
@@ -90,46 +98,38 @@ class TrainingData:
         yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"
 
 
-def _listed_labels(layout: Layout, marks: Sequence[str]) -> list[str]:
+def _listed_labels(layout: Layout, cells: Cells) -> list[str]:
     """`--labels a,b` is two labels, unless a separator was named or some row names `a,b`."""
-    names = [name for given in layout.labels for name in split_labels(given, layout.label_separator)]
-    if layout.label_separator or not any("," in name for name in names):
+    separator = None if (layout.label_separator or "").isspace() and len(layout.labels) > 1 else layout.label_separator
+    names = [name for given in layout.labels for name in split_labels(given, separator)]
+    if separator or not any("," in name for name in names):
         return names
-    in_rows = {name_key(name) for cell in set(marks) for name in split_labels(cell, None)}
+    in_rows = name_key(" ".join({cell for name in layout.label_columns.values() for cell in cells[name]}))
     return [part for name in names for part in ([name] if name_key(name) in in_rows else split_labels(name, ","))]
 
 
 def _label_columns(cells: Cells, layout: Layout, known: Sequence[str]) -> dict[str, LabelColumn]:
-    columns = {}
-    for role, name in layout.label_columns.items():
-        texts = cells[name]
-        if role == "true_labels" and _EMPTY_SET not in map(name_key, known):
-            texts = ["" if name_key(text) == _EMPTY_SET else text for text in texts]
-        columns[role] = LabelColumn(cells.sheet.path, cells.lines, texts, layout.label_separator, known)
-    return columns
+    return {
+        role: LabelColumn.of(cells, name, LabelRules(layout.label_separator, known, is_whole_set=role == "true_labels"))
+        for role, name in layout.label_columns.items()
+    }
 
 
-def _all_labels(columns: Mapping[str, LabelColumn], files: Sequence[AnswerFile]) -> tuple[str, ...]:
-    spellings = [
-        *(name for column in columns.values() for name in column.names()),
-        *dict.fromkeys(answered_labels(files)),
-    ]
-    chosen = {name_key(name): " ".join(name.split()) for name in reversed(spellings)}
-    return tuple(chosen[key] for key in sorted(chosen))
-
-
-def _is_filled(texts: Sequence[str]) -> np.ndarray:
-    return np.array([name_key(text) == _EMPTY_SET or not is_missing(text) for text in texts])
+def _all_labels(
+    known: Sequence[str], is_whole_list: bool, columns: Mapping[str, LabelColumn], files: Sequence[AnswerFile]
+) -> tuple[str, ...]:
+    used = sum((column.used for column in columns.values()), Counter(answered_labels(files)))
+    labels = distinct_labels(known, Counter() if is_whole_list else used)
+    if any(column.vector_order for column in columns.values()):  # so that later vectors mean the same
+        index = LabelIndex(known)
+        return tuple(sorted(labels, key=lambda label: len(known) if (j := index.find(label)) is None else j))
+    return labels
 
 
 def _evidence(cells: Cells, layout: Layout, columns: Mapping[str, LabelColumn], labels: Sequence[str]) -> Evidence:
     shape = len(cells.lines), len(labels)
-    sets = {role: sparse.csr_array(column.matrix(labels)) for role, column in columns.items()}
-    audited = (
-        _is_filled(cells[layout.true_labels]) | (np.diff(sets["true_labels"].indptr) > 0)
-        if layout.true_labels
-        else None
-    )
+    sets = {role: column.matrix(labels) for role, column in columns.items()}
+    audited = columns["true_labels"].filled if layout.true_labels else None
     offer_of_row: np.ndarray
     offers, offer_of_row = np.ones((1, len(labels)), dtype=bool), np.zeros(shape[0], dtype=np.int32)
     if limits := [sets[role] for role in ("offered", "not_offered") if role in sets]:
@@ -144,7 +144,7 @@ def _evidence(cells: Cells, layout: Layout, columns: Mapping[str, LabelColumn], 
         rows, named = sets[role].nonzero()
         for bad in np.flatnonzero(~offers[offer_of_row[rows], named])[:1]:
             cause = f"the column {getattr(layout, role)!r} names {labels[named[bad]]!r}, which this row was not offered"
-            raise file_error(cells.sheet.path, cause, cells.lines[rows[bad]])
+            raise cells.error(rows[bad], cause)
     return Evidence.of(
         sets.get("not_labels"),
         named=sets.get("has_labels"),
@@ -188,24 +188,25 @@ def _require_enough(data: TrainingData) -> None:
 
 def read_training_data(tables: Any, layout: Layout, may_be_empty: bool = False) -> TrainingData:
     """`tables` is a path or a DataFrame, or a list of them with the same columns."""
-    (table,) = several(tables)
-    sheet = open_sheet(table, layout.named_columns)
+    sheets = [open_sheet(table, layout.named_columns, layout.encoding) for table in several(tables)]
+    if not sheets:
+        raise MlcllError("give at least one table")
+    sheet = sheets[0]
     kinds = {name: kind for kind in KINDS for name in sheet.expand(getattr(layout, kind))}
     layout = dataclasses.replace(layout, ignore=sheet.expand(layout.ignore))
-    cells = Cells.read(sheet)
-    described = {} if layout.label_file is None else read_label_file(layout.label_file, layout.encoding)
+    cells = Cells.read(*sheets)
+    label_sheet = None if layout.label_file is None else open_sheet(layout.label_file, ["label"], layout.encoding)
+    described = read_label_file(label_sheet) if label_sheet else {}
     files = read_answers(layout.answers, layout.id or "", layout.encoding)
-    known = [
-        *described,
-        *_listed_labels(layout, [cell for name in layout.label_columns.values() for cell in cells[name]]),
-    ]
+    known = list({name_key(name): name for name in [*_listed_labels(layout, cells), *described]}.values())
     columns = _label_columns(cells, layout, known)
     # A label file is the whole list, so that a misspelt label elsewhere is caught.
-    given = {"given": LabelColumn(sheet.path, [], [], None, known)}
-    labels = _all_labels(given, []) if described else _all_labels(given | columns, files)
+    labels = _all_labels(known, bool(described), columns, files)
     check_size(sheet.path, len(cells.lines), len(cells.by_column), len(labels))
     evidence = _evidence(cells, layout, columns, labels)
-    frame = cells.frame([*layout.named_columns, *layout.ignore], kinds, layout.decimal, layout.encoder)
+    frame = cells.frame(
+        [*layout.named_columns, *layout.ignore], kinds, layout.decimal, layout.encoder, layout.image_encoder
+    )
     if layout.id:
         evidence = _once_per_id(evidence, cells[layout.id], frame)
     by_key = {name_key(label): text for label, text in described.items()}
@@ -213,8 +214,12 @@ def read_training_data(tables: Any, layout: Layout, may_be_empty: bool = False) 
     has_text = any(column.kind == "text" for column in frame.columns)
     if layout.encoder and not has_text:
         warn("--encoder has no effect, as no column was read as text; name one with --text")
+    if layout.image_encoder and not layout.image:
+        warn("--image-encoder has no effect without --image, the column of pictures")
     descriptions = frame.described(texts) if described and has_text else None
-    data = TrainingData(layout, cells, EvidenceTable(frame, evidence, descriptions), labels, texts)
+    read: list[Any] = [*sheets, *filter(None, [label_sheet]), *files]
+    encodings = tuple((own.path, own.encoding) for own in read if own.encoding)
+    data = TrainingData(layout, cells, EvidenceTable(frame, evidence, descriptions), labels, texts, encodings)
     data = data.with_answers(files) if files else data
     if not may_be_empty:
         _require_enough(data)

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.errors import listed
 from mlcll.core.evidence import Evidence
 from mlcll.tabular.answers import AnswerFile
-from mlcll.tabular.cells import name_key, tidy
+from mlcll.tabular.cells import name_key
+from mlcll.tabular.label_column import LabelIndex
 
 _UNKNOWN, _AMBIGUOUS = -1, -2
 
@@ -55,7 +55,7 @@ def join_answers(
     evidence: Evidence, files: Sequence[AnswerFile], rows: RowFinder, labels: Sequence[str], table: object
 ) -> Evidence:
     """`evidence` with the files' answers and whole sets. A row's second whole set counts as K answers."""
-    columns = {name_key(label): j for j, label in enumerate(labels)}
+    columns = LabelIndex(labels)
     replies: dict[bool, tuple[list[int], list[int]]] = {True: ([], []), False: ([], [])}
     audit: tuple[list[int], list[int]] = ([], [])
     audited = evidence.audited.copy()
@@ -67,9 +67,9 @@ def join_answers(
         return row
 
     def column_of(file: AnswerFile, place: str | int, label: str) -> int:
-        if name_key(label) not in columns:
-            raise file.error(place, f"unknown label {tidy(label)!r}; the labels are {listed(labels)}")
-        return columns[name_key(label)]
+        if (column := columns.find(label)) is None:
+            raise file.error(place, columns.unknown(label))
+        return column
 
     def note(cells: tuple[list[int], list[int]], row: int, column: int) -> None:
         cells[0].append(row)

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlcll.core.errors import file_error, listed, warn
-from mlcll.tabular.cells import column_key
 from mlcll.tabular.frame import Cells, Frame
 from mlcll.tabular.sheet import Sheet, open_sheet
+from mlcll.tabular.text import InputFile, encoding_note
 from mlcll.tagger.model_file import Model
 
 _CHUNK_CELLS, _CHUNK_ROWS = 500_000, 5000
@@ -32,8 +33,16 @@ class Source:
     decimal: str | None = None
     encoding: str | None = None
 
+    @cached_property
+    def _input(self) -> Any:
+        """Kept, as standard input can be taken only once."""
+        return self.table if hasattr(self.table, "itertuples") else InputFile(self.table, self.encoding)
+
     def open(self, model: Model, also: Sequence[str] = ()) -> Sheet:
-        return open_sheet(self.table, [*model.recipe.names, *also])
+        sheet = open_sheet(self._input, [*model.recipe.names, *also])
+        if sheet.encoding and not self.encoding:
+            warn(encoding_note(sheet.path, sheet.encoding))
+        return sheet
 
     def frames(self, model: Model, sheet: Sheet) -> Iterator[tuple[Cells, Frame]]:
         steps, rows = model.recipe.steps, sheet.rows()
@@ -55,4 +64,4 @@ class Source:
 
 
 def id_column_in(model: Model, sheet: Sheet) -> str | None:
-    return model.id_column if model.id_column and column_key(model.id_column) in map(column_key, sheet.names) else None
+    return model.id_column if model.id_column and sheet.has(model.id_column) else None

@@ -178,8 +178,9 @@ def test_libsvm_files_share_one_base_and_width(tmp_path):
         ("t.svm", "5 2 2\n0 1:1", "has 1 rows; expected 5"),
         ("t.arff", arff("@attribute x real", ""), "no data rows"),
         ("t.arff.gz", gzip.compress(arff("@attribute x real", "1,1,0,0").encode(), mtime=0)[:-9], "cannot be read"),
-        ("t.parquet", "", "unknown ending"),
+        ("t.pickle", "", "unknown ending"),
     ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
 )
 def test_bad_files_are_refused(tmp_path, name, content, message):
     with pytest.raises(MlcllError, match=message):
@@ -201,4 +202,6 @@ def test_a_text_recipe_is_fitted_on_training_rows_alone(tmp_path):
     ]
     table = read(tmp_path, "t.csv", "\n".join(["text,labels", *rows]))
     assert table.labels.tolist() == [[1, 0, 0], [0, 1, 1], [1, 0, 0], [0, 0, 1]]
-    assert np.diff(fit_recipe(table.features[np.arange(2)]).transform(table.features).indptr).tolist() == [2, 2, 0, 0]
+    recipe = fit_recipe(table.features[np.arange(2)])
+    assert recipe.steps[0].words == ("red", "apple", "a")
+    assert np.diff(recipe.transform(table.features)[:, :3].indptr).tolist() == [3, 3, 0, 1]

@@ -8,7 +8,7 @@ import io
 import numpy as np
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mlcll import MlcllError, MlcllWarning
@@ -103,7 +103,6 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, name):
         (CLEAN.replace("4,-3,", "4,"), "line 6: the row has 4 cells but the header has 5"),
         (CLEAN.replace("-3", "-inf"), "line 6: '-inf' in column 'amount' is infinite"),
         (CLEAN.replace("-3", "about 3"), "line 6: 'about 3' in column 'amount' is not a number"),
-        (CLEAN.replace("billing|crash", "billing|crash|login"), "line 7: the row rules out every label"),
         (CLEAN.replace("billing|crash", '"billing, crash"'), "line 7: 'billing, crash' could be one label or several"),
         (
             CLEAN.replace("12.5", '"1,250"').replace("1300.25", "9"),
@@ -113,8 +112,6 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, name):
         (CLEAN + "Total,1324.75,,,\n", "line 9: the last row looks like a row of totals"),
         (CLEAN.replace("kind", "Amount"), "line 1: has two columns named"),
         (CLEAN.replace("not_about", "tags"), "line 1: has no column 'not_about'; its columns are id, amount"),
-        (CLEAN.replace("café", "кафе").encode("cp1251"), "line 2: the encoding is not"),
-        (CLEAN.encode() + "7,1,web,café,\n".encode("cp1252"), "line 9: this line is not UTF-8"),
         (as_text(ROWS[:1]), "no rows"),
         ("", "empty"),
     ],
@@ -151,17 +148,25 @@ def test_numbers_round_trip_in_any_convention(value, marks):
     assert read_number(text, marks[0]) == float(f"{value:.3f}")
 
 
+def tabs(line):
+    return line.count("\t")
+
+
+@settings(max_examples=200)
 @given(
-    st.lists(
-        st.lists(st.text('ab é,;\t|"\n', max_size=6).map("x{}x".format), min_size=2, max_size=2), min_size=1, max_size=5
-    ),
+    st.lists(st.lists(st.text('ab é,;\t|"\n', max_size=6).map("x{}x".format), min_size=2, max_size=2), min_size=1),
     st.sampled_from(",;\t|"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
-def test_cells_round_trip(tmp_path, rows, delimiter, encoding):
-    if "éééé" not in str(rows):
-        (tmp_path / "t.csv").write_bytes(as_text([["one", "two"], *rows], delimiter=delimiter).encode(encoding))
-        assert [cells for _, cells in open_sheet(tmp_path / "t.csv", ["two"]).rows()] == rows
+def test_cells_round_trip_with_their_lines(tmp_path, rows, delimiter, encoding, quoting):
+    text = as_text([["one", "two"], *rows], delimiter=delimiter, quoting=quoting)
+    # With a tab on every line, a quoted line end cannot be told from two stray quotes.
+    assume(delimiter != "\t" or "\n" not in "".join(map("".join, rows)) or set(map(tabs, text.splitlines())) != {1})
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    sheet = open_sheet(tmp_path / "t.csv", ["two"], encoding if encoding == "cp1252" else None)
+    starts = np.cumsum([2] + [1 + "".join(row).count("\n") for row in rows[:-1]]).tolist()
+    assert (sheet.names, list(sheet.rows())) == (("one", "two"), list(zip(starts, rows, strict=True)))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,4 +1,8 @@
-"""A module per kind of labelled file. Each has `ENDINGS` and `read(paths, options)`, which gives a table a file."""
+"""A module per kind of labelled file. Each has `ENDINGS` and `read(paths, options)`, which gives a table a file.
+
+One that has no ending of its own knows its files by `recognises(path, options)`. Every format in
+tabular/formats is read by table.py, so a new kind of table needs nothing here.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,3 +19,5 @@ class FileOptions:
     ignore: Sequence[str] = ()
     label_separator: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
+    text: Sequence[str] = ()

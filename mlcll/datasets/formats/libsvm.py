@@ -40,14 +40,14 @@ def _parse(line: str) -> tuple[list[int], list[int], list[float]]:
     return [int(label) for label in labels], columns, values
 
 
-def read_libsvm(paths: Sequence[Path]) -> SupervisedTable:
+def read_libsvm(paths: Sequence[Path], encoding: str | None = None) -> SupervisedTable:
     """Read files that belong together, such as train and test, with one index base and width."""
-    features, marks = SparseRows(), SparseRows()
+    features, label_rows = SparseRows(), SparseRows()
     label_columns: dict[int, int] = {}
     declared_width = 0
     for path in paths:
         first_row, declared_rows = len(features), None
-        for number, text in enumerate(read_lines(path), 1):
+        for number, text in enumerate(read_lines(path, encoding), 1):
             if not (line := text.partition("#")[0].strip()):
                 continue
             if len(features) == first_row and (header := _COUNT_HEADER.fullmatch(line)):
@@ -60,7 +60,7 @@ def read_libsvm(paths: Sequence[Path]) -> SupervisedTable:
                 raise file_error(path, str(error), number) from None
             features.append(columns, values)
             positions = [label_columns.setdefault(label, len(label_columns)) for label in labels]
-            marks.append(positions, [1.0] * len(positions))
+            label_rows.append(positions, [1.0] * len(positions))
         n_rows = len(features) - first_row
         if not n_rows or declared_rows not in (None, n_rows):
             raise file_error(path, f"has {n_rows} rows; expected {declared_rows or 'at least one'}")
@@ -71,10 +71,11 @@ def read_libsvm(paths: Sequence[Path]) -> SupervisedTable:
     if indices.min() > 0:
         indices -= 1
     names = sorted(label_columns)
-    truth = marks.matrix(len(names))[:, [label_columns[name] for name in names]].astype(bool).toarray()
+    truth = label_rows.matrix(len(names))[:, [label_columns[name] for name in names]].astype(bool).toarray()
     matrix = features.matrix(max(int(indices.max()) + 1, declared_width))
     return SupervisedTable(as_matrix(matrix), truth, tuple(map(str, names)))
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
-    return [cached(paths, "libsvm", partial(read_libsvm, paths))]
+    """One table for all the files."""
+    return [cached(paths, ("libsvm", options.encoding), partial(read_libsvm, paths, options.encoding))]

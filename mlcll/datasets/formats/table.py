@@ -1,57 +1,60 @@
-"""A fully labelled CSV or .xlsx file."""
+"""A fully labelled table, in any format that `mlcll fit` reads."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from mlcll.core.errors import file_error, require_choice
+from mlcll.core.errors import file_error, require_choice, warn
 from mlcll.core.tables import SupervisedTable, compact
 from mlcll.datasets.cache import cached
 from mlcll.datasets.formats import FileOptions
 from mlcll.tabular.cells import name_key
+from mlcll.tabular.formats import readers
 from mlcll.tabular.frame import Cells
-from mlcll.tabular.label_column import LabelColumn
-from mlcll.tabular.sheet import open_sheet
+from mlcll.tabular.label_column import LabelColumn, LabelRules
+from mlcll.tabular.sheet import Sheet, open_sheet
 
-ENDINGS = ("csv", "tsv", "xlsx")
+ENDINGS = tuple(readers())
 _TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
     ("0", "0.0", "-1", "-1.0", "false", "no"), False
 )
 
 
 def _indicator(cells: Cells, name: str) -> list[bool]:
-    for line, cell in zip(cells.lines, cells[name], strict=True):
+    for row, cell in enumerate(cells[name]):
         if name_key(cell) not in _TRUTH:
-            raise file_error(cells.sheet.path, f"{cell!r} in the label column {name!r} is not 0 or 1", line)
+            raise cells.error(row, f"{cell!r} in the label column {name!r} is not 0 or 1")
     return [_TRUTH[name_key(cell)] for cell in cells[name]]
 
 
-def read_labelled_sheet(
-    path: Path,
-    labels: str | int | Sequence[str] | None,
-    ignore: Sequence[str] = (),
-    separator: str | None = None,
-    decimal: str | None = None,
-) -> SupervisedTable:
-    """`labels` is one column of label lists, several 0/1 columns, or n or -n for the first or last n."""
-    if labels is None:
-        labels = "labels"
-    named = [labels] if isinstance(labels, str) else [] if isinstance(labels, int) else list(map(str, labels))
-    cells = Cells.read(open_sheet(path, [*named, *ignore]))
+def _names(value: object) -> list[str]:
+    return list(map(str, value)) if isinstance(value, Sequence) and not isinstance(value, str) else [str(value)]
+
+
+def labelled_table(sheets: Sequence[Sheet], options: FileOptions) -> SupervisedTable:
+    """`options.labels` is one column of label lists, several 0/1 columns, or n or -n for the first or last n."""
+    for sheet in (sheet for sheet in sheets if sheet.encoding and not options.encoding):
+        warn(f"{sheet.path} was read as {sheet.encoding}; dataset.encoding overrules that")
+    cells, labels = Cells.read(*sheets), options.labels
     if isinstance(labels, int):
         names = list(filter(None, cells.sheet.names))
         named = names[:labels] if labels >= 0 else names[labels:]
+    else:
+        named = _names(labels)
     if not named:
-        raise file_error(path, "dataset.labels names no column")
+        raise file_error(cells.sheet.path, "dataset.labels names no column")
     if isinstance(labels, str):
-        column = LabelColumn(path, cells.lines, cells[labels], separator)
+        rules = LabelRules(
+            options.label_separator, numbers_vectors=True, is_whole_set=True, separator_flag="dataset.label_separator"
+        )
+        column = LabelColumn.of(cells, labels, rules)
         label_names = column.names()
-        truth = column.matrix(label_names)
+        truth = column.matrix(label_names).toarray()
     else:
         label_names, truth = tuple(named), np.array([_indicator(cells, name) for name in named]).T
-    frame = cells.frame([*named, *ignore], {}, decimal, encoder="")
+    frame = cells.frame([*named, *_names(options.ignore)], dict.fromkeys(_names(options.text), "text"), options.decimal)
     if any(column.kind != "number" for column in frame.columns):
         return SupervisedTable(frame, truth, label_names)
     in_file_order = sorted(frame.columns, key=lambda column: cells.sheet.column(column.name))
@@ -59,8 +62,13 @@ def read_labelled_sheet(
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
+    """One table for all the files."""
     if options.decimal is not None:
         require_choice("dataset.decimal", options.decimal, ".,")
-    ignore = [options.ignore] if isinstance(options.ignore, str) else list(map(str, options.ignore))
-    settings = options.labels, ignore, options.label_separator, options.decimal
-    return [cached([path], ("csv", settings), partial(read_labelled_sheet, path, *settings)) for path in paths]
+    options = replace(options, labels="labels" if options.labels is None else options.labels)
+    wanted = [*([] if isinstance(options.labels, int) else _names(options.labels)), *_names(options.ignore)]
+
+    def parse() -> SupervisedTable:
+        return labelled_table([open_sheet(path, wanted, options.encoding, options.format) for path in paths], options)
+
+    return [cached(paths, ("table", options), parse)]

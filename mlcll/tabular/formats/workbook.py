@@ -1,0 +1,76 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import Any
+from xml.etree import ElementTree
+
+from mlcll.core.errors import file_error
+from mlcll.tabular.cells import cell_text
+from mlcll.tabular.formats import Grid, Row
+from mlcll.tabular.text import InputFile
+
+ENDINGS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
+MAGIC = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
+# calamine reads such a cell as empty. A formula whose stored value is the empty text has t="str".
+_FORMULA_WITHOUT_VALUE = re.compile(
+    rb'<c (?![^>]*t="str")[^>]*?r="([A-Z]+)(\d+)"[^>]*>\s*<f[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>'
+)
+
+
+def _sheet_xml(content: bytes, name: str) -> bytes:
+    """Empty unless the workbook is .xlsx."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return b""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return b""
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        link = next(v for sheet in sheets if sheet.get("name") == name for k, v in sheet.items() if k.endswith("}id"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        target = next(own.attrib["Target"] for own in links if own.get("Id") == link)
+        return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+
+
+def _formulas_without_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
+    for letters, line in _FORMULA_WITHOUT_VALUE.findall(xml) if b"<f" in xml else ():
+        column = reduce(lambda number, letter: 26 * number + letter - ord("@"), letters, 0)
+        cause = "is a formula with no stored value; open the workbook in a spreadsheet program and save it"
+        yield int(line), column - 1, f"cell {(letters + line).decode()} {cause}"
+
+
+def _values(sheet: Any) -> list[list[Any]]:
+    rows = sheet.to_python(skip_empty_area=False)
+    # A merged cell belongs to every row that it spans, unless that row is only there to make another taller.
+    merges = [
+        (rows[top][column], row, column)
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ()
+        for row in rows[top + 1 : bottom + 1]
+        if column < len(row) and any(value != "" for value in row)
+    ]
+    for value, row, column in merges:
+        row[column] = value
+    return rows
+
+
+def _rows(values: list[list[Any]]) -> Iterator[Row]:
+    return enumerate(([*map(cell_text, row)] for row in values), 1)
+
+
+def grids(file: InputFile) -> Iterator[Grid]:
+    """One for each visible worksheet."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    content = file.read()
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for about in book.sheets_metadata:
+            if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
+                values = _values(book.get_sheet_by_name(about.name))
+                unreadable = list(_formulas_without_values(_sheet_xml(content, about.name)))
+                yield Grid(partial(_rows, values), unreadable=unreadable, is_separate=True)
+    except Exception as error:  # calamine, zip and XML each raise their own
+        raise file_error(file.path, f"is not a readable workbook ({error})") from error
