@@ -22,7 +22,7 @@ def account(data: TrainingData, fit: Fit, is_cardinality_given: bool) -> Iterato
         yield f"Labels a row: {cardinality:.2f} ({source})."
     yield from fit.scorer.findings(data.labels)
     if fit.unlearned.any():
-        yield f"It learned nothing about: {listed((data.labels[j] for j in np.flatnonzero(fit.unlearned)), 50)}."
+        yield f"It learned nothing, or next to it, about: {listed((data.labels[j] for j in np.flatnonzero(fit.unlearned)), 50)}."
     if fit.check:
         yield fit.check.describe()
     yield from what_to_collect(known, data.labels)

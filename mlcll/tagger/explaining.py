@@ -25,6 +25,7 @@ _MOST_WORDS_OF_A_ROW = 500  # each costs a scoring of the whole text
 _MOST_WORDS_OF_A_LABEL = 5000  # the commonest
 _FIRST_ROWS = 20
 _NEAREST = 3
+_LEAST_EFFECT = 5e-4  # less would be shown as zero
 _EXCERPT = 100
 
 
@@ -111,7 +112,7 @@ def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int,
     return [
         Cause(causes[j][0], causes[j][1], float(effects[j]))
         for j in np.argsort(-sign * effects, kind="stable")[:top]
-        if sign * effects[j] > 0
+        if sign * effects[j] > _LEAST_EFFECT
     ]
 
 

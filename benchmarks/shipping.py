@@ -1,0 +1,111 @@
+"""A late label, a doubled table and thresholds on banking, and the check on pure noise.
+
+python -m benchmarks.shipping [late] [twice] [thresholds] [noise]
+
+Banking's marks are simulated, 15 a row. Its folds 16 to 19 are the test rows.
+"""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlcll import ComplementaryClassifier, Tagger
+from mlcll.metrics.formulas import all_metrics, label_average_precision
+
+_MARKS, _LATE_LABEL, _LATE_ROWS = 15, "card", 358
+_SPLITS = _NOISE_SEEDS = 10
+
+
+def _banking() -> tuple[pd.DataFrame, pd.DataFrame]:
+    table = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
+    return table[table["fold"] < 16], table[table["fold"] >= 16]
+
+
+def _truth(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows["intents"].str.get_dummies(";").drop(columns="", errors="ignore")
+
+
+def _marked(rows: pd.DataFrame, hidden_until: int = 0) -> pd.DataFrame:
+    """The late label is not offered on the first `hidden_until` rows."""
+    rng, absent = np.random.default_rng(0), _truth(rows) == 0
+    absent.iloc[:hidden_until, absent.columns.get_loc(_LATE_LABEL)] = False
+    marks = [";".join(rng.choice(absent.columns[own], _MARKS, replace=False)) for own in absent.to_numpy()]
+    return rows[["id", "text"]].assign(
+        marks=marks, hidden=np.where(np.arange(len(rows)) < hidden_until, _LATE_LABEL, "")
+    )
+
+
+def _fit(table: pd.DataFrame, **flags: Any) -> Tagger:
+    return Tagger.fit(table, id="id", not_labels="marks", check=False, **flags)
+
+
+def late() -> None:
+    train, test = _banking()
+    table, truth = _marked(train, len(train) - _LATE_ROWS), _truth(test)
+    others = truth.drop(columns=_LATE_LABEL)
+    without = table.assign(marks=[";".join(set(cell.split(";")) - {_LATE_LABEL}) for cell in table["marks"]])
+    for name, own, role in (
+        ("declared", table, "not_offered"),
+        ("undeclared", table, "ignore"),
+        ("without it", without, "ignore"),
+    ):
+        with warnings.catch_warnings(record=True, action="always") as raised:
+            tags = _fit(own, **{role: "hidden"}).predict(test)
+        scores, flags = tags[others.columns].to_numpy(), others.to_numpy(bool)
+        count = sum(_LATE_LABEL in cell.split(";") for cell in tags["labels"])
+        print(
+            f"{_LATE_LABEL}, {name}: tagged {count} times ({truth[_LATE_LABEL].sum()} have it); others' average "
+            f"precision {all_metrics(scores, flags, flags)['average_precision']:.3f} over rows, "
+            f"{label_average_precision(scores, flags):.3f} over labels; "
+            f"warned: {any('confined' in str(warning.message) for warning in raised)}"
+        )
+
+
+def twice() -> None:
+    train, test = _banking()
+    for times in (1, 2):
+        figures = (
+            _fit(pd.concat([_marked(train)] * times), ignore="hidden").evaluate(test, true_labels="intents").overall
+        )
+        print(
+            f"{times} copies: average precision {figures['average_precision']:.3f}, micro-F1 {figures['micro_f1']:.3f}"
+        )
+
+
+def thresholds() -> None:
+    train, test = _banking()
+    tagger, figures = _fit(_marked(train), ignore="hidden"), []
+    for seed in range(_SPLITS):
+        half = test.sample(frac=0.5, random_state=seed)
+        picked = tagger.with_thresholds(tagger.evaluate(half, true_labels="intents", min_precision=0.9))
+        other = test.drop(half.index)
+        pairs = zip(picked.predict(other)["labels"], other["intents"], strict=True)
+        right = [label in truth.split(";") for tags, truth in pairs for label in tags.split(";") if label]
+        figures.append((np.mean(right), sum(right) / _truth(other).to_numpy().sum()))
+    precision, recall = np.array(figures).T
+    print(
+        f"on the other half: precision {precision.mean():.3f} (least {precision.min():.3f}), recall {recall.mean():.3f}"
+    )
+
+
+def noise() -> None:
+    for name, n_labels, repeated in (("a fifth of the rows repeated", 5, 80), ("two marks a label", 200, 0)):
+        passes = 0
+        for seed in range(_NOISE_SEEDS):
+            rng, rows = np.random.default_rng(seed), np.r_[:400, :repeated]
+            features, marks = rng.normal(size=(400, 30))[rows], rng.integers(n_labels, size=400)[rows]
+            check = ComplementaryClassifier(random_state=seed).fit(features, marks).check_
+            passes += bool(check and check.beats_floor)
+        print(f"pure noise, {name}: the check passed {passes} times in {_NOISE_SEEDS}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    parts = {part.__name__: part for part in (late, twice, thresholds, noise)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
