@@ -47,7 +47,8 @@ def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]
     sections = []
     for series in find_series(grids):
         figures = [series_figure(series, dataset, view) for dataset in series.rows]
-        sections.append(Section(series.title, [], list(series_tables(series, view)), list(filter(None, figures))))
+        notes, tables = legend(*series.grids.values()), list(series_tables(series, view))
+        sections.append(Section(series.title, notes, tables, list(filter(None, figures))))
     for grid in grids:
         figures = [rank_diagram(grid, metric) for metric in view.named_metrics or ["average_precision"]]
         figures += [curve_figure(grid, dataset) for dataset in grid.rows]

@@ -103,7 +103,7 @@ def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
     is_numeric = all(isinstance(value, int | float) for value in points)
     x = np.array(list(points) if is_numeric else range(len(points)), dtype=float)
     columns = [column.title for column in view.columns if any(column.title in cells for cells in points.values())]
-    styles, title = {column: line_style(view, column) for column in columns}, f"{short(dataset)}. {series.title}"
+    styles, title = {column: line_style(view, column) for column in columns}, f"{short(dataset)}: {series.title}"
     with _panels([view.metrics[name] for name in names], series.axis, title, styles) as panels:
         for axes, name in zip(panels, names, strict=True):
             for column in columns:
@@ -117,7 +117,7 @@ def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
                 axes.set_xscale("log")
                 axes.minorticks_off()
             axes.set_xticks(x, _tick_labels(axes.xaxis.get_transform().transform(x), list(points)))
-        caption = f"{dataset} against {series.axis}: {_BAND}"
+        caption = f"Test folds of {dataset}: {_BAND}"
         return picture(panels[0].figure, f"sweep-{series.name}-{view.slug(dataset)}", caption)
 
 

@@ -122,8 +122,8 @@ def axis_title(record: Record, setting: str) -> str:
     return {
         "count": f"{_UNITS.get(kind, kind)}s a row",
         "audit": "audited rows",
-        "noise": "share of answers flipped" if kind == "questions" else "wrong marks, as a share of the blind rate",
-        "favour": "likeliest label against least likely",
+        "noise": "share of answers flipped" if kind == "questions" else "wrong marks (1 = blind guessing)",
+        "favour": "favour for the likeliest label",
         "labels": "most labels kept",
     }.get(setting, setting)
 

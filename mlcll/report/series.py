@@ -21,7 +21,7 @@ class Series:
 
     @property
     def title(self) -> str:
-        return f"Against annotation.{self.setting}: {task_title(self._first.example, self.setting)}"
+        return f"{task_title(self._first.example, self.setting)}, by {self.axis}"
 
     @property
     def name(self) -> str:

@@ -44,7 +44,11 @@ def _entries(grid: Grid, dataset: str, metric: str, columns: Sequence[str]) -> I
         yield Entry(cells[column].text(metric) if column in cells else ABSENT, column in best, symbol)
 
 
-def legend(grid: Grid) -> list[str]:
+def legend(*grids: Grid) -> list[str]:
+    return list(dict.fromkeys(note for grid in grids for note in _notes(grid)))
+
+
+def _notes(grid: Grid) -> list[str]:
     notes = ["The best method is in bold. The floor uses no features, and an oracle saw true labels."]
     if grid.reference and len(grid.columns) > 1:
         notes.append(f"Where {grid.reference} is significantly better (at {LEVEL}) a cell has •, and where worse, ∘.")
@@ -149,5 +153,5 @@ def series_tables(series: Series, view: View) -> Iterator[Table]:
             [Entry(value_text(value)), *_entries(series.grids[value], dataset, metric, columns)] for value in points
         ]
         caption = f"{_caption(view, metric)} on {dataset}"
-        note = " ".join(legend(series.grids[next(iter(points))]))
+        note = " ".join(legend(*(series.grids[value] for value in points)))
         yield Table(f"{series.name}-{view.slug(dataset)}-{metric}", caption, [series.axis, *columns], rows, note)

@@ -306,7 +306,8 @@ def test_a_datasets_name_stays_text(tmp_path, name, html, latex, markdown, csv):
 def test_hostile_names_are_drawn_and_compile(report):
     records = [record(m, dataset=d) for m in ("_" + HOSTILE, "gdf") for d in (HOSTILE, "../../up")]
     records += [record("gdf", dataset=HOSTILE, annotation={"count": 2}, curves=TRAINED.curves)]
-    out = report(records, "--metrics", "coverage", "--rename", f"coverage={HOSTILE}")
+    alphabets = "".join(map(chr, [*range(0x180), *range(0x391, 0x3CA)]))
+    out = report(records, "--metrics", "coverage", "--rename", f"coverage={HOSTILE}", f"../../up={alphabets}")
     page = (out / "report.html").read_text(encoding="utf-8")
     assert ("<script" in page, page.count("data:image/png")) == (False, 3)
     assert sorted(path.name.split("-")[0] for path in out.glob("*.pdf")) == ["curves", "ranks", "sweep"]
