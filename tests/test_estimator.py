@@ -20,21 +20,7 @@ X, C = TRUTH.features, marked(TRUTH).mask
 NAMES = np.array(list("abcd"))
 
 REASONS = {
-    "it takes y for true classes, and expects one class a row back": [
-        "check_classifiers_classes",
-        "check_classifiers_one_label",
-        "check_classifiers_train",
-        "check_classifier_multioutput",
-        "check_decision_proba_consistency",
-        "check_estimator_sparse_array",
-        "check_estimator_sparse_matrix",
-    ],
-    "its y has a row of all ones, which as marks rules out every label": [
-        "check_classifiers_multilabel_output_format_decision_function",
-        "check_classifiers_multilabel_output_format_predict",
-        "check_classifiers_multilabel_output_format_predict_proba",
-        "check_classifiers_multilabel_representation_invariance",
-    ],
+    "it expects one class a row back": ["check_estimator_sparse_array", "check_estimator_sparse_matrix"],
     "its tolerance is below float32 rounding; tested below at that precision": [
         "check_methods_sample_order_invariance"
     ],

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-TABLE_HELP = "a table with a header: CSV, TSV, xlsx, Parquet or JSON Lines"
+TABLE_HELP = "a table with a header: CSV, TSV, a workbook, Parquet or JSON Lines"
 
 
 def add_reading_flags(parser: ArgumentParser) -> None:

@@ -1,8 +1,7 @@
 """What `fit` tells its user."""
 
 from collections.abc import Iterator
-
-import numpy as np
+from itertools import compress
 
 from mlcll.core.errors import listed
 from mlcll.core.layout import aligned
@@ -22,7 +21,8 @@ def account(data: TrainingData, fit: Fit, is_cardinality_given: bool) -> Iterato
         yield f"Labels a row: {cardinality:.2f} ({source})."
     yield from fit.scorer.findings(data.labels)
     if fit.unlearned.any():
-        yield f"It learned nothing, or next to it, about: {listed((data.labels[j] for j in np.flatnonzero(fit.unlearned)), 50)}."
+        unlearned = listed(compress(data.labels, fit.unlearned), len(data.labels))
+        yield f"It learned nothing, or next to it, about: {unlearned}."
     if fit.check:
         yield fit.check.describe()
     yield from what_to_collect(known, data.labels)

@@ -13,8 +13,8 @@ import numpy as np
 from mlcll.core.errors import MlcllError, file_error, listed
 from mlcll.core.layout import aligned
 from mlcll.core.tables import dense, row_blocks, unit_rows
-from mlcll.tabular.cells import name_key
 from mlcll.tabular.frame import Cells, Frame
+from mlcll.tabular.label_column import LabelIndex
 from mlcll.tabular.sheet import open_sheet
 from mlcll.tabular.words import without_word, words_in
 from mlcll.tagger.model_file import Model
@@ -150,10 +150,10 @@ def reasons(
 
 
 def label_numbers(model: Model, names: Sequence[str]) -> list[int]:
-    keys = list(map(name_key, model.labels))
-    if unknown := [name for name in names if name_key(name) not in keys]:
-        raise MlcllError(f"unknown label {unknown[0]!r}; the labels are {listed(model.labels)}")
-    return [keys.index(name_key(name)) for name in names]
+    index = LabelIndex(model.labels)
+    if unknown := [name for name in names if index.find(name) is None]:
+        raise MlcllError(index.unknown(unknown[0]))
+    return [index.find(name) or 0 for name in names]
 
 
 def _blank_row(model: Model) -> Frame:

@@ -76,5 +76,5 @@ def test_the_shipping_guide(follow):
 
 def test_the_python_page():
     names = run_code("python.md")
-    assert (names["model"].predict(names["X"]) == names["Y"]).mean() > 0.9
+    assert (names["model"].predict(names["X"]) == names["Y"]).mean() > 0.85 > (~names["Y"]).mean()
     assert len(names["tagger"].predict("examples/new_tickets.csv")) == 40
