@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
@@ -38,11 +39,16 @@ class Model(Storable, tag="tagger"):
     def scores(self, frame: Frame) -> np.ndarray:
         return self.scorer.scores(self.recipe.transform(frame))
 
-    def knows(self, frame: Frame) -> np.ndarray:
-        """(n,): whether anything in the row has a say in its scores. The floor needs nothing."""
-        if isinstance(self.scorer, ConstantScorer):
-            return np.ones(frame.shape[0], dtype=bool)
-        return np.any(list(self.recipe.knows(frame).values()), axis=0)
+    def scores_and_known(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+        """Also (n,): whether anything in the row has a say in its scores. The floor needs nothing."""
+        features = self.recipe.transform(frame)
+        is_known = np.full(frame.shape[0], isinstance(self.scorer, ConstantScorer))
+        # Most rows have a known word, which spares reading them a second time.
+        for start, stop in (span for kind, *span in self.recipe.blocks if kind == "words"):
+            is_known |= np.diff(sparse.csr_array(features[:, start:stop]).indptr) > 0
+        if len(rest := np.flatnonzero(~is_known)):
+            is_known[rest] = np.any(list(self.recipe.knows(frame[rest]).values()), axis=0)
+        return self.scorer.scores(features), is_known
 
 
 def save_model(model: Model, path: Path) -> None:

@@ -55,7 +55,7 @@ class Source:
         missing: Counter[str] = Counter()
         for cells, frame in self.frames(model, sheet):
             missing.update({column.name: column.count_missing() for column in frame.columns})
-            yield Chunk(cells, frame, model.scores(frame), model.knows(frame))
+            yield Chunk(cells, frame, *model.scores_and_known(frame))
         if not missing:
             raise file_error(sheet.path, "has a header but no rows")
         if +missing:
