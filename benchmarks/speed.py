@@ -87,7 +87,9 @@ class Parts:
         print(f"{name}: one ordinary fit", ", ".join(f"{s:.2f} s on {n} threads" for n, s in by_threads.items()))
 
         def compare(title: str, fits: int, rounds: int, *command: str, **variables: str) -> None:
-            ours = median(_process(*command, self._fresh_output(), **variables).seconds for _ in range(rounds))
+            ours = median(
+                _process(*command, self._fresh_output(), code=_ROOT, **variables).seconds for _ in range(rounds)
+            )
             theirs = fits * min(by_threads.values())
             print(
                 f"{name}: {title} {ours:.1f} s, {fits} ordinary fits {theirs:.0f} s; {theirs / ours:.1f} times faster"

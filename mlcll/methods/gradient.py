@@ -1,6 +1,5 @@
 """Any loss as a method: all folds and rates in one stack, then one rate per fold."""
 
-import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -142,7 +141,8 @@ class Together(Method):
             each = (
                 NetworkScorer(
                     grid.layers[fold, index, rate],
-                    *dataclasses.astuple(method.set_rule),
+                    method.set_rule.rule,
+                    method.set_rule.threshold,
                     rate=method.settings.rates[rate],
                     tuned=tuned[fold],
                 )

@@ -45,7 +45,7 @@ def padded_labels(n_labels: int) -> int:
 
 def _fixed(array: Any, dtype: type) -> np.ndarray:
     """In the one form that the kernel is compiled for: Numba would compile again for any other."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 

@@ -13,7 +13,7 @@ _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__f
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of other compiled functions, which Python cannot call. It counts no references, so allocates nothing."""
-    return njit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    return njit(function, forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False})
 
 
 def compiled(function: Callable[..., Any]) -> Any:

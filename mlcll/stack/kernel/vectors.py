@@ -8,12 +8,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from llvmlite import ir
+from numba import config, extending, types
+from numba.core import cgutils, codegen
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context among a call's arguments
+_CHOSEN_FEATURES = vars(config)["CPU_FEATURES"]
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 # Without AVX-512, eight lanes are one AVX register or two of NEON.
 LANES = 16 if "+avx512f" in _FEATURES else 8
 
