@@ -2,15 +2,20 @@ import numpy as np
 import pytest
 from helpers import clusters, marked
 from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from mlcll import MlcllError, MlcllWarning
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import make_folds
+from mlcll.methods.auto import posterior, stage
 from mlcll.methods.auto.basis import fit_basis
 from mlcll.methods.auto.design import Design
+from mlcll.methods.auto.likelihood import Choices
 from mlcll.methods.auto.method import Auto
+from mlcll.methods.auto.prior import Prior
+from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
 from mlcll.validation.check import Check, run_check, warn_about_evidence
@@ -24,12 +29,20 @@ def figures(scorer, features=TEST.features, labels=TEST.labels):
     return all_metrics(scores, scorer.sets(scores), labels)
 
 
+def probabilities(scorer, features):
+    return scorer.figures(scorer.scores(features))
+
+
+def calibration_error(p, labels):
+    return np.abs(np.bincount((10 * p).astype(int).ravel(), (p - labels).ravel())).sum() / p.size
+
+
 def test_probabilities_are_calibrated_and_the_cardinality_is_near():
     scorer = Auto().fit(marked(clusters(3000)), 0)
-    p = scorer.figures(scorer.scores(TEST.features))
-    assert scorer.cardinality == pytest.approx(1.2, abs=0.2)
-    assert TEST.labels[p > 0.8].mean() > 0.8
-    assert TEST.labels[p < 0.2].mean() < 0.2
+    assert scorer.cardinality == pytest.approx(1.2, abs=0.15)
+    p = probabilities(scorer, TEST.features)
+    assert calibration_error(p, TEST.labels) < 0.07
+    assert np.mean((p - TEST.labels) ** 2) < 0.04  # a constant is calibrated too
 
 
 @pytest.mark.parametrize("cardinality", [0.8, 1.2, 2.5])
@@ -47,7 +60,12 @@ def test_rows_without_marks_inform_the_features():
     table = marked(clusters(400))
     table = EvidenceTable.of_marks(table.features, table.mask & (np.arange(400) < 100)[:, None])
     with_them, without = Auto().fit(table, 0), Auto().fit(table.take(np.arange(100)), 0)
-    assert len(with_them.basis.rotation) > len(without.basis.rotation)
+    everything = Auto().fit(marked(clusters(400)), 0)
+    unseen = [scorer.basis.transform(scorer.scaler.transform(TEST.features)) for scorer in (with_them, everything)]
+    np.testing.assert_array_equal(*unseen)
+    assert np.abs(with_them.scores(TEST.features) - without.scores(TEST.features)).mean() > 0.01
+    # They are not taken for rows on which every label survived marking.
+    assert with_them.cardinality == pytest.approx(without.cardinality, abs=0.15)
     assert figures(with_them)["average_precision"] > 0.8
 
 
@@ -91,6 +109,48 @@ def test_the_designs_two_products_are_transposes(wide_design):
     weights = rng.normal(size=back.shape)
     assert wide_design.has_rare
     assert (wide_design.times(weights) * values).sum() == pytest.approx((weights * back).sum(), rel=1e-4)
+
+
+def marks_stage(design, mask):
+    evidence = Evidence.of(mask)
+    return stage.Stage(design, Choices.of(evidence.marks, True, evidence), [], mask.shape[1], (1.2, 1.2))
+
+
+def test_blocks_of_labels_change_only_what_labels_share(wide_design, monkeypatch):
+    marks, prior = marks_stage(wide_design, marked(clusters(400)).mask), Prior(1.2, 0.6, 0.2, 0.15)
+    monkeypatch.setattr(posterior, "_SHARING", 0)
+    whole = marks.uncalibrated_fit(prior, np.arange(5))
+    monkeypatch.setattr(stage, "_BLOCK_CELLS", 1)
+    np.testing.assert_allclose(marks.uncalibrated_fit(prior, np.arange(5)).weights, whole.weights, atol=1e-3)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_left_out_logits_know_neither_their_own_marks_nor_their_copies(wide_design, copies):
+    # The marks are unrelated to the features, so only a leak can set marked cells apart.
+    rows = np.tile(np.arange(400), copies)
+    design, mask = wide_design.take(rows), marked(clusters(400)).mask[rows]
+    fit = marks_stage(design, mask).uncalibrated_fit(Prior(1.2, 0.9, 0.05, 0.4), np.arange(len(rows)))
+    inside, left_out = (z[~mask].mean() - z[mask].mean() for z in (design.times(fit.weights), fit.left_out_logits))
+    assert abs(left_out) < inside / 3
+
+
+def test_folding_weights_into_the_basis_changes_nothing(wide_design):
+    weights = np.random.default_rng(0).normal(size=(wide_design.smooth.shape[1], 3)).astype(np.float32)
+    folded = wide_design.basis.transform(wide_design.scaled, weights)
+    np.testing.assert_allclose(folded, wide_design.smooth @ weights, atol=1e-4)
+
+
+def test_small_fits_keep_to_one_thread(monkeypatch):
+    seen, fit = [], Scaler.fit
+
+    def watched(features):
+        seen.extend(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return fit(features)
+
+    monkeypatch.setattr(Scaler, "fit", watched)
+    with threadpool_limits(2):
+        Auto().fit(marked(clusters(60)), 0)
+    assert min(seen) == 1
 
 
 def test_the_check_tells_signal_from_noise():

@@ -6,6 +6,7 @@ widths, join the topics themselves, and the whole is rotated to its own principa
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -22,14 +23,16 @@ _KERNEL_GAMMA = 1.2
 _LINEAR_WEIGHT = 0.3
 _AXES = 256
 _TOPIC_SAMPLE, _AXIS_SAMPLE = 50_000, 6000
+_CACHE_ROWS = 512
 _EXACT_UP_TO = 1200  # columns
 _POWER_ITERATIONS, _OVERSAMPLING = 4, 20
 
 
 def _leading_axes(covariance: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    values, vectors = linalg.eigh(covariance.astype(np.float64), driver="evd")
+    # Single precision halves the time, and serves where only the largest few of many axes are kept.
+    values, vectors = linalg.eigh(covariance.astype(np.float32 if 2 * most < len(covariance) else float), driver="evd")
     count = min(most, int((values > max(1e-6 * values[-1], 1e-10)).sum()))
-    return values[::-1][:count], np.ascontiguousarray(vectors[:, ::-1][:, :count], dtype=np.float32)
+    return values[::-1][:count].astype(float), np.ascontiguousarray(vectors[:, ::-1][:, :count], dtype=np.float32)
 
 
 def sample_rows(n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
@@ -66,11 +69,14 @@ class Kernel(Storable, tag="auto_kernel"):
     def __call__(self, topics: np.ndarray) -> np.ndarray:
         return self.similarity(self.place(topics))
 
+    @cached_property
+    def _exponents(self) -> np.ndarray:
+        """Such that [x, |x|^2, 1] times it is -gamma |x - landmark|^2, in one product."""
+        parts = 2 * self.landmarks.T, -np.ones(len(self.landmarks)), -squared_lengths(self.landmarks)
+        return (_KERNEL_GAMMA * np.vstack(parts)).astype(np.float32)
+
     def similarity(self, points: np.ndarray) -> np.ndarray:
-        values = points @ (2 * self.landmarks.T)
-        values -= squared_lengths(points)[:, None]
-        values -= squared_lengths(self.landmarks)
-        values *= _KERNEL_GAMMA
+        values = np.column_stack([points, squared_lengths(points), np.ones(len(points), np.float32)]) @ self._exponents
         return np.exp(values, out=values)
 
 
@@ -82,14 +88,20 @@ class Basis(Storable, tag="auto_basis"):
     centre: np.ndarray
     rotation: np.ndarray  # (topics + landmarks, axes)
 
-    def expand(self, scaled: Matrix) -> np.ndarray:
-        topics = scaled @ self.topic_axes - self.mean @ self.topic_axes
-        return np.hstack([topics, *(kernel(topics) for kernel in self.kernels)])
-
-    def transform(self, scaled: Matrix) -> np.ndarray:
-        values = np.empty((scaled.shape[0], self.rotation.shape[1]), dtype=np.float32)
-        for rows in row_blocks(len(values), len(self.rotation)):
-            values[rows] = (self.expand(scaled[rows]) - self.centre) @ self.rotation
+    def transform(self, scaled: Matrix, weights: np.ndarray | None = None) -> np.ndarray:
+        """(n, axes), the smooth columns; or their product with `weights`, (axes, K), cheaper for few labels."""
+        if weights is not None and weights.shape[1] > len(weights):
+            return self.transform(scaled) @ weights
+        rotation = self.rotation if weights is None else self.rotation @ weights
+        sizes = np.cumsum([self.topic_axes.shape[1], *(len(kernel.landmarks) for kernel in self.kernels)])[:-1]
+        (linear, *rotations), (centre, *centres) = np.split(rotation, sizes), np.split(self.centre, sizes)
+        values, origin = np.empty((scaled.shape[0], rotation.shape[1]), dtype=np.float32), self.mean @ self.topic_axes
+        for rows in row_blocks(len(values), 1, _CACHE_ROWS):
+            topics = scaled[rows] @ self.topic_axes - origin
+            values[rows] = (topics - centre) @ linear
+            for kernel, part, middle in zip(self.kernels, rotations, centres, strict=True):
+                similarities = kernel(topics)
+                values[rows] += np.subtract(similarities, middle, out=similarities) @ part
         return values
 
 

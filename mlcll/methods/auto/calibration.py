@@ -53,16 +53,14 @@ def shift_to(logits: np.ndarray, cardinality: float) -> float:
     return _Bins(logits).shift(1.0, cardinality / logits.shape[1]).item()
 
 
-def calibrate_choices(
-    logits: np.ndarray, choices: Choices, favour: np.ndarray, lowest: float, highest: float
-) -> tuple[float, float]:
+def calibrate_choices(logits: np.ndarray, choices: Choices, lowest: float, highest: float) -> tuple[float, float]:
     """A slope and a shift for (n, K) left-out logits, with a cardinality between `lowest` and `highest`."""
     bins, n_labels = _Bins(logits), logits.shape[1]
-    exposure, chosen = bins.sums(choices.exposure() * favour) / bins.cells, bins.sums(choices.chosen.toarray())
+    exposure, chosen = bins.sums(choices.exposure()) / bins.cells, bins.sums(choices.chosen.toarray())
     options = np.geomspace(lowest, highest, _CARDINALITIES if highest > lowest else 1)
     densities, slopes = options[:, None, None] / n_labels, _SLOPES[:, None]
     relevant = expit(slopes * bins.logits + bins.shift(slopes, densities))
-    rates = exposure * ((1 - relevant) / (1 - densities) if choices.are_marks else relevant / densities)
+    rates = exposure * choices.eligibility(relevant) / choices.eligibility(densities)
     rates = rates.clip(1e-9, 1 - 1e-6)
     log_likelihood = np.log(rates) @ chosen + np.log1p(-rates) @ (bins.cells - chosen)
     belief = softmax(log_likelihood - np.log(options)[:, None] - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)

@@ -23,8 +23,9 @@ class Design:
     reference: np.ndarray | None = None  # the `mean_squares` of the whole table, if these rows are a part of it
 
     def take(self, rows: np.ndarray) -> "Design":
-        parts = (take_rows(part, rows) for part in (self.smooth, self.scaled, self.copies))
-        return Design(self.basis, *parts, self.population)
+        """These rows; the first ones, in order, share the memory of the smooth columns."""
+        smooth = self.smooth[: len(rows)] if np.array_equal(rows, np.arange(len(rows))) else self.smooth[rows]
+        return Design(self.basis, smooth, take_rows(self.scaled, rows), self.copies[rows], self.population)
 
     @property
     def has_rare(self) -> bool:

@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from mlcll.core.errors import listed
 from mlcll.core.storable import Storable
+
+# From these values on, a thing is worth a sentence.
+_NOTABLE_FAVOUR, _NOTABLE_ERROR = 1.5, 0.04
+_YESES_TO_JUDGE = 20
+_NO_TRUST, _FULL_TRUST = 0.15, 0.6
 
 
 @dataclass(frozen=True)
@@ -15,4 +22,59 @@ class Finding(Storable, tag="auto_finding"):
     labels: tuple[int, ...] = ()
 
     def describe(self, names: Sequence[object]) -> str:
+        """The sentence, given the names of all labels."""
         return self.text.replace("{labels}", listed((repr(str(names[label])) for label in self.labels), 5))
+
+
+ONLY_YES = Finding("Every answer is yes, so the noes were presumably not kept: the answers count as named labels.")
+ONLY_NO = Finding(
+    "Every answer is no, so the yeses were presumably not kept: the answers count as marks. "
+    "If they are rejected suggestions, the model is misled; add the accepted ones."
+)
+FEW_YESES = Finding("The few answers are all yes, so only the prior says which rows lack a label; collect some noes.")
+NAMED_AMONG_OTHERS = Finding(
+    "Named labels say only yes. It is assumed that each of a row's labels is as likely to be named as any other, "
+    "and that rows have few labels beyond the named ones; --cardinality or an audit replaces that guess."
+)
+NAMED_AT_RANDOM = Finding(
+    "Named labels say only yes. It is assumed that they were named on a random part of the rows that have them; "
+    "how large a part is a guess, which --cardinality or an audit replaces."
+)
+
+
+def about_favour(favour: np.ndarray) -> list[Finding]:
+    """From each label's favour, (K,)."""
+    if (ratio := favour.max() / favour.min()) < _NOTABLE_FAVOUR:
+        return []
+    text = (
+        f"Some labels seem to be favoured: marks go to {{labels}} up to {ratio:.1f} times as readily as to others. "
+        "That is allowed for, but it hides how common each label is; an audit shows that."
+    )
+    return [Finding(text, tuple(np.argsort(-favour)[: min(3, len(favour) // 2)].tolist()))]
+
+
+def about_wrong_marks(checked: int, hits: float, blind: float) -> Finding:
+    """Of the `checked` marks, `hits` fell on a relevant label, where marking at random gives `blind`."""
+    return Finding(
+        f"Marks that an answer or the audit contradicts: {hits:.0f} of {checked}; "
+        f"marking at random would give about {blind:.0f}."
+    )
+
+
+def about_trust(trust: float, earlier: str, yeses: float) -> Finding:
+    """How far answers with so many `yeses` bear out the `earlier` evidence."""
+    if yeses < _YESES_TO_JUDGE:
+        return Finding(f"Too few answers are yes to test the {earlier}, which are taken much as they stand.")
+    if trust < -_NO_TRUST:
+        verdict = "they point the wrong way, as near misses do, and are read in reverse"
+    elif trust < _NO_TRUST:
+        verdict = "they say little about which rows have a label, and are all but ignored"
+    else:
+        verdict = "they are borne out" if trust > _FULL_TRUST else "they are borne out in part"
+    return Finding(f"Tested against the answers and audited rows, the {earlier} get a trust of {trust:.2f}: {verdict}.")
+
+
+def about_wrong_answers(error: float) -> list[Finding]:
+    """From the fitted chance that an answer is wrong."""
+    text = f"Roughly {error:.0%} of the answers seem to be wrong, which is allowed for."
+    return [Finding(text)] if error > _NOTABLE_ERROR else []

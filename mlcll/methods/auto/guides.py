@@ -1,10 +1,11 @@
 """A prior mean for every cell: a weighted sum of guides, whose coefficients all labels share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from mlcll.core.tables import Matrix, dense
 from mlcll.methods.auto.likelihood import Likelihood
 
 _LARGEST_MOVE = 1.5  # in logits, as a root mean square: Newton's method overshoots on longer steps
@@ -14,14 +15,20 @@ _LARGEST_MOVE = 1.5  # in logits, as a root mean square: Newton's method oversho
 class Guide:
     """Values that may predict the logits, with a normal prior on their coefficient."""
 
-    values: np.ndarray  # (n, K), or of size 1 along an axis on which they do not vary
+    values: Matrix  # (n, K), or of size 1 along an axis on which they do not vary
     expected: float
     doubt: float  # the prior's standard deviation
+    centre: np.ndarray | float = 0.0  # (K,): to be taken from the values
 
     def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Guide":
+        """The dense, centred values of a part of the cells: the form that fitting needs."""
         n_rows, n_labels = self.values.shape
         values = self.values[rows] if n_rows > 1 else self.values
-        return replace(self, values=np.ascontiguousarray(values[:, labels]) if n_labels > 1 else values)
+        if n_labels > 1:
+            values, centre = values[:, labels], np.broadcast_to(self.centre, n_labels)[labels]
+        else:
+            centre = np.asarray(self.centre)
+        return Guide(np.subtract(dense(values), centre, dtype=np.float32, order="C"), self.expected, self.doubt)
 
 
 def constant(expected: float, doubt: float) -> Guide:

@@ -17,7 +17,8 @@ from mlcll.core.tables import MIN_LABELS, row_blocks
 _CACHE_CELLS = 1 << 16  # element-wise passes run on blocks that stay in the processor's cache
 _SUREST_LOGIT = 12.0  # float32 still tells 1 - p from 0 here
 _HIGHEST_CHANCE = 0.999  # so that one unmarked cell cannot rule a model out
-_AUDIT_ERROR = 0.002  # likewise for one audited cell
+_HIGHEST_DENSITY = 0.7  # of relevant cells, where only choices speak of it
+_AUDIT_ERROR = 0.002  # so that one audited cell cannot rule a model out
 
 
 class Likelihood(Protocol):
@@ -50,6 +51,8 @@ class Choices:
     offers: np.ndarray  # (S, K)
     offer_of_row: np.ndarray  # (n,)
     shares: np.ndarray  # (n,): the share of a row's offered labels that were chosen
+    favour: np.ndarray  # (K,): how readily each label is chosen, other things being equal
+    noise: float = 0.0  # how readily a label that is not eligible is chosen, beside one that is
 
     @classmethod
     def of(cls, chosen: sparse.csr_array, are_marks: bool, evidence: Evidence) -> "Choices":
@@ -58,40 +61,63 @@ class Choices:
         if are_marks and ever.sum() >= MIN_LABELS:
             offers = offers & ever
         shares = np.diff(chosen.indptr) / np.maximum(offers.sum(1), 1)[evidence.offer_of_row]
-        return cls(chosen, are_marks, offers, evidence.offer_of_row, shares.astype(np.float32))
+        return cls(
+            chosen, are_marks, offers, evidence.offer_of_row, shares.astype(np.float32), np.ones(len(ever), np.float32)
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.chosen.shape
 
     def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Choices":
         chosen = self.chosen[rows][:, labels]
-        return Choices(chosen, self.are_marks, self.offers[:, labels], self.offer_of_row[rows], self.shares[rows])
+        offers = self.offers[:, labels], self.offer_of_row[rows]
+        return Choices(chosen, self.are_marks, *offers, self.shares[rows], self.favour[labels], self.noise)
+
+    def cardinalities(self) -> tuple[float, float]:
+        """The lowest and the highest cardinality that these choices leave possible."""
+        n_labels = self.shape[1]
+        chosen, highest = float(self.shares[self.shares > 0].mean()) * n_labels, _HIGHEST_DENSITY * n_labels
+        lowest = min(1.0, n_labels / 3)
+        if self.are_marks:
+            return lowest, max(lowest, min(highest, n_labels - chosen))
+        return min(max(lowest, chosen), highest), highest
+
+    def eligibility(self, probability: np.ndarray | float) -> np.ndarray | float:
+        """How readily a label with this probability of being relevant is chosen, from `noise` to 1."""
+        return self.noise + (1 - self.noise) * (1 - probability if self.are_marks else probability)
 
     def exposure(self) -> np.ndarray:
         """(n, K) or (n, 1): the chance that a cell is chosen by someone who picks blind."""
-        return self.shares[:, None] * (1 if self.offers.all() else self.offers[self.offer_of_row])
+        weights = self.offers * self.favour
+        return self.shares[:, None] * (1 if (weights == 1).all() else weights[self.offer_of_row])
 
-    def likelihood(self, density: float, favour: np.ndarray | None = None) -> "ChoiceLikelihood":
-        """`density` is the share of cells that are relevant; `favour`, (K,), multiplies each label's chance."""
-        chance = self.exposure() / np.float32(1 - density if self.are_marks else density)
-        if favour is not None:
-            chance = chance * favour.astype(np.float32)
-        return ChoiceLikelihood(self.chosen.toarray(), np.minimum(chance, _HIGHEST_CHANCE), 1 if self.are_marks else -1)
+    def likelihood(self, density: float) -> "ChoiceLikelihood":
+        """`density` is the share of cells that are relevant."""
+        chance = self.exposure() / np.float32(self.eligibility(density))
+        return ChoiceLikelihood(self.chosen.toarray(), np.minimum(chance, _HIGHEST_CHANCE), self.are_marks, self.noise)
 
 
 @dataclass(frozen=True)
 class ChoiceLikelihood:
-    """An eligible label is chosen with its `chance`: the rate is chance (1 - p) for marks, else chance p."""
+    """A label is chosen at the rate `chance` times its eligibility: without noise, 1 - p for marks and p for named."""
 
     chosen: np.ndarray
     chance: np.ndarray
-    sign: int  # 1 for marks, -1 for named labels
+    are_marks: bool
+    noise: float
 
     def _eligibility(self, logits: np.ndarray) -> np.ndarray:
-        return _absence(logits if self.sign > 0 else -logits)
+        values = _absence(logits if self.are_marks else -logits)
+        return self.noise + (1 - self.noise) * values if self.noise else values
 
     def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
         for rows in row_blocks(*logits.shape, _CACHE_CELLS):
             eligible = self._eligibility(logits[rows])
             rate = eligible * self.chance[rows]
-            steepness = 1 - eligible if self.sign > 0 else eligible - 1
+            steepness = 1 - eligible if self.are_marks else eligible - 1  # -d log(rate) / dz
+            if self.noise:
+                steepness *= (1 - self.noise / eligible) / (1 - self.noise)
             gain = steepness / (1 - rate)
             np.multiply(rate - self.chosen[rows], gain, out=slopes[rows])
             np.multiply(rate * steepness, gain, out=information[rows])
@@ -126,6 +152,24 @@ class Answers:
             shares[audited], leads[audited] = evidence.audit[rows[audited], both.indices[audited]], np.inf
         parts = ((values.astype(np.float32), both.indices, both.indptr) for values in (1 + shares, leads))
         return cls(*(sparse.csr_array(part, shape=both.shape) for part in parts))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.yes.shape
+
+    @property
+    def yeses(self) -> float:
+        """The number of cells that are yes."""
+        return float(self.yes.sum(dtype=float)) - self.yes.nnz
+
+    @property
+    def yes_share(self) -> float:
+        """The share of cells that are yes, kept away from 0 and 1."""
+        return (self.yeses + 1) / (self.yes.nnz + 2)
+
+    @property
+    def all_audited(self) -> bool:
+        return bool(np.isinf(self.lead.data).all())
 
     def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Answers":
         return Answers(self.yes[rows][:, labels], self.lead[rows][:, labels])

@@ -18,6 +18,8 @@ PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution functio
 # The likelihood is far from quadratic, so a step is limited: in the latent values' root mean square change, in its
 # length beside Newton's, and in how much of the previous direction it keeps.
 _LARGEST_MOVE, _LONGEST_STEP, _MOST_MOMENTUM = 1.0, 1.5, 0.9
+# The labels' functions are noisy, so their regression on each other is shrunk, and only partly followed.
+_SHARING, _SHARING_RIDGE = 0.25, 0.3
 _TINY = 1e-20  # keeps 0 / 0 at 0 for a label without evidence
 
 
@@ -33,7 +35,7 @@ class Posterior:
         guides: Sequence[Guide] = (),
     ) -> None:
         """`offsets`, (n, labels), is the part of the prior mean that is fixed, in logits."""
-        self._design, self._likelihood, self._guides = design, likelihood, guides
+        self._design, self.likelihood, self._guides = design, likelihood, guides
         variances = prior.weight_variances(design)
         self._deviations = np.sqrt(variances).astype(np.float32)[:, None]
         self._signal = (variances * design.population).astype(np.float32)
@@ -52,10 +54,23 @@ class Posterior:
     def iterate(self, iterations: int) -> "Posterior":
         """Move toward the fixed point."""
         self._step_guides()
-        for _ in range(iterations):
-            self._step_guides()
+        for iteration in range(iterations):
+            if iteration % 2 == 0:  # the few coefficients settle sooner than the weights
+                self._step_guides()
             self._step_weights()
         return self
+
+    def share_between_labels(self) -> None:
+        """Move each label's function toward what the other labels' functions predict of it."""
+        covariance = self._weights[1:].T @ (self._signal[1:, None] * self._weights[1:])
+        ridge = _SHARING_RIDGE * covariance.diagonal().mean() + _TINY
+        precision = np.linalg.inv(covariance + ridge * np.eye(len(covariance)))
+        mixing = (_SHARING * (np.eye(len(precision)) - precision / precision.diagonal())).astype(np.float32)
+        change = self._weights @ mixing
+        change[0] = 0
+        self._weights += change
+        self._latent += self._design.times(self._deviations * change)
+        self._influence += (self._influence * self._uncertainty) @ mixing / self._uncertainty
 
     @property
     def _sharpness(self) -> np.ndarray:
@@ -87,7 +102,7 @@ class Posterior:
         return values
 
     def _meet_evidence(self) -> None:
-        self._likelihood.meet(self._logits_without(self._influence), self._slopes, self._information)
+        self.likelihood.meet(self._logits_without(self._influence), self._slopes, self._information)
 
     def _step_guides(self) -> None:
         if self._guides:

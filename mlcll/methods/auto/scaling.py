@@ -104,23 +104,32 @@ class Scaler(Storable, tag="auto_scaler"):
                 is_sparse = is_sparse | (kind & common_words)
             kinds.append((np.flatnonzero(kind & is_sparse), power))
         measured = np.flatnonzero(varies & ~is_sparse)
-        sizes = np.minimum([len(measured), *(facts.present[own].sum() / n_rows for own, _ in kinds)], _MOST_WEIGHT)
+        sizes = np.minimum(
+            [len(measured), *(facts.present[columns].sum() / n_rows for columns, _ in kinds)], _MOST_WEIGHT
+        )
         gains = np.sqrt(sizes / max(sizes.sum(), 1e-12)).tolist()
         blocks: list[MeasurementBlock | CountBlock] = []
         if len(measured):
             blocks.append(MeasurementBlock(used[measured], facts.means[measured], facts.spreads[measured], gains[0]))
-        for (own, power), gain in zip(kinds, gains[1:], strict=True):
-            if len(own):
-                weights = idf(facts.present[own], n_rows) ** power
-                typical_square = float(facts.dampened_squares[own] @ weights**2 / facts.present[own].sum())
-                blocks.append(CountBlock(used[own], weights, max(typical_square / 4, 1e-30), gain))
+        for (columns, power), gain in zip(kinds, gains[1:], strict=True):
+            if len(columns):
+                weights = idf(facts.present[columns], n_rows) ** power
+                typical_square = float(facts.dampened_squares[columns] @ weights**2 / facts.present[columns].sum())
+                blocks.append(CountBlock(used[columns], weights, max(typical_square / 4, 1e-30), gain))
         return cls(tuple(blocks))
+
+    def word_counts(self, scaled: Matrix) -> np.ndarray:
+        """(scaled features,): the rows that hold each column of counts, such as a word; 0 for a measurement."""
+        kinds = [np.full(len(block.columns), isinstance(block, CountBlock)) for block in self.blocks]
+        if not any(map(np.any, kinds)):
+            return np.zeros(scaled.shape[1])
+        return np.concatenate(kinds) * sum((scaled[rows] != 0).sum(0) for rows in blocks_of_rows(scaled))
 
     def transform(self, features: Matrix) -> Matrix:
         if not self.blocks:
             return np.zeros((features.shape[0], 1), dtype=np.float32)
         parts = []
         for rows in blocks_of_rows(features):
-            some = features[rows]
-            parts.append(join_columns([block.transform(some) for block in self.blocks]))
+            part = features[rows]
+            parts.append(join_columns([block.transform(part) for block in self.blocks]))
         return np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")

@@ -8,14 +8,18 @@ import numpy as np
 from mlcll.core.tables import Matrix, row_blocks
 from mlcll.methods.auto.basis import Basis
 from mlcll.methods.auto.findings import Finding
+from mlcll.methods.auto.keywords import Keywords
 from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.sets import ProbabilityScorer
+from mlcll.methods.auto.threads import threads_for
+
+_LEAST_WIDTH = 200  # of a block of rows: that of its topics
 
 
 @dataclass(frozen=True)
 class AutoScorer(ProbabilityScorer, tag="auto"):
-    """Logits that are linear in the smooth basis and in the scaled features."""
+    """Logits that are linear in the smooth basis and in the features, plus the keywords' boosts."""
 
     scaler: Scaler
     basis: Basis
@@ -25,17 +29,26 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     cardinality: float
     threshold: float
     set_rule: str = "hamming"
+    keywords: tuple[Keywords, ...] = ()
+    likeness_weights: np.ndarray | None = None  # (D, K), on the features as they come; from the descriptions
     priors: tuple[Prior, ...] = ()  # one for each kind of evidence, for a later fit to start from
     found: tuple[Finding, ...] = ()
-    unlearned: tuple[int, ...] = ()  # the labels without any evidence
 
     def scores(self, features: Matrix) -> np.ndarray:
-        """(n, K) logits."""
+        """(n, K) logits, from (n, D) features."""
         logits = np.empty((features.shape[0], len(self.intercept)), dtype=np.float32)
-        for rows in row_blocks(len(logits), max(len(self.basis.rotation), len(self.intercept))):
-            scaled = self.scaler.transform(features[rows])
-            logits[rows] = self.basis.transform(scaled) @ self.smooth_weights + scaled @ self.feature_weights
-        return logits + self.intercept
+        width = max(features.size // max(len(logits), 1), len(self.intercept), _LEAST_WIDTH)
+        with threads_for(0):  # the products are done in blocks too small to share
+            for rows in row_blocks(len(logits), width):
+                logits[rows] = self._logits(features[rows])
+        return logits
+
+    def _logits(self, features: Matrix) -> np.ndarray:
+        scaled = self.scaler.transform(features)
+        logits = self.basis.transform(scaled, self.smooth_weights) + scaled @ self.feature_weights + self.intercept
+        for keywords in self.keywords:
+            logits += keywords.boosts(scaled)
+        return logits if self.likeness_weights is None else logits + features @ self.likeness_weights
 
     def findings(self, labels: Sequence[object]) -> list[str]:
         """Sentences on what the fit found out about its evidence, or had to assume."""

@@ -1,7 +1,6 @@
 """Learning from one kind of evidence: choose the prior, find the posterior, calibrate."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,19 +16,24 @@ from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
 from mlcll.methods.auto.posterior import Posterior
 from mlcll.methods.auto.prior import ANSWER_AXES, CHOICE_AXES, GUIDED_AXES, Prior, cardinality_axis, choose_prior
 
+# A few shared numbers, such as the prior's settings, are known well enough from a sample of this size.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 2_000_000
-_SEARCH_LABELS = 24
-_SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 12
-_MOST_FITS, _MOST_WARM_FITS = 32, 6
-_LABEL_BLOCK_CELLS = 1 << 24
-_HIGHEST_DENSITY = 0.7
+_SEARCH_CELLS, _FEWEST_SEARCH_LABELS = 300_000, 24
+_SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 12  # priors are told apart sooner than the weights settle
+_MOST_FITS, _MOST_WARM_FITS = 16, 6
+# Labels are fitted in blocks, which bounds the memory and the cost of sharing between labels.
+_BLOCK_CELLS, _MOST_BLOCK_LABELS = 1 << 24, 512
+
+
+def sample_of(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Enough rows of an (n, K) table to estimate a few shared numbers, in rising order."""
+    return sample_rows(shape[0], min(_SAMPLE_ROWS, 1 + _SAMPLE_CELLS // shape[1]), rng)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Logits are `design.times(weights)`, plus the guides times their coefficients."""
+    """Logits are `design.times(weights)`, plus the guides' values times their coefficients."""
 
-    prior: Prior
     weights: np.ndarray  # (columns, K)
     coefficients: np.ndarray  # (guides, K)
     left_out_logits: np.ndarray  # (rows asked for, K)
@@ -42,82 +46,61 @@ class Stage:
     design: Design
     evidence: Choices | Answers
     guides: Sequence[Guide]
-    n_labels: int  # of the whole table
-    favour: np.ndarray  # (labels,)
+    n_labels: int  # of the whole table, of whose labels `evidence` may hold a part
+    cardinalities: tuple[float, float]  # the lowest and the highest that are possible
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.design.smooth), len(self.favour)
-
-    def take(self, rows: np.ndarray | None = None, labels: np.ndarray | slice = slice(None)) -> "Stage":
+    def _take(self, rows: np.ndarray | None, labels: np.ndarray | slice) -> "Stage":
         design, kept = (self.design, slice(None)) if rows is None else (self.design.take(rows), rows)
         guides = [guide.take(kept, labels) for guide in self.guides]
-        return Stage(design, self.evidence.take(kept, labels), guides, self.n_labels, self.favour[labels])
+        return dataclasses.replace(self, design=design, evidence=self.evidence.take(kept, labels), guides=guides)
 
-    def likelihood(self, prior: Prior) -> Likelihood:
+    def _likelihood(self, prior: Prior) -> Likelihood:
         if isinstance(self.evidence, Answers):
             return self.evidence.likelihood(prior.error)
-        return self.evidence.likelihood(prior.cardinality / self.n_labels, self.favour if self.favour.std() else None)
+        return self.evidence.likelihood(prior.cardinality / self.n_labels)
 
-    def offset(self, prior: Prior) -> float:
-        return float(logit(prior.cardinality / self.n_labels))
+    def _posterior(self, prior: Prior, iterations: int) -> Posterior:
+        offsets = np.broadcast_to(np.float32(logit(prior.cardinality / self.n_labels)), self.evidence.shape)
+        return Posterior(self.design, self._likelihood(prior), prior, offsets, self.guides).iterate(iterations)
 
-    def posterior(self, prior: Prior, iterations: int) -> Posterior:
-        offsets = np.broadcast_to(np.float32(self.offset(prior)), self.shape)
-        return Posterior(self.design, self.likelihood(prior), prior, offsets, self.guides).iterate(iterations)
+    def _merit(self, prior: Prior) -> float:
+        posterior = self._posterior(prior, _SEARCH_ITERATIONS)
+        return posterior.likelihood.merit(posterior.left_out_logits())
 
-    def merit(self, prior: Prior) -> float:
-        return self.likelihood(prior).merit(self.posterior(prior, _SEARCH_ITERATIONS).left_out_logits())
+    def choose_prior(self, follows: bool, start: Prior | None, rng: np.random.Generator) -> Prior:
+        """`follows` says that other evidence came first; `start` is an earlier fit's choice."""
+        (n_rows, n_labels), (lowest, highest) = self.evidence.shape, self.cardinalities
+        axes = {"cardinality": cardinality_axis(lowest, highest)}
+        axes |= (ANSWER_AXES if isinstance(self.evidence, Answers) else CHOICE_AXES) | (GUIDED_AXES if follows else {})
+        if isinstance(self.evidence, Answers) and self.evidence.all_audited:
+            del axes["error"]
+        cardinality = lowest * (highest / lowest) ** (1 / 3)  # where the walk is shortest on average
+        first = Prior(cardinality, explained=0.2, label_spread=0.05) if follows else Prior(cardinality)
+        most_labels = max(_FEWEST_SEARCH_LABELS, _SEARCH_CELLS // max(self.design.scaled.shape))
+        part = self._take(sample_rows(n_rows, _SAMPLE_ROWS, rng), sample_rows(n_labels, most_labels, rng))
+        return choose_prior(part._merit, axes, start or first, _MOST_WARM_FITS if start else _MOST_FITS)
 
-    def fit(self, prior: Prior, rows: np.ndarray) -> Fit:
-        parts = []
-        for labels in row_blocks(self.shape[1], max(self.design.scaled.shape), _LABEL_BLOCK_CELLS):
-            posterior = self.take(labels=labels).posterior(prior, _FINAL_ITERATIONS)
+    def uncalibrated_fit(self, prior: Prior, rows: np.ndarray) -> Fit:
+        """With the left-out logits of `rows`."""
+        parts, length = [], max(*self.design.scaled.shape, _BLOCK_CELLS // _MOST_BLOCK_LABELS)
+        for labels in row_blocks(self.evidence.shape[1], length, _BLOCK_CELLS):
+            posterior = self._take(None, labels)._posterior(prior, _FINAL_ITERATIONS)
+            posterior.share_between_labels()
             weights = posterior.weights
-            weights[0] += self.offset(prior) * posterior.mean_gain
+            weights[0] += logit(prior.cardinality / self.n_labels) * posterior.mean_gain
             parts.append((weights, posterior.coefficients, posterior.left_out_logits(rows)))
-        return Fit(prior, *map(np.hstack, zip(*parts, strict=True)))
+            del posterior  # before the next is built
+        return Fit(*map(np.hstack, zip(*parts, strict=True)))
 
-
-def _cardinality_range(choices: Choices, n_labels: int) -> tuple[float, float]:
-    chosen = float(choices.shares.mean()) * n_labels
-    highest = _HIGHEST_DENSITY * n_labels
-    if choices.are_marks:
-        return 1.0, max(1.0, min(highest, n_labels - chosen))
-    return min(chosen, highest), highest
-
-
-def learn_stage(
-    stage: Stage,
-    rng: np.random.Generator,
-    *,
-    cardinality: float | None,
-    follows: bool,
-    start: Prior | None,
-    wanted: np.ndarray,
-) -> Fit:
-    """A calibrated fit, with the left-out logits of the `wanted` rows."""
-    (n_rows, n_labels), evidence = stage.shape, stage.evidence
-    axes = dict(ANSWER_AXES if isinstance(evidence, Answers) else CHOICE_AXES) | (GUIDED_AXES if follows else {})
-    first = Prior(cardinality or 1.0, 0.2, 0.05) if follows else Prior(cardinality or 1.0)
-    if isinstance(evidence, Choices):
-        lowest, highest = (cardinality, cardinality) if cardinality else _cardinality_range(evidence, n_labels)
-        axes = {"cardinality": cardinality_axis(lowest, highest)} | axes
-        first = dataclasses.replace(first, cardinality=lowest * (highest / lowest) ** (1 / 3))
-    elif stage.evidence.lead.data.min() == np.inf:
-        del axes["error"]
-    small = stage.take(
-        sample_rows(n_rows, _SAMPLE_ROWS, rng),
-        sample_rows(n_labels, max(_SEARCH_LABELS, 300_000 // max(stage.design.scaled.shape)), rng),
-    )
-    prior = choose_prior(small.merit, axes, start or first, _MOST_WARM_FITS if start else _MOST_FITS)
-    sample = sample_rows(n_rows, min(_SAMPLE_ROWS, math.ceil(_SAMPLE_CELLS / n_labels)), rng)
-    fit = stage.fit(prior, np.concatenate([sample, wanted]))
-    logits, others = np.split(fit.left_out_logits, [len(sample)])
-    if isinstance(evidence, Answers):
-        slope, shift = calibrate_answers(logits, evidence.take(sample).likelihood(prior.error))
-    else:
-        slope, shift = calibrate_choices(logits, evidence.take(sample), stage.favour, lowest, highest)
-    weights = slope * fit.weights
-    weights[0] += shift
-    return Fit(prior, weights, slope * fit.coefficients, slope * others + shift)
+    def fit(self, prior: Prior, rows: np.ndarray, rng: np.random.Generator) -> Fit:
+        """Calibrated, with the left-out logits of `rows`."""
+        sample = sample_of(self.evidence.shape, rng)
+        fit, evidence = self.uncalibrated_fit(prior, np.concatenate([sample, rows])), self.evidence.take(sample)
+        sampled, wanted = np.split(fit.left_out_logits, [len(sample)])
+        if isinstance(evidence, Answers):
+            slope, shift = calibrate_answers(sampled, evidence.likelihood(prior.error))
+        else:
+            slope, shift = calibrate_choices(sampled, evidence, *self.cardinalities)
+        weights = slope * fit.weights
+        weights[0] += shift
+        return Fit(weights, slope * fit.coefficients, slope * wanted + shift)

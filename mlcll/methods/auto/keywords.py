@@ -1,0 +1,127 @@
+"""A heavy-tailed prior: a label may have a few keywords, each of which by itself makes it likely.
+
+Each of a label's slots holds one unknown column or none, with a posterior over all columns, as in the sum of single
+effects of Wang, Sarkar, Carbonetto and Stephens (2020). The likelihood is evaluated rather than expanded, since a word
+that never meets a rare label's mark has almost no gradient.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit, softmax
+
+from mlcll.core.storable import Storable
+from mlcll.core.tables import Matrix, row_blocks, take_rows
+from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
+
+_SLOTS = 4  # the first two bring nearly all of the gain
+_STRENGTHS = np.float32([0.3, 0.6, 0.95])  # the chance that a keyword brings its label; equally likely
+_COUNT_POWER = 0.5  # a column's prior grows with the rows that hold it, or misspellings would take most of it
+# A label's chance without any keyword, as a change in the logit of the density; under a normal prior.
+_BASE_SHIFTS, _BASE_SHIFT_EXPECTED = np.linspace(-2.3, 1.4, 6), -0.7
+_ANSWER_ERROR = 0.02  # so that one slip does not rule a keyword out
+_LEAST_CHANCE, _LEAST_BOOST = 0.002, 0.02  # smaller values are dropped, to keep both matrices sparse
+_BLOCK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Keywords(Storable, tag="auto_keywords"):
+    """A row lacks a label with the chance (1 - base) times, for each slot, 1 - the chances of the row's columns."""
+
+    chances: sparse.csr_array  # (scaled features, K * slots): the column is that slot's keyword, and brings the label
+    bases: np.ndarray  # (K,)
+    gains: np.ndarray  # (K,): what the boosts are multiplied by
+
+    def boosts(self, scaled: Matrix) -> np.ndarray:
+        """(n, K): how far the keywords raise the logits."""
+        chances = (_presence(scaled) @ self.chances).toarray().reshape(scaled.shape[0], len(self.bases), -1)
+        misses = 1 - chances[:, :, 0]
+        for slot in range(1, chances.shape[2]):
+            misses *= 1 - chances[:, :, slot]
+        return self.gains * _boosts(misses, self.bases)
+
+
+def _presence(scaled: Matrix) -> sparse.csr_array:
+    matrix = sparse.csr_array(scaled)
+    return sparse.csr_array(((matrix.data != 0).astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _logits(absence: np.ndarray) -> np.ndarray:
+    return np.log(1 / absence - 1)
+
+
+def _boosts(misses: np.ndarray, bases: np.ndarray) -> np.ndarray:
+    return np.log1p((1 / misses - 1) / bases)  # equal to logit(1 - (1 - base) misses) - logit(base)
+
+
+def _fit_bases(likelihood: Likelihood, misses: np.ndarray, density: float) -> np.ndarray:
+    options = expit(logit(density) + _BASE_SHIFTS).astype(np.float32)
+    merits = np.array([likelihood.log_likelihoods(_logits((1 - base) * misses)).sum(0) for base in options])
+    belief = softmax(merits - (_BASE_SHIFTS[:, None] - _BASE_SHIFT_EXPECTED) ** 2 / 2, axis=0)
+    return np.exp(np.log(options) @ belief).astype(np.float32)
+
+
+def _fill_slot(
+    presence: sparse.csr_array, log_priors: np.ndarray, likelihood: Likelihood, absence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slot's chances, (columns, labels), and each row's sum of them if it is left out, (n, labels)."""
+    without = likelihood.log_likelihoods(_logits(absence))
+    gains = [likelihood.log_likelihoods(_logits(absence * (1 - strength))) - without for strength in _STRENGTHS]
+    beliefs = np.array([presence.T @ gain + log_priors[:, None] for gain in gains])  # log odds against an empty slot
+    highest = np.maximum(beliefs.max((0, 1)), 0)
+    np.exp(beliefs - highest, out=beliefs)
+    beliefs /= beliefs.sum((0, 1)) + np.exp(-highest)
+    held = np.array([presence @ belief for belief in beliefs])
+    left_out = held * np.exp(-np.array(gains))
+    left_out /= left_out.sum(0) + (1 - held.sum(0)).clip(np.finfo(np.float32).eps)
+    return np.tensordot(_STRENGTHS, beliefs, 1), np.tensordot(_STRENGTHS, left_out, 1)
+
+
+def find_keywords(
+    scaled: Matrix, word_counts: np.ndarray, evidence: Choices | Answers, sample: np.ndarray, density: float
+) -> tuple[Keywords, sparse.csr_array]:
+    """The keywords that the `sample` of rows shows, and (n, K) boosts that do not know their own row's evidence.
+
+    Args:
+        scaled: (n, scaled features).
+        word_counts: (scaled features,): the rows that hold each column, or 0 for one that cannot be a keyword.
+        evidence: Of the n rows.
+        sample: Rows, in rising order.
+        density: About the share of cells that are relevant.
+    """
+    (n_rows, n_labels), presence = evidence.shape, _presence(take_rows(scaled, sample))
+    columns = np.flatnonzero(presence.sum(0) * word_counts)
+    presence, priors = presence[:, columns], word_counts**_COUNT_POWER
+    log_priors = np.log(priors[columns] / priors.sum() / len(_STRENGTHS)).astype(np.float32)  # half the slots are empty
+    if isinstance(evidence, Answers):
+        density = evidence.yes_share
+    chances, bases, left_out = [], [], []
+    for labels in row_blocks(n_labels, max(presence.shape), _BLOCK_CELLS):
+        part = evidence.take(sample, labels)
+        likelihood = part.likelihood(_ANSWER_ERROR if isinstance(part, Answers) else density)
+        misses, misses_left_out = np.ones((2, *part.shape), np.float32)
+        start = _fit_bases(likelihood, misses, density) / 2  # keywords may explain half of a label's rows
+        slots = np.zeros((len(columns), part.shape[1], _SLOTS), np.float32)
+        for slot in range(_SLOTS if len(columns) else 0):
+            slots[:, :, slot], held = _fill_slot(presence, log_priors, likelihood, (1 - start) * misses)
+            misses *= 1 - presence @ slots[:, :, slot]
+            misses_left_out *= 1 - held
+        bases.append(_fit_bases(likelihood, misses, density))
+        chances.append(_pruned(slots.reshape(len(columns), part.shape[1] * _SLOTS), _LEAST_CHANCE))
+        left_out.append(_boosts(misses_left_out, bases[-1]))
+    placed = sparse.eye_array(len(word_counts), dtype=np.float32, format="csc")[:, columns]
+    keywords = Keywords(
+        sparse.csr_array(placed @ sparse.hstack(chances)), np.concatenate(bases), np.ones(n_labels, np.float32)
+    )
+    sampled, boosts = np.hstack(left_out), []
+    for rows in row_blocks(n_rows, n_labels * _SLOTS):
+        first, last = np.searchsorted(sample, [rows.start, rows.stop])
+        values = keywords.boosts(scaled[rows])
+        values[sample[first:last] - rows.start] = sampled[first:last]
+        boosts.append(_pruned(values, _LEAST_BOOST))
+    return keywords, sparse.vstack(boosts, format="csr")
+
+
+def _pruned(values: np.ndarray, least: float) -> sparse.csr_array:
+    return sparse.csr_array(values * (values > least))
