@@ -145,7 +145,10 @@ def _add_label_studio_task(file: AnswerFile, place: str | int, task: dict[str, A
     controls = set()
     for annotation in task["annotations"]:
         results = [result for result in annotation.get("result", ()) if result.get("type") == "choices"]
-        if annotation.get("was_cancelled") or (annotation.get("result") and not results):
+        if annotation.get("was_cancelled"):
+            continue
+        if annotation.get("result") and not results:
+            warn(f"{file.path}: annotations that hold no `choices` result were left out")
             continue
         controls |= {str(result.get("from_name")) for result in results}
         labels = [str(choice) for result in results for choice in result["value"]["choices"]]

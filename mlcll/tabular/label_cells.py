@@ -65,6 +65,11 @@ def _names_in(value: Any) -> Iterator[str]:
         raise MlcllError(f'{json.dumps(value)[:60]} is no list of labels; expected a list, or {{"choices": [...]}}')
 
 
+def _json_items(text: str) -> list[str]:
+    # Numbers stay as written, since 250.00 may be a code.
+    return list(_names_in(json.loads(text, parse_float=str, parse_int=str)))
+
+
 def _as_json(text: str) -> str:
     """Python's way of printing a dictionary, with JSON's quotes and constants."""
     constants = {"True": "true", "False": "false", "None": "null"}
@@ -81,13 +86,12 @@ def listed_names(cell: str) -> list[str] | None:
         return list(map(tidy, text[1:-1].split("><")))
     if not (brackets := _BRACKETS.fullmatch(text)):
         return None
-    names: Any = None
-    with suppress(json.JSONDecodeError, UnicodeError, RecursionError):
-        # Numbers stay as written, since 250.00 may be a code.
-        names = list(_names_in(json.loads(text if '["' in text else _as_json(text), parse_float=str, parse_int=str)))
-    with suppress(UnicodeError):
-        names = _printed_items(brackets[brackets.lastindex or 0]) if names is None else names
-    return None if names is None else [name for name in map(tidy, filter(None, names)) if name]
+    inner = brackets[brackets.lastindex or 0]
+    for read in (lambda: _json_items(text), lambda: _json_items(_as_json(text)), lambda: _printed_items(inner)):
+        with suppress(json.JSONDecodeError, UnicodeError, RecursionError):
+            items = read()
+            return None if items is None else [name for name in map(tidy, filter(None, items)) if name]
+    return None
 
 
 def split_labels(cell: str, separator: str | None) -> list[str]:

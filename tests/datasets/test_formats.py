@@ -102,6 +102,8 @@ def test_a_mutated_file_gives_a_table_or_our_error(folder, kind, data):
         ("@attribute x {1,0}", "{1 1}\n{0 0,1 1}\n0,1,0,0\n{}", [[1], [0], [0], [1]]),
         ("@attribute x {YES, NO}", "YES,1,0,0\nNO,1,0,0\n{1 1}", [[1], [0], [1]]),
         ("@attribute x {2,1,3}", "1,1,0,0\n{1 1}", [[0, 1, 0], [1, 0, 0]]),
+        ("@attribute x {a b 'c d'}", "b\t1\t0\t0\n'c d'  1 0, 0\n{0 b\t1 1}", [[0, 1, 0], [0, 0, 1], [0, 1, 0]]),
+        ("@attribute x {'it\\'s',\"\"}", "'',1,0,0\n\"it's\",1,0,0", [[0, 1], [1, 0]]),
         ("@attribute x integer", "1.5,1,0,0", [[1.5]]),
         ("\t@ATTRIBUTE\tx\tREAL % a note", "2,1.0,0,0 % 50% sure", [[2]]),
         ("@attribute x{0,1}", "1,1,0,0, {5}\n{0 1}, {2}", [[1], [1]]),
@@ -132,6 +134,7 @@ def test_arff_identifiers_and_dates_are_set_aside(tmp_path):
         ("1,1,0", "does not match the 4 declared"),
         ("{7 1}", "does not match the 4 declared"),
         ("{0 1,0 2}", "twice"),
+        ("'1,1,0,0", "a quote or a brace is out of place"),
     ],
 )
 def test_a_bad_arff_row_is_named(tmp_path, row, cause):
@@ -185,6 +188,21 @@ def test_libsvm_files_share_one_base_and_width(tmp_path):
 def test_bad_files_are_refused(tmp_path, name, content, message):
     with pytest.raises(MlcllError, match=message):
         read(tmp_path, name, content)
+
+
+def test_fasttext_lines(tmp_path):
+    table = read(tmp_path, "cooking.train", "__label__b __label__a;x late\n\nlost __label__c again\nno label\n")
+    assert (table.label_names, table.labels.tolist()) == (("a;x", "b", "c"), [[1, 1, 0], [0, 0, 1], [0, 0, 0]])
+    assert [(c.kind, c.values.tolist()) for c in table.features.columns] == [
+        ("text", ["late", "lost again", "no label"])
+    ]
+    assert read(tmp_path, "t.txt", "0,1 1:5\n").labels.tolist() == [[1, 1]]
+
+
+def test_a_column_of_vectors_and_a_declared_encoding(tmp_path):
+    table = read(tmp_path, "t.csv", "é;labels\n1;[0, 1, 0]\n2;[1, 0, 1]\n".encode("cp850"), encoding="cp850", text="é")
+    assert (table.label_names, table.labels.tolist()) == (("0", "1", "2"), [[0, 1, 0], [1, 0, 1]])
+    assert table.features.columns[0].kind == "text"
 
 
 def test_an_npz_file_is_never_unpickled(tmp_path):
