@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -17,6 +18,7 @@ from mlcll.tabular.sheet import open_sheet
 from mlcll.tabular.text import InputFile, file_ending
 
 LOG_COLUMN, LOG_VERSION = "mlcll_log", 1
+_ASK_COLUMN = "one_in"
 _YES, _NO = (
     ("yes", "y", "true", "1", "1.0", "1,0", "accept", "accepted"),
     ("no", "n", "false", "0", "0.0", "0,0", "reject", "rejected"),
@@ -88,8 +90,15 @@ def _whole_rows(sheet: Any, is_log: bool) -> Iterator[tuple[int, list[str]]]:
         warn(f"{sheet.path}: its last line is cut short and was left out")
 
 
+def _is_from_ask(source: Any) -> bool:
+    """A log or a sheet, which mlcll wrote in its own encoding whatever that of the user's table."""
+    with suppress(MlcllError):
+        return isinstance(source, str | Path) and Path(source).is_file() and bool(open_sheet(source, [_ASK_COLUMN]))
+    return False
+
+
 def _read_table(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
-    sheet = open_sheet(source, ["label", "answer"], encoding)
+    sheet = open_sheet(source, ["label", "answer"], None if encoding and _is_from_ask(source) else encoding)
     keys = list(map(column_key, sheet.names))
     own_id = id_column if "id" not in keys and column_key(id_column) in keys else "id"
     columns = [sheet.readable_column(name) for name in (own_id, "label", "answer")]

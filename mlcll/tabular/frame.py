@@ -147,7 +147,8 @@ class Cells:
             values[row] = value
         return values
 
-    def _paths(self, name: str) -> list[Path | None]:
+    def paths(self, name: str) -> list[Path | None]:
+        """The files that a column names, each from its own table's folder. None for an empty cell."""
         folders = (self.sheets[file].folder for file in self.file_of_row)
         # A table made on Windows has backslashes.
         names = (None if is_missing(cell) else cell.strip().replace("\\", "/") for cell in self[name])
@@ -158,7 +159,7 @@ class Cells:
         if kind == "number":
             return Column(name, kind, self._numbers(name, decimals))
         if kind == "image":
-            return Column(name, kind, encoder.encode(self._paths(name), self.error), encoder)
+            return Column(name, kind, encoder.encode(self.paths(name), self.error), encoder)
         if kind == "category":
             keys = {cell: "" if is_missing(cell) else category_key(cell) for cell in set(self[name])}
             return Column(name, kind, np.array(list(map(keys.__getitem__, self[name])), dtype=object))

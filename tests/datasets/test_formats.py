@@ -3,6 +3,8 @@
 import contextlib
 import gzip
 import io
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from scipy import sparse
 from mlcll import MlcllError, MlcllWarning
 from mlcll.core.tables import dense
 from mlcll.datasets.formats import FileOptions
+from mlcll.datasets.formats import arff as arff_format
 from mlcll.datasets.labelled_files import read_labelled
 from mlcll.tabular.recipe import fit_recipe
 
@@ -134,7 +137,7 @@ def test_arff_identifiers_and_dates_are_set_aside(tmp_path):
         ("1,1,0", "does not match the 4 declared"),
         ("{7 1}", "does not match the 4 declared"),
         ("{0 1,0 2}", "twice"),
-        ("'1,1,0,0", "a quote or a brace is out of place"),
+        ("1 1 0 0 0", "does not match the 4 declared"),
     ],
 )
 def test_a_bad_arff_row_is_named(tmp_path, row, cause):
@@ -188,6 +191,12 @@ def test_libsvm_files_share_one_base_and_width(tmp_path):
 def test_bad_files_are_refused(tmp_path, name, content, message):
     with pytest.raises(MlcllError, match=message):
         read(tmp_path, name, content)
+
+
+def test_another_package_called_arff_does_no_harm(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "arff", ModuleType("arff"))
+    arff_format._liac.cache_clear()
+    assert read(tmp_path, "t.arff", arff("@attribute x real", "7.25,1,0,0")).features.tolist() == [[7.25]]
 
 
 def test_fasttext_lines(tmp_path):

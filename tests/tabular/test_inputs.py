@@ -56,7 +56,9 @@ def test_other_scripts_and_numbered_labels(cli, inputs, tmp_path, name):
     fit = cli("fit", inputs / f"{name}.csv", "--not-labels", "not_about", "--id", "id", "--out", tmp_path / "m")
     assert "text, tf-idf" in fit[1]
     _, report, _ = cli("evaluate", tmp_path / "m", inputs / f"{name}-truth.csv", "--true-labels", "about")
-    assert float(re.search(r"^average_precision +(\S+)", report, re.MULTILINE)[1]) > (0.9 if name == "numbered" else 0.95)
+    assert float(re.search(r"^average_precision +(\S+)", report, re.MULTILINE)[1]) > (
+        0.9 if name == "numbered" else 0.95
+    )
 
 
 def test_labelled_datasets(inputs):

@@ -179,5 +179,9 @@ def test_a_doubtful_c_is_explained():
 @pytest.mark.parametrize("marks", [LISTS * 6, [0, 1, 2, np.nan] * 6, pd.Series(["a", "b", "c", pd.NA] * 6)])
 def test_a_grid_search_takes_lists_and_gaps(marks):
     model = ComplementaryClassifier(check=False, random_state=0)
-    search = GridSearchCV(model, {"method": ["floor", "auto"]}, cv=3, error_score="raise")
-    assert search.fit(np.tile(np.eye(4), (6, 1)), marks).best_params_ == {"method": "auto"}
+    search, features = (
+        GridSearchCV(model, {"method": ["fpml"]}, cv=3, error_score="raise"),
+        np.eye(4)[np.arange(24) % 4],
+    )
+    as_mask = search.fit(features, read_marks(marks, 24, None)[0]).best_score_
+    assert search.fit(features, marks).best_score_ == as_mask > 0

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.datasets.formats import FileOptions
 from mlcll.datasets.labelled_files import read_labelled
+from mlcll.tabular.answers import read_answers
 from mlcll.tabular.sheet import open_sheet
 from mlcll.tagger.fitting import Layout, read_training_data
 
@@ -208,6 +209,13 @@ def test_a_declared_encoding_overrules(tmp_path):
         open_sheet(tmp_path / "t.csv", ["no"], "utf8").decimal_sign([0], None)
     with pytest.raises(MlcllError, match="unknown encoding 'zip'"):
         open_sheet(tmp_path / "t.csv", ["no"], "zip")
+
+
+def test_a_declared_encoding_is_for_the_users_files_and_not_for_a_sheet_that_mlcll_wrote(tmp_path):
+    (tmp_path / "own.csv").write_text("id,label,answer\n1,daň,yes\n", "cp852")
+    (tmp_path / "sheet.csv").write_text("id,label,answer,one_in\n2,daň,no,\n", "utf-8-sig")
+    files = read_answers([tmp_path / "own.csv", tmp_path / "sheet.csv"], "id", "cp852")
+    assert [file.answers[0].label for file in files] == ["daň", "daň"]
 
 
 def test_an_accent_far_down_a_file_decides_its_encoding(tmp_path):

@@ -1,10 +1,13 @@
-"""Mulan and MEKA ARFF files."""
+"""Mulan and MEKA ARFF files. liac-arff splits the values; their meaning is decided here."""
 
 import math
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from importlib import metadata, util
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,7 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.errors import file_error, listed, warn
+from mlcll.core.errors import MlcllError, file_error, listed, warn
 from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.tables import FLOAT32_MAX, SupervisedTable, check_size, compact, join_columns
 from mlcll.datasets.cache import cached
@@ -26,12 +29,27 @@ _QUOTED_OR_COMMENT = re.compile(rf"({_QUOTED})|%.*")
 _ROW_WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")
 _MEKA_COUNT = re.compile(r"-C\s+(-?\d{1,9})\b")
 _TRUTH = {"0": 0.0, "no": 0.0, "false": 0.0, "n": 0.0, "1": 1.0, "yes": 1.0, "true": 1.0, "y": 1.0}
-# As in Weka, commas, tabs and spaces all separate values.
-_VALUE = rf"""{_QUOTED}|[^,\s"'{{}}]++"""
-_NEXT_VALUE = re.compile(rf"\s*+({_VALUE}|(?=,))\s*+,?")
-_VALUES = re.compile(rf"(?:[\s,]*+(?:{_VALUE})(?=[\s,]|$))*+[\s,]*+")
-_NEEDS_CARE = re.compile(r"""["'{}\s]""")
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_QUOTED_OR_GAP = re.compile(rf"({_QUOTED})|\s*,\s*|\s+")
+_SPARSE_PAIR = re.compile(rf"(\d+\s+(?:{_QUOTED}|[^\s,]+))[\s,]*")
+_LIAC_ALSO_RAISES = (ValueError, IndexError, KeyError, TypeError)
+
+
+@cache
+def _liac() -> Any:
+    """liac-arff's module. `import arff` would find PyPI's unrelated `arff` package first, where both are installed."""
+    path = str(metadata.distribution("liac-arff").locate_file("arff.py"))
+    spec = util.spec_from_file_location("liac_arff", path)
+    if not (spec and spec.loader and Path(path).is_file()):
+        raise MlcllError("liac-arff is damaged; run: pip install --force-reinstall liac-arff")
+    module = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _with_commas(values: str) -> str:
+    """Weka also takes tabs and spaces between values."""
+    values = values.strip()
+    return _QUOTED_OR_GAP.sub(lambda match: match[1] or ",", values) if len(values.split(None, 1)) > 1 else values
 
 
 @dataclass
@@ -59,21 +77,6 @@ class _Attribute:
         return self.codes[f"{number:g}"] if self.codes else number
 
 
-def _unquoted(value: str) -> str | None:
-    if value in ("", "?"):
-        return None
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), value[1:-1]) if value[0] in "'\"" else value
-
-
-def _values(text: str) -> list[str | None]:
-    """None is a missing value."""
-    if not _NEEDS_CARE.search(text):
-        return [None if value in ("", "?") else value for value in text.split(",") if text]
-    if not _VALUES.fullmatch(text):
-        raise ValueError("a quote or a brace is out of place")
-    return list(map(_unquoted, _NEXT_VALUE.findall(text)))
-
-
 def _statements(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         if "%" in line:
@@ -92,9 +95,12 @@ def _attribute(line: str) -> _Attribute:
         return _Attribute(name, "number")
     if kind in ("string", "date"):
         return _Attribute(name, "unused")
-    declared = _values(match[2][1:-1]) if match[2][0] + match[2][-1] == "{}" else []
-    values = [value for value in declared if value is not None]
-    if not values or None in declared:
+    arff, declared = _liac(), re.sub(r"(?<=^\{).*(?=\}$)", lambda inner: _with_commas(inner[0]), match[2])
+    try:
+        values = arff.loads(f"@relation r\n@attribute a {declared}\n@data\n")["attributes"][0][1]
+    except (arff.ArffException, *_LIAC_ALSO_RAISES):
+        values = None
+    if not values or not isinstance(values, list) or None in values:
         raise ValueError(f"{name!r} has the unreadable type {match[2]!r}")
     truth = {value: _TRUTH.get(value.lower(), math.nan) for value in values}
     if set(truth.values()) == {0.0, 1.0}:
@@ -120,22 +126,35 @@ def _header(path: Path, statements: Iterator[tuple[int, str]]) -> tuple[str, lis
     raise file_error(path, "has no @data section")
 
 
-def _split_row(line: str, width: int) -> dict[int, Any]:
-    """A dense or a sparse row's values, by attribute."""
-    line = _ROW_WEIGHT.sub("", line) if line.endswith("}") else line
-    mismatch = ValueError(f"the row does not match the {width} declared attributes")
-    if not (line.startswith("{") and line.endswith("}")):
-        values = _values(line)
-        if len(values) != width:
-            raise mismatch
-        return dict(enumerate(values))
-    pairs = _values(line[1:-1])
-    columns = [int(index) if index and index.isdecimal() else width for index in pairs[::2]]
-    if len(pairs) % 2 or max(columns, default=0) >= width:
-        raise mismatch
-    if len(set(columns)) < len(columns):
-        raise ValueError("the row names an attribute twice")
-    return dict(zip(columns, pairs[1::2], strict=True))
+class _Splitter:
+    """Feeds liac-arff a line at a time, so that rows of both kinds can mix and errors have a line."""
+
+    def __init__(self, width: int) -> None:
+        self._width, arff = width, _liac()
+        self._next_line: deque[str] = deque()
+        header = ["@relation r", *(f"@attribute a{j} string" for j in range(width)), "@data"]
+        self._dense, self._sparse = (
+            arff.load(chain(header, iter(self._next_line.popleft, None)), return_type=kind)["data"]
+            for kind in (arff.DENSE_GEN, arff.LOD_GEN)
+        )
+
+    def split(self, line: str) -> dict[int, Any]:
+        line = _ROW_WEIGHT.sub("", line) if line.endswith("}") else line
+        if not line:
+            raise ValueError("the row has a weight and no values")
+        is_sparse = line.startswith("{")
+        if not is_sparse:
+            line = _with_commas(line)
+        elif len(line.replace(",", " ").split()) > 2 * (line.count(",") + 1):  # some pairs have no comma between them
+            line = "{" + _SPARSE_PAIR.sub(r"\1,", line[1:-1]).strip(", \t") + line[-1]
+        self._next_line.append(line)
+        try:
+            values = next(self._sparse) if is_sparse else dict(enumerate(next(self._dense)))
+        except (_liac().ArffException, *_LIAC_ALSO_RAISES):
+            raise ValueError(f"the row does not match the {self._width} declared attributes") from None
+        if is_sparse and values and len(values) <= re.sub(_QUOTED, "", line).count(","):
+            raise ValueError("the row names an attribute twice")
+        return values
 
 
 def _xml_labels(xml: Path, names: list[str]) -> list[int]:
@@ -175,12 +194,12 @@ def _label_columns(path: Path, relation: str, names: list[str], labels: Path | i
 def _rows(
     path: Path, statements: Iterator[tuple[int, str]], attributes: list[_Attribute], labels: set[int]
 ) -> SparseRows:
-    rows = SparseRows()
+    splitter, rows = _Splitter(len(attributes)), SparseRows()
     # An entry left out of a sparse row means the first declared value, which for {1,0} is 1.
     implied = {j: 1.0 for j, column in enumerate(attributes) if next(iter(column.codes.values()), 0)}
     for number, line in statements:
         try:
-            row = implied | {j: attributes[j].parse(value) for j, value in _split_row(line, len(attributes)).items()}
+            row = implied | {j: attributes[j].parse(value) for j, value in splitter.split(line).items()}
             for j in labels.intersection(row):
                 if row[j] not in (0, 1):
                     raise ValueError(f"the label {attributes[j].name!r} is missing or is not 0 or 1")
