@@ -32,7 +32,18 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 4.5,
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart, without their yellow and black; then darker ones.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933", "#332288", "#8C510A")
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#882255",
+    "#999933",
+    "#332288",
+    "#8C510A",
+)
 _MARKERS = "osD^vP<X>"  # one fewer than the colours, so that a pair repeats late
 _LONGEST_NAME = 44
 LETTER = 0.085  # inches, on the wide side
