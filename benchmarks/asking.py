@@ -14,6 +14,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,7 +81,7 @@ def load(name: str, descriptions: bool, encoder: str | None) -> Task:
         labels = pandas.DataFrame(_TOPICS.items(), columns=["label", "description"])
         tags, is_test = rows.topics, rows.split == "test"
     truth = tags.str.get_dummies(";")[list(labels.label)].astype(bool).set_axis(rows.id)
-    keywords = {"id": "id", "encoder": ENCODER * (name == "banking") if encoder is None else encoder}
+    keywords: dict[str, Any] = {"id": "id", "encoder": ENCODER * (name == "banking") if encoder is None else encoder}
     keywords |= {"label_file": labels} if descriptions else {"labels": list(labels.label)}
     return Task(rows.loc[~is_test, ["id", "text"]], rows.loc[is_test, ["id", "text"]], truth, keywords)
 
@@ -96,15 +97,15 @@ def score(task: Task, tagger: Tagger) -> Score:
 
 def chosen(task: Task, sizes: Sequence[int], seed: int) -> Iterator[tuple[Score, Estimate | None]]:
     """Spot checks count among the answers."""
-    with tempfile.TemporaryDirectory() as folder:
-        with Asker(task.train, answers=Path(folder, "log.csv"), seed=seed, **task.keywords) as asker:
-            given = 0
-            for size in sizes:
-                while given < size:
-                    for question in asker.questions(min(_BATCH, size - given)):
-                        asker.answer(question, task.truth.at[question.id, question.label])
-                        given += 1
-                yield score(task, asker.tagger()), asker.estimate()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Asker(task.train, answers=Path(folder, "log.csv"), seed=seed, **task.keywords) as asker,
+    ):
+        for given, size in pairwise([0, *sizes]):
+            for start in range(given, size, _BATCH):
+                for question in asker.questions(min(_BATCH, size - start)):
+                    asker.answer(question, task.truth.at[question.id, question.label])
+            yield score(task, asker.tagger()), asker.estimate()
 
 
 def unchosen(task: Task, sizes: Sequence[int], seed: int, whole_rows: bool) -> Iterator[tuple[Score, None]]:

@@ -54,7 +54,7 @@ function showLabel({ label, label_number, description, one_in }) {
 function showTrail() {
   const last = trail.at(-1);
   byId("undo").setAttribute("aria-disabled", !last);
-  const text = last?.question.cells.map((cell) => cell.value).join(" · ").slice(0, 200);
+  const text = last?.question.cells.map((cell) => cell.value).filter(Boolean).join(" · ").slice(0, 200);
   byId("last").replaceChildren(...(last ? [element("b", { className: last.answer }, last.answer), element("bdi", {}, text)] : []));
   const clip = (key, value) => (key === "value" && value.length > STORED_TEXT ? `${value.slice(0, STORED_TEXT)}…` : value);
   sessionStorage.setItem(TRAIL, JSON.stringify(trail.slice(-UNDOABLE), clip));

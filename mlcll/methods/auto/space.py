@@ -12,7 +12,9 @@ from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks
 
 # Each kind of block's share of the prior variance, before the shares that occur are scaled to add up to 1.
-_SHARES = {"embedding": 0.7, "words": 0.7, "ngrams": 1.5, "number": 0.4, "category": 0.4}
+_SHARES = {"embedding": 0.7, "words": 0.7, "ngrams": 1.5, "number": 0.2, "category": 0.2}
+# A column that hardly varies is not stretched to its full share, which would make outliers of its few odd rows.
+_LEAST_VARIANCE = 0.1
 _DENSE_KINDS = ("embedding", "number")
 # The rows that stand for the table in self-training. Their Gram matrix is inverted once.
 _SAMPLE = 2500
@@ -80,7 +82,9 @@ def _fit_axes(sample: Matrix, blocks: tuple[tuple[str, int, int], ...]) -> Axes:
     totals = {kind: total for kind in _SHARES if (total := variances[kinds == kind].sum()) > 1e-9}
     scales = np.zeros(len(kinds), dtype=np.float32)
     for kind, total in totals.items():
-        scales[kinds == kind] = np.sqrt(_SHARES[kind] / sum(map(_SHARES.__getitem__, totals)) / total)
+        scales[kinds == kind] = np.sqrt(
+            _SHARES[kind] / sum(map(_SHARES.__getitem__, totals)) / max(total, _LEAST_VARIANCE)
+        )
     return Axes(np.isin(kinds, _DENSE_KINDS), scales)
 
 

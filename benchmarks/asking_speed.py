@@ -1,0 +1,115 @@
+"""How soon is an answer acknowledged while refits run, and how much faster than the first start is a restart?
+
+python -m benchmarks.asking_speed [--rows 100000] [--labels 50] [--answers 600] [--encoder NAME]
+
+Starts `mlcll ask --serve` on made-up texts with an empty cache, answers over HTTP, and starts it again.
+"""
+
+import argparse
+import http.client
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.asking import ENCODER
+from mlcll.core.files import write_csv
+
+_VOCABULARY, _WORDS_A_LABEL, _OTHER_WORDS = 5000, 6, 4
+_PAUSE = 0.1  # seconds between answers: faster than anyone reads, so that a refit is always due
+_LIMIT = 0.1
+
+
+def _write_tables(folder: Path, n_rows: int, n_labels: int) -> list[set[str]]:
+    """Texts of two words for each of their one or two labels, and four others. Returns each row's labels."""
+    rng = np.random.default_rng(0)
+    syllables = [consonant + vowel for consonant in "bdfgklmnprst" for vowel in "aeiou"]
+    words = np.array(["".join(rng.choice(syllables, 2)) + "n" * (j % 2) for j in range(_VOCABULARY)])
+    own = words[: n_labels * _WORDS_A_LABEL].reshape(n_labels, -1)
+    labels = [rng.choice(n_labels, rng.integers(1, 3), replace=False) for _ in range(n_rows)]
+    texts = (
+        " ".join(rng.permutation([*rng.choice(words, _OTHER_WORDS), *rng.permuted(own[some], axis=1)[:, :2].ravel()]))
+        for some in labels
+    )
+    write_csv(folder / "texts.csv", [("id", "text"), *enumerate(texts)])
+    described = [(f"topic{j}", " ".join(own[j, :3])) for j in range(n_labels)]
+    write_csv(folder / "labels.csv", [("label", "description"), *described])
+    return [{f"topic{j}" for j in some} for some in labels]
+
+
+def _post(connection: http.client.HTTPConnection, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    connection.request("POST", path, json.dumps(body).encode(), {"content-type": "application/json"})
+    return json.load(connection.getresponse())
+
+
+@contextmanager
+def _server(folder: Path, encoder: str, times: list[tuple[float, float]]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Gives a connection and the first question. Adds the seconds until then to `times`, by the clock and of CPU."""
+    flags = ["--id", "id", "--label-file", folder / "labels.csv", "--answers", folder / "log.csv", "--encoder", encoder]
+    command = [sys.executable, "-m", "mlcll", "ask", folder / "texts.csv", *flags, "--serve", "--port", "0"]
+    environment, start = os.environ | {"MLCLL_CACHE": str(folder / "cache")}, time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            assert process.stdout is not None
+            (port,) = re.findall(r"127\.0\.0\.1:(\d+)", process.stdout.readline())
+            connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
+            first = _post(connection, "/next", {})
+            times.append((time.perf_counter() - start, _cpu_seconds(process.pid)))
+            yield connection, first
+        finally:
+            process.kill()
+
+
+def _cpu_seconds(pid: int) -> float:
+    stat = Path(f"/proc/{pid}/stat")
+    if not stat.exists():  # only Linux has it
+        return float("nan")
+    return sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--labels", type=int, default=50)
+    parser.add_argument("--answers", type=int, default=600)
+    parser.add_argument("--encoder", default=ENCODER)
+    options, waits = parser.parse_args(), []
+    starts: list[tuple[float, float]] = []
+    with tempfile.TemporaryDirectory() as name:
+        truth = _write_tables(folder := Path(name), options.rows, options.labels)
+        with _server(folder, options.encoder, starts) as (connection, reply):
+            for number in range(options.answers):
+                question = reply["question"]
+                body = {key: question[key] for key in ("id", "label", "one_in")} | {
+                    "request": str(number),
+                    "next": True,
+                }
+                body["answer"] = "yes" if question["label"] in truth[int(question["id"])] else "no"
+                start = time.perf_counter()
+                reply = _post(connection, "/answer", body)
+                waits.append(time.perf_counter() - start)
+                time.sleep(_PAUSE)
+        median, high, longest = 1000 * np.quantile(waits, [0.5, 0.95, 1])
+        print(
+            f"{np.mean(np.array(waits) <= _LIMIT):.1%} of {len(waits)} answers acknowledged within 100 ms, with the "
+            f"next question, during {reply['refits']} refits: median {median:.1f} ms, 95% {high:.1f} ms, "
+            f"longest {longest:.0f} ms",
+            flush=True,
+        )
+        with _server(folder, options.encoder, starts) as (_, reply):
+            print(f"The restart found {reply['answers']} answers.")
+    for clock, first, again in zip(("by the clock", "of CPU"), *starts, strict=True):
+        print(f"Seconds {clock}: first start {first:.1f}, restart {again:.1f}, ratio {again / first:.3f}")
+
+
+if __name__ == "__main__":
+    main()

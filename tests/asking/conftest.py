@@ -1,0 +1,70 @@
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pandas
+import pytest
+
+WORDS = {
+    "billing": "invoice refund charge payment receipt overdraft",
+    "crash": "crash freeze error blank restart glitch",
+    "delivery": "parcel courier tracking package doorstep warehouse",
+    "login": "password locked account username token reset",
+    "praise": "thanks great lovely wonderful superb kind",
+}
+FILLER = "today again please since monday my the still very about phone order new last week after"
+
+
+def make_world(n_rows, seed=0):
+    """Texts with known labels. A description holds two of its label's six words; the last label is rare."""
+    rng = np.random.default_rng(seed)
+    truth = rng.random((n_rows, len(WORDS))) < [0.3, 0.25, 0.2, 0.15, 0.04]
+    lists = [words.split() for words in WORDS.values()]
+    texts = [
+        " ".join([*rng.choice(FILLER.split(), 5), *(w for j in np.flatnonzero(own) for w in rng.choice(lists[j], 2))])
+        for own in truth
+    ]
+    ids = [f"r{seed}-{row}" for row in range(n_rows)]
+    descriptions = [" or ".join(words[:2]) for words in lists]
+    return SimpleNamespace(
+        table=pandas.DataFrame({"id": ids, "text": texts}),
+        labels=pandas.DataFrame({"label": list(WORDS), "description": descriptions}),
+        truth=pandas.DataFrame(truth, index=ids, columns=list(WORDS)),
+    )
+
+
+@pytest.fixture
+def worlds():
+    return make_world
+
+
+@pytest.fixture
+def world(tmp_path):
+    """A small world, also as files. `flags` are for `mlcll ask` and `mlcll fit`, and `keywords` for `Asker`."""
+    made = make_world(150)
+    made.path, made.log, labels = tmp_path / "rows.csv", tmp_path / "log.csv", tmp_path / "labels.csv"
+    made.table.to_csv(made.path, index=False)
+    made.labels.to_csv(labels, index=False)
+    made.keywords = {"id": "id", "label_file": labels, "answers": made.log}
+    made.flags = [made.path, "--id", "id", "--label-file", labels, "--answers", made.log]
+    return made
+
+
+@pytest.fixture
+def serve():
+    """Starts `mlcll ask ... --serve` as a process. Returns it, with its address and port."""
+    pytest.importorskip("uvicorn", reason="needs the ask extra")
+    started = []
+
+    def start(*flags, port=0):
+        command = [sys.executable, "-m", "mlcll", "ask", *flags, "--serve", "--port", port]
+        started.append(process := subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True))
+        process.address, process.port = re.search(r"(http://127\.0\.0\.1:(\d+)/)", process.stdout.readline()).groups()
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -1,0 +1,134 @@
+import numpy as np
+import pandas
+import pytest
+
+from mlcll import Asker, MlcllError, Tagger
+from mlcll.asking.choice import RUN
+
+pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
+
+
+def play(asker, truth, rounds, count=30):
+    asked = []
+    for _ in range(rounds):
+        for question in asker.questions(count):
+            asker.answer(question, truth.at[question.id, question.label])
+            asked.append(question)
+    return asked
+
+
+def figures(tagger, world):
+    tags = tagger.predict(world.table)
+    predicted = np.array([[label in own.split(";") for label in world.truth] for own in tags["labels"]])
+    truth = world.truth.to_numpy()
+    hits = (predicted & truth).sum()
+    return hits / max(predicted.sum(), 1), hits / truth.sum(), 2 * hits / (predicted.sum() + truth.sum())
+
+
+def pairs(questions):
+    return [(question.id, question.label) for question in questions]
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_chosen_questions_beat_random_ones(worlds, tmp_path, described):
+    world, new = worlds(500), worlds(400, seed=1)
+    keywords = {"id": "id"} | ({"label_file": world.labels} if described else {"labels": list(world.truth)})
+    with Asker(world.table, answers=tmp_path / "log.csv", **keywords) as asker:
+        play(asker, world.truth, 5)
+        chosen = figures(asker.tagger(), new)[2]
+    cells = world.truth.stack().rename_axis(["id", "label"]).reset_index(name="answer").sample(150, random_state=0)
+    assert chosen > figures(Tagger.fit(world.table, answers=cells, check=False, **keywords), new)[2] + 0.05
+
+
+def test_questions_come_in_runs_reach_the_rare_label_and_never_repeat(worlds):
+    world = worlds(400)
+    asked = play(Asker(world.table, id="id", label_file=world.labels), world.truth, 6)
+    assert len(set(pairs(asked))) == len(asked) == 180
+    labels = [question.label for question in asked if not question.one_in]
+    assert 0.1 <= 1 - len(labels) / len(asked) <= 0.2
+    assert sum(a != b for a, b in zip(labels, labels[1:], strict=False)) <= len(labels) / RUN
+    assert labels.count("praise") >= 2 * RUN
+
+
+def test_every_open_question_is_asked_once_and_no_settled_one(worlds):
+    world = worlds(12)
+    table = world.table.assign(lacks=["billing"] + [""] * 11, has=["", "crash"] + [""] * 10, whole="")
+    table.loc[2, "whole"], table.loc[4, "text"] = "none", table.text[3]
+    earlier = pandas.DataFrame({"id": ["r0-4", "r0-5"], "label": ["login", "crash"], "answer": ["no", "skip"]})
+    evidence = {"not_labels": "lacks", "has_labels": "has", "true_labels": "whole", "answers": earlier}
+    asker = Asker(table, id="id", label_file=world.labels, **evidence)
+    asked = pairs(play(asker, world.truth, 3))
+    settled = {("r0-0", "billing"), ("r0-1", "crash"), ("r0-3", "login"), ("r0-5", "crash")}
+    expected = {(i, label) for i in table.id if i not in ("r0-2", "r0-4") for label in world.truth} - settled
+    assert sorted(asked) == sorted(expected)
+
+
+def test_questions_that_are_out_are_not_given_again(world):
+    with Asker(world.path, **world.keywords) as asker:
+        assert not set(pairs(asker.questions(25))) & set(pairs(asker.questions(25)))
+
+
+def test_the_seed_fixes_the_questions(world):
+    def first(seed):
+        return Asker(world.table, id="id", label_file=world.labels, seed=seed).questions(40)
+
+    assert first(1) == first(1) != first(2)
+
+
+def test_the_tagger_is_the_one_that_fit_makes_of_the_log(world):
+    with Asker(world.path, **world.keywords) as asker:
+        first, second, third, *_ = play(asker, world.truth, 2)
+        asker.undo(first)
+        asker.answer(second, not world.truth.at[second.id, second.label])
+        asker.answer(third, None)
+        own = asker.tagger().predict(world.path)
+    pandas.testing.assert_frame_equal(own, Tagger.fit(world.path, check=False, **world.keywords).predict(world.path))
+    with Asker(world.path, **world.keywords) as asker:
+        pandas.testing.assert_frame_equal(own, asker.tagger().predict(world.path))
+
+
+def test_the_estimate_holds_the_true_figures_and_survives_a_restart(worlds, tmp_path):
+    world = worlds(600)
+    keywords = {"id": "id", "label_file": world.labels, "answers": tmp_path / "log.csv"}
+    with Asker(world.table, **keywords) as asker:
+        assert asker.estimate() is None
+        play(asker, world.truth, 4, count=60)
+        estimate, true = asker.estimate(), figures(asker.tagger(), worlds(600, seed=1))
+    assert estimate.answers + estimate.spot_checks == 240
+    for interval, value in zip((estimate.precision, estimate.recall, estimate.f1), true, strict=True):
+        assert 0.4 < interval.low <= value <= interval.high + 0.005
+    with Asker(world.table, **keywords) as asker:
+        assert asker.estimate() == estimate
+
+
+def test_spot_checks_show_a_tagger_to_be_bad(worlds):
+    world = worlds(400)
+    noise = pandas.DataFrame(np.random.default_rng(5).random((400, 5)) < 0.2, world.truth.index, world.truth.columns)
+    asker = Asker(world.table, id="id", label_file=world.labels)
+    play(asker, noise, 4, count=100)
+    assert asker.estimate().f1.high < 0.6
+
+
+def test_a_table_of_numbers_is_learned_too(tmp_path):
+    points = pandas.DataFrame(np.random.default_rng(0).normal(size=(300, 2)).round(3), columns=["x", "y"])
+    points.index = [f"p{row}" for row in range(300)]
+    truth = pandas.DataFrame({"east": points.x > 0, "north": points.y > 0})
+    table = points.reset_index(names="id")
+    with Asker(table, id="id", labels=["east", "north"], answers=tmp_path / "log.csv") as asker:
+        assert play(asker, truth, 3)[0].text.startswith("x: ")
+        tags = asker.tagger().predict(table)
+    assert ((tags[["east", "north"]].to_numpy(float) > 0.5) == truth.to_numpy()).mean() > 0.9
+
+
+@pytest.mark.parametrize("reply", ["maybe", "undo", 2, 0.5, ["yes"]])
+def test_a_reply_that_is_no_answer_is_refused(world, reply):
+    asker = Asker(world.table, id="id", label_file=world.labels)
+    with pytest.raises(MlcllError, match="is no answer"):
+        asker.answer(asker.questions(1)[0], reply)
+
+
+@pytest.mark.parametrize(("cell", "cause"), [("", "line 5: the row has no id"), ("r0-9", "line 5: .* is shared")])
+def test_ids_that_cannot_name_a_row_are_refused_and_the_log_let_go(world, cell, cause):
+    with pytest.raises(MlcllError, match=cause):
+        Asker(world.table.replace({"id": {"r0-3": cell}}), **world.keywords)
+    Asker(world.table, **world.keywords).close()

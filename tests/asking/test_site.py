@@ -1,0 +1,135 @@
+import io
+import threading
+from contextlib import closing
+
+import pandas
+import pytest
+
+from mlcll import Tagger
+from mlcll.asking.refitter import Refitter
+from mlcll.asking.session import Session, open_log
+from mlcll.tabular.answers import read_answers
+from mlcll.tagger.layout import Layout
+
+pytest.importorskip("starlette", reason="needs the ask extra")
+pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
+ADDRESS = "http://127.0.0.1:8377"  # a name only: the test client calls the app in this process
+
+
+@pytest.fixture
+def client(world):
+    from starlette.testclient import TestClient
+
+    from mlcll.asking.site import Site
+
+    world.table.assign(text=world.table.text + " <i>x</i>").to_csv(world.path, index=False)
+    layout = Layout(**world.keywords)
+    with closing(open_log(layout)) as log:
+        refitter = Refitter(session := Session(world.path, layout, log, 0))
+        with TestClient(Site(session, refitter).app, base_url=ADDRESS) as made:
+            made.session, made.refitter = session, refitter
+            yield made
+        refitter.stop()
+
+
+def take(client):
+    return client.post("/next", json={}).json()["question"]
+
+
+def answer(client, question, word, **more):
+    body = {key: question[key] for key in ("id", "label", "one_in")}
+    return client.post("/answer", json=body | {"answer": word} | more)
+
+
+def logged(world):
+    return read_answers([world.log], "id")[0].answers
+
+
+def test_two_tabs_get_different_questions_and_a_closed_tabs_comes_back(client):
+    first, second = take(client), take(client)
+    assert (first["id"], first["label"]) != (second["id"], second["label"])
+    client.post("/give-back", json={"id": first["id"], "label": first["label"]})
+    assert take(client) == first
+
+
+def test_a_resent_answer_counts_once(client, world):
+    question = take(client)
+    assert [answer(client, question, "yes", request="a").json()["answers"] for _ in range(2)] == [1, 1]
+    assert len(logged(world)) == 1
+
+
+def test_answers_are_taken_while_a_refit_is_stuck(client, world, monkeypatch):
+    entered, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(client.session, "refit", lambda: (entered.set(), released.wait(60)))
+    client.refitter.catch_up(0)
+    assert entered.wait(60)
+    question = take(client)
+    for _ in range(250):  # more than were planned
+        question = answer(client, question, "no", next=True).json()["question"]
+    assert (len(logged(world)), client.refitter.refits) == (250, 0)
+    released.set()
+
+
+def test_a_failed_refit_is_shown_and_loses_nothing(client, world, monkeypatch):
+    monkeypatch.setattr(client.session, "refit", lambda: 1 / 0)
+    client.refitter.catch_up(60)
+    assert "ZeroDivisionError" in client.get("/progress").text
+    assert answer(client, take(client), "yes").status_code == 200
+
+
+def test_progress_shows_the_curve_and_offers_the_model(client, world, tmp_path):
+    for _ in range(130):
+        question = take(client)
+        answer(client, question, "yes" if world.truth.at[question["id"], question["label"]] else "no")
+    assert client.refitter.catch_up(60)
+    page = client.get("/progress?page=999").text
+    assert "130 answers" in page
+    assert "Page 6 of 6" in page
+    assert page.count("<polyline") == 2
+    assert "&lt;i&gt;x" in page
+    assert "<i>" not in page
+    (path := tmp_path / "model.mlcll").write_bytes(client.get("/model").content)
+    tags = pandas.read_csv(io.BytesIO(client.get("/predictions").content))
+    assert tags.billing.to_numpy() == pytest.approx(Tagger.load(path).predict(world.path).billing, abs=1e-3)
+    assert ((tags.billing > 0.5) == world.truth.billing.to_numpy()).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"host": "elsewhere.example:8377"}, 400),
+        ({"host": "127.0.0.1.elsewhere.example"}, 400),
+        ({"origin": "http://elsewhere.example"}, 403),
+        ({"origin": "http://127.0.0.1:9999"}, 403),
+        ({"origin": "null"}, 403),
+        ({"sec-fetch-site": "same-site"}, 403),
+    ],
+)
+def test_other_sites_and_names_are_refused(client, world, headers, status):
+    question = take(client)
+    assert client.post("/answer", json=question | {"answer": "yes"}, headers=headers).status_code == status
+    assert client.get("/predictions", headers=headers).status_code == status
+    assert not logged(world)
+    assert client.post("/answer", json=question | {"answer": "yes"}, headers={"origin": ADDRESS}).status_code == 200
+
+
+def test_malformed_requests_are_refused(client, world):
+    question = take(client) | {"answer": "yes"}
+    for fault in ({"answer": "maybe"}, {"id": "nobody"}, {"label": 3}, {"one_in": -1}, {"request": "a\nb"}):
+        assert client.post("/answer", json=question | fault).status_code == 400
+    assert client.post("/answer", json=question | {"log": "another"}).status_code == 409
+    assert client.post("/answer", json=question | {"more": "x" * 70_000}).status_code == 413
+    assert client.post("/answer", json=[question]).status_code == 400
+    assert client.post("/answer", data={"answer": "yes"}).status_code == 415
+    assert not logged(world)
+
+
+def test_only_the_pictures_that_the_table_names_are_served(client, world):
+    image = pytest.importorskip("PIL.Image")
+    assert client.get("/picture/0?column=text").status_code == 404  # a text cell is no path
+    image.new("RGB", (3200, 20), "red").save(world.path.with_name("wide.tif"))
+    rows = client.session.rows
+    rows.kinds["photo"], rows._cells["photo"] = "picture", ["wide.tif", "labels.csv", *[""] * 148]
+    assert image.open(io.BytesIO(client.get("/picture/0?column=photo").content)).size == (1600, 10)
+    for path in ("/picture/1", "/picture/2", "/picture/150", "/picture/wide.tif", "/static/%2e%2e/site.py"):
+        assert client.get(path + "?column=photo").status_code == 404
