@@ -6,12 +6,15 @@ from itertools import count, takewhile
 
 import numpy as np
 
+from mlcll.asking.choice import RUN
 from mlcll.asking.estimate import FEWEST_SPOT_CHECKS, Estimate, SpotChecks
 from mlcll.asking.history import Reply
 from mlcll.asking.learner import Beliefs, Learner
 
 _FIRST_STAGE = 25  # answers; each later stage has the square root of 2 times as many
 _TREND_FROM = 0.6  # the trend starts at the last stage with at most this share of the answers
+# If a run of answers a label changes no more of the predicted labels, F1 has hardly moved, whatever the spot checks say.
+_SETTLED = 0.03
 
 
 def _stages(n_answers: int) -> list[int]:
@@ -67,5 +70,7 @@ class Curve:
             if size in trend_stage(n_answers):
                 changed = (predicted ^ latest.predicted).sum() / max((predicted | latest.predicted).sum(), 1)
                 trend = judge.trend(predicted[rows, labels], latest.predicted[rows, labels])
+                is_settled = changed <= _SETTLED and n_answers - size >= RUN * predicted.shape[1]
+                trend = "level" if is_settled else trend
                 last = dataclasses.replace(last, trend=trend, recent=n_answers - size, changed=float(changed))
         return [*curve, last]

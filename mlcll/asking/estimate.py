@@ -119,4 +119,7 @@ class SpotChecks:
     def trend(self, earlier: np.ndarray, later: np.ndarray) -> str:
         """Both models meet the same replicates, so the luck of the draw largely cancels."""
         gains = (self._figures(later) - self._figures(earlier))[2, 1:]
+        # Two models that agree on every spot check need not be equal: allow for an unseen change each way.
+        one_change = self._typical_weight(later) / max(self._weights @ later + self._weights @ self._is_yes, 1)
+        gains += one_change * (self._unseen[:, 0] - self._unseen[:, 1])
         return "rising" if (gains > 0).mean() >= _SURE else "level" if (gains < _NO_GAIN).mean() >= _SURE else "unclear"

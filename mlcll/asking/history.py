@@ -8,7 +8,9 @@ from mlcll.asking.log import AnswerLog
 from mlcll.core.errors import file_error
 from mlcll.tabular.answers import AnswerFile, unguarded
 from mlcll.tabular.cells import column_key, is_missing, name_key
+from mlcll.tabular.formats import json_lines
 from mlcll.tabular.sheet import open_sheet
+from mlcll.tabular.text import file_ending
 
 Cell = tuple[int, int]  # a row and a label
 REPLIES = ("yes", "no", "skip")
@@ -26,12 +28,12 @@ def read_replies(
 ) -> Iterator[Reply]:
     """The standing answers of `file`, and as skips the questions that it lists without one. Adds to `requests`."""
     standing = {answer.place: "yes" if answer.is_yes else "no" for answer in file.answers}
-    if isinstance(source, str | Path) and "json" in "".join(Path(source).suffixes).lower():  # another tool's export
+    if isinstance(source, str | Path) and file_ending(Path(source)) in json_lines.ENDINGS:  # another tool's export
         for answer in file.answers:
             if cell := locate(answer.id, answer.label):
                 yield Reply(*cell, "yes" if answer.is_yes else "no")
         return
-    sheet = open_sheet(source, ["label", "answer"])
+    sheet = open_sheet(source, ["label", "answer"], file.encoding or None)
     keys, ids = list(map(column_key, sheet.names)), {answer.place: answer.id for answer in file.answers}
     replies: list[Reply | None] = []
     skips: dict[Cell, int] = {}

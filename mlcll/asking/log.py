@@ -1,5 +1,6 @@
 """The answer log: a CSV file that only grows, and that one process holds at a time."""
 
+import codecs
 import csv
 import io
 import os
@@ -62,7 +63,7 @@ class AnswerLog:
     def _columns(self) -> list[str] | None:
         """The header, if the file is laid out as we write it."""
         with open(self.path, "rb") as file:
-            header = file.readline().rstrip(b"\r\n")
+            header = file.readline().rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
         return _cells(header) if header.startswith(_HEADER_START) and header.endswith(_HEADER_END) else None
 
     def _mend(self) -> None:
@@ -89,7 +90,7 @@ class AnswerLog:
         others = [j for j in range(len(keys)) if j not in own]
         columns = [*_COLUMNS[:-1], *(sheet.names[j] for j in others), LOG_COLUMN]
         with atomic_file(self.path.resolve(), "wb") as file:
-            file.write(_line(columns))
+            file.write(codecs.BOM_UTF8 + _line(columns))  # so that no reader has to guess the encoding
             for _, cells in sheet.rows():
                 file.write(_line([*("" if j is None else cells[j] for j in [*own[:-1], *others]), LOG_VERSION]))
         return columns

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from mlcll.asking.agenda import Item
 from mlcll.asking.history import Cell
-from mlcll.core.errors import MlcllError, file_error
+from mlcll.core.errors import MlcllError
 from mlcll.core.repeats import first_copies
-from mlcll.tabular.cells import name_key
+from mlcll.tabular.label_column import LabelIndex
 from mlcll.tagger.fitting import TrainingData
 from mlcll.tagger.joining import RowFinder
+
+_SHOWN_AS = {"image": "picture", "text": "text", "embedding": "text", "number": "detail", "category": "detail"}
 
 
 @dataclass(frozen=True)
@@ -39,34 +41,30 @@ class Question:
 
 
 class Rows:
-    """Attributes:
-    firsts: (n,): for each row, the first row with equal features.
-    kinds: Each feature column's name, in the order shown, with "picture", "text" or "detail".
+    """Translates between a table's row and label numbers, and their names.
+
+    Attributes:
+        firsts: (n,): for each row, the first row with equal features.
+        kinds: Each feature column's name, in the order shown, with "picture", "text" or "detail".
     """
 
     def __init__(self, data: TrainingData) -> None:
         self._data, self.firsts = data, first_copies(data.frame)
-        self._finder = RowFinder(data.ids, self.firsts)
-        self._labels = {name_key(label): j for j, label in enumerate(data.labels)}
+        self._finder, self._labels = RowFinder(data.ids, self.firsts), LabelIndex(data.labels)
         for row, text in enumerate(data.ids):
             if not text or "\n" in text or "\r" in text or self._finder.find(text) < 0:
                 fault = "is shared by different rows" if text.isprintable() else "holds a line break"
                 cause = f"the id {text!r} {fault}" if text else "the row has no id"
-                raise file_error(
-                    data.cells.sheet.path, f"{cause}; answers find their rows by id", data.cells.lines[row]
-                )
-        # A text comes first as words and then as an embedding; a picture comes as an embedding alone.
-        read_as = {column.name: column.kind for column in reversed(data.frame.columns)}
-        shown = {"embedding": "picture", "text": "text", "number": "detail", "category": "detail"}
-        names = sorted(read_as, key=data.cells.sheet.column)
-        self.kinds = {
-            name: kind for kind in dict.fromkeys(shown.values()) for name in names if shown[read_as[name]] == kind
-        }
-        self._cells = {name: data.cells[name] for name in self.kinds}
+                raise data.cells.error(row, f"{cause}; answers find their rows by id")
+        shown = {column.name: _SHOWN_AS[column.kind] for column in data.frame.columns}
+        names = sorted(shown, key=data.cells.sheet.column)
+        self.kinds = {name: kind for kind in dict.fromkeys(_SHOWN_AS.values()) for name in names if shown[name] == kind}
+        self._cells = {name: data.cells[name] for name in names}
+        self._pictures = {name: data.cells._paths(name) for name in names if shown[name] == "picture"}
 
     def locate(self, row_id: str, label: str) -> Cell | None:
-        row = self._finder.find(row_id)
-        return (row, self._labels[name_key(label)]) if row >= 0 and name_key(label) in self._labels else None
+        row, number = self._finder.find(row_id), self._labels.find(label)
+        return None if row < 0 or number is None else (row, number)
 
     def require(self, row_id: str, label: str) -> Cell:
         if (cell := self.locate(row_id, label)) is None:
@@ -74,12 +72,10 @@ class Rows:
         return cell
 
     def question(self, item: Item) -> Question:
-        data, cells = self._data, {name: column[item.row] for name, column in self._cells.items()}
+        data, cells = self._data, {name: self._cells[name][item.row] for name in self.kinds}
         return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
 
     def picture(self, row: int, column: str) -> Path | None:
         """The file that this cell of a picture column names, if there is such a cell."""
-        if self.kinds.get(column) != "picture" or not 0 <= row < len(self.firsts):
-            return None
-        cell, table = self._cells[column][row].strip(), self._data.cells.sheet.path
-        return (table.parent if isinstance(table, Path) else Path()) / cell if cell else None
+        paths = self._pictures.get(column, [])
+        return paths[row] if 0 <= row < len(paths) else None

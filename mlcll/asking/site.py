@@ -23,9 +23,10 @@ from mlcll.asking.progress import progress
 from mlcll.asking.refitter import Refitter
 from mlcll.asking.session import Session
 from mlcll.core.errors import MlcllError
+from mlcll.tabular.pictures import open_picture
 
 _PATIENCE = 3.0  # seconds that a page waits for a refit before it shows what there is
-_PICTURE_SIDE, _THUMBNAIL_SIDE = 1600, 160
+_THUMBNAIL_SIDE, _JPEG_QUALITY = 160, 92
 _LONGEST_REQUEST_NAME, _RAREST_DRAW = 64, 10**15
 
 
@@ -130,16 +131,14 @@ class Site:
         path = self._session.rows.picture(request.path_params["row"], request.query_params.get("column", ""))
         if path is None:
             raise HTTPException(404)
-        from PIL import Image, ImageOps
-
-        side, content = _THUMBNAIL_SIDE if "small" in request.query_params else _PICTURE_SIDE, io.BytesIO()
         try:
-            with Image.open(path) as picture:
-                picture.thumbnail((side, side))
-                ImageOps.exif_transpose(picture).convert("RGBA").save(content, "PNG", compress_level=1)
-        except (OSError, Image.DecompressionBombError):
+            picture, content = open_picture(path), io.BytesIO()
+        except OSError:  # it has gone since the table was read
             raise HTTPException(404) from None
-        return Response(content.getvalue(), media_type="image/png")
+        if "small" in request.query_params:
+            picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        picture.save(content, "JPEG", quality=_JPEG_QUALITY)
+        return Response(content.getvalue(), media_type="image/jpeg")
 
     def _download(self, path: Path, media_type: str) -> Response:
         disposition = {"content-disposition": f'attachment; filename="{path.name}"'}

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas
 import pytest
@@ -46,7 +48,7 @@ def test_questions_come_in_runs_reach_the_rare_label_and_never_repeat(worlds):
     assert len(set(pairs(asked))) == len(asked) == 180
     labels = [question.label for question in asked if not question.one_in]
     assert 0.1 <= 1 - len(labels) / len(asked) <= 0.2
-    assert sum(a != b for a, b in zip(labels, labels[1:], strict=False)) <= len(labels) / RUN
+    assert sum(a != b for a, b in pairwise(labels)) <= len(labels) / RUN
     assert labels.count("praise") >= 2 * RUN
 
 

@@ -128,8 +128,7 @@ def test_only_the_pictures_that_the_table_names_are_served(client, world):
     image = pytest.importorskip("PIL.Image")
     assert client.get("/picture/0?column=text").status_code == 404  # a text cell is no path
     image.new("RGB", (3200, 20), "red").save(world.path.with_name("wide.tif"))
-    rows = client.session.rows
-    rows.kinds["photo"], rows._cells["photo"] = "picture", ["wide.tif", "labels.csv", *[""] * 148]
-    assert image.open(io.BytesIO(client.get("/picture/0?column=photo").content)).size == (1600, 10)
+    client.session.rows._pictures["photo"] = [*map(world.path.with_name, ["wide.tif", "labels.csv"]), None]
+    assert image.open(io.BytesIO(client.get("/picture/0?column=photo").content)).size == (768, 5)
     for path in ("/picture/1", "/picture/2", "/picture/150", "/picture/wide.tif", "/static/%2e%2e/site.py"):
         assert client.get(path + "?column=photo").status_code == 404
