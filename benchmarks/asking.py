@@ -28,7 +28,8 @@ from mlcll.metrics.formulas import all_metrics
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WAYS = {"chosen": "chosen questions", "random": "random questions", "rows": "whole rows"}
-_SIZES = (0, 100, 250, 500, 1000, 2000, 4000)
+_SIZES = (0, 200, 500, 1000, 2000)
+_REUTERS_EVERY = 3
 _BATCH = 50
 # The 20 commonest topics, with model-written descriptions.
 _TOPICS = {
@@ -71,13 +72,13 @@ class Score(NamedTuple):
 
 
 def load(name: str, descriptions: bool, encoder: str | None) -> Task:
-    """Unless `encoder` says otherwise, banking is encoded and Reuters is read as words alone."""
+    """Unless `encoder` says otherwise, banking is encoded, and every third Reuters story is read as words alone."""
     folder = Path(os.environ["MLCLL_DATA"], name)
     if name == "banking":
         rows, labels = pandas.read_csv(folder / "banking.csv").fillna(""), pandas.read_csv(folder / "labels.csv")
         tags, is_test = rows.intents, rows.fold >= 16
     else:
-        rows = pandas.read_csv(folder / "reuters.csv.gz", dtype=str).fillna("")
+        rows = pandas.read_csv(folder / "reuters.csv.gz", dtype=str).fillna("")[::_REUTERS_EVERY]
         labels = pandas.DataFrame(_TOPICS.items(), columns=["label", "description"])
         tags, is_test = rows.topics, rows.split == "test"
     truth = tags.str.get_dummies(";")[list(labels.label)].astype(bool).set_axis(rows.id)
@@ -173,7 +174,7 @@ def main() -> None:
     parser.add_argument("--figure", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore", MlcllWarning)  # that few labels have enough yeses yet
-    sizes = options.sizes or ([250, 500, 1000] if options.coverage else _SIZES[0 if options.descriptions else 1 :])
+    sizes = options.sizes or ([500, 1000] if options.coverage else _SIZES[0 if options.descriptions else 1 :])
     curves: dict[str, dict[str, np.ndarray]] = {}
     for name in options.datasets:
         task = load(name, options.descriptions, options.encoder)

@@ -2,10 +2,12 @@
 
 python -m benchmarks.asking_speed [--rows 100000] [--labels 50] [--answers 600] [--encoder NAME]
 
-Starts `mlcll ask --serve` on made-up texts with an empty cache, answers over HTTP, and starts it again.
+Starts `mlcll ask --serve` with an empty cache, answers over HTTP, and starts it again. The texts are random draws of
+common words. They are short, which makes the first start quick and the ratio harder to reach.
 """
 
 import argparse
+import gzip
 import http.client
 import json
 import os
@@ -14,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,16 +27,17 @@ import numpy as np
 from benchmarks.asking import ENCODER
 from mlcll.core.files import write_csv
 
-_VOCABULARY, _WORDS_A_LABEL, _OTHER_WORDS = 5000, 6, 4
+_VOCABULARY, _WORDS_A_LABEL, _OTHER_WORDS = 3000, 6, 3
 _PAUSE = 0.1  # seconds between answers: faster than anyone reads, so that a refit is always due
 _LIMIT = 0.1
 
 
 def _write_tables(folder: Path, n_rows: int, n_labels: int) -> list[set[str]]:
-    """Texts of two words for each of their one or two labels, and four others. Returns each row's labels."""
+    """Texts of two words for each of their one or two labels, and three others. Returns each row's labels."""
     rng = np.random.default_rng(0)
-    syllables = [consonant + vowel for consonant in "bdfgklmnprst" for vowel in "aeiou"]
-    words = np.array(["".join(rng.choice(syllables, 2)) + "n" * (j % 2) for j in range(_VOCABULARY)])
+    with gzip.open(Path(os.environ["MLCLL_DATA"], "reuters/reuters.csv.gz"), "rt", encoding="utf-8") as file:
+        counts = Counter(re.findall(r"\b[a-z]{4,}\b", file.read()))
+    words = rng.permutation([word for word, _ in counts.most_common(_VOCABULARY)])
     own = words[: n_labels * _WORDS_A_LABEL].reshape(n_labels, -1)
     labels = [rng.choice(n_labels, rng.integers(1, 3), replace=False) for _ in range(n_rows)]
     texts = (

@@ -49,7 +49,8 @@ class Rows:
     """
 
     def __init__(self, data: TrainingData) -> None:
-        self._data, self.firsts = data, first_copies(data.frame)
+        # Equal texts have equal embeddings, which are slow to compare.
+        self._data, self.firsts = data, first_copies(*(c.values for c in data.frame.columns if c.kind != "embedding"))
         self._finder, self._labels = RowFinder(data.ids, self.firsts), LabelIndex(data.labels)
         for row, text in enumerate(data.ids):
             if not text or "\n" in text or "\r" in text or self._finder.find(text) < 0:

@@ -48,7 +48,7 @@ def test_the_trend_tells_a_gain_from_none():
 
 
 def test_one_in_is_the_chance_of_the_draw():
-    probabilities, rng = np.array([[0.9, 0.3], [0.02, 0.6]], np.float32), np.random.default_rng(0)
+    probabilities, rng = np.array([[0.9, 0.3], [0.1, 0.6]], np.float32), np.random.default_rng(0)
     is_open, sums = np.array([[True, True], [True, False]]), np.zeros((2, 2))
     probabilities, is_open = np.tile(probabilities, (10, 1)), np.tile(is_open, (10, 1))
     for _ in range(3000):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import openpyxl
 import pandas
 import pytest
@@ -6,7 +8,7 @@ from mlcll.tabular.answers import read_answers
 
 
 def read(path):
-    reader = pandas.read_excel if path.suffix == ".xlsx" else pandas.read_csv
+    reader = partial(pandas.read_excel, engine="openpyxl") if path.suffix == ".xlsx" else pandas.read_csv
     return reader(path, dtype=str, keep_default_na=False)
 
 

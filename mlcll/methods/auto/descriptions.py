@@ -80,7 +80,8 @@ def description_guides(table: EvidenceTable, space: Space) -> tuple[Guide, Guide
     )
     both = meaning.sampled + _WORDS_AGAINST_MEANING * words.sampled
     both /= both.std(0) + 1e-6
-    return meaning, words, self_trained(space, expit(_EXAMPLE_SHARPNESS * (both - _EXAMPLE_FROM)))
+    examples = expit(_EXAMPLE_SHARPNESS * (both - _EXAMPLE_FROM)) * both.any(0)
+    return meaning, words, self_trained(space, examples)
 
 
 def likeness_weights(table: EvidenceTable, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
