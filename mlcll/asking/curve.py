@@ -13,7 +13,7 @@ from mlcll.asking.learner import Beliefs, Learner
 
 _FIRST_STAGE = 25  # answers; each later stage has the square root of 2 times as many
 _TREND_FROM = 0.6  # the trend starts at the last stage with at most this share of the answers
-# If a run of answers a label changes no more of the predicted labels, F1 has hardly moved, whatever the spot checks say.
+# If a run of answers a label changes no more of the predicted labels than this, F1 has hardly moved.
 _SETTLED = 0.03
 
 
