@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -97,7 +98,7 @@ class CategoryStep(_TermStep, tag="category"):
         return {"category": len(self.terms)}
 
     def transform(self, values: np.ndarray) -> sparse.csr_array:
-        columns = np.array([self._position.get(value, -1) for value in values], dtype=np.int32)
+        columns = np.fromiter(map(self._position.get, values, repeat(-1)), np.int32, len(values))
         known = columns >= 0
         parts = np.ones(known.sum(), np.float32), columns[known], np.append(0, known.cumsum())
         return as_matrix(sparse.csr_array(parts, shape=(len(values), len(self.terms))))

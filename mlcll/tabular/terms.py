@@ -119,7 +119,7 @@ class TermsStep(Storable, tag="terms"):
     def fit(cls, name: str, texts: np.ndarray, descriptions: Sequence[str] | np.ndarray = ()) -> "TermsStep":
         """From n texts. The terms of `descriptions` are kept however rare they are."""
         blocks = list(map(count_tokens, _blocks(texts)))
-        is_short = sum(counts.nnz for counts, _ in blocks) <= _SHORT_TEXT * np.count_nonzero(texts)
+        is_short = sum(text.count(" ") for text in texts) <= _SHORT_TEXT * np.count_nonzero(texts)
         sizes = _NGRAM_SIZES if is_short else ()
         words, rows_with_word = _vocabulary(blocks, split_words, descriptions)
         ngrams, rows_with_ngram = _vocabulary(blocks, partial(character_ngrams, sizes=sizes), descriptions)

@@ -1,8 +1,6 @@
 """Words and character n-grams in any script. What these functions return is part of the model format."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, count
 
 import numpy as np
 import regex
@@ -57,9 +55,15 @@ def without_word(text: str, word: str) -> str:
 
 def count_tokens(texts: Sequence[str] | np.ndarray) -> tuple[sparse.csr_array, list[str]]:
     """(n, T) counts of the T distinct tokens between spaces, and those tokens, so that each is analysed once."""
-    split = [text.split() for text in texts]
-    position: dict[str, int] = defaultdict(count().__next__)
-    ends = np.cumsum([0, *map(len, split)], dtype=np.int32)
-    columns = np.fromiter(map(position.__getitem__, chain.from_iterable(split)), np.int32, ends[-1])
-    counts = sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape=(len(split), len(position)))
-    return counts, list(position)
+    import pyarrow
+    from pyarrow import compute
+
+    # Arrow does this three times as fast as Python. Its `array` is avoided, as that imports pandas.
+    encoded = list(map(str.encode, texts))
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    strings = pyarrow.LargeStringArray.from_buffers(len(encoded), *map(pyarrow.py_buffer, (ends, b"".join(encoded))))
+    split = compute.ascii_split_whitespace(strings)
+    tokens = split.values.dictionary_encode()
+    columns, starts = np.from_dlpack(tokens.indices), np.from_dlpack(split.offsets)
+    parts = np.ones(len(columns), np.float32), columns, starts
+    return sparse.csr_array(parts, shape=(len(encoded), len(tokens.dictionary))), tokens.dictionary.to_pylist()
