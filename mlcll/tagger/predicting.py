@@ -51,13 +51,17 @@ def _cell(text: str) -> str:
 
 
 def _figure_lines(figures: np.ndarray) -> list[str]:
-    """Arrow formats numbers ten times as fast as Python, and they are most of the output."""
-    from pyarrow import BufferOutputStream, Table, array, csv
+    """Through Arrow, since the numbers are most of the output and Python formats them slowly."""
+    import pyarrow.csv
 
-    columns, text = [array(column) for column in figures.T], BufferOutputStream()
-    csv.write_csv(
-        Table.from_arrays(columns, list(map(str, range(len(columns))))), text, csv.WriteOptions(include_header=False)
-    )
+    # From buffers, since pyarrow.array would import pandas.
+    buffers = map(pyarrow.py_buffer, np.ascontiguousarray(figures.T))
+    columns = {
+        str(j): pyarrow.Array.from_buffers(pyarrow.float64(), len(figures), [None, own])
+        for j, own in enumerate(buffers)
+    }
+    text, table = pyarrow.BufferOutputStream(), pyarrow.Table.from_arrays(list(columns.values()), list(columns))
+    pyarrow.csv.write_csv(table, text, pyarrow.csv.WriteOptions(include_header=False))
     return text.getvalue().to_pybytes().decode().splitlines()
 
 
