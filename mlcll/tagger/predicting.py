@@ -51,18 +51,16 @@ def _cell(text: str) -> str:
 
 
 def _figure_lines(figures: np.ndarray) -> list[str]:
-    """Through Arrow, since the numbers are most of the output and Python formats them slowly."""
-    import pyarrow.csv
-
-    # From buffers, since pyarrow.array would import pandas.
-    buffers = map(pyarrow.py_buffer, np.ascontiguousarray(figures.T))
-    columns = {
-        str(j): pyarrow.Array.from_buffers(pyarrow.float64(), len(figures), [None, own])
-        for j, own in enumerate(buffers)
-    }
-    text, table = pyarrow.BufferOutputStream(), pyarrow.Table.from_arrays(list(columns.values()), list(columns))
-    pyarrow.csv.write_csv(table, text, pyarrow.csv.WriteOptions(include_header=False))
-    return text.getvalue().to_pybytes().decode().splitlines()
+    """The numbers are most of the output and Python formats them slowly, so probabilities are spelt out in bulk."""
+    if not ((figures >= 0) & (figures <= 1)).all():
+        return [",".join(map(repr, row)) for row in figures.tolist()]
+    rest = np.rint(figures * 10**_DECIMALS).astype(np.uint32)
+    characters = np.tile(np.frombuffer(f"{0:.{_DECIMALS}f},".encode(), np.uint8), (*figures.shape, 1))
+    for place in (*range(_DECIMALS + 1, 1, -1), 0):
+        rest, digits = np.divmod(rest, 10)
+        characters[..., place] += digits.astype(np.uint8)
+    characters[:, -1, -1] = ord("\n")
+    return characters.tobytes().decode().splitlines()
 
 
 @dataclass

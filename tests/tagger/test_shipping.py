@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import EXAMPLES, python
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn import metrics
 
 from mlcll import ComplementaryClassifier, MlcllError, MlcllWarning, Tagger
+from mlcll.tagger.predicting import _figure_lines
 
 AUDITED = pd.read_csv(EXAMPLES / "shipping/audited.csv")
 TRUTH = AUDITED["about"].str.get_dummies(";")
@@ -115,6 +118,12 @@ def test_explain_puts_planted_words_first_and_its_effects_are_real(planted):
         assert reason.figure - tagger.predict(without)[reason.label].item() == pytest.approx(top.effect, abs=1e-3)
     with pytest.raises(MlcllError, match="has no row '999'"):
         tagger.explain(table, rows=999)
+
+
+@given(st.lists(st.sampled_from([0, 1, 0.9999996]) | st.floats(0, 1) | st.floats(-9, 9), min_size=2, max_size=2))
+def test_figures_are_written_to_six_decimals(values):
+    figures = np.round([values, values[::-1]], 6)
+    assert [list(map(float, line.split(","))) for line in _figure_lines(figures)] == figures.tolist()
 
 
 def test_the_page_keeps_users_text_as_text(tmp_path):
