@@ -8,12 +8,13 @@ from typing import Any
 from numba import njit
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of other compiled functions, which Python cannot call. It counts no references, so allocates nothing."""
-    return njit(function, forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False})
+    return njit(function, **_INLINED_OPTIONS)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

@@ -88,7 +88,8 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rule: int, threshold: f
         for index in range(len(sums)):
             sums[index] = 0
         for top in range(0, n_rows, LANES):
-            count, most, low, high = min(LANES, n_rows - top), 0, spread(np.inf), spread(-np.inf)
+            count, low, high = min(LANES, n_rows - top), spread(np.inf), spread(-np.inf)
+            most: Any = 0
             for lane in range(LANES):
                 row = np.uint64(min(top + lane, n_rows - 1))
                 for label in range(n_labels):
