@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 from itertools import count, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from mlcll.asking.choice import RUN
-from mlcll.asking.estimate import FEWEST_SPOT_CHECKS, Estimate, SpotChecks
+from mlcll.asking.estimate import FEWEST_SPOT_CHECKS, Estimate, SpotChecks, Standing
 from mlcll.asking.history import Reply
 from mlcll.asking.learner import Beliefs, Learner
 
@@ -27,27 +28,31 @@ def trend_stage(n_answers: int) -> list[int]:
     return [size for size in _stages(n_answers) if 0 < size <= _TREND_FROM * n_answers][-1:]
 
 
+class _Stage(NamedTuple):
+    lessons: tuple[Reply, ...]
+    standing: Standing
+    predicted: np.ndarray  # packed into bits along the labels
+
+
 class Curve:
-    """Keeps each stage's predicted sets, as bits, until one of its answers is corrected."""
+    """Keeps each stage's fit until one of its answers is corrected."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
-        self._fits: dict[int, tuple[tuple[Reply, ...], np.ndarray]] = {}
+        self._fits: dict[int, _Stage] = {}
 
-    def _predicted(self, latest: Beliefs, size: int) -> np.ndarray | None:
-        lessons, bits = self._fits.get(size, (None, None))
-        if bits is None or lessons != latest.lessons[:size]:
-            return None
-        return np.unpackbits(bits, axis=1, count=latest.predicted.shape[1]).view(bool)
+    def _stage(self, latest: Beliefs, size: int) -> _Stage | None:
+        stage = self._fits.get(size)
+        return stage if stage and stage.lessons == latest.lessons[:size] else None
 
     def missing(self, latest: Beliefs) -> list[int]:
         """The stages that are still to be fitted, the most useful first."""
         sizes = dict.fromkeys([*trend_stage(len(latest.lessons)), *_stages(len(latest.lessons))])
-        return [size for size in sizes if size not in self._fits or self._fits[size][0] != latest.lessons[:size]]
+        return [size for size in sizes if not self._stage(latest, size)]
 
     def fit(self, latest: Beliefs, size: int) -> None:
         earlier = self._learner.fit(latest.lessons[:size])
-        self._fits[size] = earlier.lessons, np.packbits(earlier.predicted, axis=1)
+        self._fits[size] = _Stage(earlier.lessons, earlier.standing, np.packbits(earlier.predicted, axis=1))
 
     def estimates(self, latest: Beliefs, replies: Sequence[Reply]) -> list[Estimate]:
         """For the stages fitted so far, and last for `latest`. Empty while there are too few spot checks."""
@@ -62,15 +67,15 @@ class Curve:
             return []
         rows, labels, is_yes, one_in = map(np.array, zip(*checks, strict=True))
         judge, n_answers = SpotChecks(is_yes, one_in, latest.probabilities[rows, labels]), len(latest.lessons)
-        curve, last = [], judge.estimate(n_answers, latest.predicted[rows, labels])
-        for size in _stages(n_answers):
-            if (predicted := self._predicted(latest, size)) is None:
-                continue
-            curve.append(judge.estimate(size, predicted[rows, labels]))
-            if size in trend_stage(n_answers):
-                changed = (predicted ^ latest.predicted).sum() / max((predicted | latest.predicted).sum(), 1)
-                trend = judge.trend(predicted[rows, labels], latest.predicted[rows, labels])
-                is_settled = changed <= _SETTLED and n_answers - size >= RUN * predicted.shape[1]
-                trend = "level" if is_settled else trend
-                last = dataclasses.replace(last, trend=trend, recent=n_answers - size, changed=float(changed))
+        now = latest.standing, latest.predicted[rows, labels]
+        curve, last = [], judge.estimate(*now)
+        for stage in filter(None, (self._stage(latest, size) for size in _stages(n_answers))):
+            predicted = np.unpackbits(stage.predicted, axis=1, count=latest.predicted.shape[1]).view(bool)
+            then, recent = (stage.standing, predicted[rows, labels]), n_answers - len(stage.lessons)
+            curve.append(judge.estimate(*then))
+            if len(stage.lessons) in trend_stage(n_answers):
+                changed = float((predicted ^ latest.predicted).sum() / max((predicted | latest.predicted).sum(), 1))
+                is_settled = changed <= _SETTLED and recent >= RUN * predicted.shape[1] and predicted.any()
+                trend = "level" if is_settled else judge.trend(then, now)
+                last = dataclasses.replace(last, trend=trend, recent=recent, changed=changed)
         return [*curve, last]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from mlcll.asking.estimate import Standing
 from mlcll.asking.history import Reply
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.seeds import generator
@@ -29,6 +30,7 @@ class Beliefs:
     lessons: tuple[Reply, ...]  # the answers that it learned from
     probabilities: np.ndarray
     predicted: np.ndarray
+    standing: Standing
 
 
 def with_replies(evidence: Evidence, replies: Sequence[Reply], places: np.ndarray, sign: int = 1) -> Evidence:
@@ -77,7 +79,12 @@ class Learner:
         else:
             self._latest = scorer = Auto().learn(table, self._seed, start=self._latest)
             logits = scorer.scores(table.features)
-        return Beliefs(tuple(lessons), expit(logits), scorer.sets(logits))
+        probabilities, predicted = expit(logits), scorer.sets(logits)
+        yes, no = (self.cells([lesson for lesson in lessons if lesson.word == word]) for word in ("yes", "no"))
+        open_predicted = int((predicted & ~(yes | no | self.settled)).sum())
+        doubts = float((1 - probabilities[yes]).sum()), float(probabilities[no].sum())
+        standing = Standing(len(lessons), open_predicted, float(yes.sum()), *doubts)
+        return Beliefs(tuple(lessons), probabilities, predicted, standing)
 
     def cells(self, questions: Sequence[Sequence]) -> np.ndarray:
         """(rows, K): true where a question, given as (row of the table, label, ...), lies."""

@@ -98,7 +98,7 @@ def test_the_estimate_holds_the_true_figures_and_survives_a_restart(worlds, tmp_
         estimate, true = asker.estimate(), figures(asker.tagger(), worlds(600, seed=1))
     assert estimate.answers + estimate.spot_checks == 240
     for interval, value in zip((estimate.precision, estimate.recall, estimate.f1), true, strict=True):
-        assert 0.4 < interval.low <= value <= interval.high + 0.005
+        assert 0.4 < interval.low <= value <= interval.high
     with Asker(world.table, **keywords) as asker:
         assert asker.estimate() == estimate
 

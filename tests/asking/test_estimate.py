@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from mlcll.asking.choice import draw_distinct
-from mlcll.asking.estimate import SpotChecks, draw_spot_checks
+from mlcll.asking.estimate import SpotChecks, Standing, draw_spot_checks
 
 
 def population(boldness):
@@ -31,7 +31,7 @@ def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness):
     runs = []
     for seed in range(60):
         checks, cells = judge(truth, probabilities, 150, seed)
-        estimate = checks.estimate(0, predicted[cells])
+        estimate = checks.estimate(Standing(0, predicted.sum()), predicted[cells])
         runs.append([estimate.precision, estimate.recall])
     value, low, high = np.array(runs).transpose(2, 0, 1)
     assert (((low <= true) & (true <= high)).mean(0) >= 0.85).all()
@@ -42,7 +42,7 @@ def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness):
 def test_the_trend_tells_a_gain_from_none():
     truth, probabilities = population(1)
     checks, cells = judge(truth, probabilities, 300, seed=0)
-    good, timid = (probabilities > 0.5)[cells], (probabilities > 0.97)[cells]
+    good, timid = ((Standing(0, own.sum()), own[cells]) for own in (probabilities > 0.5, probabilities > 0.97))
     assert checks.trend(timid, good) == "rising"
     assert checks.trend(good, good) == "level"
 
