@@ -14,7 +14,7 @@ from mlcll.report.published import published
 from mlcll.report.rank_diagram import rank_diagram
 from mlcll.report.series import find_series
 from mlcll.report.statistics import TESTS
-from mlcll.report.tables import Table, grid_tables, legend, series_tables
+from mlcll.report.tables import Table, grid_tables, legend, overview_tables, series_tables
 from mlcll.report.view import View, make_view
 from mlcll.store import Store
 
@@ -44,7 +44,7 @@ def _remarks(grids: Sequence[Grid]) -> Iterator[Section]:
 
 
 def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]) -> list[Section]:
-    sections = []
+    sections = [Section("Every annotation", tables=list(overview_tables(grids, view)))]
     for series in find_series(grids):
         figures = [series_figure(series, dataset, view) for dataset in series.rows]
         notes, tables = legend(*series.grids.values()), list(series_tables(series, view))
@@ -54,7 +54,7 @@ def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]
         figures += [curve_figure(grid, dataset) for dataset in grid.rows]
         sections.append(Section(grid.title, legend(grid), grid_tables(grid), list(filter(None, figures))))
     missing = Section("Missing datasets", [f"{name} could not be had." for name in missing_datasets])
-    return sections + [section for section in (missing, *_remarks(grids)) if section.notes]
+    return [section for section in (*sections, missing, *_remarks(grids)) if section.notes or section.tables]
 
 
 def _csv_rows(grids: Sequence[Grid]) -> Iterator[list[object]]:

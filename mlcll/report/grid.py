@@ -80,7 +80,7 @@ class Grid:
         return next(iter(found if self.view.against else found + self.contenders[::-1]), None)
 
     def measured(self, dataset: str, metric: str) -> dict[str, Cell]:
-        return {column: cell for column, cell in self.rows[dataset].items() if cell.has(metric)}
+        return {column: cell for column, cell in self.rows.get(dataset, {}).items() if cell.has(metric)}
 
     def best(self, dataset: str, metric: str) -> set[str]:
         cells = self.measured(dataset, metric)

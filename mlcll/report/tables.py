@@ -8,7 +8,7 @@ import numpy as np
 
 from mlcll.core.errors import listed
 from mlcll.report.grid import ABSENT, Cell, Grid
-from mlcll.report.naming import counted, higher_is_better, repeats_text, setting_text, value_text
+from mlcll.report.naming import counted, higher_is_better, repeats_text, setting_text, slug, value_text
 from mlcll.report.published import published, source
 from mlcll.report.series import Series
 from mlcll.report.statistics import LEVEL, TESTS
@@ -155,3 +155,18 @@ def series_tables(series: Series, view: View) -> Iterator[Table]:
         caption = f"{_caption(view, metric)} on {dataset}"
         note = " ".join(legend(*(series.grids[value] for value in points)))
         yield Table(f"{series.name}-{view.slug(dataset)}-{metric}", caption, [series.axis, *columns], rows, note)
+
+
+def overview_tables(grids: Sequence[Grid], view: View) -> Iterator[Table]:
+    """For each method that was run under several annotations: those down, datasets across, in the first metric."""
+    metric, datasets = next(iter(view.metrics)), list(dict.fromkeys(dataset for grid in grids for dataset in grid.rows))
+    for column in view.columns:
+        rows = []
+        for grid in (grid for grid in grids if column.title in grid.contenders):
+            cells = (grid.measured(dataset, metric).get(column.title) for dataset in datasets)
+            means = np.array([cell.summary(metric)[0] if cell else np.nan for cell in cells])
+            texts = (ABSENT if np.isnan(value) else f"{value:.3f}" for value in (*means, means.mean()))
+            rows.append([Entry(grid.title), *map(Entry, texts)])
+        if len(rows) > 1:
+            name, caption = f"all-{slug(column.own_title)}-{metric}", f"{_caption(view, metric)} of {column.title}"
+            yield Table(name, caption, ["annotation", *datasets, "mean"], rows)

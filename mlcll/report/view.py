@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.report.naming import (
@@ -104,7 +105,8 @@ def make_view(
     column_of = {record.config_id: _column(record, titles[record.config_id], new) for record in records}
     columns = sorted(set(column_of.values()), key=_paper_place)
     if names := _chosen("method", methods, all_methods):
-        columns = list(dict.fromkeys(c for name in names for c in columns if name in (c.method, c.own_title)))
+        named = ([c for c in columns if c.own_title == own] or [c for c in columns if c.method == own] for own in names)
+        columns = list(dict.fromkeys(chain.from_iterable(named)))
     if against:
         require_choice("method", against, dict.fromkeys(name for column in columns for name in column.names))
     named_metrics = _chosen("metric", metrics, measured)

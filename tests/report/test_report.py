@@ -222,6 +222,20 @@ def test_two_swept_settings_give_a_series_for_each_value_of_the_other():
     }
 
 
+def test_a_method_under_several_annotations_has_one_table_of_them(report, drawn):
+    records = [record("auto", mean + STEPS, dataset) for dataset, mean in {"a": 0.2, "b": 0.4}.items()]
+    out = report([*records, record("auto", annotation={"audit": 9})])
+    assert table(out, "Average precision (higher is better) of auto") == [
+        ["annotation", "a", "b", "toy", "mean"],
+        ["top15, 1 simulated mark a row, 3 folds", "0.211", "0.411", "n/a", "n/a"],
+        ["top15, 1 simulated mark a row, 9 simulated audited rows, 3 folds", "n/a", "n/a", "0.011", "n/a"],
+    ]
+    out = report([], "--datasets", "a", "b")
+    assert "Every annotation" not in (out / "report.md").read_text(encoding="utf-8")
+    out = report([record("auto", dataset="a", annotation={"audit": 9})], "--datasets", "a", "b")
+    assert table(out, "Average precision (higher is better) of auto")[1][-1] == "0.311"
+
+
 def test_curves_follow_each_folds_rate_and_show_auto_and_the_ceiling_as_lines(report, drawn):
     curves = np.arange(18.0).reshape(3, 3, 2)  # rate, fold, epoch
     folds = [fold | {"lr": lr} for fold, lr in zip(TRAINED.folds, (0.1, 0.001, 0.001), strict=True)]
