@@ -10,6 +10,7 @@ from mlcll.cli.flags import TABLE_HELP, add_scoring_flags
 from mlcll.core.files import protect
 
 SUMMARY = "tag the rows of a table"
+_SWITCH_SECONDS = 5e-5
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -27,6 +28,8 @@ def run(model: Path, file: Path, out: Path, **flags: Any) -> None:
         protect(out, file, model)
     elif isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
+    # The scoring thread needs the interpreter only between products, and would wait 5 ms for it each time.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     from mlcll import Tagger
 
     print(Tagger.load(model).predict(file, out=out, **flags), file=sys.stderr if is_piped else sys.stdout)

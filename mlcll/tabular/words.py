@@ -1,6 +1,8 @@
 """Words and character n-grams in any script. What these functions return is part of the model format."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 import regex
@@ -55,15 +57,10 @@ def without_word(text: str, word: str) -> str:
 
 def count_tokens(texts: Sequence[str] | np.ndarray) -> tuple[sparse.csr_array, list[str]]:
     """(n, T) counts of the T distinct tokens between spaces, and those tokens, so that each is analysed once."""
-    import pyarrow
-    from pyarrow import compute
-
-    # Arrow does this three times as fast as Python. Its `array` is avoided, as that imports pandas.
-    encoded = list(map(str.encode, texts))
-    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    strings = pyarrow.LargeStringArray.from_buffers(len(encoded), *map(pyarrow.py_buffer, (ends, b"".join(encoded))))
-    split = compute.ascii_split_whitespace(strings)
-    tokens = split.values.dictionary_encode()
-    columns, starts = np.from_dlpack(tokens.indices), np.from_dlpack(split.offsets)
-    parts = np.ones(len(columns), np.float32), columns, starts
-    return sparse.csr_array(parts, shape=(len(encoded), len(tokens.dictionary))), tokens.dictionary.to_pylist()
+    # One split of the whole is far quicker than a list for each text.
+    tokens = " ".join(texts).split(" ") if len(texts) else []
+    position: dict[str, int] = defaultdict(count().__next__)
+    ends = np.cumsum([0, *(text.count(" ") + 1 for text in texts)], dtype=np.int32)
+    columns = np.fromiter(map(position.__getitem__, tokens), np.int32, len(tokens))
+    parts = np.ones(len(columns), np.float32), columns, ends
+    return sparse.csr_array(parts, shape=(len(texts), len(position))), list(position)

@@ -12,6 +12,7 @@ from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
 from mlcll.core.files import atomic_file
 from mlcll.core.storable import Storable, flatten, restore
+from mlcll.core.tables import Matrix
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
 from mlcll.methods.registry import find_method, method_names
@@ -39,16 +40,15 @@ class Model(Storable, tag="tagger"):
     def scores(self, frame: Frame) -> np.ndarray:
         return self.scorer.scores(self.recipe.transform(frame))
 
-    def scores_and_known(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-        """Also (n,): whether anything in the row has a say in its scores. The floor needs nothing."""
-        features = self.recipe.transform(frame)
+    def knows(self, frame: Frame, features: Matrix) -> np.ndarray:
+        """(n,): whether anything in the row has a say in its scores. The floor needs nothing."""
         is_known = np.full(frame.shape[0], isinstance(self.scorer, ConstantScorer))
         # Most rows have a known word, which spares reading them a second time.
         for start, stop in (span for kind, *span in self.recipe.blocks if kind == "words"):
             is_known |= np.diff(sparse.csr_array(features[:, start:stop]).indptr) > 0
         if len(rest := np.flatnonzero(~is_known)):
             is_known[rest] = np.any(list(self.recipe.knows(frame[rest]).values()), axis=0)
-        return self.scorer.scores(features), is_known
+        return is_known
 
 
 def save_model(model: Model, path: Path) -> None:

@@ -1,7 +1,8 @@
 """Reading and scoring a table a chunk at a time, as a model's recipe wants it."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,7 +16,7 @@ from mlcll.tabular.sheet import Sheet, open_sheet
 from mlcll.tabular.text import InputFile, encoding_note
 from mlcll.tagger.model_file import Model
 
-_CHUNK_CELLS, _CHUNK_ROWS = 500_000, 5000
+_CHUNK_CELLS, _CHUNK_ROWS = 250_000, 2500
 
 
 class Chunk(NamedTuple):
@@ -53,9 +54,23 @@ class Source:
 
     def chunks(self, model: Model, sheet: Sheet) -> Iterator[Chunk]:
         missing: Counter[str] = Counter()
-        for cells, frame in self.frames(model, sheet):
-            missing.update({column.name: column.count_missing() for column in frame.columns})
-            yield Chunk(cells, frame, *model.scores_and_known(frame))
+        waiting: deque[tuple[Cells, Frame, Future[np.ndarray], np.ndarray]] = deque()
+
+        def finished() -> Chunk:
+            cells, frame, scores, is_known = waiting.popleft()
+            return Chunk(cells, frame, scores.result(), is_known)
+
+        # Scoring is mostly matrix products, so it can run beside the reading of the next chunk.
+        with ThreadPoolExecutor(1) as scorer:
+            for cells, frame in self.frames(model, sheet):
+                missing.update({column.name: column.count_missing() for column in frame.columns})
+                features = model.recipe.transform(frame)
+                is_known = model.knows(frame, features)
+                waiting.append((cells, frame, scorer.submit(model.scorer.scores, features), is_known))
+                if len(waiting) > 1:
+                    yield finished()
+            if waiting:
+                yield finished()
         if not missing:
             raise file_error(sheet.path, "has a header but no rows")
         if +missing:
