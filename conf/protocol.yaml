@@ -6,6 +6,9 @@ defaults:
 lr: null # a number fixes the rate; null selects among lrs
 cardinality: null # mean labels a row, for method=auto
 threshold: null # replaces the method's own
+scaling: none # or standard, or range: fitted on each fold's training rows
+engine: auto # the stack, unless a setting needs engine=lightning
+ckpt_path: null # a checkpoint, or an earlier output_dir, to resume from
 data_dir: null # $MLCLL_DATA, else the user's cache folder
 
 hydra:

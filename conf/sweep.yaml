@@ -5,6 +5,8 @@ defaults:
   - model: linear
   - optimizer: sgd
   - trainer: auto
+  - callbacks: null
+  - logger: null
   - _self_
   - experiment: null
   - override hydra/job_logging: none
@@ -17,7 +19,7 @@ annotations: [] # names, or settings laid over `annotation`: [top15,questions,{n
 settings: {} # per method, each value a column: +settings.mlknn.k=[5,10]
 ceiling: true # also run the oracle `supervised`
 force: false
-threads: null # per job; null shares the cores among the launcher's workers
+threads: null # per job; null shares the cores among the processes
 gpus: null # such as [0,1]; null takes all visible ones in turn
 output_dir: outputs/sweep
 

@@ -5,6 +5,8 @@ defaults:
   - model: linear
   - optimizer: sgd
   - trainer: auto
+  - callbacks: null
+  - logger: null
   # Every loss is also a method, so a name is looked up in both groups.
   - optional method: gdf
   - optional loss: ${method}
@@ -21,3 +23,6 @@ hydra:
   sweep:
     dir: ${output_dir}
     subdir: ${hydra.job.num}
+  callbacks:
+    multirun_folder:
+      _target_: mlcll.cli.train.MultirunFolder

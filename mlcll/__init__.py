@@ -8,15 +8,16 @@ from mlcll.core.errors import MlcllError, MlcllWarning
 if TYPE_CHECKING:
     from mlcll.asking.asker import Asker
     from mlcll.estimator import AnswerClassifier, ComplementaryClassifier
+    from mlcll.experiment.weights import FoldModel
     from mlcll.tagger.tagger import Tagger
 
 __version__ = "0.1.0"
-__all__ = ["AnswerClassifier", "Asker", "ComplementaryClassifier", "MlcllError", "MlcllWarning", "Tagger"]
+__all__ = ["AnswerClassifier", "Asker", "ComplementaryClassifier", "FoldModel", "MlcllError", "MlcllWarning", "Tagger"]
+_HOMES = {"Asker": "mlcll.asking.asker", "FoldModel": "mlcll.experiment.weights", "Tagger": "mlcll.tagger.tagger"}
 
 
 def __getattr__(name: str) -> Any:
     # Late, so that `mlcll --help` does not wait for scikit-learn.
     if name in __all__:
-        home = {"Asker": "mlcll.asking.asker", "Tagger": "mlcll.tagger.tagger"}.get(name, "mlcll.estimator")
-        return getattr(import_module(home), name)
+        return getattr(import_module(_HOMES.get(name, "mlcll.estimator")), name)
     raise AttributeError(f"module 'mlcll' has no attribute {name!r}")

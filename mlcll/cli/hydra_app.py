@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mlcll.cli.launchers import replaced, waiting_for_all, with_our_gpus
 from mlcll.core.conf import CONF_DIR, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.datasets.formats import FileOptions
@@ -36,8 +39,8 @@ def _one_line(error: Exception) -> str:
 
 
 def _accepted(arguments: Sequence[str]) -> list[str]:
-    # A method's settings stand in its signature, which checks them, so Hydra need not know them.
-    return [re.sub(r"^\+?(?=(loss|method|settings|choose)\.)", "++", argument) for argument in arguments]
+    # These stand in signatures, which check them, so Hydra need not know them.
+    return [re.sub(r"^\+?(?=(loss|method|settings|trainer|model)\.)", "++", argument) for argument in arguments]
 
 
 def settings_and_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -66,6 +69,16 @@ def compose(config_name: str, settings: Sequence[str]) -> dict[str, Any]:
     return dict(plain(hydra.compose(config_name, _accepted(settings))))
 
 
+def is_multirun(arguments: Sequence[str]) -> bool:
+    return bool({"-m", "--multirun"} & set(arguments))
+
+
+def _lenient_argparse() -> AbstractContextManager[None]:
+    """From Python 3.14, argparse checks that a help text is a string, and one of Hydra's is not."""
+    has_check = hasattr(ArgumentParser, "_check_help")
+    return replaced(ArgumentParser, "_check_help", lambda *_: None) if has_check else nullcontext()
+
+
 def run_task(config_name: str, task: Callable[[DictConfig], None], arguments: Sequence[str]) -> None:
     ConfigStore.instance().store("settings", default_settings())
     ConfigStore.instance().store("file_options", vars(FileOptions()))
@@ -73,7 +86,8 @@ def run_task(config_name: str, task: Callable[[DictConfig], None], arguments: Se
     previous, argv = os.environ.get("HYDRA_FULL_ERROR"), sys.argv
     os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *_accepted(arguments)]
     try:
-        hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(task)()
+        with _lenient_argparse(), waiting_for_all(is_multirun(arguments)):
+            hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(with_our_gpus(task))()
     except (HydraException, OmegaConfBaseException) as error:
         raise MlcllError(_one_line(error)) from error
     finally:

@@ -1,6 +1,8 @@
-"""`sweep.py` and `mlcll sweep`: plan every job, hand the unfinished ones to a Hydra launcher, report."""
+"""`sweep.py` and `mlcll sweep`: plan every job, run the unfinished ones here or through a launcher, report."""
 
+import dataclasses
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,17 +13,19 @@ from typing import Any
 
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
 from mlcll.cli.hydra_app import axis_values, compose, group_entry, plain, run_task, settings_and_flags, user_folders
+from mlcll.cli.launchers import threads_per_job
 from mlcll.core.conf import CONF_DIR
 from mlcll.core.errors import MlcllError, listed, require_integer
-from mlcll.core.files import write_text
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
 from mlcll.datasets.download import MissingDataError
+from mlcll.experiment.engine import choose_engine
 from mlcll.experiment.job import Job
 from mlcll.experiment.plan import (
     annotations,
@@ -29,6 +33,7 @@ from mlcll.experiment.plan import (
     distinct,
     dropped_note,
     import_from,
+    input_files,
     named_dataset,
     plan_jobs,
     refusal,
@@ -36,7 +41,8 @@ from mlcll.experiment.plan import (
     training_settings,
     with_common_settings,
 )
-from mlcll.experiment.worker import Worker, available_cores
+from mlcll.experiment.pool import available_cores, run_on_cores
+from mlcll.experiment.worker import Worker, batched
 from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.report.build import write_report
 from mlcll.stack.settings import resolve_accelerator
@@ -52,6 +58,7 @@ class _Sweep:
     import_paths: list[Path]
     store: Store
     names_methods: bool  # whether the user or a preset chose the methods
+    gpus: list[int] | None = None
     jobs: list[Job] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
@@ -124,6 +131,10 @@ def _plan(configs: list[dict[str, Any]], names_methods: bool) -> _Sweep:
     store = Store(Path(str(configs[0]["output_dir"])).resolve())
     sweep = _Sweep(configs[0], plain(HydraConfig.get().launcher), [Path.cwd(), *user_folders()], store, names_methods)
     import_from(sweep.import_paths)
+    store.require_writable(path for config in configs for entry in _datasets(config) for path in input_files(entry))
+    if sweep.config["threads"] is not None:
+        require_integer("threads", sweep.config["threads"], 1)
+    sweep.gpus = _gpus(sweep.config)
     pairings = [_pairings(config, sweep) for config in configs]
     used = {spec.name for own in pairings for _, specs in own for spec in specs}
     if unusable := [cause for cause, name in sweep.refused.items() if name not in used]:
@@ -131,53 +142,65 @@ def _plan(configs: list[dict[str, Any]], names_methods: bool) -> _Sweep:
     sweep.notes += [f"Skipped where it applies: {cause}." for cause in sweep.refused]
     for config, own in zip(configs, pairings, strict=True):
         hardware = training_settings(config).hardware
-        if hardware.accelerator == "gpu" and "Slurm" not in sweep.launcher["_target_"]:
+        engine = choose_engine(config, hardware, instantiate)
+        if hardware.accelerator in ("gpu", "mps") and "Slurm" not in sweep.launcher["_target_"]:
             resolve_accelerator(hardware)
         for dataset in _datasets(config):
             if table := _load(dataset, config["data_dir"], sweep):
                 for annotation, methods in own:
-                    sweep.jobs += plan_jobs(config, dataset, table, annotation, methods, _as_list(config, "seeds"))
+                    sweep.jobs += plan_jobs(
+                        config, dataset, table, annotation, methods, _as_list(config, "seeds"), engine
+                    )
     sweep.jobs = distinct(sweep.jobs)
     return sweep
 
 
-def threads_per_job(launcher: dict[str, Any], n_jobs: int, cores: int) -> int | None:
-    """Each job's share of the cores, or None where a job has the machine to itself."""
-    target = launcher["_target_"]
-    if "Slurm" in target:
-        return launcher.get("cpus_per_task") or 1
-    if "Joblib" in target:
-        workers = launcher["n_jobs"] if launcher["n_jobs"] > 0 else cores + 1 + launcher["n_jobs"]
-        return max(1, cores // max(1, min(workers, n_jobs)))
-    # submitit_local starts every job at once.
-    return max(1, cores // n_jobs) if "submitit" in target else None
+def _gpus(config: dict[str, Any]) -> list[int] | None:
+    if config["gpus"] is None:
+        device = config["trainer"]["device"]
+        is_named = any(setting.startswith("++trainer.device=") for setting in HydraConfig.get().overrides.task)
+        return [device] if device or is_named else None
+    for gpu in (gpus := _as_list(config, "gpus")):
+        require_integer("each of gpus", gpu, 0)
+    return gpus
+
+
+def _most_processes(worker: Worker) -> int | None:
+    """On GPUs, a process for each and one for the other methods: more would crowd a GPU's memory."""
+    trained = [batch[0].training.hardware for batch in worker.batches if batch[0].method.is_trained]
+    if not trained or trained[0].accelerator == "cpu":
+        return None
+    import torch
+
+    count = torch.cuda.device_count()
+    return len(worker.gpus or range(count)) + 1 if count else None
 
 
 def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None:
-    config = sweep.config
-    threads = config["threads"]
-    if threads is not None:
-        require_integer("threads", threads, 1)
-    gpus = None if config["gpus"] is None else _as_list(config, "gpus")
-    for gpu in gpus or ():
-        require_integer("each of gpus", gpu, 0)
-    threads = threads or threads_per_job(sweep.launcher, len(pending), available_cores())
-    worker = Worker(sweep.store, pending, config["force"], threads, gpus, sweep.import_paths)
+    config, store, cores = sweep.config, sweep.store, available_cores()
+    worker = Worker(store, batched(pending), config["force"], config["threads"], sweep.gpus, sweep.import_paths)
     for job in pending:
-        sweep.store.save_failure(job.job_id, "it did not finish: its process was stopped or killed")
+        store.save_failure(job.job_id, "it did not finish: its process was stopped or killed")
+        if config["force"]:
+            shutil.rmtree(store.checkpoints(job.job_id), ignore_errors=True)
+    if sweep.launcher["_target_"].endswith(".BasicLauncher"):
+        one_at_a_time = "hydra/launcher=basic" in arguments
+        return run_on_cores(worker, cores, 1 if one_at_a_time else _most_processes(worker))
+    count = len(worker.batches)
+    worker = dataclasses.replace(worker, threads=worker.threads or threads_per_job(sweep.launcher, count, cores))
 
     def work(composed: DictConfig) -> None:
         worker(composed.job)
 
     try:
-        run_task("sweep", work, ["--multirun", f"++job=range(0,{len(pending)})", *arguments])
+        run_task("sweep", work, ["--multirun", f"++job=range(0,{count})", *arguments])
     except Exception as error:  # the launcher's own, such as a killed worker; finished jobs are safe
         sweep.failures.append(f"the launcher stopped: {' '.join(str(error).split())}")
 
 
-def _run(sweep: _Sweep, arguments: Sequence[str]) -> None:
+def _run(sweep: _Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
     store = sweep.store
-    write_text(store.folder / "config.yaml", OmegaConf.to_yaml(sweep.config))
+    store.write_config("".join(f"# An axis: {axis}\n" for axis in axes) + OmegaConf.to_yaml(sweep.config))
     store.make_current(job.identity for job in sweep.jobs)
     for note in dict.fromkeys(sweep.notes):
         print(note)
@@ -230,4 +253,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         first, *others = product(*_axes(settings))
         run_task("sweep", plan, [*first, *flags])
         for sweep in planned:  # none after --help or --cfg
-            _run(sweep, [*first, *flags])
+            _run(sweep, [*first, *flags], [setting for setting in settings if setting not in first])

@@ -1,44 +1,54 @@
 """`train.py` and `mlcll train`: one method on one dataset, beside the floor."""
 
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
+from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from mlcll.cli.console import plain_messages, show_warning
-from mlcll.cli.hydra_app import plain, run_task, user_folders
-from mlcll.core.errors import MlcllError, require_choice, warn
-from mlcll.core.files import write_text
+from mlcll.cli.console import plain_messages
+from mlcll.cli.hydra_app import is_multirun, plain, run_task, settings_and_flags, user_folders
+from mlcll.core.errors import MlcllError, listed, require_choice, warn
+from mlcll.core.scaling import SCALINGS
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
-from mlcll.experiment.plan import (
-    annotation_from,
-    distinct,
-    dropped_note,
-    import_from,
-    named_dataset,
-    plan_jobs,
-    refusal,
-    stand_ins,
-    training_settings,
-    with_common_settings,
-)
-from mlcll.experiment.runner import run_job
+from mlcll.experiment import plan
+from mlcll.experiment.engine import choose_engine
+from mlcll.experiment.runner import run_jobs
 from mlcll.methods.registry import MethodSpec, find_method, method_names
-from mlcll.report.summary import run_summary
+from mlcll.report.summary import multirun_summary, run_summary
 from mlcll.stack.settings import TrainingSettings, resolve_accelerator
-from mlcll.store import Store
+from mlcll.store import Record, Store
 from mlcll.validation.check import Check
 
+_ONLY_FOR_TRAINING = {
+    *("lr", "lrs", "model", "optimizer", "weight_decay", "batch_size", "epochs", "selection"),
+    *("engine", "callbacks", "logger", "ckpt_path"),
+}
 
-def _chosen_method(config: dict[str, Any], annotation: Annotation, training: TrainingSettings) -> MethodSpec:
-    state = HydraConfig.get()
-    named = {override.partition("=")[0].lstrip("+") for override in state.overrides.task}
-    method, loss = state.runtime.choices["method"], state.runtime.choices["loss"]
+
+class MultirunFolder(Callback):
+    """Tells this process where a multirun writes, since a launcher may run every job elsewhere."""
+
+    started: ClassVar[list[Store]] = []
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self.started.append(Store(Path(config.hydra.sweep.dir)))
+
+
+def _named_keys() -> set[str]:
+    return {override.partition("=")[0].lstrip("+") for override in HydraConfig.get().overrides.task}
+
+
+def _named_method(config: dict[str, Any]) -> MethodSpec:
+    choices, named = HydraConfig.get().runtime.choices, _named_keys()
+    method, loss = choices["method"], choices["loss"]
     spec = find_method(method, user_folders(), lambda group, _: config.get(group, {}))
     if "loss" in named:
         if loss in method_names("method", user_folders()):
@@ -49,56 +59,85 @@ def _chosen_method(config: dict[str, Any], annotation: Annotation, training: Tra
         spec = find_method(loss, user_folders(), lambda group, _: config.get(group, {}))
     if (other := "method" if spec.group == "loss" else "loss") in config:
         raise MlcllError(f"{spec.name} takes its settings as {spec.group}.NAME, not {other}.NAME")
-    spec = spec.with_settings(config.get(spec.group, {}))
-    if cause := refusal(spec, annotation, training):
-        able = stand_ins(annotation, training)
-        if any(key.partition(".")[0] in ("loss", "method") for key in named):
+    return spec.with_settings(config.get(spec.group, {}))
+
+
+def _chosen_method(config: dict[str, Any], annotation: Annotation, training: TrainingSettings) -> MethodSpec:
+    spec, named = _named_method(config), _named_keys()
+    if cause := plan.refusal(spec, annotation, training):
+        able = plan.stand_ins(annotation, training)
+        if spec.name != "gdf" or any(key.partition(".")[0] in ("loss", "method") for key in named):
             raise MlcllError(f"{cause}; try {' or '.join(f'method={other.name}' for other in able)}")
         print(f"The default method {cause}. Running {able[0].name}.")
         config.pop(spec.group, None)
         spec = able[0]
-    spec = with_common_settings(spec, config)
+    spec = plan.with_common_settings(spec, config)
     unused = [key for key in ("cardinality", "threshold") if config[key] is not None and key not in spec.settings]
-    if not spec.is_trained:
-        unused += sorted(
-            named & {"lr", "lrs", "model", "optimizer", "weight_decay", "batch_size", "epochs", "selection"}
-        )
+    unused += [] if spec.is_trained else sorted(named & _ONLY_FOR_TRAINING)
+    unused += ["scaling"] * (config["scaling"] != "none" and not plan.takes_scaling(spec))
     for key in unused:
         warn(f"{key} has no effect on method={spec.name}")
     return spec
 
 
+def _show_run(records: Sequence[Record], store: Store) -> None:
+    own = records[0]
+    print(run_summary(records))
+    if own.dropped_rows:
+        print(plan.dropped_note(own.dataset, own.dropped_rows, *own.shape[::2]))
+    for finding in own.folds[0].get("findings", ()):
+        print(f"In the first fold: {finding}")
+    if own.check:
+        print(Check(**own.check).describe())
+    for message in own.warnings:
+        warn(message)
+    if store.weights(own.job_id).is_dir():
+        print(f"Each fold's weights: {store.weights(own.job_id)}")
+    print(f"Results, config and curves: {store.folder}\n", flush=True)
+
+
+def _show_multirun(store: Store) -> None:
+    if not (records := store.records()):
+        return
+    print(f"\n{multirun_summary(records)}")
+    for counts in dict.fromkeys((r.dataset, r.dropped_rows, *r.shape[::2]) for r in records if r.dropped_rows):
+        print(plan.dropped_note(*counts))
+    for message in dict.fromkeys(message for record in records for message in record.warnings):
+        raised = [f"{record.dataset} {record.method}" for record in records if message in record.warnings]
+        warn(f"{message} ({listed(dict.fromkeys(raised), 6)})")
+    print(f"Results and curves: {store.folder}", flush=True)
+
+
 def _train(composed: DictConfig) -> None:
-    config = plain(composed)
-    import_from(user_folders())
-    dataset, training = named_dataset(config["dataset"]), training_settings(config)
-    annotation = annotation_from(config["annotation"])
-    spec = _chosen_method(config, annotation, training)
+    config, state = plain(composed), HydraConfig.get()
+    plan.import_from(user_folders())
+    store = Store(Path(state.runtime.output_dir))
+    shared = Store(Path(state.sweep.dir)) if state.mode == RunMode.MULTIRUN else None
+    dataset, training = plan.named_dataset(config["dataset"]), plan.training_settings(config)
+    annotation = plan.annotation_from(config["annotation"])
+    require_choice("scaling", config["scaling"], SCALINGS)
+    # Bad settings fail before any data is read.
+    spec, engine = _chosen_method(config, annotation, training), choose_engine(config, training.hardware, instantiate)
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
-    spec.build(training)  # bad settings fail before any data is read
-    table = load_dataset(dataset, config["data_dir"])
-    state = HydraConfig.get()
-    store = Store(Path(state.runtime.output_dir))
-    jobs = distinct(plan_jobs(config, dataset, table, annotation, [spec, find_method("floor")], [config["seed"]]))
-    write_text(store.folder / "config.yaml", OmegaConf.to_yaml(config | {spec.group: spec.settings}))
-    records = [run_job(job, table, store.folder) for job in jobs]
+    spec.build(training)
+    for written in filter(None, (store, shared)):
+        written.require_writable(plan.input_files(dataset))
+    table, methods = load_dataset(dataset, config["data_dir"]), [spec, find_method("floor")]
+    jobs = plan.distinct(plan.plan_jobs(config, dataset, table, annotation, methods, [config["seed"]], engine))
+    store.write_config(OmegaConf.to_yaml(config | {spec.group: spec.settings}))
+    if jobs[0].engine and not shared:
+        print(f"Training with Lightning. If it is stopped, go on by adding ckpt_path={store.folder}", flush=True)
+    # One TensorBoard folder for a whole multirun, so that its jobs share their floor.
+    records = [run_jobs([job], table, store.folder, shared and shared.folder)[0] for job in jobs]
     store.make_current(job.identity for job in jobs)
     for record in records:
         store.save(record)
     store.write_results()
-    if state.mode == RunMode.MULTIRUN:
-        Store(Path(state.sweep.dir)).write_results()
-    print(run_summary(records))
-    if records[0].dropped_rows:
-        print(dropped_note(dataset["name"], records[0].dropped_rows, *records[0].shape[::2]))
-    for finding in records[0].folds[0].get("findings", ()):
-        print(f"In the first fold: {finding}")
-    if records[0].check:
-        print(Check(**records[0].check).describe())
-    for message in records[0].warnings:
-        show_warning(message)
-    print(f"Results, config and curves: {store.folder}\n", flush=True)
+    if shared:
+        shared.write_results()
+    else:
+        _show_run(records, store)
 
 
 def _train_or_say_why(composed: DictConfig) -> None:
@@ -106,13 +145,40 @@ def _train_or_say_why(composed: DictConfig) -> None:
     if state.mode != RunMode.MULTIRUN:
         with plain_messages():  # exits before Hydra can add its own line
             return _train(composed)
+    job = f"job {state.job.num} ({' '.join(setting.lstrip('+') for setting in state.overrides.task)})"
     try:
         _train(composed)
     except MlcllError as error:  # Hydra runs the other jobs, but reports only the first failure
-        print(f"job {state.job.num} ({' '.join(state.overrides.task)}) failed: {error}", file=sys.stderr)
+        print(f"{job} failed: {error}", file=sys.stderr)
         raise
+    print(f"{job}: done", flush=True)
+
+
+def _with_method_settings(arguments: Sequence[str]) -> list[str]:
+    """For `--cfg`: the chosen method's defaults, which stand in its signature, as settings that Hydra can show."""
+    settings, flags = settings_and_flags(arguments)
+    position = flags.index("--cfg" if "--cfg" in flags else "-c")
+    defaults: list[str] = []
+
+    def find(composed: DictConfig) -> None:
+        plan.import_from(user_folders())
+        spec = _named_method(plain(composed))
+        given = composed.get(spec.group, {})
+        defaults.extend(f"++{spec.group}.{k}={json.dumps(v)}" for k, v in spec.settings.items() if k not in given)
+
+    others = [flag for flag in flags[:position] + flags[position + 2 :] if flag != "--resolve"]
+    if not {"-p", "--package"} & set(others):
+        run_task("train", find, [*settings, "hydra.run.dir=.", *others])
+    return [*settings, *defaults, *flags]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    given = list(sys.argv[1:] if arguments is None else arguments)
     with plain_messages():
-        run_task("train", _train_or_say_why, sys.argv[1:] if arguments is None else arguments)
+        if {"-c", "--cfg"} & set(given) and not is_multirun(given):
+            given = _with_method_settings(given)
+        try:
+            run_task("train", _train_or_say_why, given)
+        finally:
+            while MultirunFolder.started:
+                _show_multirun(MultirunFolder.started.pop())

@@ -1,5 +1,6 @@
-"""TensorBoard runs: one per dataset, method, rate and seed, all with the same tags, so they overlay."""
+"""TensorBoard runs: one a job, named by its settings, with the same tags so that they overlay."""
 
+import json
 import re
 import time
 from collections.abc import Sequence
@@ -10,6 +11,43 @@ from typing import Any
 import numpy as np
 
 from mlcll.experiment.job import Job
+from mlcll.metrics.formulas import METRICS
+from mlcll.store.identity import digest, dotted
+from mlcll.store.record import LABEL_MEAN
+
+_LONGEST_NAME = 150  # file systems allow 255 bytes
+_SECONDS_BETWEEN_FLUSHES = 1.0
+_NAMED_APART = ("dataset.name", "method.name", "method.training.rates", "method.selection", "annotation.kind")
+
+
+def _short(key: str) -> str:
+    return re.sub(r"^method\.(training\.)?|\.name$", "", key)
+
+
+def run_name(job: Job) -> str:
+    """The dataset, the method and the seed, and then each setting that is not at its default."""
+    is_oracle = job.method.is_oracle or (job.method.is_trained and job.protocol.selection == "oracle")
+    rates = job.training.rates if "method.training.rates" in job.chosen else ()
+    parts = [job.dataset["name"], job.method.name, "oracle" * is_oracle, "_".join(f"lr{rate:g}" for rate in rates)]
+    others = {key: value for key, value in job.chosen.items() if key not in _NAMED_APART}
+    if job.annotation.kind not in ("marks", job.annotation.name):
+        others["annotation.kind"] = job.annotation.kind
+    parts += [f"seed{job.seed}", *(f"{_short(key)}={value}" for key, value in others.items())]
+    name = re.sub(r"[^\w.=-]+", "_", "-".join(filter(None, parts))).strip("._")
+    encoded = name.encode()
+    return (
+        name
+        if len(encoded) <= _LONGEST_NAME
+        else f"{encoded[:_LONGEST_NAME].decode(errors='ignore')}-{digest(name)[:6]}"
+    )
+
+
+def _hyper_parameters(job: Job) -> dict[str, Any]:
+    settings = dotted({key: value for key, value in job.settings.items() if key != "dataset"})
+    own = {_short(key): value for key, value in settings.items() if key not in ("method._target_", "method.name")}
+    if rates := own.pop("rates", None):
+        own["lr"] = rates[0] if len(rates) == 1 else rates
+    return {"dataset": job.dataset["name"], "method": job.method.name, "seed": job.seed} | own
 
 
 class Boards(ExitStack):
@@ -17,33 +55,45 @@ class Boards(ExitStack):
 
     def __init__(self, folder: Path, job: Job, names: Sequence[str]) -> None:
         super().__init__()
-        self._folder, self._job, self._names = folder, job, names
-        self._writers: dict[int, Any] = {}
+        self._job, self._run = job, folder / "tensorboard" / run_name(job)
+        self._tags = [f"{kind}/{name}" for kind in ("mean", "std_over_folds") for name in names]
+        self._writers: dict[Path, Any] = {}
+        self._flushed_at = time.monotonic()
 
-    def _open(self, rate: int) -> Any:
+    def _add(self, run: Path, step: int, tags: Sequence[str] = (), values: Sequence[float] = (), **more: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        job = self._job
-        oracle = "-oracle" if job.method.is_oracle or job.protocol.selection == "oracle" else ""
-        lr = f"-lr{job.training.rates[rate]:g}" if job.method.is_trained else ""
-        name = f"{job.dataset['name']}-{job.method.name}{oracle}{lr}-seed{job.seed}"
-        run = self._folder / "tensorboard" / (re.sub(r"[^\w.-]", "_", name)[-150:] + "-" + job.config_id[:6])
-        run.mkdir(parents=True, exist_ok=True)
-        # A fixed file name: a job that is run again replaces its curves.
-        writer = RecordWriter(self.enter_context(open(run / "events.out.tfevents.mlcll", "wb")))  # noqa: SIM115
-        writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-        return writer
+        if run not in self._writers:
+            run.mkdir(parents=True, exist_ok=True)
+            # A fixed file name: a job that is run again replaces its curves.
+            self._writers[run] = RecordWriter(self.enter_context(open(run / "events.out.tfevents.mlcll", "wb")))  # noqa: SIM115
+            self._writers[run].write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        event = Event(wall_time=time.time(), step=step, **more)
+        for tag, value in zip(tags, values, strict=True):
+            event.summary.value.add(tag=tag, simple_value=value)
+        self._writers[run].write(event.SerializeToString())
+        if time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_FLUSHES:
+            self._flushed_at = time.monotonic()
+            for writer in self._writers.values():
+                writer.flush()
 
-    def write(self, rate: int, epoch: int, values: np.ndarray) -> None:
-        """`values` is (name, fold)."""
-        from tensorboard.compat.proto.event_pb2 import Event
+    def write(self, rate: int | None, epoch: int, values: np.ndarray) -> None:
+        """`values` is (name, fold). Each of several rates has a run inside the job's own, which `None` names."""
+        rates = self._job.training.rates
+        run = self._run if rate is None or len(rates) == 1 else self._run / f"lr{rates[rate]:g}"
+        spread = values.std(1, ddof=min(1, values.shape[1] - 1))
+        self._add(run, epoch + 1, self._tags, [*values.mean(1).tolist(), *spread.tolist()])
 
-        if rate not in self._writers:
-            self._writers[rate] = self._open(rate)
-        event = Event(wall_time=time.time(), step=epoch + 1)
-        for name, folds in zip(self._names, values, strict=True):
-            event.summary.value.add(tag=f"mean/{name}", simple_value=folds.mean())
-            event.summary.value.add(tag=f"std_over_folds/{name}", simple_value=folds.std(ddof=min(1, len(folds) - 1)))
-        self._writers[rate].write(event.SerializeToString())
-        self._writers[rate].flush()
+    def finish(self, folds: Sequence[dict[str, Any]]) -> None:
+        """The job's row in the HPARAMS tab: its settings, and its results under `final/`."""
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        given = _hyper_parameters(self._job).items()
+        plain = {key: value if isinstance(value, int | float | str) else json.dumps(value) for key, value in given}
+        self._add(self._run, 0, summary=hparams_pb(plain, trial_id=self._run.name))
+        results = {
+            name: [fold[name] for fold in folds if fold.get(name) is not None] for name in (*METRICS, LABEL_MEAN)
+        }
+        means = {f"final/{name}": float(np.mean(values)) for name, values in results.items() if values}
+        self._add(self._run, self._job.training.epochs, list(means), list(means.values()))

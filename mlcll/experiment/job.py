@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from mlcll.core.errors import MlcllError, require_choice, require_integer
+from mlcll.core.scaling import SCALINGS
 from mlcll.datasets.annotation import Annotation
+from mlcll.experiment.engine import Engine
 from mlcll.methods.registry import MethodSpec, find_method, method_names
 from mlcll.stack.settings import TrainingSettings
 from mlcll.store.identity import Identity, differences, digest
@@ -27,13 +29,14 @@ class Protocol:
     group_repeats: bool = True  # rows with equal features share a fold
     selection: str = "complementary"
     curves: bool = True
+    keep_weights: bool = True
 
     def __post_init__(self) -> None:
         require_integer("folds", self.folds, 2)
         if self.max_folds is not None:
             require_integer("max_folds", self.max_folds, 1)
         require_choice("selection", self.selection, ("complementary", "oracle"))
-        for name in ("shuffle", "group_repeats", "curves"):
+        for name in ("shuffle", "group_repeats", "curves", "keep_weights"):
             if not isinstance(getattr(self, name), bool):
                 raise MlcllError(f"{name} must be true or false, got {getattr(self, name)!r}")
 
@@ -51,13 +54,17 @@ class Job:
     data_hash: str = ""
     source_hash: str = ""
     has_repeats: bool = False  # whether `group_repeats` makes a difference to this data
+    scaling: str = "none"
+    engine: Engine | None = None  # None for the stack
 
     def __post_init__(self) -> None:
         require_integer("seed", self.seed, 0)
+        require_choice("scaling", self.scaling, SCALINGS)
 
     def __str__(self) -> str:
         axes = "".join(f" {key}={value}" for key, value in self.chosen.items() if key.startswith("annotation."))
-        return f"dataset={self.dataset['name']}{axes} method={self.method.name} seed={self.seed}"
+        scaling = f" scaling={self.scaling}" * (self.scaling != "none")
+        return f"dataset={self.dataset['name']}{axes} method={self.method.name}{scaling} seed={self.seed}"
 
     @property
     def task(self) -> dict[str, Any]:
@@ -77,6 +84,9 @@ class Job:
             training = dataclasses.asdict(self.training)
             own |= {"model": self.model, "precision": training.pop("hardware")["precision"], "training": training}
             own |= {"selection": self.protocol.selection, "curves": self.protocol.curves}
+        own |= (self.engine.settings if self.engine else {}) | (
+            {} if self.scaling == "none" else {"scaling": self.scaling}
+        )
         return json.loads(json.dumps(self.task | {"method": own}))
 
     @cached_property

@@ -16,8 +16,10 @@ from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import content_hash, dataset_paths
 from mlcll.datasets.folds import make_folds
+from mlcll.experiment.engine import HARDWARE_KEYS, Engine
 from mlcll.experiment.job import Job, Protocol
 from mlcll.experiment.source_hash import source_hash
+from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
 
@@ -43,15 +45,40 @@ def import_from(folders: Sequence[Path]) -> None:
 
 
 def training_settings(config: Mapping[str, Any]) -> TrainingSettings:
+    hardware = {"progress": True} | {key: value for key, value in config["trainer"].items() if key in HARDWARE_KEYS}
+    if hardware.get("accelerator") == "cuda":  # Lightning's name for it
+        hardware["accelerator"] = "gpu"
     return TrainingSettings(
         rates=config["lrs"] if config["lr"] is None else [config["lr"]],
-        hidden=config["model"]["hidden"],
+        hidden=[] if config["model"].get("_target_") else config["model"]["hidden"],
         optimizer=from_group(OptimizerSettings, "optimizer", config["optimizer"]),
         weight_decay=config["weight_decay"],
         batch_size=config["batch_size"],
-        epochs=config["epochs"],
-        hardware=from_group(Hardware, "trainer", {"progress": True, **config["trainer"]}),
+        epochs=config["trainer"].get("max_epochs", config["epochs"]),
+        hardware=Hardware(**hardware),
     )
+
+
+def takes_scaling(spec: MethodSpec) -> bool:
+    """The floor uses no features, and auto scales its own."""
+    return spec.name != "floor" and not spec.target.startswith("mlcll.methods.auto.")
+
+
+def engine_for(spec: MethodSpec, training: TrainingSettings, engine: Engine | None) -> Engine | None:
+    """The Lightning engine serves losses. It refuses other trained methods, and is nothing to the rest."""
+    if not engine or not spec.is_trained:
+        return None
+    method = spec.build(training)
+    if not isinstance(method, GradientMethod) or method.module_type:
+        raise MlcllError(f"{spec.name} is more than a loss, so it trains only in the stack, with engine=stack")
+    if method.choices:
+        raise MlcllError(f"only the stack can choose the settings of {spec.name}; use engine=stack, or fix them")
+    return engine
+
+
+def code_hash(spec: MethodSpec, engine: Engine | None) -> str:
+    own = [target for target in (engine.targets if engine else ()) if not target.startswith(("lightning.", "torch."))]
+    return "".join(map(source_hash, [spec.target, *own]))
 
 
 def named_dataset(entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -117,13 +144,14 @@ def plan_jobs(
     annotation: Annotation,
     methods: Sequence[MethodSpec],
     seeds: Iterable[int],
+    engine: Engine | None = None,
 ) -> list[Job]:
     if annotation.count == "half" and annotation.labels is None and "half_count" in dataset:
         annotation = dataclasses.replace(annotation, count=dataset["half_count"])
     protocol = Protocol(**{field.name: config[field.name] for field in dataclasses.fields(Protocol)})
     kept = annotation.filter(table)
     make_folds(len(kept.labels), protocol.folds, seed=0)  # too many folds: fail once, here
-    annotation.draw(kept.labels[:1], seed=0)  # and too many marks a row
+    annotation.draw(kept.labels[:1], 0)  # and too many marks a row
     common: dict[str, Any] = {
         "model": config["model"]["name"],
         "training": training_settings(config),
@@ -132,11 +160,16 @@ def plan_jobs(
         "data_hash": content_hash(table),
         "has_repeats": protocol.folds <= len(np.unique(first_copies(kept.features))) < len(kept.labels),
     }
-    sources = {spec.target: source_hash(spec.target) for spec in methods}
-    return [
-        Job(dataset, annotation, spec, seed=seed, source_hash=sources[spec.target], **common)
-        for seed, spec in product(seeds, methods)
-    ]
+    variants = []
+    for spec, scaling in product(methods, combinations({"scaling": config["scaling"]})):
+        own_engine = engine_for(spec, common["training"], engine)
+        own = {"method": spec, "engine": own_engine, "source_hash": code_hash(spec, own_engine)}
+        variants.append(own | (scaling if takes_scaling(spec) else {}))
+    return [Job(dataset, annotation, seed=seed, **common, **own) for seed, own in product(seeds, variants)]
+
+
+def input_files(dataset: Mapping[str, Any]) -> list[Path]:
+    return dataset_paths(dataset) if "path" in dataset else []
 
 
 def distinct(jobs: Iterable[Job]) -> list[Job]:

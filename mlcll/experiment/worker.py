@@ -1,11 +1,12 @@
-"""One job of a sweep, in whichever process a launcher gives it."""
+"""Running a sweep's jobs, a batch at a time, in whichever process is given one."""
 
 import dataclasses
-import os
+import signal
 import traceback
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,68 +15,88 @@ from threadpoolctl import threadpool_limits
 from mlcll.core.errors import MlcllError, MlcllWarning
 from mlcll.datasets.catalogue import content_hash, load_dataset
 from mlcll.experiment.job import Job
-from mlcll.experiment.plan import import_from
-from mlcll.experiment.runner import run_job
-from mlcll.experiment.source_hash import source_hash
+from mlcll.experiment.plan import code_hash, import_from
+from mlcll.experiment.runner import run_jobs, sharing_key
 from mlcll.store import Store
 
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Exits that stop the process, and are no fault of the job: SIGTERM's, and submitit's once it has requeued.
+_STOPS = (128 + signal.SIGTERM, -1)
 
 
 def assign_gpu(turn: int, gpus: Sequence[int] | None, visible: int) -> int:
-    """Jobs take the listed GPUs, or all visible ones, in turn. Slurm shows a job only its own."""
+    """Batches take the listed GPUs, or all visible ones, in turn. Slurm shows a job only its own."""
     choices = gpus or range(max(visible, 1))
     return choices[turn % len(choices)]
+
+
+def batched(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Jobs that can share their work, side by side."""
+    batches: dict[Hashable, list[Job]] = defaultdict(list)
+    for job in jobs:
+        batches[sharing_key(job)].append(job)
+    return list(batches.values())
 
 
 @dataclass(frozen=True)
 class Worker:
     store: Store
-    jobs: Sequence[Job]
+    batches: Sequence[Sequence[Job]]
     force: bool = False
     threads: int | None = None
     gpus: Sequence[int] | None = None
     import_paths: Sequence[Path] = ()
 
-    def placed(self, number: int) -> Job:
-        """The job, on its GPU if it trains on one. Only such jobs use up a turn."""
-        job, hardware = self.jobs[number], self.jobs[number].training.hardware
-        if not job.method.is_trained or hardware.accelerator == "cpu":
-            return job
+    def placed(self, number: int) -> list[Job]:
+        """The batch, on its GPU if it trains on one. Only such batches use up a turn."""
+        jobs = list(self.batches[number])
+        if not jobs[0].method.is_trained or jobs[0].training.hardware.accelerator == "cpu":
+            return jobs
         import torch
 
-        turn = sum(earlier.method.is_trained for earlier in self.jobs[:number])
+        turn = sum(earlier[0].method.is_trained for earlier in self.batches[:number])
         device = assign_gpu(turn, self.gpus, torch.cuda.device_count())
-        training = dataclasses.replace(job.training, hardware=dataclasses.replace(hardware, device=device))
-        return dataclasses.replace(job, training=training)
+        hardware = dataclasses.replace(jobs[0].training.hardware, device=device)
+        return [dataclasses.replace(job, training=dataclasses.replace(job.training, hardware=hardware)) for job in jobs]
 
     def __call__(self, number: int) -> None:
-        job = self.jobs[number]
         import_from(self.import_paths)
-        with self.store.lock(job.job_id):
-            if not self.force and self.store.load(job.job_id):
-                return  # another sweep in this folder got there first
-            try:
-                self._run(self.placed(number))
-            except (Exception, SystemExit) as error:
-                cause = str(error) if isinstance(error, MlcllError) else f"{type(error).__name__}: {error}"
-                self.store.save_failure(job.job_id, cause, traceback.format_exc())
-                print(f"[{number + 1}/{len(self.jobs)}] {job}: failed", flush=True)
-            else:
-                print(f"[{number + 1}/{len(self.jobs)}] {job}: done", flush=True)
+        with ExitStack() as locks:
+            for job_id in sorted(job.job_id for job in self.batches[number]):  # one order, so no two sweeps deadlock
+                locks.enter_context(self.store.lock(job_id))
+            # Another sweep in this folder may have got there first.
+            if jobs := [job for job in self.placed(number) if self.force or not self.store.load(job.job_id)]:
+                self._attempt(jobs)
 
-    def _run(self, job: Job) -> None:
+    def _attempt(self, jobs: Sequence[Job]) -> None:
+        try:
+            self._run(jobs)
+            outcome = "done"
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and error.code in _STOPS:
+                raise
+            if len(jobs) > 1:  # alone, the sound ones finish and the other shows its own cause
+                for job in jobs:
+                    self._attempt([job])
+                return
+            cause = str(error) if isinstance(error, MlcllError) else f"{type(error).__name__}: {error}"
+            self.store.save_failure(jobs[0].job_id, cause, traceback.format_exc())
+            outcome = "failed"
+        every = [job.job_id for batch in self.batches for job in batch]
+        for job in jobs:
+            print(f"[{every.index(job.job_id) + 1}/{len(every)}] {job}: {outcome}", flush=True)
+
+    def _run(self, jobs: Sequence[Job]) -> None:
         with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # shown when the sweep was planned
-            table = load_dataset(job.dataset, job.data_dir)
-        # Imported first: a thread limit reaches only the libraries that are loaded.
-        job.method.build(job.training)
-        if (content_hash(table), source_hash(job.method.target)) != (job.data_hash, job.source_hash):
-            raise MlcllError("its data or code changed after the sweep began; run the sweep again")
+            table = load_dataset(jobs[0].dataset, jobs[0].data_dir)
+        data_hash = content_hash(table)
+        for job in jobs:
+            job.method.build(job.training)  # imported first: a thread limit reaches only the libraries that are loaded
+            if (data_hash, code_hash(job.method, job.engine)) != (job.data_hash, job.source_hash):
+                raise MlcllError("its data or code changed after the sweep began; run the sweep again")
         with threadpool_limits(self.threads) if self.threads else nullcontext():
-            if self.threads and job.method.is_trained:
+            if self.threads and jobs[0].method.is_trained:
                 import torch
 
                 torch.set_num_threads(self.threads)
-            self.store.save(run_job(job, table, self.store.folder))
+            for record in run_jobs(jobs, table, self.store.folder):
+                self.store.save(record)

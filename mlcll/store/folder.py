@@ -3,6 +3,8 @@
 jobs/<job_id>.json       one finished job: a configuration and a seed
 jobs/<job_id>.failed     why it did not finish
 current/<settings_id>    the config_id that these settings mean since their code or data last changed
+weights/<job_id>/        each fold's final model
+checkpoints/<job_id>/    a folder for each fit of the Lightning engine
 missing/<dataset>        a dataset that a sweep could not get
 """
 
@@ -16,9 +18,10 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from mlcll.core.errors import warn
+from mlcll.core.errors import file_error, warn
 from mlcll.core.files import write_csv, write_text
 from mlcll.metrics.formulas import METRICS
+from mlcll.store.claims import is_our_config, signed
 from mlcll.store.identity import Identity
 from mlcll.store.record import FORMAT, LABEL_MEAN, VERSION, DamagedRecordError, Record, read_record
 
@@ -27,6 +30,9 @@ _COLUMNS = (
     *("config_id", "dataset", "annotation", "method", "model", "seed", "fold", "lr", "selection"),
     *(*METRICS, "epoch", "format_version"),
 )
+_ALL_COLUMNS = (*_COLUMNS, "settings", LABEL_MEAN)
+_LONGEST_HEADER = 1000
+_NOT_OURS = "was not written by mlcll, or has been edited, and would be replaced; move it, or choose another output_dir"
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,34 @@ class Store:
 
     def _path(self, job_id: str, ending: str = "json") -> Path:
         return self.folder / "jobs" / f"{job_id}.{ending}"
+
+    def weights(self, job_id: str) -> Path:
+        return self.folder / "weights" / job_id
+
+    def checkpoints(self, job_id: str) -> Path:
+        return self.folder.resolve() / "checkpoints" / job_id
+
+    def require_writable(self, inputs: Iterable[Path] = ()) -> None:
+        """Refuse a folder in which a run would replace one of its inputs, or a file that it did not write."""
+        results, config = self.folder / "results.csv", self.folder / "config.yaml"
+        written = [path for path in (results, config, *self.folder.glob("report/*")) if path.exists()]
+        for path in inputs:
+            if path.exists() and any(map(path.samefile, written)):
+                raise file_error(path, "is the dataset, and the results would replace it; choose another output_dir")
+        self._require_our_results()
+        if config.exists() and not is_our_config(config):
+            raise file_error(config, _NOT_OURS)
+
+    def _require_our_results(self) -> None:
+        path = self.folder / "results.csv"
+        if path.exists():
+            with open(path, encoding="utf-8", errors="replace") as file:
+                header = tuple(file.readline(_LONGEST_HEADER).rstrip("\n").split(","))
+            if header not in (_COLUMNS, _ALL_COLUMNS):
+                raise file_error(path, _NOT_OURS)
+
+    def write_config(self, text: str) -> None:
+        write_text(self.folder / "config.yaml", signed(text))
 
     def load(self, job_id: str) -> Record | None:
         try:
@@ -99,11 +133,12 @@ class Store:
 
     def write_results(self) -> None:
         with self.lock("results"):
+            self._require_our_results()
             records = self.records()
             rows = [_result_row(record, fold) for record in records for fold in record.folds]
             # A folder of version 1 records keeps the columns that it was written with.
             is_old = not any(LABEL_MEAN in fold for record in records for fold in record.folds)
-            columns = _COLUMNS if is_old else (*_COLUMNS, "settings", LABEL_MEAN)
+            columns = _COLUMNS if is_old else _ALL_COLUMNS
             write_csv(self.folder / "results.csv", [columns, *([row.get(name) for name in columns] for row in rows)])
 
 

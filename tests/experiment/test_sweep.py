@@ -4,33 +4,38 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import EXAMPLES, FIXTURES, ROOT, clusters, python, read_csv, saved
+from helpers import EXAMPLES, FIXTURES, ROOT, clusters, read_csv, saved
 
 from mlcll import MlcllError
-from mlcll.cli.sweep import threads_per_job
+from mlcll.cli.launchers import threads_per_job
 from mlcll.core.conf import conf_names
 from mlcll.datasets.annotation import Annotation
+from mlcll.experiment import worker
 from mlcll.experiment.job import Job, Protocol
 from mlcll.experiment.source_hash import source_hash
 from mlcll.experiment.worker import Worker, assign_gpu
+from mlcll.losses import MAE
+from mlcll.methods.baselines.fpml import FPML
 from mlcll.methods.registry import find_method
 from mlcll.stack.settings import TrainingSettings
 from mlcll.store import Store
 
 # A method that takes as long as a file says, so that a test can stop a sweep in the middle of a job.
 WAITING = """
-import pathlib, time
+import os, pathlib, time
 from mlcll.methods.floor import Floor
 
 class Waiting(Floor):
     def learn(self, table, seed):
         here = pathlib.Path(__file__).parent
-        (here / "started").touch()
+        with open(here / "started", "a") as log:
+            print(os.getpid(), file=log)
         while (here / "hold").exists():
             time.sleep(0.05)
         return super().learn(table, seed)
@@ -40,7 +45,13 @@ class Waiting(Floor):
 @pytest.fixture
 def settings(tmp_path):
     data = saved(tmp_path)
-    return lambda out="out": [*data, "datasets=[file]", "epochs=3", "ceiling=false", f"output_dir={tmp_path / out}"]
+    common = [*data, "datasets=[file]", "epochs=3", "ceiling=false"]
+    # One process, unless a test is about more: a helper takes longer to start than these jobs take to run.
+    return lambda out="out", launcher="basic": [
+        *common,
+        f"output_dir={tmp_path / out}",
+        *([f"hydra/launcher={launcher}"] if launcher else []),
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -125,8 +136,14 @@ def test_a_dataset_that_cannot_be_had_is_listed(cli, settings, tmp_path):
     assert "gone could not be had" in (tmp_path / "out/report/report.html").read_text()
 
 
-def start(*arguments):
-    return subprocess.Popen([sys.executable, ROOT / "sweep.py", *arguments], stdout=subprocess.DEVNULL)
+def start(*arguments, stdout=subprocess.DEVNULL):
+    return subprocess.Popen([sys.executable, ROOT / "sweep.py", *arguments], stdout=stdout, text=True)
+
+
+def wait_for(path, process):
+    deadline = time.monotonic() + 120
+    while not path.exists() and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path):
@@ -138,9 +155,7 @@ def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path)
     )
     (own / "hold").touch()
     with start(*settings(), *more) as sweep:
-        deadline = time.monotonic() + 120
-        while not (own / "started").exists() and sweep.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.05)
+        wait_for(own / "started", sweep)
         sweep.send_signal(signal.SIGKILL)
     assert sweep.returncode == -signal.SIGKILL
     (own / "hold").unlink()
@@ -149,21 +164,126 @@ def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path)
     assert read_csv(tmp_path / "out/results.csv") == read_csv(tmp_path / "unbroken/results.csv")
 
 
-def test_two_sweeps_share_a_folder(settings, tmp_path):
-    sweeps = [
-        start(*settings(), methods, "seeds=[0,1,2]") for methods in ("methods=[fpml,pml_lrs]", "methods=[pml_lrs]")
-    ]
-    assert [sweep.wait(120) for sweep in sweeps] == [0, 0]
-    assert len(read_csv(tmp_path / "out/results.csv")) == 3 * 3 * 3
+def test_two_sweeps_in_one_folder_run_a_shared_job_once(settings, tmp_path):
+    own = tmp_path / "own"
+    flag = plug_in(own, "method", "waiting", "waiting.Waiting", WAITING)
+    (own / "hold").touch()
+    with start(*settings(), "methods=[waiting,fpml]", flag) as first:
+        wait_for(own / "started", first)
+        with start(*settings(), "methods=[pml_lrs,waiting]", flag, stdout=subprocess.PIPE) as second:
+            # By this line it has planned the job that the first sweep is in the middle of.
+            assert any("method=pml_lrs seed=0: done" in line for line in second.stdout)
+            (own / "hold").unlink()
+            assert "method=waiting" not in second.stdout.read()
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert len((own / "started").read_text().split()) == 3  # one fit a fold
+    rows = Counter(row["method"] for row in read_csv(tmp_path / "out/results.csv"))
+    assert rows == {"floor": 3, "fpml": 3, "pml_lrs": 3, "waiting": 3}
 
 
 def test_launchers_give_equal_results(cli, settings, tmp_path):
     more = "methods=[focal,fpml]", "threads=1", "curves=false", f"--config-dir={EXAMPLES / 'own_loss'}"
-    for launcher in ("basic", "joblib", "submitit_local"):
-        python("sweep.py", *settings(launcher), f"hydra/launcher={launcher}", *more)
+    assert cli("sweep", *settings("basic"), *more)[0] == 0
+    for launcher in ("joblib", "submitit_local"):
+        assert cli("sweep", *settings(launcher, launcher), *more)[0] == 0
     basic = read_csv(tmp_path / "basic/results.csv")
     assert len(basic) == 9
     assert read_csv(tmp_path / "joblib/results.csv") == read_csv(tmp_path / "submitit_local/results.csv") == basic
+
+
+# One job kills its process. Another outlives it, and notes the GPUs that it was shown.
+TROUBLED = """
+import os, pathlib, signal, time
+from mlcll.methods.floor import Floor
+
+HERE = pathlib.Path(__file__).parent
+
+class Killed(Floor):
+    def learn(self, table, seed):
+        (HERE / "killed").write_text(str(os.getpid()))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+class Late(Floor):
+    def learn(self, table, seed):
+        deadline = time.monotonic() + 120
+        while not (HERE / "killed").exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        time.sleep(float(os.environ["LINGER"]))
+        (HERE / "gpus").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+        return super().learn(table, seed)
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "methods", "linger"), [(None, "late,killed", 0), ("submitit_local", "killed,late", 5)]
+)
+def test_a_killed_process_fails_its_own_job_alone(cli, settings, tmp_path, monkeypatch, launcher, methods, linger):
+    monkeypatch.setattr("mlcll.cli.sweep.available_cores", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    monkeypatch.setenv("LINGER", str(linger))
+    plug_in(tmp_path / "own", "method", "killed", "troubled.Killed", TROUBLED)
+    flag = plug_in(tmp_path / "own", "method", "late", "troubled.Late", TROUBLED)
+    monkeypatch.delitem(sys.modules, "troubled", raising=False)
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "own"), *sys.path])
+    status, _, errors = cli("sweep", *settings(launcher=launcher), f"methods=[{methods}]", "max_folds=1", flag)
+    assert (status, "method=killed seed=0: it did not finish" in errors) == (1, True)
+    assert [record.method for record in Store(tmp_path / "out").records()] == ["floor", "late"]
+    assert (tmp_path / "own/gpus").read_text() == "2,3"
+
+
+def test_losses_share_one_stack_and_get_what_they_would_alone(cli, settings, tmp_path, monkeypatch):
+    sizes, run_jobs = [], worker.run_jobs
+    monkeypatch.setattr(worker, "run_jobs", lambda jobs, *more: sizes.append(len(jobs)) or run_jobs(jobs, *more))
+    more = "scaling=none,standard", "max_folds=2"
+    assert cli("sweep", *settings(), "methods=[bce,mae,gdf]", *more)[0] == 0
+    assert sizes == [1, 3, 3]
+    cli("sweep", *settings("alone"), "methods=[mae]", *more)
+    together = {record.job_id: record for record in Store(tmp_path / "out").records()}
+    for alone in Store(tmp_path / "alone").records():
+        assert [fold["average_precision"] for fold in together[alone.job_id].folds] == pytest.approx(
+            [fold["average_precision"] for fold in alone.folds]
+        )
+        assert together[alone.job_id].check == pytest.approx(alone.check)
+
+
+def test_a_loss_that_fails_in_a_shared_stack_fails_alone(cli, settings, monkeypatch):
+    monkeypatch.setattr(MAE, "forward", lambda *_: 1 / 0)
+    status, output, errors = cli("sweep", *settings(), "methods=[gdf,mae]", "max_folds=1", "trainer.closed_form=false")
+    assert (status, "method=gdf seed=0: done" in output) == (1, True)
+    assert [line.split()[2] for line in errors.splitlines() if line.startswith("failed")] == ["method=mae"]
+
+
+def test_sigterm_stops_the_sweep_and_not_just_the_job(cli, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(FPML, "learn", lambda *_: sys.exit(143))
+    assert cli("sweep", *settings(), "methods=[fpml,mlknn]")[0] == 143
+    assert [record.method for record in Store(tmp_path / "out").records()] == ["floor"]
+
+
+def test_a_setting_chosen_per_fold_fills_one_column(cli, settings, tmp_path):
+    assert cli("sweep", *settings(), "methods=[ctl]", "+settings.ctl.choose.cutoff=[0.1,0.6]")[0] == 0
+    (ctl,) = (record for record in Store(tmp_path / "out").records() if record.method == "ctl")
+    assert [fold["loss_settings"]["cutoff"] in (0.1, 0.6) for fold in ctl.folds] == [True] * 3
+
+
+@pytest.mark.parametrize("command", ["train", "sweep"])
+@pytest.mark.parametrize("name", ["dataset", "results.csv", "config.yaml", "edited config"])
+def test_a_file_that_mlcll_did_not_write_is_never_replaced(cli, tmp_path, command, name):
+    out = tmp_path / "out"
+    choice = ["datasets=[file]", "methods=[floor]", "ceiling=false"] if command == "sweep" else ["method=floor"]
+    arguments = [command, *saved(tmp_path), *choice, f"output_dir={out}"]
+    out.mkdir()
+    path, text = out / name, "mine: 1\n"
+    if name == "dataset":
+        path, text = out / "results.csv", "x,tags\n" + "".join(f"{row},{'abc'[row % 3]}\n" for row in range(30))
+        arguments += [f"dataset.path={path}", "dataset.labels=tags"]
+    elif name == "edited config":
+        assert [cli(*arguments)[0] for _ in range(2)] == [0, 0]
+        path = out / "config.yaml"
+        text = path.read_text().replace("folds: 3", "folds: 4")
+    path.write_text(text)
+    status, _, errors = cli(*arguments)
+    assert (status, path.read_text()) == (2, text)
+    assert errors.startswith(f"error: {path}: ")
 
 
 def test_trained_jobs_take_the_gpus_in_turn(tmp_path, monkeypatch):
@@ -171,9 +291,9 @@ def test_trained_jobs_take_the_gpus_in_turn(tmp_path, monkeypatch):
     specs = map(find_method, ["gdf", "floor", "bce", "floor", "mae"])
     jobs = [Job({"name": "toy"}, Annotation(), spec, "linear", TrainingSettings(), Protocol(), 0) for spec in specs]
     for gpus, expected in ((None, [0, 1, 0]), ([1], [1, 1, 1])):
-        worker = Worker(Store(tmp_path), jobs, gpus=gpus)
-        assert [worker.placed(number).training.hardware.device for number in (0, 2, 4)] == expected
-        assert worker.placed(2).job_id == jobs[2].job_id
+        placed = Worker(Store(tmp_path), [[job] for job in jobs], gpus=gpus).placed
+        assert [placed(number)[0].training.hardware.device for number in (0, 2, 4)] == expected
+        assert placed(2)[0].job_id == jobs[2].job_id
     assert [assign_gpu(turn, None, visible=1) for turn in range(3)] == [0, 0, 0]
 
 
@@ -200,9 +320,24 @@ def test_presets_name_only_what_exists(cli, name):
     assert config["annotation"]["name"] == ("half" if name == "table2" else "top15")
 
 
-def test_the_slurm_preset_composes(cli):
-    launcher = yaml.safe_load(cli("sweep", "hydra/launcher=slurm", "--cfg", "hydra")[1])["hydra"]["launcher"]
-    assert (launcher["_target_"].rpartition(".")[2], launcher["timeout_min"]) == ("SlurmLauncher", 720)
+def test_the_submitit_presets_compose(cli):
+    def launcher(name, *more):
+        shown = cli("sweep", f"hydra/launcher={name}", *more, "--cfg", "hydra", "-p", "hydra.launcher", "--resolve")[1]
+        return yaml.safe_load(shown)
+
+    slurm = launcher("slurm")
+    assert (slurm["_target_"].rpartition(".")[2], slurm["timeout_min"], slurm["mem_gb"]) == ("SlurmLauncher", 720, 16)
+    assert launcher("slurm", "hydra.launcher.mem_per_cpu=2G")["mem_gb"] is None
+    assert launcher("submitit_local")["timeout_min"] > 60 * 24 * 30
+
+
+def test_a_sweep_trains_on_the_gpu_that_is_named(cli, settings, monkeypatch):
+    devices = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(Worker, "_run", lambda _, jobs: devices.append(jobs[0].training.hardware.device))
+    for named, expected in (([], [0, 1]), (["trainer.device=0"], [0, 0]), (["trainer.device=2"], [2, 2])):
+        cli("sweep", *settings(), "methods=[gdf]", "seeds=[0,1]", *named)
+        assert devices[-3::2] == expected
 
 
 def test_version_1_records_open_and_newer_ones_are_refused(tmp_path):

@@ -1,5 +1,6 @@
 """`train.py`, from settings to results."""
 
+import argparse
 import dataclasses
 import os
 
@@ -9,6 +10,7 @@ import torch
 import yaml
 from helpers import EXAMPLES, clusters, python, read_csv, saved
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from mlcll.core.conf import conf_names
 from mlcll.datasets.annotation import Annotation
@@ -22,8 +24,10 @@ from mlcll.store import Store
 
 @pytest.fixture
 def train(cli, tmp_path):
+    data = saved(tmp_path)
+
     def run(*settings, out="out"):
-        return cli("train", *saved(tmp_path), "epochs=3", f"output_dir={tmp_path / out}", *settings)
+        return cli("train", *data, "epochs=3", f"output_dir={tmp_path / out}", *settings)
 
     return run
 
@@ -87,31 +91,80 @@ def test_scrambled_true_labels_change_no_weight_and_no_choice(name, tmp_path, mo
         assert first.threshold == second.threshold
 
 
-def test_a_multirun_gives_each_job_a_folder(train, tmp_path):
-    assert train("loss=gdf,bce", "lr=0.1", "-m")[0] == 0
-    assert [own_rows(tmp_path / "out" / job)[0]["method"] for job in "01"] == ["gdf", "bce"]
-    assert len(read_csv(tmp_path / "out/results.csv")) == 9
+def test_a_multirun_ends_with_one_table_one_floor_and_each_warning_once(train, tmp_path):
+    status, output, errors = train("loss=gdf,bce", "lr=0.00001,0.00002", "-m")
+    assert status == 0
+    assert [own_rows(tmp_path / "out" / job)[0]["method"] for job in "02"] == ["gdf", "bce"]
+    assert len(read_csv(tmp_path / "out/results.csv")) == 5 * 3
+    assert (output.count("average_precision\n") + output.count(" average_precision "), output.count("floor")) == (1, 1)
+    assert len(set(errors.splitlines())) == len(errors.splitlines()) > 0
+    runs = {run.parent.name: EventAccumulator(str(run)).Reload() for run in tmp_path.glob("out/**/events.*")}
+    assert sorted(name.partition("-seed0")[0] for name in runs) == [
+        *("toy-bce-lr1e-05", "toy-bce-lr2e-05", "toy-floor", "toy-gdf-lr1e-05", "toy-gdf-lr2e-05")
+    ]
+    run = runs["toy-bce-lr2e-05-seed0-folds=3-epochs=3"]
+    (content,) = run.PluginTagToContent("hparams").values()
+    shown = HParamsPluginData.FromString(content).session_start_info.hparams
+    assert (shown["method"].string_value, shown["lr"].number_value) == ("bce", 2e-5)
+    expected = np.mean([float(row["coverage"]) for row in own_rows(tmp_path / "out/3")])
+    assert run.Scalars("final/coverage")[0].value == pytest.approx(expected)
+
+
+def figures(folder):
+    return [own_rows(folder)[0][name] for name in (*METRICS, "label_average_precision")]
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        "model=mlp",
-        "optimizer=adam",
-        "annotation=half",
-        "annotation.bias=-5 annotation.count=2",
-        "curves=false shuffle=false",
-    ]
-    + [f"method={name}" for name in conf_names("method")],
+        *(
+            "model=mlp",
+            "optimizer=adam",
+            "annotation=half",
+            "annotation.bias=-5",
+            "annotation.count=2",
+            "shuffle=false",
+        ),
+        *("annotation=questions", "annotation=suggestions", "annotation.noise=0.5", "annotation.favour=5"),
+        *("annotation.audit=20", "scaling=standard", "scaling=range"),
+        *(f"method={name}" for name in conf_names("method") if name != "floor"),
+    ],
 )
-def test_every_choice_runs(train, tmp_path, settings):
-    status, output, _ = train(*settings.split(), "max_folds=1")
+def test_every_choice_changes_the_run_and_learns(train, tmp_path, settings):
+    usual = "max_folds=1", "epochs=10", "batch_size=16", "lr=0.03", "curves=false"
+    saved(tmp_path, clusters(300))
+    status, output, _ = train(*usual, settings)
+    train(*usual, out="usual")
     assert status == 0
     assert ("oracle" in output) == (settings == "method=supervised")
-    assert 0 < float(read_csv(tmp_path / "out/results.csv")[-1]["average_precision"]) <= 1
+    assert figures(tmp_path / "out") != figures(tmp_path / "usual")
+    results = {row["method"]: float(row["average_precision"]) for row in read_csv(tmp_path / "out/results.csv")}
+    floor = results.pop("floor")
+    if settings not in ("annotation=suggestions", "annotation.bias=-5"):  # near misses mislead
+        assert min(results.values()) > floor + 0.05
 
 
-@pytest.mark.parametrize("name", conf_names("dataset"))
+def test_the_default_method_gives_way_to_one_that_can_use_the_evidence(train, tmp_path):
+    for out, settings, name in (("a", "annotation=questions", "pbce"), ("b", "annotation.audit=20", "auto")):
+        assert f"Running {name}" in train(settings, "max_folds=1", out=out)[1]
+        assert own_rows(tmp_path / out)[0]["method"] == name
+
+
+def test_cfg_shows_the_methods_own_settings(cli):
+    shown = yaml.safe_load(cli("train", "loss=ctl", "loss.threshold=0.7", "--cfg", "job")[1])["loss"]
+    assert shown.items() >= {"cutoff": 0.3, "rule": "minmax", "threshold": 0.7}.items()
+
+
+def test_hydra_starts_where_argparse_checks_help_texts(train, monkeypatch):
+    """As it does from Python 3.14."""
+    add_argument = argparse.ArgumentParser.add_argument
+    monkeypatch.setattr(argparse.ArgumentParser, "_check_help", lambda _, a: "%" in (a.help or ""), raising=False)
+    monkeypatch.setattr(
+        argparse.ArgumentParser, "add_argument", lambda self, *a, **k: self._check_help(add_argument(self, *a, **k))
+    )
+    assert train("method=floor")[0] == 0
+
+
 def test_every_dataset_composes(cli, name):
     status, output, _ = cli("train", f"dataset={name}", "--cfg", "job")
     assert status == 0
@@ -142,6 +195,9 @@ def test_a_text_table_can_be_benchmarked(cli, tmp_path):
         ("annotation.count=4", "from 1 to 3"),
         ("selection=best", "choose from complementary, oracle"),
         ("trainer=gpu", "none was found; choose from trainer=cpu"),
+        ("loss=gdf annotation=questions", "gdf cannot use yes/no answers: it takes only marks; try method=pbce"),
+        ("method=mlknn annotation.audit=5", "mlknn cannot use audited rows"),
+        ("scaling=z", "choose from none, standard, range"),
         ("seed=-1", "seed must be"),
         ("epoch=3", "epoch"),
         ("+loss.power=2", "gdf has no setting power"),

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
+from torchmetrics import MetricCollection
 
 import mlcll.metrics
 from mlcll import MlcllError
@@ -68,3 +69,19 @@ def test_mark_exposure_by_hand():
     mask = np.array([[1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [0, 0, 0]], dtype=bool)
     expected = [1, (1 / 2 + 1 / 3) / 2, (1 + 1 / 2 + 1 / 3) / 3, (1 + 1 / 2) / 2]
     np.testing.assert_allclose(formulas.mark_exposure(scores, mask), expected)
+
+
+def test_a_collection_may_share_states_whose_first_batch_agrees():
+    collection = MetricCollection([mlcll.metrics.OneError(), mlcll.metrics.RankingLoss(), mlcll.metrics.Coverage()])
+    scores, truth = np.array([[3.0, 2, 1, 0], [0, 3, 2, 1], [2, 3, 1, 0]]), np.eye(4, dtype=bool)[[0, 0, 0]]
+    for row in range(3):  # the first row is perfect, so all three start at zero
+        collection.update(torch.tensor(scores[[row]]), torch.tensor(truth[[row]]))
+    figures = {name: float(value) for name, value in collection.compute().items()}
+    assert figures == pytest.approx({"OneError": 2 / 3, "RankingLoss": 4 / 9, "Coverage": 1 / 3})
+
+
+@pytest.mark.parametrize("name", mlcll.metrics.__all__)
+def test_no_state_is_float64_which_mps_lacks(name):
+    metric = getattr(mlcll.metrics, name)()
+    metric.update(torch.eye(3), torch.eye(3))
+    assert {state.dtype for state in metric.metric_state.values()} == {torch.int64}

@@ -5,5 +5,5 @@ defaults:
 
 timeout_min: 720
 cpus_per_task: 4
-mem_gb: 16
+mem_gb: ${unless_set:16,${.mem_per_cpu},${.mem_per_gpu}} # Slurm takes only one of the three
 array_parallelism: 64

@@ -1,0 +1,1 @@
+# No logger. A run's own TensorBoard curves do not need one.

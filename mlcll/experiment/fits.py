@@ -1,0 +1,245 @@
+"""The Lightning engine as a method: an ordinary `Trainer.fit` for each fold and rate."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from mlcll.core.errors import MlcllError, listed, warn
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import Matrix
+from mlcll.datasets.folds import Fold, TrainingRows
+from mlcll.experiment.checkpoints import LAST, Keeper, prepare_resume, read_checkpoint
+from mlcll.experiment.curves import CURVES
+from mlcll.experiment.engine import Engine
+from mlcll.experiment.job import Job
+from mlcll.experiment.networks import layers_of, optimization, plain_network
+from mlcll.experiment.weights import TorchScorer, torch_scores
+from mlcll.lightning import ComplementaryDataModule, ComplementaryModule
+from mlcll.lightning.loading import Part
+from mlcll.lightning.splits import Splits
+from mlcll.methods.base import Method, Scorer
+from mlcll.methods.gradient import GradientMethod
+from mlcll.methods.network_scorer import NetworkScorer, SetRule
+from mlcll.metrics.formulas import METRICS, all_metrics
+from mlcll.stack.quiet import KeepSigterm, quiet_lightning
+from mlcll.stack.selection import held_out_error, hold_out
+from mlcll.stack.settings import resolve_accelerator
+from mlcll.stack.targets import dense_targets
+from mlcll.stack.watcher import Watcher
+from mlcll.store.identity import dotted
+
+# Plain `ddp` starts the whole command again in each process, and a command here makes many fits.
+_SPAWNING = {
+    "auto": "ddp_spawn",
+    "ddp": "ddp_spawn",
+    "ddp_find_unused_parameters_true": "ddp_spawn_find_unused_parameters_true",
+    "ddp_find_unused_parameters_false": "ddp_spawn_find_unused_parameters_false",
+}
+_QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+
+
+@dataclass(frozen=True)
+class _TestCurve:
+    """Scores the test rows after an epoch. Its figures go into the record, and no callback can monitor them."""
+
+    features: Matrix
+    truth: np.ndarray
+    set_rule: SetRule
+
+    def __call__(self, module: LightningModule) -> list[float]:
+        scores = torch_scores(module, self.features)
+        if not np.isfinite(scores).all():
+            return [np.nan] * len(METRICS)
+        return [float(value) for value in all_metrics(scores, self.set_rule(scores), self.truth).values()]
+
+
+class _Seed(Callback):
+    """For dropout. It is a callback so that it also reaches spawned processes."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        torch.manual_seed(self.seed)
+
+
+class _Fit(NamedTuple):
+    scorer: Scorer
+    epoch: int
+    curve: dict[int, list[float]]
+    error: float  # on the held-out rows, if there are any; infinite if the fit diverged
+
+
+@dataclass
+class LightningFits(Method):
+    """Follows the stack's protocol. Afterwards `curves` is (curve, rate, fold, epoch), and `epochs` has those kept.
+
+    `labels` serve only for the curves, on each fold's test rows. They are None if no curves are wanted.
+    """
+
+    method: GradientMethod
+    job: Job
+    engine: Engine
+    folds: Sequence[Fold]
+    labels: np.ndarray | None
+    folder: Path
+    epochs: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        training = self.method.settings
+        self.curves = np.full((len(CURVES), len(training.rates), len(self.folds), training.epochs), np.nan)
+        self._settings = dotted(self.job.settings) | {"seed": self.job.seed, "data": self.job.data_hash}
+        monitored = (getattr(callback, "monitor", None) or "" for callback in self._callbacks(self.folder))
+        self._monitors = any(name.startswith("val/") for name in monitored)
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return self.method.uses
+
+    def fit_folds(
+        self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
+    ) -> Iterator[Scorer]:
+        places = {fold.train.seed: index for index, fold in enumerate(self.folds)}
+        for fold in folds:
+            yield self._fit_fold(table, fold.informed(table.evidence), places[fold.seed])
+
+    def _fit_fold(self, table: EvidenceTable, fold: TrainingRows, index: int) -> Scorer:
+        """A model that a callback judges needs held-out rows. Any other is trained again on the whole fold."""
+        rates, selects = self.method.settings.rates, self.method.selects
+        judged: dict[float, _Fit] = {}
+        if self._monitors or (selects and len(rates) > 1):
+            judged = {rate: self._fit(table, *hold_out(fold), index, rate) for rate in rates}
+        sound = sorted(
+            (rate for rate in rates if rate not in judged or judged[rate].error < np.inf),
+            key=lambda rate: judged[rate].error if judged else 0,
+        )
+        kept: list[_Fit] = []
+        for rate in list(sound):
+            fit = judged[rate] if self._monitors else self._fit(table, fold, None, index, rate)
+            for epoch, values in fit.curve.items():
+                self.curves[:, rates.index(rate), index, epoch] = values
+            if fit.error == np.inf:
+                sound.remove(rate)
+                continue
+            kept.append(fit)
+            if selects:
+                break
+        if not kept:
+            raise MlcllError(f"training diverged at lr={listed(rates)}; try a lower rate, or scale the features")
+        for rate in set(rates) - set(sound):
+            warn(f"training diverged at lr={rate} in some folds; other rates were used")
+        self.epochs.append(kept[0].epoch)
+        return kept[0].scorer
+
+    def _fit(self, table: EvidenceTable, rows: TrainingRows, held: np.ndarray | None, index: int, rate: float) -> _Fit:
+        folder = self.folder / f"fold{index}-lr{rate:g}{'' if held is None else '-held_out'}"
+        with torch.random.fork_rng(devices=[]), quiet_lightning():
+            torch.manual_seed(rows.seed)
+            module = self._module(table, rows.seed, rate)
+            if not prepare_resume(folder, self._settings, self.engine.ckpt_path):
+                measure = None
+                if self.labels is not None and (held is None or self._monitors):
+                    test = self.folds[index].test
+                    measure = _TestCurve(table.features[test], self.labels[test], self.method.set_rule)
+                own = [KeepSigterm(), _Seed(rows.seed), Keeper(folder, self._settings, measure)]
+                trainer = self._trainer(folder, own, held is not None)
+                last = folder / LAST if (folder / LAST).is_file() else None
+                trainer.fit(module, self._data(table, rows, held), ckpt_path=last)
+        checkpoint, state = read_checkpoint(folder / LAST)
+        epoch = state["outcome"]["epochs"]
+        if best := state["outcome"]["best"]:
+            checkpoint = read_checkpoint(Path(best))[0]
+            epoch = checkpoint["epoch"] + 1
+        module.to("cpu", torch.float64 if self.method.settings.hardware.bits == 64 else torch.float32)
+        module.load_state_dict(checkpoint["state_dict"])
+        scorer, error = self._scorer(module, rate), 0.0
+        if not all(weight.isfinite().all() for weight in module.parameters()):
+            error = np.inf
+        elif held is not None:
+            error = held_out_error(scorer.scores(table.features[held]), table.evidence.take(held))
+        return _Fit(scorer, epoch, state["curve"], error)
+
+    def _module(self, table: EvidenceTable, seed: int, rate: float) -> ComplementaryModule:
+        settings, n_features, n_labels = self.method.settings, table.features.shape[1], table.evidence.shape[1]
+        if self.engine.network:
+            net = self.engine.make(self.engine.network, num_features=n_features, num_labels=n_labels)
+            if not isinstance(net, torch.nn.Module):
+                raise MlcllError(f"model._target_ must give a torch.nn.Module, and gave {type(net).__name__}")
+        else:
+            net = plain_network([n_features, *settings.hidden, n_labels], seed)
+        loss = copy.deepcopy(self.method.loss)  # it may hold parameters, which no two fits may share
+        return ComplementaryModule(
+            net, loss, rate, **optimization(settings), **dataclasses.asdict(self.method.set_rule)
+        )
+
+    def _scorer(self, module: ComplementaryModule, rate: float) -> Scorer:
+        rule = self.method.set_rule
+        if self.engine.network:
+            return TorchScorer.of(module.net, rule.rule, rule.threshold, rate)
+        return NetworkScorer(layers_of(module.net), rule.rule, rule.threshold, rate)
+
+    def _data(self, table: EvidenceTable, rows: TrainingRows, held: np.ndarray | None) -> ComplementaryDataModule:
+        targets, labels = dense_targets(table.evidence), tuple(range(table.evidence.shape[1]))
+        train, validation = (
+            own if own is None else Part(table.features, own, targets[own]) for own in (rows.rows, held)
+        )
+        splits = Splits(train, validation, None, rows.seed, labels, "marks" not in self.uses)  # type: ignore[arg-type]
+        return ComplementaryDataModule(splits, batch_size=self.method.settings.batch_size)
+
+    def _in_folder(self, config: dict[str, Any], key: str, folder: Path) -> dict[str, Any]:
+        """Each fit writes into a folder of its own."""
+        if key not in config:
+            return config
+        own = Path(config[key], *folder.parts[-2:]) if config[key] else folder
+        return config | {key: str(own)}
+
+    def _callbacks(self, folder: Path) -> list[Callback]:
+        configs = [self._in_folder(config, "dirpath", folder) for config in self.engine.callbacks.values()]
+        if "marks" not in self.uses:  # answers are judged by their loss
+            configs = [
+                own | {"monitor": "val/loss"} if own.get("monitor") == "val/mark_rank" else own for own in configs
+            ]
+        return [self.engine.make(config) for config in configs]
+
+    def _trainer(self, folder: Path, own: list[Callback], has_validation: bool) -> Trainer:
+        settings = self.method.settings
+        accelerator = resolve_accelerator(settings.hardware)
+        loggers = [self.engine.make(self._in_folder(own, "save_dir", folder)) for own in self.engine.loggers.values()]
+        arguments: dict[str, Any] = _QUIET | {"devices": [settings.hardware.device] if accelerator == "cuda" else 1}
+        if not has_validation or not (self._monitors or loggers):
+            arguments["limit_val_batches"] = 0
+        # The Keeper's checkpoint is how a fit's weights come back, so it cannot be turned off.
+        arguments |= {**self.engine.trainer, "enable_checkpointing": True}
+        plugins = [self.engine.make(plugin) for plugin in arguments.pop("plugins", None) or ()]
+        devices, strategy = arguments["devices"], arguments.get("strategy", "auto")
+        is_single = devices == 1 or (isinstance(devices, list) and len(devices) == 1)
+        if isinstance(strategy, str) and not (is_single and strategy == "auto"):
+            arguments["strategy"] = _SPAWNING.get(strategy, strategy)
+        arguments = {key: self.engine.make(value) if _is_config(value) else value for key, value in arguments.items()}
+        try:
+            return Trainer(
+                accelerator=accelerator,
+                precision=settings.hardware.precision,  # type: ignore[arg-type]
+                max_epochs=settings.epochs,
+                callbacks=[*self._callbacks(folder), *own],
+                logger=loggers or False,
+                # Under Slurm, Lightning would take the process for a rank of many, and resume from any hpc_ckpt file.
+                plugins=[LightningEnvironment(), *plugins],
+                default_root_dir=folder,
+                **arguments,
+            )
+        except (MisconfigurationException, ValueError, TypeError) as error:
+            raise MlcllError(f"Lightning refuses these trainer settings: {error}") from error
+
+
+def _is_config(value: Any) -> bool:
+    return isinstance(value, dict) and "_target_" in value

@@ -1,0 +1,77 @@
+"""A sweep on every core of this machine: this process and its helpers each take the next batch that is free."""
+
+import dataclasses
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from mlcll.experiment.worker import Worker
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _share(cores: int, among: int) -> int:
+    """Threads for each of so many processes, and never more than the user's OMP_NUM_THREADS."""
+    most = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores // max(among, 1), int(most) if most.isdecimal() else cores))
+
+
+def _claim(claims: Path, name: object) -> bool:
+    """True for exactly one process. A claim outlives a killed process, so what killed it is not tried again."""
+    try:
+        (claims / str(name)).mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def _work(worker: Worker, order: Iterable[tuple[int, int]], claims: Path) -> None:
+    for number, threads in order:
+        if _claim(claims, number):
+            dataclasses.replace(worker, threads=threads)(number)
+
+
+def _end_with_parent() -> None:
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
+    os._exit(1)
+
+
+def _help(worker: Worker, order: list[tuple[int, int]], claims: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, once
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if _claim(claims, multiprocessing.current_process().name):
+        _work(worker, order, claims)
+
+
+def run_on_cores(worker: Worker, cores: int, most_processes: int | None = None) -> None:
+    """This process starts with the gradient batches, and helpers from the other end, where none needs Lightning.
+
+    Importing it takes seconds on one core, which the other methods put to use. A lone stack then gets every core.
+    """
+    trained = [batch[0].method.is_trained for batch in worker.batches]
+    processes = max(1, min(cores // (worker.threads or 1), len(trained), most_processes or cores))
+    shares = {True: _share(cores, min(processes, sum(trained))), False: _share(cores, processes)}
+    numbers = sorted(range(len(trained)), key=lambda number: not trained[number] and processes > 1)
+    order = [(number, worker.threads or shares[trained[number]]) for number in numbers]
+    # Spawned, since a fork of a process that has used OpenMP or CUDA can hang.
+    context, helpers = multiprocessing.get_context("spawn"), []
+    with tempfile.TemporaryDirectory() as folder:
+        claims = Path(folder)
+        try:
+            for _ in range(processes - 1):
+                helpers.append(context.Process(target=_help, args=(worker, order[:0:-1], claims)))
+                helpers[-1].start()
+            _work(worker, order, claims)
+            for helper in helpers:
+                if not _claim(claims, helper.name):  # else it is still starting, and nothing is left for it
+                    helper.join()
+        finally:
+            for helper in filter(lambda helper: helper.pid, helpers):
+                helper.terminate()
+                helper.join()

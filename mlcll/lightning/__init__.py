@@ -1,0 +1,6 @@
+"""The ordinary engine: a LightningModule for any network, and a LightningDataModule that annotates and splits."""
+
+from mlcll.lightning.datamodule import ComplementaryDataModule
+from mlcll.lightning.module import ComplementaryModule
+
+__all__ = ["ComplementaryDataModule", "ComplementaryModule"]

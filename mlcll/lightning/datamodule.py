@@ -1,0 +1,221 @@
+"""The LightningDataModule: annotation, the fold and a validation split."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from mlcll.core.errors import MlcllError, require_integer
+from mlcll.core.evidence import Evidence
+from mlcll.datasets.folds import TrainingRows
+from mlcll.lightning import splits as splitting
+from mlcll.lightning.loading import Batches, Part, ShuffledBatches
+from mlcll.stack.settings import TrainingSettings
+from mlcll.tabular.label_arrays import read_marks
+
+
+def _whole(dataset: Any, name: str) -> Part:
+    if not hasattr(dataset, "__len__") or not len(dataset) or not isinstance(dataset[0], tuple | list):
+        raise MlcllError(f"{name} must be a Dataset with a length, whose items are pairs (x, K values of 0 and 1)")
+    return Part(dataset, np.arange(len(dataset)))
+
+
+def _answers(values: Any, n_rows: int) -> Evidence:
+    answers = np.asarray(values, dtype=float)
+    if answers.ndim != 2 or len(answers) != n_rows or not np.isin(answers[~np.isnan(answers)], (0, 1)).all():
+        raise MlcllError(f"answers must be {n_rows} rows of 1 for yes, 0 for no and NaN where nobody was asked")
+    return Evidence.of(yes=answers == 1, no=answers == 0)
+
+
+class ComplementaryDataModule(LightningDataModule):
+    """Simulates annotation on fully labelled data, and serves one fold. For real evidence, see `from_arrays`.
+
+    A batch is `(x, target)`, with a target of shape (B, K). In training and validation it is a mask of marks, or the
+    answers: 1 for yes, 0 for no and NaN where nobody was asked. Only test batches hold true labels. The same seed gives
+    the marks and folds of `train.py`.
+
+    Args:
+        dataset: A catalogue name, a pair `(X, Y)` of shapes (n, ...) and (n, K), or a Dataset of `(x, y)`.
+        fold: The fold whose rows are the test rows, from 0.
+        seed: Sets the marks, the folds and the order of the batches.
+        annotation: A name, such as `"questions"`, or settings, such as `{"count": 3, "labels": None}`.
+        folds: The number of folds.
+        validation: The share of the training rows that is held out, with their marks. 0 for none.
+        scaling: `none`, `standard` or `range`, fitted on the training rows.
+        batch_size: Rows a step, over all devices together.
+        num_workers: Processes that load batches.
+        data_dir: Where catalogue datasets are kept.
+
+    Attributes:
+        num_labels: K.
+        label_names: The K labels, in the order of the columns.
+        scaling: None, or the fitted scaling: give new rows (n, D) to its `transform` before the network.
+
+    Examples:
+        >>> data = ComplementaryDataModule("digits", fold=0, seed=0)
+        >>> data.num_labels
+        10
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        fold: int = 0,
+        seed: int = 0,
+        *,
+        annotation: str | Mapping[str, Any] = "top15",
+        folds: int = 10,
+        validation: float = 0.2,
+        scaling: str = "none",
+        batch_size: int = TrainingSettings.batch_size,
+        num_workers: int = 0,
+        data_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__()
+        require_integer("batch_size", batch_size, 1)
+        require_integer("num_workers", num_workers, 0)
+        if not isinstance(dataset, splitting.Splits):
+            dataset = splitting.simulated(dataset, annotation, fold, folds, seed, validation, scaling, data_dir)
+        self._splits, self.batch_size, self.num_workers = dataset, batch_size, num_workers
+        self.label_names, self.holds_answers = dataset.label_names, dataset.holds_answers
+        self.num_labels, self.scaling = len(self.label_names), dataset.scaling
+        self._resumed: dict[str, int] = {}
+        # Lightning takes a method that is there for a promise of batches.
+        if dataset.validation is None:
+            self.val_dataloader = None  # type: ignore[assignment, method-assign]
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        C: Any = None,
+        *,
+        answers: Any = None,
+        labels: Sequence[Any] | None = None,
+        test: tuple[Any, Any] | None = None,
+        validation: float = 0.2,
+        seed: int = 0,
+        **loading: int,
+    ) -> "ComplementaryDataModule":
+        """From inputs and the evidence that you hold. Rows with none are left out.
+
+        Args:
+            X: (n, ...), dense or sparse. A tensor keeps its type, and anything else becomes float32.
+            C: The marks: a mask (n, K), a label a row, or a list of labels a row.
+            answers: In place of `C`: (n, K), with 1 for yes, 0 for no and NaN where nobody was asked.
+            labels: The K labels, if `C` names them. By default those that occur, sorted.
+            test: Inputs (m, ...) and their true labels (m, K), for `Trainer.test`.
+            validation: The share of the rows that is held out. 0 for none.
+            seed: Sets that split and the order of the batches.
+            **loading: `batch_size` and `num_workers`.
+        """
+        inputs = splitting.as_inputs(X)
+        if (C is None) == (answers is None):
+            raise MlcllError("give either the marks C or answers")
+        if C is None:
+            evidence = _answers(answers, inputs.shape[0])
+            names = tuple(getattr(answers, "columns", range(evidence.shape[1])) if labels is None else labels)
+        else:
+            mask, found = read_marks(C, inputs.shape[0], labels)
+            evidence, names = Evidence.of(mask), tuple(found.tolist())
+        splits = splitting.of_evidence(inputs, evidence, TrainingRows(np.arange(inputs.shape[0]), seed), validation)
+        if test is not None:
+            rows = np.arange((unseen := splitting.as_inputs(test[0], "the test inputs")).shape[0])
+            splits = dataclasses.replace(splits, test=Part(unseen, rows, splitting.as_truth(test[1], len(rows))))
+        return cls(dataclasses.replace(splits, label_names=names), **loading)  # type: ignore[arg-type]
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        *,
+        test: Any = None,
+        validation: Any = 0.2,
+        answers: bool = False,
+        seed: int = 0,
+        **loading: int,
+    ) -> "ComplementaryDataModule":
+        """From any torch Dataset. Items are read only when a batch needs them.
+
+        Args:
+            dataset: Items `(x, mask)`, with a mask of shape (K,). `x` is a tensor, or a dict of the network's keywords.
+            test: A Dataset of `(x, true labels)`, for `Trainer.test`.
+            validation: The share of the rows that is held out, or a Dataset like the first.
+            answers: Whether the items hold answers (1, 0 or NaN) in place of a mask.
+            seed: Sets the split and the order of the batches.
+            **loading: `batch_size` and `num_workers`.
+        """
+        rows, is_given = _whole(dataset, "dataset").rows, hasattr(validation, "__getitem__")
+        splits = splitting.with_validation(dataset, None, TrainingRows(rows, seed), 0 if is_given else validation)
+        splits = dataclasses.replace(
+            splits,
+            validation=_whole(validation, "validation") if is_given else splits.validation,
+            test=None if test is None else _whole(test, "test"),
+            label_names=tuple(range(np.size(np.asarray(dataset[0][1])))),
+            holds_answers=answers,
+        )
+        return cls(splits, **loading)  # type: ignore[arg-type]
+
+    @property
+    def num_features(self) -> int:
+        """The number of values in one input: D, for features of shape (n, D)."""
+        inputs = self._splits.train[np.arange(1)][0]
+        if not hasattr(inputs, "numel"):
+            raise MlcllError("num_features is defined only where an input is one tensor")
+        return int(inputs.numel())
+
+    def _place(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    def _loader(self, part: Part, batches: Batches) -> DataLoader:
+        return DataLoader(part, None, sampler=batches, num_workers=self.num_workers, generator=batches.workers_seed)
+
+    def _in_order(self, part: Part | None) -> DataLoader:
+        if part is None:
+            raise MlcllError("this data has no test rows; pass test=... where it is made")
+        return self._loader(part, Batches(part, self.batch_size, *self._place()))
+
+    def train_dataloader(self) -> DataLoader:
+        """Shuffled batches of inputs and evidence."""
+        passes = count()
+
+        def position() -> tuple[int, int]:
+            if not self.trainer:
+                return next(passes), 0
+            if self._resumed.get("step") == self.trainer.global_step:
+                return self._resumed["epoch"], self._resumed["done"]
+            return self.trainer.current_epoch, 0
+
+        part = self._splits.train
+        return self._loader(part, ShuffledBatches(part, self.batch_size, *self._place(), self._splits.seed, position))
+
+    def val_dataloader(self) -> DataLoader:
+        """The held-out training rows, with their evidence."""
+        return self._in_order(self._splits.validation)
+
+    def test_dataloader(self) -> DataLoader:
+        """The test rows, with their true labels."""
+        return self._in_order(self._splits.test)
+
+    def predict_dataloader(self) -> DataLoader:
+        """The test rows."""
+        return self.test_dataloader()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The next batch to take, so that a checkpoint from the middle of an epoch resumes there."""
+        if not self.trainer:
+            return {}
+        loop = self.trainer.fit_loop
+        epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+        is_over = epochs.processed == epochs.started or batches.is_last_batch
+        epoch, done = (epochs.started, 0) if is_over else (epochs.processed, batches.current.processed)
+        return {"step": self.trainer.global_step, "epoch": epoch, "done": done}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take up the position that `state_dict` gave."""
+        self._resumed = state_dict

@@ -1,0 +1,212 @@
+"""The LightningModule: any network, any loss, one batch a step."""
+
+import signal
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import Tensor, nn
+from torchmetrics import MeanMetric
+
+from mlcll.core.errors import MlcllError, newer_format_error, require_number, require_positive
+from mlcll.lightning.blueprints import build, describe
+from mlcll.lightning.figures import TestFigures
+from mlcll.losses import GDF
+from mlcll.methods.network_scorer import SetRule
+from mlcll.metrics.formulas import mark_exposure
+from mlcll.stack.settings import OptimizerSettings, TrainingSettings
+
+FORMAT = "mlcll-checkpoint"
+VERSION = 1
+_PAPERS_SGD = partial(torch.optim.SGD, momentum=OptimizerSettings.momentum, weight_decay=TrainingSettings.weight_decay)
+
+
+class _FailWhenStopped(Callback):
+    """Lightning answers SIGTERM with an exit of status 0, which a scheduler takes for success."""
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, SIGTERMException):
+            exception.code = 128 + signal.SIGTERM
+
+
+def check_version(checkpoint: Mapping[str, Any], path: object = "the checkpoint") -> None:
+    if (version := checkpoint.get("mlcll", {}).get("version", VERSION)) > VERSION:
+        raise newer_format_error(path, version, VERSION)
+
+
+class ComplementaryModule(LightningModule):
+    """Trains any network from marks, or from answers.
+
+    It logs `train/loss`, `val/loss`, `val/mark_rank` and `test/METRIC`. `val/mark_rank` is the mean reciprocal rank of
+    the held-out marks: it needs no true label, and lower is better. With answers, monitor `val/loss`.
+
+    Args:
+        net: Maps a batch of inputs to logits (B, K), or to an object with `logits`. A dict is passed as keywords.
+        loss: Maps logits and a float mask, both (B, K), to a value a row, (B,). It gets answers in place of the mask
+            if it has `takes_answers = True`. Its parameters, if it has any, are trained too. By default `GDF()`.
+        lr: The learning rate.
+        optimizer: Called as `optimizer(parameters, lr=lr)`. By default SGD with momentum 0.9 and weight decay 0.001.
+        scheduler: Called with the optimizer. It gives a scheduler, stepped each epoch, or Lightning's dict for one.
+        rule: How scores become predicted sets: `minmax`, `sigmoid` or `raw`.
+        threshold: The threshold of that rule.
+
+    Examples:
+        >>> module = ComplementaryModule(nn.Linear(103, 14), loss=GDF(), lr=0.01)
+        >>> module(torch.zeros(8, 103)).shape
+        torch.Size([8, 14])
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        lr: float = 0.01,
+        optimizer: Callable[..., torch.optim.Optimizer] = _PAPERS_SGD,
+        scheduler: Callable[[torch.optim.Optimizer], Any] | None = None,
+        rule: str = SetRule.rule,
+        threshold: float = SetRule.threshold,
+    ) -> None:
+        super().__init__()
+        require_positive("lr", lr)
+        require_number("threshold", threshold)
+        if isinstance(loss, type):
+            raise MlcllError(f"loss must be an instance: write {loss.__name__}()")
+        # A checkpoint passes blueprints. Scoring needs no loss, so one that it cannot make is missed only when called.
+        self.net = build(net, "net") if isinstance(net, dict) else net
+        self.loss: Any = GDF() if loss is None else loss
+        if isinstance(loss, dict):
+            self.loss = partial(_missing_loss, loss) if "own" in loss else build(loss, "loss")
+        self.make_optimizer, self.make_scheduler = optimizer, scheduler
+        plain = {"lr": float(lr), "rule": rule, "threshold": float(threshold)}
+        blueprints = {"net": describe(self.net), "loss": loss if isinstance(loss, dict) else describe(self.loss)}
+        self.save_hyperparameters(plain | blueprints)
+        self.test_figures = TestFigures(SetRule(rule, threshold))
+        self.val_loss, self.val_mark_rank = MeanMetric(), MeanMetric()
+        self._random_state: dict[str, Tensor] = {}
+
+    @property
+    def takes_answers(self) -> bool:
+        """Whether the loss takes answers in place of a mask of marks."""
+        return bool(getattr(getattr(self.loss, "func", self.loss), "takes_answers", False))
+
+    def forward(self, inputs: Any) -> Tensor:
+        """Logits (B, K), higher for a likelier label."""
+        output = self.net(**inputs) if isinstance(inputs, Mapping) else self.net(inputs)
+        logits = getattr(output, "logits", output)
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))  # sums over labels outgrow 16 bits
+
+    def _logits(self, batch: Any) -> tuple[Tensor, Tensor]:
+        logits, target = self(batch[0]), batch[1]
+        if logits.shape != target.shape:
+            raise MlcllError(f"the network gave logits of shape {tuple(logits.shape)} for {tuple(target.shape)} labels")
+        return logits, target
+
+    def _informed_rows(self, batch: Any) -> tuple[Tensor, Tensor]:
+        """A row with no evidence is left out, since some losses would divide by its number of marks."""
+        logits, target = self._logits(batch)
+        target = target.to(logits.dtype)
+        if not self.takes_answers and not ((target == 0) | (target == 1)).all():
+            raise MlcllError("a mask of marks holds only 0 and 1; for answers with NaN, use the loss PBCE")
+        informed = (~target.isnan() if self.takes_answers else target > 0).any(-1)
+        return (logits, target) if informed.all() else (logits[informed], target[informed])
+
+    def setup(self, stage: str) -> None:
+        """Refuse a loss that would misread the data's evidence."""
+        holds_answers = getattr(self.trainer.datamodule, "holds_answers", self.takes_answers)  # type: ignore[attr-defined]
+        if stage in ("fit", "validate") and holds_answers != self.takes_answers:
+            cause = (
+                "answers, and this loss takes marks; use PBCE"
+                if holds_answers
+                else "marks, and this loss takes answers"
+            )
+            raise MlcllError(f"the data holds {cause}")
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """The mean loss over a batch `(x, evidence)`."""
+        logits, target = self._informed_rows(batch)
+        # With no row, a zero that still reaches every parameter.
+        loss = self.loss(logits, target).mean() if len(logits) else logits.sum()
+        self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(batch[1]))
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        """Judge by held-out evidence. A model that has diverged gets infinity, so that it is never the best."""
+        losses = ranks = torch.zeros(0)
+        if batch and len((rows := self._informed_rows(batch))[0]):
+            logits, target = rows
+            losses = self.loss(logits, target).expand(len(logits)).nan_to_num(torch.inf, torch.inf)
+            ranks = torch.full((len(logits),), torch.inf)
+            if not self.takes_answers and logits.isfinite().all():
+                ranks = torch.as_tensor(mark_exposure(logits.cpu().numpy(), target.cpu().numpy() > 0))
+        self.val_loss.update(losses.float().to(self.device))
+        self.log("val/loss", self.val_loss, batch_size=len(losses))
+        if not self.takes_answers:
+            self.val_mark_rank.update(ranks.float().to(self.device))
+            self.log("val/mark_rank", self.val_mark_rank, prog_bar=True, batch_size=len(ranks))
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        """Score a batch `(x, true labels)`."""
+        if batch:
+            self.test_figures.update(*self._logits(batch))
+
+    def on_test_epoch_end(self) -> None:
+        """Log every test metric, over the rows of all processes."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*before the ``update``")  # a process may have had no row
+            for name, metric in self.test_figures.each.items():
+                # Every process holds the same value by now, so their maximum is that value.
+                self.log(f"test/{name}", float(metric.compute()), sync_dist=True, reduce_fx="max")
+                metric.reset()
+
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """Logits (B, K) for a batch of inputs, or of `(x, anything)`."""
+        if isinstance(batch, tuple | list):
+            return self(batch[0]) if batch else torch.zeros(0)
+        return self(batch)
+
+    def predicted_sets(self, logits: Tensor) -> Tensor:
+        """The label sets that `rule` and `threshold` give for logits (B, K): booleans (B, K), on the CPU."""
+        return self.test_figures.sets(logits)
+
+    def configure_optimizers(self) -> Any:
+        """One optimizer, over the parameters of the network and of the loss."""
+        optimizer = self.make_optimizer([p for p in self.parameters() if p.requires_grad], lr=self.hparams["lr"])
+        if self.make_scheduler is None:
+            return optimizer
+        scheduler = self.make_scheduler(optimizer)
+        if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+            scheduler = {"scheduler": scheduler, "monitor": "val/loss" if self.takes_answers else "val/mark_rank"}
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def configure_callbacks(self) -> Callback:
+        """Make a run that SIGTERM stops exit with a failing status."""
+        return _FailWhenStopped()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add the format's version, and the random state, without which dropout would differ after resuming."""
+        states = {"cpu": torch.get_rng_state()}
+        if self.device.type == "cuda":
+            states["cuda"] = torch.cuda.get_rng_state(self.device)
+        checkpoint["mlcll"] = {"format": FORMAT, "version": VERSION, "random_state": states}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Refuse a checkpoint of a newer format."""
+        check_version(checkpoint)
+        if self._trainer is not None and self.trainer.state.fn == "fit":
+            self._random_state = checkpoint.get("mlcll", {}).get("random_state", {})
+
+    def on_train_start(self) -> None:
+        """Take up the random state of the checkpoint that this fit resumes."""
+        states, self._random_state = self._random_state, {}
+        if "cpu" in states:
+            torch.set_rng_state(states["cpu"].cpu())
+        if "cuda" in states and self.device.type == "cuda":
+            torch.cuda.set_rng_state(states["cuda"].cpu(), self.device)
+
+
+def _missing_loss(blueprint: dict[str, Any], logits: Tensor, target: Tensor) -> Any:
+    return build(blueprint, "loss")(logits, target)

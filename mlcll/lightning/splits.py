@@ -1,0 +1,166 @@
+"""Annotating and splitting data into training, validation and test parts."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from mlcll.core.conf import conf_entry
+from mlcll.core.errors import MlcllError, require_integer, require_number
+from mlcll.core.evidence import Evidence
+from mlcll.core.repeats import first_copies
+from mlcll.core.scaling import ColumnScaling
+from mlcll.core.seeds import child_seed, generator
+from mlcll.core.tables import SupervisedTable, as_matrix, stored_values
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.catalogue import load_dataset
+from mlcll.datasets.folds import TrainingRows, make_folds
+from mlcll.lightning.loading import Part
+from mlcll.stack.targets import dense_targets
+from mlcll.tabular.recipe import fit_recipe, needs_recipe
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Only `test` holds true labels. `seed` orders the training batches."""
+
+    train: Part
+    validation: Part | None
+    test: Part | None
+    seed: int
+    label_names: tuple[Any, ...]
+    holds_answers: bool
+    scaling: ColumnScaling | None = None
+
+
+def as_inputs(values: Any, name: str = "X") -> Any:
+    """A float32 array of any shape or a sparse matrix. Whole numbers, such as token ids, stay so in a tensor."""
+    if isinstance(values, torch.Tensor):
+        return values
+    try:
+        inputs = as_matrix(values)
+    except (TypeError, ValueError) as error:
+        raise MlcllError(f"{name} must hold numbers ({error}); for other inputs, use a torch Dataset") from None
+    if inputs.ndim < 2 or not np.isfinite(stored_values(inputs)).all():
+        raise MlcllError(f"{name} must have a row of finite numbers for each example; fill in missing values first")
+    return inputs
+
+
+def as_truth(values: Any, n_rows: int) -> np.ndarray:
+    labels = values.toarray() if sparse.issparse(values) else np.asarray(values)
+    if labels.ndim != 2 or len(labels) != n_rows or not np.isin(labels, (0, 1)).all():
+        raise MlcllError(f"true labels must be {n_rows} rows of 0 and 1, a column a label; got shape {labels.shape}")
+    return labels.astype(bool)
+
+
+def _is_table(inputs: Any) -> bool:
+    return isinstance(inputs, np.ndarray | sparse.csr_array) and inputs.ndim == 2
+
+
+def _copies(inputs: Any) -> np.ndarray | None:
+    """Each row's first equal row, where the inputs are at hand to compare."""
+    if isinstance(inputs, torch.Tensor):
+        inputs = inputs.detach().cpu().numpy()
+    return first_copies(inputs.reshape(inputs.shape[0], -1)) if hasattr(inputs, "shape") else None
+
+
+def with_validation(inputs: Any, targets: np.ndarray | None, fold: TrainingRows, share: float) -> Splits:
+    """Hold `share` of the rows out. `targets` has every row's marks or answers, unless a Dataset brings its own."""
+    require_number("validation", share, 0, 0.9)
+
+    def part(rows: np.ndarray) -> Part:
+        return Part(inputs, rows, None if targets is None else targets[rows])
+
+    if not share:
+        return Splits(part(fold.rows), None, None, fold.seed, (), False)
+    copies = _copies(inputs)
+    units = fold.rows if copies is None else copies[fold.rows]
+    order = generator(fold.seed, "selection").permutation(np.unique(units))
+    held = np.isin(units, order[: max(1, round(share * len(order)))])
+    if held.all():
+        raise MlcllError("there are too few distinct rows with evidence to hold some out; set validation=0")
+    return Splits(part(fold.rows[~held]), part(fold.rows[held]), None, child_seed(fold.seed, "selection"), (), False)
+
+
+def scaled_inputs(inputs: Any, rows: np.ndarray, scaling: str) -> tuple[Any, ColumnScaling | None]:
+    if scaling == "none":
+        return inputs, None
+    if not _is_table(inputs):
+        raise MlcllError("scaling needs features of shape (n, D), in a NumPy array or a sparse matrix")
+    fitted = ColumnScaling.fit(inputs[rows], scaling)
+    return fitted.transform(inputs), fitted
+
+
+def of_evidence(inputs: Any, evidence: Evidence, fold: TrainingRows, validation: float) -> Splits:
+    if len(evidence.kinds & {"marks", "answers", "audit"}) > 1 and evidence.marks.nnz:
+        raise MlcllError("a loss takes marks or answers, and not both; method auto takes them together")
+    splits = with_validation(inputs, dense_targets(evidence), fold.informed(evidence), validation)
+    return dataclasses.replace(splits, holds_answers=not evidence.marks.nnz)
+
+
+def _annotation(given: str | Mapping[str, Any]) -> Annotation:
+    own = dict(given) if isinstance(given, Mapping) else {"name": given}
+    try:
+        return Annotation(**conf_entry("annotation", own.get("name", Annotation.name)) | own)
+    except TypeError:
+        raise MlcllError(f"annotation has the settings {', '.join(vars(Annotation()))}; got {given!r}") from None
+
+
+def _labelled(dataset: Any, data_dir: Any) -> tuple[Any, np.ndarray, tuple[Any, ...]]:
+    """The inputs, the true labels and their names."""
+    if isinstance(dataset, str):
+        if dataset == "file":
+            raise MlcllError("for your own data, pass (X, Y) or a Dataset in place of a name")
+        table = load_dataset(conf_entry("dataset", dataset), data_dir)
+        return table.features, table.labels, table.label_names
+    if isinstance(dataset, tuple) and len(dataset) == 2:
+        inputs = as_inputs(dataset[0])
+        labels = as_truth(dataset[1], inputs.shape[0])
+        return inputs, labels, tuple(getattr(dataset[1], "columns", range(labels.shape[1])))
+    if not hasattr(dataset, "__getitem__") or not hasattr(dataset, "__len__") or hasattr(dataset, "shape"):
+        raise MlcllError("dataset must be a catalogue name, a pair (X, Y), or a Dataset of (x, true labels)")
+    labels = as_truth([np.asarray(dataset[row][1]) for row in range(len(dataset))], len(dataset))
+    return dataset, labels, tuple(range(labels.shape[1]))
+
+
+def simulated(
+    dataset: Any,
+    annotation: str | Mapping[str, Any],
+    fold: int,
+    folds: int,
+    seed: int,
+    validation: float,
+    scaling: str,
+    data_dir: Any,
+) -> Splits:
+    """The evidence and the fold that `train.py` has for this seed."""
+    require_integer("seed", seed, 0)
+    require_integer("fold", fold, 0)
+    drawing, (inputs, labels, names) = _annotation(annotation), _labelled(dataset, data_dir)
+    if drawing.count == "half" and drawing.labels is None and isinstance(dataset, str):
+        drawing = dataclasses.replace(drawing, count=conf_entry("dataset", dataset).get("half_count", "half"))
+    if drawing.kind == "suggestions" and not _is_table(inputs):
+        raise MlcllError("suggestions come from a weak tagger, which needs features of shape (n, D)")
+    # Filtering the row numbers shows which rows stay, whatever the inputs are.
+    kept = drawing.filter(SupervisedTable(np.arange(len(labels)), labels, names))
+    inputs = (
+        inputs[kept.features] if hasattr(inputs, "shape") else torch.utils.data.Subset(inputs, kept.features.tolist())
+    )
+    every_fold = make_folds(len(kept.labels), folds, seed, copies=_copies(inputs))
+    if fold >= folds:
+        raise MlcllError(f"fold must be from 0 to {folds - 1}, got {fold}")
+    train, test = every_fold[fold].train, every_fold[fold].test
+    evidence = drawing.simulate(dataclasses.replace(kept, features=inputs), seed)
+    if drawing.audit:
+        evidence = drawing.with_audit(evidence, kept.labels, train.rows, train.seed)
+    if _is_table(inputs) and needs_recipe(inputs):
+        inputs = fit_recipe(inputs[train.rows]).transform(inputs)
+    inputs, fitted = scaled_inputs(inputs, train.rows, scaling)
+    splits = of_evidence(inputs, evidence, train, validation)
+    return dataclasses.replace(
+        splits, test=Part(inputs, test, kept.labels[test]), label_names=kept.label_names, scaling=fitted
+    )
