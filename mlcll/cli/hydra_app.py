@@ -17,7 +17,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mlcll.cli.launchers import replaced, waiting_for_all, with_our_gpus
+from mlcll.cli.launchers import replaced, waiting_for_all, with_our_gpus, without_time_limit
 from mlcll.core.conf import CONF_DIR, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.datasets.formats import FileOptions
@@ -84,7 +84,7 @@ def run_task(config_name: str, task: Callable[[DictConfig], None], arguments: Se
     ConfigStore.instance().store("file_options", vars(FileOptions()))
     # Without this, Hydra prints its own traceback for our errors and exits.
     previous, argv = os.environ.get("HYDRA_FULL_ERROR"), sys.argv
-    os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *_accepted(arguments)]
+    os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *_accepted(without_time_limit(arguments))]
     try:
         with _lenient_argparse(), waiting_for_all(is_multirun(arguments)):
             hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(with_our_gpus(task))()

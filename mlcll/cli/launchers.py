@@ -1,7 +1,7 @@
 """What Hydra's launchers need to serve a sweep well."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
@@ -10,6 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 _GPUS = "CUDA_VISIBLE_DEVICES"
+_MINUTES_IN_A_YEAR = 525_600
 
 
 @contextmanager
@@ -39,6 +40,12 @@ def threads_per_job(launcher: Mapping[str, Any], n_jobs: int, cores: int) -> int
         return max(1, cores // max(1, min(workers, n_jobs)))
     # submitit_local starts every job at once.
     return max(1, cores // n_jobs) if "submitit" in target else None
+
+
+def without_time_limit(arguments: Sequence[str]) -> list[str]:
+    """submitit_local ends a job after an hour. This setting comes first, so a user's own still counts."""
+    is_local = "hydra/launcher=submitit_local" in arguments
+    return [*[f"hydra.launcher.timeout_min={_MINUTES_IN_A_YEAR}"] * is_local, *arguments]
 
 
 def with_our_gpus(task: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]:

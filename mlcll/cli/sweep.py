@@ -193,7 +193,7 @@ def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None
         worker(composed.job)
 
     try:
-        run_task("sweep", work, ["--multirun", f"++job=range(0,{count})", *arguments])
+        run_task("sweep", work, [f"++job=range(0,{count})", *arguments, "--multirun"])
     except Exception as error:  # the launcher's own, such as a killed worker; finished jobs are safe
         sweep.failures.append(f"the launcher stopped: {' '.join(str(error).split())}")
 
@@ -247,7 +247,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     def plan(composed: DictConfig) -> None:
         usual = yaml.safe_load((CONF_DIR / "sweep.yaml").read_text(encoding="utf-8"))["methods"]
         names_methods = composed.methods != usual or any(setting.startswith("methods=") for setting in settings)
-        planned.append(_plan([plain(composed), *(compose("sweep", own) for own in others)], names_methods))
+        with plain_messages():  # exits before Hydra can add its own line
+            planned.append(_plan([plain(composed), *(compose("sweep", own) for own in others)], names_methods))
 
     with plain_messages():
         first, *others = product(*_axes(settings))

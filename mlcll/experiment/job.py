@@ -10,6 +10,7 @@ from typing import Any
 from mlcll.core.errors import MlcllError, require_choice, require_integer
 from mlcll.core.scaling import SCALINGS
 from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.formats import FileOptions
 from mlcll.experiment.engine import Engine
 from mlcll.methods.registry import MethodSpec, find_method, method_names
 from mlcll.stack.settings import TrainingSettings
@@ -18,7 +19,8 @@ from mlcll.store.identity import Identity, differences, digest
 # Where a dataset lives does not matter: its content is hashed.
 _LOCATION_KEYS = ("path", "xml", "url", "files", "folder", "or_file")
 _FIRST_ANNOTATION_KEYS = ("name", "labels", "count", "bias")
-_FIRST_FILE_KEYS = ("format", "labels", "label_separator", "decimal")
+_FIRST_FILE_KEYS = ("format", "labels", "ignore", "label_separator", "decimal")
+_FILE_DEFAULTS = json.loads(json.dumps(vars(FileOptions())))
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,16 @@ class Job:
             method = find_method(self.method.name)
         else:
             method = dataclasses.replace(self.method, entry={"_target_": self.method.target, "trained": True})
-        usual = Job({}, Annotation(), method, "linear", TrainingSettings(), Protocol(), 0, has_repeats=self.has_repeats)
+        usual = Job(
+            _FILE_DEFAULTS,
+            Annotation(),
+            method,
+            "linear",
+            TrainingSettings(),
+            Protocol(),
+            0,
+            has_repeats=self.has_repeats,
+        )
         return differences(self.settings, usual.settings)
 
     @property
@@ -108,10 +119,10 @@ class Job:
 
     @property
     def task_id(self) -> str:
-        # An annotation setting counts only once it is used, so that a new one leaves stored ids as they are.
+        # A setting counts only once it is used, so that a new one leaves stored ids as they are.
         task, unused = self.task, vars(Annotation()).items()
         own = {k: v for k, v in task["annotation"].items() if k in _FIRST_ANNOTATION_KEYS or (k, v) not in unused}
-        dataset = {k: v for k, v in task["dataset"].items() if k in _FIRST_FILE_KEYS or v is not None}
+        dataset = {k: v for k, v in task["dataset"].items() if k in _FIRST_FILE_KEYS or v != _FILE_DEFAULTS.get(k)}
         if not task.get("group_repeats", True):  # the plain split has one id, whether the data has repeats or not
             del task["group_repeats"]
         return digest(task | {"annotation": own, "dataset": dataset}, self.data_hash)

@@ -165,6 +165,7 @@ def test_hydra_starts_where_argparse_checks_help_texts(train, monkeypatch):
     assert train("method=floor")[0] == 0
 
 
+@pytest.mark.parametrize("name", conf_names("dataset"))
 def test_every_dataset_composes(cli, name):
     status, output, _ = cli("train", f"dataset={name}", "--cfg", "job")
     assert status == 0
