@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import instantiate
+from joblib import cpu_count
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
@@ -41,7 +42,7 @@ from mlcll.experiment.plan import (
     training_settings,
     with_common_settings,
 )
-from mlcll.experiment.pool import available_cores, run_on_cores
+from mlcll.experiment.pool import run_on_cores
 from mlcll.experiment.worker import Worker, batched
 from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.report.build import write_report
@@ -177,7 +178,7 @@ def _most_processes(worker: Worker) -> int | None:
 
 
 def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None:
-    config, store, cores = sweep.config, sweep.store, available_cores()
+    config, store, cores = sweep.config, sweep.store, cpu_count()
     worker = Worker(store, batched(pending), config["force"], config["threads"], sweep.gpus, sweep.import_paths)
     for job in pending:
         store.save_failure(job.job_id, "it did not finish: its process was stopped or killed")

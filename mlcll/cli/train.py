@@ -85,8 +85,6 @@ def _show_run(records: Sequence[Record], store: Store) -> None:
     print(run_summary(records))
     if own.dropped_rows:
         print(plan.dropped_note(own.dataset, own.dropped_rows, *own.shape[::2]))
-    for finding in own.folds[0].get("findings", ()):
-        print(f"In the first fold: {finding}")
     if own.check:
         print(Check(**own.check).describe())
     for message in own.warnings:

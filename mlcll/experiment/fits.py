@@ -15,6 +15,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.evidence import EvidenceTable
+from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import Fold, TrainingRows
 from mlcll.experiment.checkpoints import LAST, Keeper, prepare_resume, read_checkpoint
@@ -117,7 +118,8 @@ class LightningFits(Method):
         rates, selects = self.method.settings.rates, self.method.selects
         judged: dict[float, _Fit] = {}
         if self._monitors or (selects and len(rates) > 1):
-            judged = {rate: self._fit(table, *hold_out(fold), index, rate) for rate in rates}
+            split = hold_out(fold, first_copies(table.features) if self.method.group_repeats else None)
+            judged = {rate: self._fit(table, *split, index, rate) for rate in rates}
         sound = sorted(
             (rate for rate in rates if rate not in judged or judged[rate].error < np.inf),
             key=lambda rate: judged[rate].error if judged else 0,

@@ -12,10 +12,6 @@ from pathlib import Path
 from mlcll.experiment.worker import Worker
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _share(cores: int, among: int) -> int:
     """Threads for each of so many processes, and never more than the user's OMP_NUM_THREADS."""
     most = os.environ.get("OMP_NUM_THREADS", "")

@@ -47,7 +47,9 @@ def _noting_warnings(*lists: list[str]) -> Iterator[None]:
 def _built(job: Job) -> Method:
     method = job.method.build(job.training)
     if isinstance(method, GradientMethod):
-        return dataclasses.replace(method, selects=job.protocol.selection != "oracle")
+        return dataclasses.replace(
+            method, selects=job.protocol.selection != "oracle", group_repeats=job.protocol.group_repeats
+        )
     return method
 
 
@@ -133,7 +135,7 @@ class _Results:
                 **{name: float(value) for name, value in all_metrics(scores, scorer.sets(scores), truth).items()},
                 LABEL_MEAN: label_average_precision(scores, truth),
                 "findings": scorer.findings(table.label_names),
-                "loss_settings": dict(getattr(inner, "tuned", ())),
+                "tuned": dict(getattr(inner, "tuned", ())),
             }
         )
         # Held-out marks cannot judge a model that an audit has rightly taught to distrust them.

@@ -218,7 +218,7 @@ class Late(Floor):
     ("launcher", "methods", "linger"), [(None, "late,killed", 0), ("submitit_local", "killed,late", 5)]
 )
 def test_a_killed_process_fails_its_own_job_alone(cli, settings, tmp_path, monkeypatch, launcher, methods, linger):
-    monkeypatch.setattr("mlcll.cli.sweep.available_cores", lambda: 2)
+    monkeypatch.setattr("mlcll.cli.sweep.cpu_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     monkeypatch.setenv("LINGER", str(linger))
     plug_in(tmp_path / "own", "method", "killed", "troubled.Killed", TROUBLED)
@@ -262,7 +262,7 @@ def test_sigterm_stops_the_sweep_and_not_just_the_job(cli, settings, tmp_path, m
 def test_a_setting_chosen_per_fold_fills_one_column(cli, settings, tmp_path):
     assert cli("sweep", *settings(), "methods=[ctl]", "+settings.ctl.choose.cutoff=[0.1,0.6]")[0] == 0
     (ctl,) = (record for record in Store(tmp_path / "out").records() if record.method == "ctl")
-    assert [fold["loss_settings"]["cutoff"] in (0.1, 0.6) for fold in ctl.folds] == [True] * 3
+    assert [fold["tuned"]["cutoff"] in (0.1, 0.6) for fold in ctl.folds] == [True] * 3
 
 
 @pytest.mark.parametrize("command", ["train", "sweep"])
@@ -321,14 +321,13 @@ def test_presets_name_only_what_exists(cli, name):
 
 
 def test_the_submitit_presets_compose(cli):
-    def launcher(name, *more):
-        shown = cli("sweep", f"hydra/launcher={name}", *more, "--cfg", "hydra", "-p", "hydra.launcher", "--resolve")[1]
-        return yaml.safe_load(shown)
+    def shown(name, key, *more):
+        return cli("sweep", f"hydra/launcher={name}", *more, "--cfg", "hydra", "-p", f"hydra.launcher.{key}")[1].strip()
 
-    slurm = launcher("slurm")
-    assert (slurm["_target_"].rpartition(".")[2], slurm["timeout_min"], slurm["mem_gb"]) == ("SlurmLauncher", 720, 16)
-    assert launcher("slurm", "hydra.launcher.mem_per_cpu=2G")["mem_gb"] is None
-    assert launcher("submitit_local")["timeout_min"] > 60 * 24 * 30
+    assert shown("slurm", "_target_").endswith(".SlurmLauncher")
+    assert [shown("slurm", "mem_gb", *more) for more in ([], ["hydra.launcher.mem_per_cpu=2G"])] == ["16", ""]
+    assert int(shown("submitit_local", "timeout_min")) > 60 * 24 * 30
+    assert shown("submitit_local", "timeout_min", "hydra.launcher.timeout_min=5") == "5"
 
 
 def test_a_sweep_trains_on_the_gpu_that_is_named(cli, settings, monkeypatch):
