@@ -90,7 +90,7 @@ class AnswerLog:
         others = [j for j in range(len(keys)) if j not in own]
         columns = [*_COLUMNS[:-1], *(sheet.names[j] for j in others), LOG_COLUMN]
         with atomic_file(self.path.resolve(), "wb") as file:
-            file.write(codecs.BOM_UTF8 + _line(columns))  # so that no reader has to guess the encoding
+            file.write(_line(columns))
             for _, cells in sheet.rows():
                 file.write(_line([*("" if j is None else cells[j] for j in [*own[:-1], *others]), LOG_VERSION]))
         return columns

@@ -9,7 +9,8 @@ from mlcll.core.files import atomic_file, write_csv
 from mlcll.tabular.answers import LOG_COLUMN, read_answers
 from mlcll.tabular.cells import column_key
 
-_BEFORE, _AFTER = ("id", "label", "description"), ("answer", "one_in")
+# The running number comes first, so that a byte-order mark never sticks to a name that a script looks for.
+_BEFORE, _AFTER = ("number", "id", "label", "description"), ("answer", "one_in")
 _TAKEN = set(map(column_key, (*_BEFORE, *_AFTER, "request", LOG_COLUMN)))
 _LONGEST_CELL = 32_000  # a spreadsheet's cell holds 32,767 characters
 _WIDEST_COLUMN, _MOST_LINES, _LINE_POINTS = 70, 27, 15  # a row can be 409 points high
@@ -30,9 +31,10 @@ def require_sheet(out: Path) -> None:
 def _table(questions: Sequence[Question]) -> list[list[str]]:
     names = [f"{name} (row)" if column_key(name) in _TAKEN else name for name in questions[0].cells]
     rows = [[*_BEFORE, *names, *_AFTER]]
-    for question in sorted(questions, key=lambda question: question.label):
+    for number, question in enumerate(sorted(questions, key=lambda question: question.label), 1):
         cells = (cell if len(cell) <= _LONGEST_CELL else cell[:_LONGEST_CELL] + "…" for cell in question.cells.values())
-        rows.append([question.id, question.label, question.description, *cells, "", str(question.one_in or "")])
+        subject = question.id, question.label, question.description
+        rows.append([str(number), *subject, *cells, "", str(question.one_in or "")])
     return rows
 
 

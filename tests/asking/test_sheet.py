@@ -20,7 +20,7 @@ def test_sheets_filled_partly_resorted_and_resaved_lead_to_a_model(cli, world, t
         assert status == 0
         assert ("Precision" in out) == (turn == 2)
         sheet = read(path)
-        assert list(sheet) == ["id", "label", "description", "text", "answer", "one_in"]
+        assert list(sheet) == ["number", "id", "label", "description", "text", "answer", "one_in"]
         assert set(sheet.answer) == {""}
         assert sheet.label.is_monotonic_increasing
         seen |= (asked := set(zip(sheet.id, sheet.label, strict=True)))
@@ -28,7 +28,7 @@ def test_sheets_filled_partly_resorted_and_resaved_lead_to_a_model(cli, world, t
         assert len(seen) == 70 * (turn + 1)
         sheet["answer"] = [("No", "YES")[int(world.truth.at[pair])] for pair in zip(sheet.id, sheet.label, strict=True)]
         sheet = sheet.sample(frac=1, random_state=0)
-        sheet.iloc[:3, 4] = ""
+        sheet.iloc[:3, 5] = ""
         sheet.to_excel(path, index=False) if suffix == ".xlsx" else sheet.to_csv(path, sep=";", index=False)
         sheets.append(path)
     status, out, _ = cli("fit", *world.flags, *sheets, "--no-check", "--out", tmp_path / "model.mlcll")
