@@ -75,7 +75,7 @@ def atomic_file(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
             if "b" in mode:
                 yield file
                 return
-            text = io.TextIOWrapper(file, encoding="utf-8", newline="")  # type: ignore[type-var]
+            text = io.TextIOWrapper(file, encoding="utf-8", newline="")
             try:
                 yield text
             finally:

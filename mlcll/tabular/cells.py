@@ -55,7 +55,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         if math.isnan(value):
             return ""
-        return StoredNumber(int(value) if abs(value) < _PLAIN_BELOW and value == int(value) else value)
+        return StoredNumber(int(value) if abs(float(value)) < _PLAIN_BELOW and value == int(value) else value)
     if isinstance(value, Decimal):
         return StoredNumber(value)
     if isinstance(value, bytes):

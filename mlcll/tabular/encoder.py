@@ -144,7 +144,7 @@ class Encoder:
         return np.frombuffer(joined, np.float32).reshape(len(keys), len(self.fingerprint))
 
 
-def _load(name: str, **pin: str) -> Any:
+def _load(name: str, **pin: Any) -> Any:
     with loading(name, "encoder"):
         from sentence_transformers import SentenceTransformer
 

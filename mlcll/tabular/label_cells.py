@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -24,11 +25,11 @@ _LIST_KEYS = ("choices", "labels", "label", "tags")
 _BITS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 _JOINT = re.compile(r" and |(?<!\d)\.|\.(?!\d)|[^\w\s.]|_| ")
 # Exports join labels with these, so one "label" made of others is reason to stop. Other signs need more cases.
-_COMMON_JOINTS = (",", "#", " ")
+_COMMON_JOINTS = (",", "#", " ", "\u3001")
 _FEW_COMBINATIONS = 3
 _MOST_JOINTS = 10
-# Fewer labels than this may each be in only one or two rows by chance.
-_MANY_LABELS = 20
+# Where tags were joined, most rows have a "label" of their own; with few labels that can be chance.
+_OWN_NAME_SHARE, _MANY_LABELS = 0.7, 20
 
 
 def _unquoted(item: str) -> str | None:
@@ -102,6 +103,8 @@ def split_labels(cell: str, separator: str | None) -> list[str]:
         return names
     if re.match(r"""\s*[\[{]\s*['"]""", cell):
         raise MlcllError(f"{cell[:60]!r} starts like a list of labels, but is cut short or malformed")
+    # Chinese and Japanese keyboards type separators in their wide forms.
+    cell, separator = (unicodedata.normalize("NFKC", text or "") for text in (cell, separator))
     parts = cell.split(separator.strip(" ") or None) if separator else _USUAL_SEPARATOR.split(cell)
     return [name for name in map(tidy, parts) if name]
 
@@ -116,7 +119,8 @@ def bit_vectors(rows: Collection[list[str]]) -> list[list[bool]] | None:
         if None in bits:
             return None
         vectors.append(list(map(bool, bits)))
-    return vectors if any(len(set(bits)) < len(bits) for bits in vectors) else None
+    is_pair = [False, True] in vectors and [True, False] in vectors and all(len(bits) != 1 for bits in vectors)
+    return vectors if is_pair or any(len(set(bits)) < len(bits) for bits in vectors) else None
 
 
 class Combination(NamedTuple):
@@ -132,7 +136,7 @@ def _recombined(parts_of: dict[str, list[str]], n_names: int, n_rows: int) -> li
     uses = Counter(part for parts in parts_of.values() for part in set(parts))
     # In a hierarchy such as food#price, a part keeps its place.
     moves = {parts[0] for parts in parts_of.values()} & {part for parts in parts_of.values() for part in parts[1:]}
-    if not moves or (len(parts_of) < len(uses) and n_names < max(_MANY_LABELS, n_rows / 2)):
+    if not moves or (len(parts_of) < len(uses) and n_names < max(_MANY_LABELS, _OWN_NAME_SHARE * n_rows)):
         return []
     shared = [name for name, parts in parts_of.items() if sum(uses[part] > 1 for part in parts) > len(parts) / 2]
     return shared if len(shared) > n_names / 2 else []

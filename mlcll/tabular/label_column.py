@@ -40,8 +40,8 @@ class LabelIndex:
 
 def distinct_labels(given: Sequence[str], used: Counter[str]) -> tuple[str, ...]:
     """The labels among names, sorted, each as `given` or else in its commonest spelling in `used`."""
-    index, spellings = LabelIndex(given), defaultdict(Counter[str])
-    keys = set(map(name_key, [*given, *used]))
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    index, keys = LabelIndex(given), set(map(name_key, [*given, *used]))
     # Among codes such as 38.9, 250 and 250.0 are two; among whole numbers, 4.0 is pandas' way to write 4.
     has_codes = any(_CODE.fullmatch(without_point_zero(key)) for key in keys)
     for name, count in used.items():
@@ -71,6 +71,9 @@ class LabelColumn:
         self._cells, self._rules, self._row_error = cells, rules, error
         self._counts, self._known = Counter(cells), LabelIndex(rules.known)
         self._names_in = {cell: self._split(cell) for cell in self._counts}
+        # `[old]` is no list if `[old]; [new]` shows that it is a label.
+        names = {name for own in self._names_in.values() for name in own}
+        self._names_in |= {cell: [tidy(cell)] for cell in self._counts if cell.strip() in names and "\n" not in cell}
         self.vector_order: Sequence[str] = ()
         if vectors := bit_vectors(self._names_in.values()):
             self._read_vectors(vectors)

@@ -111,7 +111,7 @@ class PictureEncoder(Encoder):
                 return action(path)
             except Exception as fault:  # each of Pillow's decoders raises its own
                 cause = getattr(fault, "strerror", None) or f"it is damaged or not a picture: {fault}"
-                raise error(row, f"the picture {str(path)!r} cannot be read ({cause})") from fault
+                raise error(row, f"the picture {str(path)!r:.300} cannot be read ({cause})") from fault
 
         # Every file is found before any is encoded, so a wrong path costs no wait.
         keys = [content_key(attempt(Path.read_bytes, row)) if path else b"" for row, path in enumerate(paths)]

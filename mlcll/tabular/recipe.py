@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any, ClassVar, Self
@@ -21,7 +21,10 @@ from mlcll.tabular.pictures import PictureEncoder
 from mlcll.tabular.terms import MAX_TERMS, TermsStep
 from mlcll.tabular.terms import idf as idf
 
-_FARTHEST = 1e6
+_FARTHEST = 1e6  # z-scores, which keeps their squares finite in 32 bits
+# An encoder gives gibberish a vector too. A text with no known word must be more typical than this share of the
+# training texts, as synonyms and translations mostly are and random letters are not.
+_UNTYPICAL_SHARE = 0.25
 # Version 1's words: two or more characters that start with a letter, and each CJK character on its own.
 _VERSION_1_WORD = re.compile("[\u2e80-\u9fff]|[^\\W\\d_\u2e80-\u9fff][^\\W_\u2e80-\u9fff]+")
 
@@ -127,7 +130,7 @@ class TextStep(_TermStep, tag="text"):
         for text in values:
             counts = Counter(position[word] for word in _VERSION_1_WORD.findall(text.casefold()) if word in position)
             rows.append(counts.keys(), counts.values())
-        matrix = as_matrix(rows.matrix(len(self.terms)))
+        matrix = sparse.csr_array(as_matrix(rows.matrix(len(self.terms))))
         matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
         return unit_rows(matrix)
 
@@ -144,6 +147,8 @@ class EmbeddingStep(Storable, tag="embedding"):
     width: int = 0
     revision: str = ""
     fingerprint: np.ndarray | None = None
+    centre: np.ndarray | None = None  # the training texts' mean vector
+    least_likeness: float = 0.0  # to `centre`, for a text to be known
     kind = "embedding"
     _content = "text"
     _encoder_type: ClassVar[type[Encoder]] = TextEncoder
@@ -152,6 +157,10 @@ class EmbeddingStep(Storable, tag="embedding"):
     def fit(cls, column: Column) -> Self:
         source = column.encoder
         step = cls(column.name, source.name, column.values.shape[1], source.revision, source.fingerprint)
+        if cls.kind == "embedding" and (present := column.values.any(1)).any():
+            centre = column.values.mean(0)
+            least = float(np.quantile((column.values @ centre)[present], _UNTYPICAL_SHARE))
+            step = replace(step, centre=centre, least_likeness=least)
         vars(step)["source"] = source  # it may be loaded already
         return step
 
@@ -172,7 +181,8 @@ class EmbeddingStep(Storable, tag="embedding"):
         return values
 
     def knows(self, values: np.ndarray) -> np.ndarray:
-        return values.any(1)
+        is_present = np.asarray(values.any(1))
+        return is_present if self.centre is None else is_present & (values @ self.centre >= self.least_likeness)
 
     def describe(self) -> str:
         return f"{self._content}, encoded by {self.encoder}"
@@ -193,7 +203,11 @@ _STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, CategoryStep,
 
 @dataclass(frozen=True)
 class Recipe(Storable, tag="recipe"):
-    """One step for each column of a Frame. A step's `terms` name its features."""
+    """One step for each column of a Frame.
+
+    A step has `transform`, from n values to (n, width) features; `widths`, by kind of block; `terms`, a name for each
+    feature; `knows`, (n,) booleans; `describe`, for `fit`'s account; and `source`, its encoder or None.
+    """
 
     steps: tuple[Step, ...]
 
@@ -245,8 +259,7 @@ class Recipe(Storable, tag="recipe"):
         """For each of `names`, (n,): whether the cell holds anything that the training rows did."""
         known: dict[str, np.ndarray] = {}
         for step, values in self._with_values(frame):
-            if step.name not in known:  # an encoder gives any text a vector, so the words before it decide
-                known[step.name] = step.knows(values)
+            known[step.name] = step.knows(values) | known.get(step.name, False)
         return known
 
 
@@ -257,6 +270,7 @@ def _median_imputer(features: Matrix) -> Any:
 
 
 def needs_recipe(features: Frame | Matrix) -> bool:
+    """Whether they are not yet numbers, or have gaps."""
     return isinstance(features, Frame) or bool(np.isnan(stored_values(features).sum(dtype=np.float64)))
 
 

@@ -9,7 +9,10 @@ from PIL import Image
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.tabular import encoder
 from mlcll.tabular.encoder import TextEncoder
+from mlcll.tabular.frame import Cells
 from mlcll.tabular.pictures import open_picture, squared
+from mlcll.tabular.recipe import Recipe
+from mlcll.tabular.sheet import open_sheet
 
 TICKETS, NEW = EXAMPLES / "tickets.csv", EXAMPLES / "new_tickets.csv"
 
@@ -67,6 +70,13 @@ def test_vectors_stand_beside_the_words_and_cached_ones_need_no_torch(counter, t
     assert [kind for kind, _, _ in Tagger.load(model)._model.recipe.blocks][1:4] == ["words", "ngrams", "embedding"]
     code = "import sys, mlcll; print(len(mlcll.Tagger.load(sys.argv[1]).predict(sys.argv[2])), 'torch' in sys.modules)"
     assert python("-c", code, model, TICKETS).stdout.split() == ["240", "False"]
+
+
+def test_a_text_of_unseen_words_is_known_if_its_vector_is_typical(counter):
+    table = pd.DataFrame({"text": ["tea at sea", "a neat tale", "eat meat", "a sad tale"]})
+    frame = Cells.read(open_sheet(table, [])).frame([], {"text": "text"}, None, str(counter.folder))
+    new = frame.with_texts("text", ["area led", "oil pip", "a pip", ""])
+    assert Recipe.fit(frame).knows(new)["text"].tolist() == [True, False, True, False]
 
 
 def test_an_encoder_that_changed_is_noticed(counter, tmp_path):

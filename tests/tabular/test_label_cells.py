@@ -30,6 +30,8 @@ AWKWARD = ["one, two", 'say "hi"', "p;q", "r|s", "[t]", "back\\slash", "None"]
 # Each form, the names that it can hold, and the separator that it needs.
 FORMS = {
     "semicolons": ("; ".join, WORDS, None),
+    "wide semicolons": ("\uff1b".join, WORDS, None),
+    "wide commas": ("\uff0c".join, WORDS, ","),
     "bars": ("|".join, WORDS, None),
     "lines": ("\n".join, WORDS, None),
     "python": (repr, WORDS + AWKWARD, None),
@@ -116,6 +118,17 @@ def test_joined_labels_stop_and_name_the_separator_that_reads_them(joint, sizes)
 )
 def test_single_labels_that_look_joined_stay_whole(names):
     assert sets_in(names) == [{name} for name in names]
+
+
+def test_brackets_that_belong_to_labels_and_vectors_of_two():
+    assert sets_in(["[old]", "[old]; [new]"]) == [{"[old]"}, {"[old]", "[new]"}]
+    assert sets_in(["[0, 1]", "[1, 0]"], known=["spam", "ham"]) == [{"ham"}, {"spam"}]
+
+
+def test_real_label_names_are_not_taken_for_combinations(data_dir):
+    for file, column in (("banking/banking.csv", "intents"), ("reuters/reuters.csv.gz", "topics")):
+        names = pd.read_csv(data_dir / file)[column].dropna().str.split(";").explode().tolist()
+        assert sets_in(names) == [{name} for name in names]
 
 
 def test_a_slip_among_proper_lists_draws_a_warning():
