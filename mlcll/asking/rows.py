@@ -61,7 +61,7 @@ class Rows:
         names = sorted(shown, key=data.cells.sheet.column)
         self.kinds = {name: kind for kind in dict.fromkeys(_SHOWN_AS.values()) for name in names if shown[name] == kind}
         self._cells = {name: data.cells[name] for name in names}
-        self._pictures = {name: data.cells._paths(name) for name in names if shown[name] == "picture"}
+        self._pictures = {name: data.cells.paths(name) for name in names if shown[name] == "picture"}
 
     def locate(self, row_id: str, label: str) -> Cell | None:
         row, number = self._finder.find(row_id), self._labels.find(label)

@@ -1,7 +1,8 @@
 import io
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
 
+import numpy as np
 import pandas
 import pytest
 
@@ -9,6 +10,7 @@ from mlcll import Tagger
 from mlcll.asking.refitter import Refitter
 from mlcll.asking.session import Session, open_log
 from mlcll.tabular.answers import read_answers
+from mlcll.tabular.pictures import PictureEncoder
 from mlcll.tagger.layout import Layout
 
 pytest.importorskip("starlette", reason="needs the ask extra")
@@ -16,20 +18,26 @@ pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 ADDRESS = "http://127.0.0.1:8377"  # a name only: the test client calls the app in this process
 
 
-@pytest.fixture
-def client(world):
+@contextmanager
+def served(world, **keywords):
     from starlette.testclient import TestClient
 
     from mlcll.asking.site import Site
 
-    world.table.assign(text=world.table.text + " <i>x</i>").to_csv(world.path, index=False)
-    layout = Layout(**world.keywords)
+    layout = Layout(**world.keywords, **keywords)
     with closing(open_log(layout)) as log:
         refitter = Refitter(session := Session(world.path, layout, log, 0))
         with TestClient(Site(session, refitter).app, base_url=ADDRESS) as made:
             made.session, made.refitter = session, refitter
             yield made
         refitter.stop()
+
+
+@pytest.fixture
+def client(world):
+    world.table.assign(text=world.table.text + " <i>x</i>").to_csv(world.path, index=False)
+    with served(world) as made:
+        yield made
 
 
 def take(client):
@@ -124,11 +132,17 @@ def test_malformed_requests_are_refused(client, world):
     assert not logged(world)
 
 
-def test_only_the_pictures_that_the_table_names_are_served(client, world):
+def test_only_the_pictures_that_the_table_names_are_served(world, monkeypatch):
     image = pytest.importorskip("PIL.Image")
-    assert client.get("/picture/0?column=text").status_code == 404  # a text cell is no path
-    image.new("RGB", (3200, 20), "red").save(world.path.with_name("wide.tif"))
-    client.session.rows._pictures["photo"] = [*map(world.path.with_name, ["wide.tif", "labels.csv"]), None]
-    assert image.open(io.BytesIO(client.get("/picture/0?column=photo").content)).size == (768, 5)
-    for path in ("/picture/1", "/picture/2", "/picture/150", "/picture/wide.tif", "/static/%2e%2e/site.py"):
-        assert client.get(path + "?column=photo").status_code == 404
+    monkeypatch.setattr(PictureEncoder, "encode", lambda self, paths, error: np.eye(len(paths), dtype=np.float32))
+    monkeypatch.setattr(PictureEncoder, "revision", "")
+    monkeypatch.setattr(PictureEncoder, "fingerprint", np.ones(3, np.float32))
+    for name in ("wide.tif", "other.png"):
+        image.new("RGB", (1536, 20), "red").save(world.path.with_name(name))
+    world.table[:3].assign(photo=["wide.tif", "labels.csv", ""], text="other.png").to_csv(world.path, index=False)
+    with served(world, image="photo", text="text") as client:
+        assert [cell["kind"] for cell in take(client)["cells"]] == ["picture", "text"]
+        assert image.open(io.BytesIO(client.get("/picture/0?column=photo").content)).size == (768, 10)
+        assert client.get("/picture/0?column=text").status_code == 404
+        for path in ("/picture/1", "/picture/2", "/picture/3", "/picture/other.png", "/static/%2e%2e/site.py"):
+            assert client.get(path + "?column=photo").status_code == 404
