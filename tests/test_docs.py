@@ -1,4 +1,4 @@
-"""The contributors' recipes and the guide to a paper, as they stand on their pages."""
+"""The reference, the contributors' recipes and the guide to a paper, as they stand on their pages."""
 
 import os
 import re
@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from helpers import EXAMPLES, ROOT, python, read_csv
+
+import mlcll
 
 # Runs each of its arguments as a command of train.py, in one process, which imports torch once.
 TRAIN_EACH = """
@@ -26,6 +28,11 @@ def blocks(page):
     files = dict(re.findall(r'^```\w+ title="(.*?)"\n(.*?)^```', text, re.DOTALL | re.MULTILINE))
     shell = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
     return files, shell.replace("\\\n", "").splitlines()
+
+
+def test_the_reference_has_every_public_name():
+    documented = re.findall(r"^::: mlcll\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+    assert set(mlcll.__all__) <= set(documented)
 
 
 def test_a_loss_a_method_and_a_format_are_each_one_new_file(tmp_path):
