@@ -1,11 +1,13 @@
 """Running a task under Hydra, and reading config groups by name."""
 
+import atexit
+import gc
 import os
 import re
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +69,18 @@ def axis_values(setting: str) -> list[str]:
 def compose(config_name: str, settings: Sequence[str]) -> dict[str, Any]:
     """Another config, from inside a task."""
     return dict(plain(hydra.compose(config_name, _accepted(settings))))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports, in which it would walk the growing heap again and again. It is spared the walk at exit too."""
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def is_multirun(arguments: Sequence[str]) -> bool:

@@ -18,7 +18,16 @@ from joblib import cpu_count
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import axis_values, compose, group_entry, plain, run_task, settings_and_flags, user_folders
+from mlcll.cli.hydra_app import (
+    axis_values,
+    collector_paused,
+    compose,
+    group_entry,
+    plain,
+    run_task,
+    settings_and_flags,
+    user_folders,
+)
 from mlcll.cli.launchers import threads_per_job
 from mlcll.core.conf import CONF_DIR
 from mlcll.core.errors import MlcllError, listed, require_integer
@@ -42,7 +51,7 @@ from mlcll.experiment.plan import (
     training_settings,
     with_common_settings,
 )
-from mlcll.experiment.pool import run_on_cores
+from mlcll.experiment.pool import Pool
 from mlcll.experiment.worker import Worker, batched
 from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.report.build import write_report
@@ -177,7 +186,7 @@ def _most_processes(worker: Worker) -> int | None:
     return len(worker.gpus or range(count)) + 1 if count else None
 
 
-def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None:
+def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str], pool: Pool) -> None:
     config, store, cores = sweep.config, sweep.store, cpu_count()
     worker = Worker(store, batched(pending), config["force"], config["threads"], sweep.gpus, sweep.import_paths)
     for job in pending:
@@ -186,7 +195,7 @@ def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None
             shutil.rmtree(store.checkpoints(job.job_id), ignore_errors=True)
     if sweep.launcher["_target_"].endswith(".BasicLauncher"):
         one_at_a_time = "hydra/launcher=basic" in arguments
-        return run_on_cores(worker, cores, 1 if one_at_a_time else _most_processes(worker))
+        return pool.run(worker, cores, 1 if one_at_a_time else _most_processes(worker))
     count = len(worker.batches)
     worker = dataclasses.replace(worker, threads=worker.threads or threads_per_job(sweep.launcher, count, cores))
 
@@ -199,7 +208,7 @@ def _launch(sweep: _Sweep, pending: list[Job], arguments: Sequence[str]) -> None
         sweep.failures.append(f"the launcher stopped: {' '.join(str(error).split())}")
 
 
-def _run(sweep: _Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
+def _run(sweep: _Sweep, arguments: Sequence[str], axes: Sequence[str], pool: Pool) -> None:
     store = sweep.store
     store.write_config("".join(f"# An axis: {axis}\n" for axis in axes) + OmegaConf.to_yaml(sweep.config))
     store.make_current(job.identity for job in sweep.jobs)
@@ -208,7 +217,7 @@ def _run(sweep: _Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
     pending = [job for job in sweep.jobs if sweep.config["force"] or not store.load(job.job_id)]
     print(f"{len(sweep.jobs)} jobs: {len(sweep.jobs) - len(pending)} already done, {len(pending)} to run", flush=True)
     if pending:
-        _launch(sweep, pending, arguments)
+        _launch(sweep, pending, arguments, pool)
     for job in pending:
         if (sweep.config["force"] or not store.load(job.job_id)) and (cause := store.failure(job.job_id)):
             sweep.failures.append(f"{job}: {cause} (details: jobs/{job.job_id}.failed)")
@@ -248,11 +257,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     def plan(composed: DictConfig) -> None:
         usual = yaml.safe_load((CONF_DIR / "sweep.yaml").read_text(encoding="utf-8"))["methods"]
         names_methods = composed.methods != usual or any(setting.startswith("methods=") for setting in settings)
-        with plain_messages():  # exits before Hydra can add its own line
+        if cpu_count() > 1 and not any(setting.startswith("hydra/launcher=") for setting in settings):
+            pool.start_helper()
+        with plain_messages(), collector_paused():  # the first exits before Hydra can add its own line
             planned.append(_plan([plain(composed), *(compose("sweep", own) for own in others)], names_methods))
 
-    with plain_messages():
+    with plain_messages(), Pool() as pool:
         first, *others = product(*_axes(settings))
         run_task("sweep", plan, [*first, *flags])
         for sweep in planned:  # none after --help or --cfg
-            _run(sweep, [*first, *flags], [setting for setting in settings if setting not in first])
+            _run(sweep, [*first, *flags], [setting for setting in settings if setting not in first], pool)

@@ -13,7 +13,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import is_multirun, plain, run_task, settings_and_flags, user_folders
+from mlcll.cli.hydra_app import collector_paused, is_multirun, plain, run_task, settings_and_flags, user_folders
 from mlcll.core.errors import MlcllError, listed, require_choice, warn
 from mlcll.core.scaling import SCALINGS
 from mlcll.datasets.annotation import Annotation
@@ -115,7 +115,9 @@ def _train(composed: DictConfig) -> None:
     annotation = plan.annotation_from(config["annotation"])
     require_choice("scaling", config["scaling"], SCALINGS)
     # Bad settings fail before any data is read.
-    spec, engine = _chosen_method(config, annotation, training), choose_engine(config, training.hardware, instantiate)
+    with collector_paused():
+        spec = _chosen_method(config, annotation, training)
+    engine = choose_engine(config, training.hardware, instantiate)
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
     spec.build(training)

@@ -7,9 +7,13 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from mlcll.experiment.worker import Worker
+from mlcll.methods.registry import find_method
 
 
 def _share(cores: int, among: int) -> int:
@@ -38,36 +42,56 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _help(worker: Worker, order: list[tuple[int, int]], claims: Path) -> None:
+def _help(orders: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, once
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    if _claim(claims, multiprocessing.current_process().name):
-        _work(worker, order, claims)
-
-
-def run_on_cores(worker: Worker, cores: int, most_processes: int | None = None) -> None:
-    """This process starts with the gradient batches, and helpers from the other end, where none needs Lightning.
-
-    Importing it takes seconds on one core, which the other methods put to use. A lone stack then gets every core.
-    """
-    trained = [batch[0].method.is_trained for batch in worker.batches]
-    processes = max(1, min(cores // (worker.threads or 1), len(trained), most_processes or cores))
-    shares = {True: _share(cores, min(processes, sum(trained))), False: _share(cores, processes)}
-    numbers = sorted(range(len(trained)), key=lambda number: not trained[number] and processes > 1)
-    order = [(number, worker.threads or shares[trained[number]]) for number in numbers]
-    # Spawned, since a fork of a process that has used OpenMP or CUDA can hang.
-    context, helpers = multiprocessing.get_context("spawn"), []
-    with tempfile.TemporaryDirectory() as folder:
-        claims = Path(folder)
-        try:
-            for _ in range(processes - 1):
-                helpers.append(context.Process(target=_help, args=(worker, order[:0:-1], claims)))
-                helpers[-1].start()
+    find_method("supervised").load()  # most sweeps want it, and the wait for orders is free
+    with suppress(EOFError):
+        worker, order, claims = orders.recv()
+        if _claim(claims, multiprocessing.current_process().name):
             _work(worker, order, claims)
-            for helper in helpers:
-                if not _claim(claims, helper.name):  # else it is still starting, and nothing is left for it
-                    helper.join()
-        finally:
-            for helper in filter(lambda helper: helper.pid, helpers):
-                helper.terminate()
+
+
+def _send(orders: Connection, work: Any) -> None:
+    with suppress(OSError):  # the helper was ended before it was needed
+        orders.send(work)
+
+
+class Pool(ExitStack):
+    """Helper processes, which end when this does. One that is started early loads its libraries during planning."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._helpers: list[tuple[Any, Connection]] = []
+
+    def start_helper(self) -> None:
+        # Spawned, since a fork of a process that has used OpenMP or CUDA can hang.
+        context = multiprocessing.get_context("spawn")
+        receiver, orders = context.Pipe(duplex=False)
+        with receiver:
+            (helper := context.Process(target=_help, args=(receiver,))).start()
+        self.callback(helper.join)
+        self.callback(helper.terminate)
+        self._helpers.append((helper, orders))
+
+    def run(self, worker: Worker, cores: int, most_processes: int | None = None) -> None:
+        """This process starts with the gradient batches, and helpers from the other end, where none needs Lightning.
+
+        Importing it takes seconds on one core, which the other methods put to use. A lone stack then gets every core.
+        """
+        trained = [batch[0].method.is_trained for batch in worker.batches]
+        processes = max(1, min(cores // (worker.threads or 1), len(trained), most_processes or cores))
+        shares = {True: _share(cores, min(processes, sum(trained))), False: _share(cores, processes)}
+        numbers = sorted(range(len(trained)), key=lambda number: not trained[number] and processes > 1)
+        order = [(number, worker.threads or shares[trained[number]]) for number in numbers]
+        while len(self._helpers) < processes - 1:
+            self.start_helper()
+        with tempfile.TemporaryDirectory() as folder:
+            claims, helpers = Path(folder), self._helpers[: processes - 1]
+            for _, orders in helpers:  # in threads, as a long message waits until it is read
+                threading.Thread(target=_send, args=(orders, (worker, order[:0:-1], claims)), daemon=True).start()
+            _work(worker, order, claims)
+            for helper, _ in helpers:
+                if _claim(claims, helper.name):  # it is still starting, and nothing is left for it
+                    helper.terminate()
                 helper.join()

@@ -14,6 +14,7 @@ import mlcll
 # Imports are followed from here, so the protocol and the metrics count as part of every method.
 _RUNNER = "mlcll.experiment.runner"
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 @cache
@@ -39,9 +40,12 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
             parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
             base = ".".join(filter(None, [*parents, node.module]))
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+        for block in _BLOCKS:  # an import is a statement, so no expression need be walked
+            for inner in getattr(node, block, ()):
+                yield from names(inner)
 
     try:
-        return tuple(name for node in ast.walk(ast.parse(source)) for name in names(node))
+        return tuple(names(ast.parse(source)))
     except SyntaxError:  # reported when the job imports it
         return ()
 

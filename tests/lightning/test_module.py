@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import runpy
 import signal
 import sys
 from functools import partial
@@ -9,7 +11,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import FIXTURES, ROOT, clusters, python
+from helpers import EXAMPLES, FIXTURES, ROOT, clusters, python, saved
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning import Callback, Trainer
@@ -282,3 +284,37 @@ def test_two_processes_give_the_figures_of_one():
     two, one = json.loads(python("-c", TWO_PROCESSES, env=env, timeout=300).stdout.splitlines()[-1])
     assert len(one) == 3 + 2 * 8
     assert two == pytest.approx(one, abs=1e-5, nan_ok=True)
+
+
+def documented(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_script_in_the_docs_trains_reloads_and_tests(real, tmp_path, monkeypatch):
+    real("yeast")
+    monkeypatch.chdir(tmp_path)
+    script, names = documented("lightning.md"), {}
+    torch.manual_seed(0)
+    exec(script, names)
+    assert len(script.splitlines()) <= 15
+    assert names["trainer"].current_epoch < 100
+    assert names["figures"]["test/average_precision"] > 0.65
+
+
+def test_kept_weights_load_as_the_docs_say(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("train", *saved(tmp_path), "epochs=2", "max_folds=1", "output_dir=outputs/kept")[0] == 0
+    exec(documented("training.md"), names := {})
+    assert (names["scores"].shape, names["sets"].dtype) == ((2, 4), bool)
+
+
+def test_the_fine_tuning_example_trains_a_transformers_network(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    tiny = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1], layer_type="basic")
+    transformers.ResNetForImageClassification(tiny).save_pretrained(tmp_path)
+    results, test = [], Trainer.test
+    monkeypatch.setattr(Trainer, "test", lambda *given: results.extend(test(*given)))
+    monkeypatch.setattr(sys, "argv", ["fine_tune.py", f"--backbone={tmp_path}", "--rows=256", "--epochs=2"])
+    runpy.run_path(str(EXAMPLES / "fine_tune.py"), run_name="__main__")
+    before, after = results
+    assert after["test/hamming_loss"] != before["test/hamming_loss"]
