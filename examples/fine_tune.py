@@ -46,8 +46,8 @@ def compose(images: np.ndarray, digits: np.ndarray, rows: int, rng: np.random.Ge
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--backbone", default="microsoft/resnet-18", help="a name on Hugging Face, or a folder")
-    parser.add_argument("--rows", type=int, default=2000, help="training pictures")
+    parser.add_argument("--backbone", default="microsoft/resnet-50", help="a name on Hugging Face, or a folder")
+    parser.add_argument("--rows", type=int, default=1500, help="training pictures")
     parser.add_argument("--epochs", type=int, default=3)
     options = parser.parse_args()
     seed_everything(0, verbose=False)
