@@ -29,7 +29,7 @@ def _row_labels(cell: Any) -> list[Any]:
 
 def _parsed(rows: list[Any], known: list[Any]) -> list[Any]:
     """Each text read as a table's cell is, unless it is a known label."""
-    texts = dict.fromkeys(row for row in rows if isinstance(row, str) and row not in known)
+    texts = [text for text in dict.fromkeys(row for row in rows if isinstance(row, str)) if text not in known]
     lists = {text: split_labels(text, None) for text in texts}
     if vectors := bit_vectors(lists.values()):
         if any(text.isdecimal() for text in texts):  # labels such as "100" and "101"

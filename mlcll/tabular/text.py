@@ -20,7 +20,7 @@ from mlcll.core.errors import MlcllError, file_error
 from mlcll.core.files import is_stream
 
 # The encoding is judged from this much of a file, so that memory stays flat however long it is.
-_ENCODING_BYTES = 32 << 20
+_ENCODING_BYTES = 16 << 20
 _ENCODING_ADVICE = "name its encoding with --encoding (dataset.encoding for a dataset), or save it as UTF-8"
 
 
