@@ -20,6 +20,8 @@ from mlcll.cli.train import main
 for number, command in enumerate(sys.argv[1:]):
     main([*shlex.split(command)[2:], f"output_dir=out/{number}"])
 """
+# Settings that shorten a sweep and leave its files' names as they are.
+QUICKLY = "epochs=2", "hydra/launcher=basic"
 
 
 def blocks(page):
@@ -58,13 +60,13 @@ def test_the_guide_to_a_paper(cli, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("mlcll.datasets.digits._ROWS", 150)
     files, commands = blocks("paper.md")
     *shown, (paper, source) = files.items()
     assert [Path(name).read_text(encoding="utf-8") for name, _ in shown] == [content for _, content in shown]
     for command in commands:
         program, *words = shlex.split(command)
-        # Shortened by settings that leave the files' names as they are.
-        status, _, errors = cli("sweep", "epochs=2", *words[1:]) if program == "python" else cli(*words)
+        status, _, errors = cli("sweep", *QUICKLY, *words[1:]) if program == "python" else cli(*words)
         assert status == 0, errors
     folder = Path(paper).parent
     table = (folder / "tables/top15-average_precision.tex").read_text(encoding="utf-8")
