@@ -82,9 +82,7 @@ def _chosen_method(config: dict[str, Any], annotation: Annotation, training: Tra
 
 def _show_run(records: Sequence[Record], store: Store) -> None:
     own = records[0]
-    print(run_summary(records))
-    if own.dropped_rows:
-        print(plan.dropped_note(own.dataset, own.dropped_rows, *own.shape[::2]))
+    print(run_summary(records), *plan.dropped_notes(records), sep="\n")
     if own.check:
         print(Check(**own.check).describe())
     for message in own.warnings:
@@ -97,9 +95,7 @@ def _show_run(records: Sequence[Record], store: Store) -> None:
 def _show_multirun(store: Store) -> None:
     if not (records := store.records()):
         return
-    print(f"\n{multirun_summary(records)}")
-    for counts in dict.fromkeys((r.dataset, r.dropped_rows, *r.shape[::2]) for r in records if r.dropped_rows):
-        print(plan.dropped_note(*counts))
+    print("", multirun_summary(records), *plan.dropped_notes(records), sep="\n")
     for message in dict.fromkeys(message for record in records for message in record.warnings):
         raised = [f"{record.dataset} {record.method}" for record in records if message in record.warnings]
         warn(f"{message} ({listed(dict.fromkeys(raised), 6)})")
@@ -129,7 +125,7 @@ def _train(composed: DictConfig) -> None:
     if jobs[0].engine and not shared:
         print(f"Training with Lightning. If it is stopped, go on by adding ckpt_path={store.folder}", flush=True)
     # One TensorBoard folder for a whole multirun, so that its jobs share their floor.
-    records = [run_jobs([job], table, store.folder, shared and shared.folder)[0] for job in jobs]
+    records = [run_jobs([job], table, store.folder, (shared or store).folder)[0] for job in jobs]
     store.make_current(job.identity for job in jobs)
     for record in records:
         store.save(record)

@@ -22,6 +22,7 @@ from mlcll.experiment.source_hash import source_hash
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.registry import MethodSpec, find_method
 from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
+from mlcll.store import Record
 
 
 def from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
@@ -45,7 +46,9 @@ def import_from(folders: Sequence[Path]) -> None:
 
 
 def training_settings(config: Mapping[str, Any]) -> TrainingSettings:
-    hardware = {"progress": True} | {key: value for key, value in config["trainer"].items() if key in HARDWARE_KEYS}
+    hardware: dict[str, Any] = {"progress": True} | {
+        key: value for key, value in config["trainer"].items() if key in HARDWARE_KEYS
+    }
     if hardware.get("accelerator") == "cuda":  # Lightning's name for it
         hardware["accelerator"] = "gpu"
     return TrainingSettings(
@@ -176,8 +179,11 @@ def distinct(jobs: Iterable[Job]) -> list[Job]:
     return list({job.job_id: job for job in jobs}.values())
 
 
-def dropped_note(dataset: str, dropped: int, kept: int, n_labels: int) -> str:
-    return (
-        f"{dataset}: {dropped:,} of {dropped + kept:,} rows are left out, "
-        f"as they have none of the {n_labels} labels kept, or all of them."
+def dropped_notes(records: Iterable[Record]) -> list[str]:
+    notes = (
+        f"{record.dataset}: {record.dropped_rows:,} of {record.dropped_rows + record.shape[0]:,} rows are left out, "
+        f"as they have none of the {record.shape[2]} labels kept, or all of them."
+        for record in records
+        if record.dropped_rows
     )
+    return list(dict.fromkeys(notes))

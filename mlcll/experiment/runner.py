@@ -3,9 +3,8 @@
 import dataclasses
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +12,18 @@ import numpy as np
 from tqdm import tqdm
 
 from mlcll.core.errors import MlcllWarning
-from mlcll.core.evidence import Evidence, EvidenceTable
-from mlcll.core.repeats import first_copies
-from mlcll.core.tables import SupervisedTable, take_rows
-from mlcll.datasets.folds import Fold, TrainingRows, make_folds
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import SupervisedTable
 from mlcll.experiment.boards import Boards
-from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
+from mlcll.experiment.curves import CURVES
 from mlcll.experiment.job import Job
-from mlcll.experiment.weights import FoldModel, TorchScorer
-from mlcll.methods.base import Method, Scorer
-from mlcll.methods.gradient import GradientMethod, Scorers, Together
-from mlcll.methods.network_scorer import NetworkScorer
-from mlcll.methods.scaled import ScaledScorer, scaled
-from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precision
+from mlcll.experiment.results import Results, Task, built_method
+from mlcll.methods.base import Method
+from mlcll.methods.gradient import GradientMethod, Together
+from mlcll.methods.with_scaling import ScaledScorer, scaled
+from mlcll.metrics.formulas import METRICS
 from mlcll.stack.imports import import_lightning
 from mlcll.store import Record, Store
-from mlcll.store.record import LABEL_MEAN
-from mlcll.tabular.recipe import Recipe, fit_recipe, needs_recipe
-from mlcll.validation.advice import warn_about_evidence
-from mlcll.validation.check import Check, Gains, fold_gains
 from mlcll.validation.crossfit import out_of_fold
 
 
@@ -44,145 +36,17 @@ def _noting_warnings(*lists: list[str]) -> Iterator[None]:
         messages += [str(warning.message) for warning in raised]
 
 
-def _built(job: Job) -> Method:
-    method = job.method.build(job.training)
-    if isinstance(method, GradientMethod):
-        return dataclasses.replace(
-            method, selects=job.protocol.selection != "oracle", group_repeats=job.protocol.group_repeats
-        )
-    return method
-
-
 def sharing_key(job: Job) -> Hashable:
     """Equal for jobs that `run_jobs` can take together: losses in one stack, or one ceiling for several annotations."""
     common = job.data_hash, job.dataset["name"], job.protocol, job.seed, job.scaling
     if job.method.is_oracle:
         return *common, job.annotation.labels, repr(job.settings["method"])
-    if job.method.group == "loss" and not job.engine and isinstance(method := _built(job), GradientMethod):
+    if job.method.group == "loss" and not job.engine and isinstance(method := built_method(job), GradientMethod):
         return *common, job.annotation, method.stack_key
     return object()
 
 
-@dataclass(frozen=True)
-class _Task:
-    """What the jobs of one annotation and seed have in common."""
-
-    table: SupervisedTable
-    rows: np.ndarray  # of the dataset, which the annotation kept
-    folds: list[Fold]
-    evidence: Evidence
-    audits: Callable[[TrainingRows], Evidence] | None
-
-    @classmethod
-    def of(cls, job: Job, source: SupervisedTable) -> "_Task":
-        annotation, protocol = job.annotation, job.protocol
-        numbered = annotation.filter(dataclasses.replace(source, features=np.arange(len(source.labels))))
-        table = dataclasses.replace(numbered, features=take_rows(source.features, numbered.features))
-        copies = first_copies(table.features) if protocol.group_repeats else None
-        folds = make_folds(len(table.labels), protocol.folds, job.seed, protocol.shuffle, copies)[: protocol.max_folds]
-        if job.method.is_oracle:
-            return cls(table, numbered.features, folds, Evidence.of(~table.labels), None)
-        evidence = annotation.simulate(table, job.seed)
-        warn_about_evidence(evidence, table.label_names)
-
-        def audited(fold: TrainingRows) -> Evidence:
-            return annotation.with_audit(evidence, table.labels, fold.rows, fold.seed)
-
-        return cls(table, numbered.features, folds, evidence, audited if annotation.audit else None)
-
-    def fold_model(self, fold: Fold, scorer: Scorer) -> FoldModel:
-        features = self.table.features
-        model = FoldModel(self.table.label_names, features.shape[1], self.rows[fold.test], scorer)
-        if not needs_recipe(features):
-            return model
-        recipe = fit_recipe(take_rows(features, fold.train.rows))
-        if isinstance(recipe, Recipe):
-            return dataclasses.replace(
-                model, recipe=recipe, num_features=recipe.transform(features[fold.test]).shape[1]
-            )
-        return dataclasses.replace(model, medians=recipe.imputer.statistics_.astype(np.float32))
-
-
-class _Results:
-    """One job's figures, as its folds come in."""
-
-    def __init__(self, job: Job, task: _Task, boards: Boards, weights: Path | None) -> None:
-        self.job, self.task, self.boards, self._weights = job, task, boards, weights
-        self.method = _built(job)
-        self.picks_on_test = isinstance(self.method, GradientMethod) and not self.method.selects
-        self.has_curves = isinstance(self.method, GradientMethod) and (job.protocol.curves or self.picks_on_test)
-        self.curves: np.ndarray | None = None  # (curve, rate, fold, epoch)
-        self.folds: list[dict[str, Any]] = []
-        self._gains: list[Gains] = []
-
-    def recorder(self) -> CurveRecorder:
-        assert isinstance(self.method, GradientMethod)
-        shape, rows = (len(self.job.training.rates), self.job.training.epochs), [fold.test for fold in self.task.folds]
-        recorder = CurveRecorder(self.task.table.labels, rows, shape, self.method.set_rule, self.boards.write)
-        self.curves = recorder.values
-        return recorder
-
-    def add(self, scorer: Scorer, scores: np.ndarray) -> None:
-        index, table = len(self.folds), self.task.table
-        fold, inner = self.task.folds[index], scorer.inner if isinstance(scorer, ScaledScorer) else scorer
-        truth = table.labels[fold.test]
-        self.folds.append(
-            {
-                "fold": index,
-                "lr": getattr(inner, "rate", None),
-                "epoch": self.job.training.epochs if self.job.method.is_trained else None,
-                "cardinality": getattr(inner, "cardinality", None),
-                **{name: float(value) for name, value in all_metrics(scores, scorer.sets(scores), truth).items()},
-                LABEL_MEAN: label_average_precision(scores, truth),
-                "findings": scorer.findings(table.label_names),
-                "tuned": dict(getattr(inner, "tuned", ())),
-            }
-        )
-        # Held-out marks cannot judge a model that an audit has rightly taught to distrust them.
-        if not (self.picks_on_test or self.job.method.is_oracle or self.task.audits or self.job.method.name == "floor"):
-            self._gains.append(fold_gains(scorer, scores, self.task.evidence, fold))
-        if self._weights and isinstance(inner, NetworkScorer | TorchScorer) and not self.picks_on_test:
-            self.task.fold_model(fold, scorer).save(self._weights / f"fold{index}.npz")
-
-    def draw_kept_curves(self, epochs: Sequence[int]) -> None:
-        """For an engine that trains fold by fold: each at its own rate, level from the epoch at which it stopped."""
-        for fold, epoch in zip(self.folds, epochs, strict=True):
-            fold["epoch"] = epoch
-        if self.curves is not None:
-            rates = [self.job.training.rates.index(fold["lr"]) for fold in self.folds]
-            own = self.curves[:, rates, np.arange(len(rates))]
-            last = np.isfinite(own[-1]).cumsum(1).argmax(1)
-            for epoch in range(last.max() + 1):
-                self.boards.write(None, epoch, own[:, np.arange(len(rates)), np.minimum(epoch, last)])
-
-    def _oracle_folds(self, values: np.ndarray) -> list[dict[str, Any]]:
-        return [
-            {"fold": fold, "lr": self.job.training.rates[rate], "epoch": epoch + 1}
-            | {name: float(values[CURVES.index(name), rate, fold, epoch]) for name in METRICS}
-            for fold, (rate, epoch) in enumerate(oracle_choice(values[CURVES.index("average_precision")]))
-        ]
-
-    def outcome(self) -> dict[str, Any]:
-        """The record's selection, folds, curves and check."""
-        is_oracle = self.picks_on_test or self.job.method.is_oracle
-        outcome: dict[str, Any] = {"selection": "oracle" if is_oracle else self.method.selection, "folds": self.folds}
-        if self.curves is not None:
-            rounded = np.where(np.isfinite(self.curves), self.curves.round(4), None)  # type: ignore[call-overload]
-            outcome["curves"] = dict(zip(CURVES, rounded.tolist(), strict=True))
-            if self.picks_on_test:
-                outcome["folds"] = self._oracle_folds(self.curves)
-        if self._gains:
-            check = Check.from_gains(self._gains)
-            check.warn_if_unproven()
-            outcome["check"] = dataclasses.asdict(check)
-        if not self.job.method.is_trained:  # a level line, to set beside the curves
-            for epoch in sorted({0, self.job.training.epochs - 1}):
-                self.boards.write(None, epoch, np.array([[fold[name] for fold in self.folds] for name in METRICS]))
-        self.boards.finish(outcome["folds"])
-        return outcome
-
-
-def _fitted(task: _Task, job: Job, method: Method, watcher: Any = None) -> Iterator[tuple[Any, np.ndarray]]:
+def _fitted(task: Task, job: Job, method: Method, watcher: Any = None) -> Iterator[tuple[Any, np.ndarray]]:
     table = EvidenceTable(task.table.features, task.evidence)
     fitted = out_of_fold(scaled(method, job.scaling), table, task.folds, watcher, task.audits)
     has_own_bar = job.method.is_trained and not job.engine
@@ -191,7 +55,7 @@ def _fitted(task: _Task, job: Job, method: Method, watcher: Any = None) -> Itera
     return iter(tqdm(fitted, total=len(task.folds), unit="fold", leave=False, disable=hidden))
 
 
-def _fit_alone(results: _Results, store: Store) -> None:
+def _fit_alone(results: Results, store: Store) -> None:
     job, task, method = results.job, results.task, results.method
     if not job.engine:
         for scorer, scores in _fitted(task, job, method, results.recorder() if results.has_curves else None):
@@ -209,12 +73,12 @@ def _fit_alone(results: _Results, store: Store) -> None:
     results.draw_kept_curves(fits.epochs)
 
 
-def _fit_together(each: Sequence[_Results]) -> list[list[str]]:
+def _fit_together(each: Sequence[Results]) -> list[list[str]]:
     """Gives each job's own warnings."""
     together = Together([results.method for results in each])  # type: ignore[misc]
     watcher = together.watcher([results.recorder() for results in each]) if each[0].has_curves else None
     for fitted, scores in _fitted(each[0].task, each[0].job, together, watcher):
-        scorers: Scorers = fitted.inner if isinstance(fitted, ScaledScorer) else fitted
+        scorers: Any = fitted.inner if isinstance(fitted, ScaledScorer) else fitted
         for results, scorer, own in zip(each, scorers.each, scores, strict=True):
             results.add(dataclasses.replace(fitted, inner=scorer) if fitted is not scorers else scorer, own)
     return together.warnings
@@ -247,14 +111,12 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
     started, outcomes = time.perf_counter(), []
     with ExitStack() as open_boards:
         with _noting_warnings(*raised):
-            task, each = _Task.of(first, source), []
+            task, each = Task.of(first, source), []
             for job in jobs:
                 board = open_boards.enter_context(
                     Boards(boards or folder, job, CURVES if job.method.is_trained else METRICS)
                 )
-                each.append(
-                    _Results(job, task, board, store.weights(job.job_id) if job.protocol.keep_weights else None)
-                )
+                each.append(Results(job, task, board, store.weights(job.job_id) if job.protocol.keep_weights else None))
             if len(jobs) == 1 or first.method.is_oracle:
                 _fit_alone(each[0], store)
                 for results in each[1:]:

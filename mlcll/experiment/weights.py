@@ -14,7 +14,7 @@ from mlcll.core.storable import Storable, flatten, restore
 from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks
 from mlcll.methods.base import Scorer
 from mlcll.methods.network_scorer import SetRule
-from mlcll.methods.scaled import ScaledScorer
+from mlcll.methods.with_scaling import ScaledScorer
 from mlcll.tabular.recipe import Recipe
 from mlcll.tagger.reading import Source
 
@@ -111,7 +111,7 @@ class FoldModel(Storable, tag="fold"):
         arrays: dict[str, Any] = {}
         document = json.dumps({"format": FORMAT, "version": VERSION, "model": flatten(self, arrays)})
         with atomic_file(path, "wb") as file:
-            np.savez(file, **arrays, **{_DOCUMENT: np.frombuffer(document.encode(), np.uint8)})
+            np.savez(file, **arrays | {_DOCUMENT: np.frombuffer(document.encode(), np.uint8)})
 
     def scores(self, features: Any) -> np.ndarray:
         """Logits (n, K) for features (n, D). If the dataset was a table, pass a table: a path or a DataFrame."""

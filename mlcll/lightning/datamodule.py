@@ -210,7 +210,7 @@ class ComplementaryDataModule(LightningDataModule):
         """The next batch to take, so that a checkpoint from the middle of an epoch resumes there."""
         if not self.trainer:
             return {}
-        loop = self.trainer.fit_loop
+        loop: Any = self.trainer.fit_loop
         epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
         is_over = epochs.processed == epochs.started or batches.is_last_batch
         epoch, done = (epochs.started, 0) if is_over else (epochs.processed, batches.current.processed)

@@ -46,7 +46,7 @@ class TestFigures(nn.Module):
         super().__init__()
         self.set_rule = set_rule
         made = [*(getattr(metrics, name)() for name in metrics.__all__), _LabelAveragePrecision()]
-        self.each = nn.ModuleDict({metric.key: metric for metric in made})
+        self.each: Any = nn.ModuleDict({metric.key: metric for metric in made})
 
     def sets(self, logits: Tensor) -> Tensor:
         return torch.as_tensor(self.set_rule(logits.detach().cpu().double().numpy()))

@@ -20,7 +20,7 @@ from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod, loss_choices
 from mlcll.methods.network_scorer import SetRule
-from mlcll.methods.scaled import scaled
+from mlcll.methods.with_scaling import scaled
 from mlcll.stack.settings import Hardware, TrainingSettings
 
 _PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}

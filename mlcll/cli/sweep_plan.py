@@ -1,0 +1,154 @@
+"""From a sweep's composed settings to its jobs."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.utils import instantiate
+
+from mlcll.cli.hydra_app import (
+    group_entry,
+    plain,
+    user_folders,
+)
+from mlcll.core.errors import MlcllError, listed, require_integer
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.catalogue import load_dataset
+from mlcll.datasets.download import MissingDataError
+from mlcll.experiment.engine import choose_engine
+from mlcll.experiment.job import Job
+from mlcll.experiment.plan import (
+    annotations,
+    combinations,
+    distinct,
+    import_from,
+    input_files,
+    named_dataset,
+    plan_jobs,
+    refusal,
+    stand_ins,
+    training_settings,
+    with_common_settings,
+)
+from mlcll.methods.registry import MethodSpec, find_method
+from mlcll.stack.settings import resolve_accelerator
+from mlcll.store import Store
+
+
+@dataclass
+class Sweep:
+    config: dict[str, Any]
+    launcher: dict[str, Any]
+    import_paths: list[Path]
+    store: Store
+    names_methods: bool  # whether the user or a preset chose the methods
+    gpus: list[int] | None = None
+    jobs: list[Job] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # why a method cannot use some evidence, and its name
+    notes: list[str] = field(default_factory=list)
+
+
+def _as_list(config: dict[str, Any], key: str) -> list[Any]:
+    values = config[key] if isinstance(config[key], list) else [config[key]]
+    if not values:
+        raise MlcllError(f"{key} is empty; give a list such as {key}=[a,b]")
+    return values
+
+
+def _variants(config: dict[str, Any], spec: MethodSpec) -> list[MethodSpec]:
+    spec = with_common_settings(spec, config)
+    return [spec.with_settings(own) for own in combinations(config["settings"].get(spec.name, {}))]
+
+
+def _pairings(config: dict[str, Any], sweep: Sweep) -> list[tuple[Annotation, list[MethodSpec]]]:
+    """Each annotation, with the methods that can learn from it."""
+    names = list(dict.fromkeys(["floor", *_as_list(config, "methods"), *(["supervised"] * bool(config["ceiling"]))]))
+    for name, settings in config["settings"].items():
+        if name not in names or not isinstance(settings, dict):
+            raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
+    specs = [own for name in names for own in _variants(config, find_method(name, user_folders(), group_entry))]
+    training, pairings = training_settings(config), []
+    for annotation in annotations(config, partial(group_entry, "annotation")):
+        causes = [refusal(spec, annotation, training) for spec in specs]
+        able = [spec for spec, cause in zip(specs, causes, strict=True) if not cause]
+        if any(causes) and not sweep.names_methods:
+            others = stand_ins(annotation, training)
+            able += [own for spec in others for own in _variants(config, spec)]
+            sweep.notes.append(
+                f"The default methods take only marks. For other evidence: {listed(s.name for s in others)}."
+            )
+        else:
+            sweep.refused |= {cause: spec.name for spec, cause in zip(specs, causes, strict=True) if cause}
+        pairings.append((annotation, able))
+    return pairings
+
+
+def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
+    # `dataset` holds the settings of dataset=file, which the list calls "file".
+    if "path" not in config["dataset"]:
+        raise MlcllError(f"a sweep takes a list: datasets=[{config['dataset']['name']}]")
+    if config["dataset"]["path"] and "file" not in _as_list(config, "datasets"):
+        raise MlcllError("dataset.path is used only if datasets has the entry file, as in datasets=[file]")
+    entries = (
+        config["dataset"] if name == "file" else group_entry("dataset", name) for name in _as_list(config, "datasets")
+    )
+    return list(map(named_dataset, entries))
+
+
+def _load(dataset: dict[str, Any], data_dir: str | None, sweep: Sweep) -> SupervisedTable | None:
+    table = None
+    try:
+        table = load_dataset(dataset, data_dir)
+    except MissingDataError as error:
+        sweep.missing[dataset["name"]] = str(error)
+    except MlcllError as error:
+        sweep.failures.append(f"dataset={dataset['name']}: {error}")
+    if "files" in dataset:
+        sweep.store.note_missing(dataset["name"], dataset["name"] in sweep.missing)
+    return table
+
+
+def plan_sweep(configs: list[dict[str, Any]], names_methods: bool) -> Sweep:
+    """`configs` has one config for each combination of the settings that were given with commas."""
+    store = Store(Path(str(configs[0]["output_dir"])).resolve())
+    sweep = Sweep(configs[0], plain(HydraConfig.get().launcher), [Path.cwd(), *user_folders()], store, names_methods)
+    import_from(sweep.import_paths)
+    store.require_writable(path for config in configs for entry in _datasets(config) for path in input_files(entry))
+    if sweep.config["ckpt_path"]:
+        raise MlcllError("a sweep needs no ckpt_path: run it again with the same output_dir, and it resumes")
+    if sweep.config["threads"] is not None:
+        require_integer("threads", sweep.config["threads"], 1)
+    sweep.gpus = _gpus(sweep.config)
+    pairings = [_pairings(config, sweep) for config in configs]
+    used = {spec.name for own in pairings for _, specs in own for spec in specs}
+    if unusable := [cause for cause, name in sweep.refused.items() if name not in used]:
+        raise MlcllError(f"{'; '.join(unusable)}; auto takes every kind of evidence")
+    sweep.notes += [f"Skipped where it applies: {cause}." for cause in sweep.refused]
+    for config, own in zip(configs, pairings, strict=True):
+        hardware = training_settings(config).hardware
+        engine = choose_engine(config, hardware, instantiate)
+        if hardware.accelerator in ("gpu", "mps") and "Slurm" not in sweep.launcher["_target_"]:
+            resolve_accelerator(hardware)
+        for dataset in _datasets(config):
+            if table := _load(dataset, config["data_dir"], sweep):
+                for annotation, methods in own:
+                    sweep.jobs += plan_jobs(
+                        config, dataset, table, annotation, methods, _as_list(config, "seeds"), engine
+                    )
+    sweep.jobs = distinct(sweep.jobs)
+    return sweep
+
+
+def _gpus(config: dict[str, Any]) -> list[int] | None:
+    if config["gpus"] is None:
+        device = config["trainer"]["device"]
+        is_named = any(setting.startswith("++trainer.device=") for setting in HydraConfig.get().overrides.task)
+        return [device] if device or is_named else None
+    for gpu in (gpus := _as_list(config, "gpus")):
+        require_integer("each of gpus", gpu, 0)
+    return gpus
