@@ -70,7 +70,7 @@ def test_the_guide_to_a_paper(cli, tmp_path, monkeypatch):
         assert status == 0, errors
     folder = Path(paper).parent
     table = (folder / "tables/top15-average_precision.tex").read_text(encoding="utf-8")
-    assert "dataset & floor & MAE & GDF & Focal GDF (ours) & auto & Supervised (oracle)" in table
+    assert "dataset & Focal GDF (ours) & GDF & MAE & auto & floor & Supervised (oracle)" in table
     assert re.search(r"\ntickets & .*power=", (folder / "tables/top15-settings.tex").read_text(encoding="utf-8"))
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")

@@ -80,7 +80,7 @@ def curve_figure(grid: Grid, dataset: str) -> Picture | None:
     title, titles = f"{short(dataset)}: {grid.title}", [view.metrics.get(name, metric_title(name)) for name in names]
     with _panels(titles, "epoch", title, styles) as panels:
         for axes, name in zip(panels, names, strict=True):
-            axes.locator_params("x", integer=True)
+            axes.locator_params("x", integer=True, min_n_ticks=1)
             for column, cell in cells.items():
                 if name in curves[column]:
                     mean, band = _mean_and_band(cell, name)

@@ -10,8 +10,8 @@ from mlcll.report.grid import Grid
 from mlcll.report.statistics import LEVEL, cliques, critical_difference, friedman_p_value
 
 # In inches: the axis of ranks, the room above it, a line of text, and the step between bars.
-_AXIS, _ABOVE, _LINE, _BAR_STEP = 4.0, 1.15, 0.22, 0.09
-_MOST_TICKS = 15
+_AXIS, _ABOVE, _LINE, _BAR_STEP = 3.0, 1.3, 0.22, 0.09
+_MOST_TICKS = 12
 
 
 def rank_diagram(grid: Grid, metric: str) -> Picture | None:
