@@ -1,30 +1,62 @@
-"""How often does the label-free check warn, with features shuffled across rows and with scene as it is?
+"""How often does the label-free check pass: on scene, on scene with its features shuffled, and on pure noise?
 
 python -m benchmarks.honesty
 """
 
+import warnings
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
+from mlcll import ComplementaryClassifier, MlcllWarning
 from mlcll.core.conf import conf_entry
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
-from mlcll.methods.registry import configured_method
-from mlcll.validation.check import run_check
 
-SEEDS = range(20)
+SEEDS = range(10)
+Case = tuple[np.ndarray, np.ndarray]  # features and marks
+
+
+@cache
+def _scene_table() -> SupervisedTable:
+    return Annotation().filter(load_dataset(conf_entry("dataset", "scene")))
+
+
+def _scene(seed: int) -> Case:
+    return _scene_table().features, Annotation().draw(_scene_table().labels, seed)
+
+
+def _shuffled_scene(seed: int) -> Case:
+    features, marks = _scene(seed)
+    return np.random.default_rng(seed).permutation(features), marks
+
+
+def _noise(seed: int, n_labels: int = 200) -> Case:
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(400, 20)), np.eye(n_labels, dtype=bool)[rng.integers(n_labels, size=400)]
+
+
+def _repeated_noise(seed: int) -> Case:
+    features, marks = _noise(seed, 6)
+    rows = np.r_[: len(marks), : len(marks) // 5]
+    return features[rows], marks[rows]
+
+
+CASES: dict[str, Callable[[int], Case]] = {
+    "noise with a fifth of its rows repeated": _repeated_noise,
+    "noise with two marks a label": _noise,
+    "scene, shuffled": _shuffled_scene,
+    "scene": _scene,
+}
 
 
 def main() -> None:
-    table, method = Annotation().filter(load_dataset(conf_entry("dataset", "scene"))), configured_method("auto", {})
-    for name, shuffle in (("shuffled", True), ("as it is", False)):
-        warned = 0
-        for seed in SEEDS:
-            features = np.random.default_rng(seed).permutation(table.features) if shuffle else table.features
-            warned += not run_check(
-                method, EvidenceTable.of_marks(features, Annotation().draw(table.labels, seed)), seed
-            ).beats_floor
-        print(f"scene, {name}: the warning fired in {warned} of {len(SEEDS)} seeds", flush=True)
+    warnings.simplefilter("ignore", MlcllWarning)
+    for name, case in CASES.items():
+        checks = (ComplementaryClassifier(random_state=seed).fit(*case(seed)).check_ for seed in SEEDS)
+        print(f"{name}: passed in {sum(check.beats_floor for check in checks)} of {len(SEEDS)} seeds", flush=True)
 
 
 if __name__ == "__main__":

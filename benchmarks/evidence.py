@@ -1,0 +1,71 @@
+"""What a sweep does not record of `auto`: its calibration, its cardinality, and its two kinds of sets.
+
+python -m benchmarks.evidence [--datasets yeast scene] [--seeds 0 1 2]
+"""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+
+from mlcll.core.conf import conf_entry
+from mlcll.core.evidence import EvidenceTable
+from mlcll.core.repeats import first_copies
+from mlcll.core.tables import SupervisedTable
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.catalogue import load_dataset
+from mlcll.datasets.folds import make_folds
+from mlcll.methods.auto.method import Auto
+from mlcll.validation.crossfit import out_of_fold
+
+DATASETS = ["yeast", "scene", "delicious", "corel16k", "emotions", "enron", "medical", "corel5k"]
+_FOLDS = _BINS = 10
+
+
+def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    """The expected calibration error over all (n, K) cells, in ten bins of equal width."""
+    bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins.ravel(), (probabilities - truth).ravel())).sum() / truth.size)
+
+
+def micro_f1(sets: np.ndarray, truth: np.ndarray) -> float:
+    return float(2 * (sets & truth).sum() / (sets.sum() + truth.sum()))
+
+
+def best_constant_f1(truth: np.ndarray) -> float:
+    """An oracle: the best set to give every row, chosen on the true labels."""
+    hits = np.sort(truth.sum(0))[::-1].cumsum()
+    return float((2 * hits / (len(truth) * np.arange(1, len(hits) + 1) + hits[-1])).max())
+
+
+def _figures(table: SupervisedTable, annotation: Annotation, seeds: list[int]) -> Iterator[dict[str, float]]:
+    """For each seed, over the test rows of all folds."""
+    for seed in seeds:
+        folds = make_folds(len(table.labels), _FOLDS, seed, True, first_copies(table.features))
+        fits = list(out_of_fold(Auto(), EvidenceTable(table.features, annotation.simulate(table, seed)), folds))
+        truth = np.vstack([table.labels[fold.test] for fold in folds])
+        probabilities = np.vstack([scorer.figures(scores) for scorer, scores in fits])
+        yield {
+            "calibration error": calibration_error(probabilities, truth),
+            "labels a row": probabilities.sum(1).mean(),
+            "true labels a row": truth.sum(1).mean(),
+            "micro-F1 of sets=f1": micro_f1(np.vstack([scorer.f1_sets(scores) for scorer, scores in fits]), truth),
+            "of the best constant set": best_constant_f1(truth),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--datasets", nargs="+", default=DATASETS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    options = parser.parse_args()
+    for name in options.datasets:
+        table = Annotation().filter(load_dataset(conf_entry("dataset", name)))
+        for kind in ("marks", "questions"):
+            runs = list(_figures(table, Annotation(kind=kind), options.seeds))
+            means = (f"{key} {np.mean([run[key] for run in runs]):.3f}" for key in runs[0])
+            print(f"{name}, {kind}: {', '.join(means)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
