@@ -1,6 +1,6 @@
 """The time and memory of one task on a table from `benchmarks.tables`, in a process of its own.
 
-python benchmarks/scale.py KIND FILE prints a JSON object. Fits use released names only, so they run on any release.
+python benchmarks/scale.py KIND FILE prints a JSON object. Fits on marks run on any release of mlcll.
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from scipy import sparse
 from sklearn.metrics import label_ranking_average_precision_score
 
-from mlcll import ComplementaryClassifier
+import mlcll
 
 
 def _gib(field: str) -> float:
@@ -27,15 +27,21 @@ def _measured(work: Callable[[], object], imports_gib: float) -> dict[str, float
     return {"seconds": time.perf_counter() - started, "peak_gib": _gib("VmHWM"), "own_gib": _gib("VmHWM") - imports_gib}
 
 
-def _fit(method: str, folder: Path) -> dict[str, float]:
-    settings = {"epochs": 20, "accelerator": "cpu"} if method == "gdf" else None
-    model = ComplementaryClassifier(method, settings=settings, check=False, random_state=0)
+def _fit(kind: str, folder: Path) -> dict[str, float]:
+    """`kind` is a method, which learns from the marks, or "answers", which `auto` learns from."""
+    if kind == "answers":
+        model = mlcll.AnswerClassifier(check=False, random_state=0)
+    else:
+        settings = {"epochs": 20, "accelerator": "cpu"} if kind == "gdf" else None
+        model = mlcll.ComplementaryClassifier(kind, settings=settings, check=False, random_state=0)
     test, truth = (sparse.load_npz(folder / f"{name}.npz") for name in ("test", "truth"))
-    if method == "gdf":
+    if kind == "gdf":
         model.fit(test, ~truth.toarray())  # imports Lightning
     imports_gib = _gib("VmRSS")
-    features, marks = sparse.load_npz(folder / "features.npz"), sparse.load_npz(folder / "marks.npz").toarray()
-    result = _measured(lambda: model.fit(features, marks), imports_gib)
+    features, answers, marks = (sparse.load_npz(folder / f"{name}.npz") for name in ("features", "answers", "marks"))
+    evidence = answers if kind == "answers" else marks.toarray()
+    del answers, marks
+    result = _measured(lambda: model.fit(features, evidence), imports_gib)
     precision = label_ranking_average_precision_score(truth.toarray(), model.decision_function(test))
     return result | {"average_precision": float(precision)}
 
@@ -51,4 +57,4 @@ def _read(kind: str, path: Path) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps((_fit if sys.argv[1] in ("auto", "gdf") else _read)(sys.argv[1], Path(sys.argv[2]))))
+    print(json.dumps((_fit if sys.argv[1] in ("auto", "answers", "gdf") else _read)(sys.argv[1], Path(sys.argv[2]))))

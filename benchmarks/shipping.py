@@ -1,6 +1,6 @@
-"""A late label, a doubled table and thresholds on banking, and the check on pure noise.
+"""A late label, a doubled table and thresholds on banking.
 
-python -m benchmarks.shipping [late] [twice] [thresholds] [noise]
+python -m benchmarks.shipping [late] [twice] [thresholds]
 
 Banking's marks are simulated, 15 a row. Its folds 16 to 19 are the test rows.
 """
@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlcll import ComplementaryClassifier, Tagger
+from mlcll import Tagger
 from mlcll.metrics.formulas import all_metrics, label_average_precision
 
 _MARKS, _LATE_LABEL, _LATE_ROWS = 15, "card", 358
-_SPLITS = _NOISE_SEEDS = 10
+_SPLITS = 10
 
 
 def _banking() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -93,19 +93,8 @@ def thresholds() -> None:
     )
 
 
-def noise() -> None:
-    for name, n_labels, repeated in (("a fifth of the rows repeated", 5, 80), ("two marks a label", 200, 0)):
-        passes = 0
-        for seed in range(_NOISE_SEEDS):
-            rng, rows = np.random.default_rng(seed), np.r_[:400, :repeated]
-            features, marks = rng.normal(size=(400, 30))[rows], rng.integers(n_labels, size=400)[rows]
-            check = ComplementaryClassifier(random_state=seed).fit(features, marks).check_
-            passes += bool(check and check.beats_floor)
-        print(f"pure noise, {name}: the check passed {passes} times in {_NOISE_SEEDS}")
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (late, twice, thresholds, noise)}
+    parts = {part.__name__: part for part in (late, twice, thresholds)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -77,7 +77,8 @@ class Parts:
         return path
 
     def _task(self, kind: str, n_rows: int, code: Path = _ROOT) -> dict[str, float]:
-        return _figures(_ROOT / "benchmarks/scale.py", kind, self._table(kind, n_rows), code=code)
+        table = self._table("auto" if kind == "answers" else kind, n_rows)
+        return _figures(_ROOT / "benchmarks/scale.py", kind, table, code=code)
 
     def _commands(self, name: str, rounds: int, first_run: bool) -> None:
         kernel = _figures("-m", "benchmarks.grid", "kernel", name, rounds)  # first: it fills the caches
@@ -148,6 +149,8 @@ class Parts:
             for key in small:
                 print(f"{kind}, {_SMALL:,} to {_LARGE:,} rows: {key} {small[key]:.3f} to {large[key]:.3f};", end="")
                 print(f" ratio {large[key] / small[key]:.1f}")
+        for key, figure in self._task("answers", _LARGE).items():
+            print(f"auto on {_LARGE:,} answers: {key} {figure:.3f}; ratio to as many marks {figure / large[key]:.2f}")
 
     def half(self) -> None:
         run = _process("train.py", "dataset=delicious", "annotation=half", "epochs=2", self._fresh_output())

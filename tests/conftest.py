@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,19 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLCLL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_users_code(monkeypatch):
+    """Commands put a user's folders on the import path. A later test must not find those modules."""
+    before = list(sys.path)
+    monkeypatch.setattr(sys, "path", list(before))
+    yield
+    added = {Path(folder) for folder in sys.path if folder not in before}
+    for name, module in list(sys.modules.items()) if added else []:
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if file and Path(file).parent in added:
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

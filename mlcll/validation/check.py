@@ -15,7 +15,6 @@ from mlcll.datasets.folds import Fold, TrainingRows, make_folds
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.floor import floor_scorer
 from mlcll.metrics.formulas import mark_exposure
-from mlcll.validation.advice import warn_about_evidence  # noqa: F401
 from mlcll.validation.copies import split_units
 from mlcll.validation.crossfit import out_of_fold
 

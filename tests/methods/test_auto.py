@@ -18,7 +18,8 @@ from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
-from mlcll.validation.check import Check, run_check, warn_about_evidence
+from mlcll.validation.advice import warn_about_evidence
+from mlcll.validation.check import Check, run_check
 from mlcll.validation.crossfit import out_of_fold
 
 TEST = clusters(1000, seed=1)
