@@ -15,9 +15,9 @@ from mlcll.methods.auto.likelihood import Likelihood
 from mlcll.methods.auto.prior import Prior
 
 PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution function
-# The likelihood is far from quadratic, so a step is limited: in the latent values' root mean square change, in its
-# length beside Newton's, and in how much of the previous direction it keeps.
-_LARGEST_MOVE, _LONGEST_STEP, _MOST_MOMENTUM = 1.0, 1.5, 0.9
+# The likelihood is far from quadratic, so a step is limited: in the latent values' root mean square change, and in
+# its length beside Newton's.
+_LARGEST_MOVE, _LONGEST_STEP = 1.0, 1.5
 # The labels' functions are noisy, so their regression on each other is shrunk, and only partly followed.
 _SHARING, _SHARING_RIDGE = 0.25, 0.3
 _TINY = 1e-20  # keeps 0 / 0 at 0 for a label without evidence
@@ -45,11 +45,9 @@ class Posterior:
         self._coefficients = np.array([guide.expected for guide in guides])
         self._latent = (offsets + weighted_sum(guides, self._coefficients)) * np.float32(self._latent_per_logit)
         self._weights = np.zeros((len(variances), offsets.shape[1]), dtype=np.float32)
-        self._influence, self._influence_direction = np.zeros_like(self._latent), np.zeros_like(self._latent)
+        self._influence = np.zeros_like(self._latent)
         self._slopes, self._information = np.empty_like(self._latent), np.empty_like(self._latent)
         self._uncertainty = np.full(offsets.shape[1], self._signal.sum(), dtype=np.float32)
-        self._direction = self._scaled_gradient = np.zeros_like(self._weights)
-        self._progress = np.full(offsets.shape[1], np.inf, dtype=np.float32)
 
     def iterate(self, iterations: int) -> "Posterior":
         """Move toward the fixed point."""
@@ -121,25 +119,20 @@ class Posterior:
         gradient = self._design.transposed_times(self._slopes)
         gradient *= self._deviations
         gradient -= self._weights
-        # Conjugate directions, since the columns are only roughly uncorrelated.
-        scaled = remaining * gradient
-        momentum = (_column_dots(gradient, scaled - self._scaled_gradient) / self._progress).clip(0, _MOST_MOMENTUM)
-        direction = scaled + momentum * self._direction
-        self._direction, self._scaled_gradient = direction, scaled
-        self._progress = _column_dots(gradient, scaled) + _TINY
+        # No momentum: the uncertainty follows the weights, and with it the two swing instead of settling.
+        direction = remaining * gradient
         move = self._design.times(self._deviations * direction)
-        # The influence takes the same steps as the weights, so leaving a row out is right at every iteration.
-        self._influence_direction *= momentum
-        self._influence_direction += np.subtract(self._slopes, self._influence, out=self._slopes)
-        squares = np.square(move, out=self._slopes)
+        squares = np.square(move)
         reach = _LARGEST_MOVE / np.sqrt(column_sums(squares) / len(move) + _TINY)
         curvature = _column_dots(direction, direction) + _column_dots(squares, self._information) * sharpness**2
         length = (_column_dots(gradient, direction) / (curvature + _TINY)).clip(0, np.minimum(reach, _LONGEST_STEP))
         self._weights += length * direction
         self._latent += np.multiply(move, length, out=move)
-        self._influence += np.multiply(self._influence_direction, length, out=move)
+        # The influence takes the same step as the weights, so leaving a row out is right at every iteration.
+        self._slopes -= self._influence
+        self._influence += np.multiply(self._slopes, length, out=move)
         self._uncertainty = self._signal @ remaining
 
 
 def _column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return column_sums(left * right)
+    return np.einsum("ij,ij->j", left, right)

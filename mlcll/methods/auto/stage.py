@@ -19,7 +19,7 @@ from mlcll.methods.auto.prior import ANSWER_AXES, CHOICE_AXES, GUIDED_AXES, Prio
 # A few shared numbers, such as the prior's settings, are known well enough from a sample of this size.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 2_000_000
 _SEARCH_CELLS, _FEWEST_SEARCH_LABELS = 300_000, 24
-_SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 12  # priors are told apart sooner than the weights settle
+_SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 8  # priors are told apart sooner than the weights settle
 _MOST_FITS, _MOST_WARM_FITS = 16, 6
 # Labels are fitted in blocks, which bounds the memory and the cost of sharing between labels.
 _BLOCK_CELLS, _MOST_BLOCK_LABELS = 1 << 24, 512
