@@ -23,7 +23,8 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
     messages = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
-    intents, is_test = messages["intents"].str.get_dummies(";").astype(bool), messages["fold"] >= _FIRST_TEST_FOLD
+    intents = messages["intents"].str.get_dummies(";").drop(columns="", errors="ignore").astype(bool)
+    is_test = messages["fold"] >= _FIRST_TEST_FOLD
     names, truth = intents.columns, intents[is_test].to_numpy()
     for seed in options.seeds:
         marks = Annotation(count=options.marks).draw(intents[~is_test].to_numpy(), seed)
