@@ -4,6 +4,7 @@ from helpers import clusters, marked
 from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from benchmarks.tables import planted
 from mlcll import MlcllError, MlcllWarning
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
@@ -133,6 +134,16 @@ def test_left_out_logits_know_neither_their_own_marks_nor_their_copies(wide_desi
     fit = marks_stage(design, mask).uncalibrated_fit(Prior(1.2, 0.9, 0.05, 0.4), np.arange(len(rows)))
     inside, left_out = (z[~mask].mean() - z[mask].mean() for z in (design.times(fit.weights), fit.left_out_logits))
     assert abs(left_out) < inside / 3
+
+
+def test_the_iteration_settles_under_a_strong_signal():
+    features, labels = planted(4000, 3000, 20, 50, seed=1)
+    scaled = features / np.float32(7.2)
+    basis = fit_basis(scaled, np.random.default_rng(0))
+    marks = marks_stage(Design(basis, basis.transform(scaled), scaled, np.arange(4000)), Annotation().draw(labels, 0))
+    fit = marks._posterior(Prior(2.2, 0.96, 0.11), stage._FINAL_ITERATIONS)
+    final = fit.left_out_logits()
+    assert max(np.abs(fit.iterate(1).left_out_logits() - final).mean() for _ in range(8)) < 0.06 * final.std()
 
 
 def test_folding_weights_into_the_basis_changes_nothing(wide_design):

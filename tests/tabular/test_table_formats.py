@@ -133,6 +133,12 @@ def test_rows_swallowed_by_a_stray_quote_in_csv_draw_a_warning(tmp_path):
         list(open_sheet(tmp_path / "t.csv", ["no"]).rows())
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_quoted_list_of_figures_draws_no_warning(tmp_path):
+    (tmp_path / "t.csv").write_text('text,no\n"Results\nNet 1,200\nSales 9,000\nShares 4,100\nEnd",a\n')
+    assert len(list(open_sheet(tmp_path / "t.csv", ["no"]).rows())) == 1
+
+
 def test_a_single_column_may_hold_commas(tmp_path):
     (tmp_path / "t.csv").write_text('text\nlate, again\n"two\nlines"\n')
     assert [cells for _, cells in open_sheet(tmp_path / "t.csv", ["text"]).rows()] == [["late, again"], ["two\nlines"]]

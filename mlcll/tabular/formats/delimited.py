@@ -20,9 +20,12 @@ _SWALLOWED_LINES = 3
 
 
 def _warn_if_rows_are_swallowed(path: object, cells: list[str], delimiter: str, line: int) -> None:
-    for inner in (cell.split("\n")[1:-1] for cell in cells):
-        like_rows = sum(text.count(delimiter) == len(cells) - 1 for text in inner)
-        if len(cells) > 1 and like_rows >= max(_SWALLOWED_LINES, 0.9 * len(inner)):
+    for column, cell in enumerate(cells):
+        counts = [text.count(delimiter) for text in cell.split("\n")]
+        like_rows = counts[1:-1].count(len(cells) - 1)
+        # A stray quote also takes the rest of its own row, and the start of the row that closes it.
+        ends_fit = counts[0] >= len(cells) - 1 - column and counts[-1] >= column
+        if len(cells) > 1 and ends_fit and like_rows >= max(_SWALLOWED_LINES, 0.9 * (len(counts) - 2)):
             warn(f"{path}, line {line}: a quoted cell holds {like_rows} lines that look like rows; is the quote stray?")
 
 
