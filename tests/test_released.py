@@ -1,4 +1,4 @@
-"""What commit 1fa693b released. Its fixtures were written by that commit and never change."""
+"""What has been released. Each fixture was written by the release that it stands for, and never changes."""
 
 import importlib
 import inspect
@@ -100,3 +100,13 @@ def test_a_new_sweep_into_an_old_folder_gives_each_configuration_one_row_with_th
     rows = read_csv("out/results.csv")
     assert sorted(row["method"] for row in rows) == sorted(row["method"] for row in old_folder)
     assert figures(rows) == pytest.approx(figures(old_folder), abs=1e-6)
+
+
+def test_a_folder_of_version_2_records_reports_and_resumes(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "sweep_v2", tmp_path / "old"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = read_csv("out/results.csv")
+    assert cli("report", "out")[0] == 0
+    assert read_csv("out/results.csv") == before
+    assert cli(*OLD_SWEEP[:6], "methods=[gdf,pbce,auto]", "annotations=[{count:1},questions]")[0] == 0
+    assert sorted(row["method"] for row in read_csv("out/results.csv")) == sorted(row["method"] for row in before)

@@ -38,10 +38,12 @@ def test_every_method_scores_the_same_in_a_new_process(tmp_path):
         assert ("probabilities" if name == "auto" else "scores") in line
 
 
-@pytest.mark.parametrize("path", sorted((FIXTURES / "models_v1").glob("*.mlcll")), ids=lambda path: path.stem)
-def test_version_1_models_give_the_figures_they_gave(cli, tmp_path, path):
-    assert cli("predict", path, NEW, "--out", tmp_path / "tags.csv")[0] == 0
-    np.testing.assert_allclose(figures(tmp_path / "tags.csv"), figures(path.with_suffix(".csv")), atol=1e-3)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("models_v*/*.mlcll")), ids=lambda p: f"{p.parent.name}/{p.stem}")
+def test_released_models_give_the_figures_and_tags_they_gave(cli, tmp_path, path):
+    now, then = tmp_path / "tags.csv", path.with_suffix(".csv")
+    assert cli("predict", path, NEW, "--out", now)[0] == 0
+    np.testing.assert_allclose(figures(now), figures(then), atol=1e-3)
+    assert [row["labels"] for row in read_csv(now)] == [row["labels"] for row in read_csv(then)]
 
 
 def test_columns_are_matched_by_name_and_chunks_change_nothing(cli, tmp_path, monkeypatch):
