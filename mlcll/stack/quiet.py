@@ -31,6 +31,7 @@ def quiet_lightning(memory_advice: str = "lower batch_size") -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", ".*(LeafSpec|GPU available but not used).*")
+            warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # a fit's logs share its folder
             yield
     except SIGTERMException:  # Lightning's own has the status 0
         raise SystemExit(128 + signal.SIGTERM) from None

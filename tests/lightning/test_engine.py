@@ -69,7 +69,8 @@ def test_both_engines_give_the_same_weights(train, tmp_path, settings):
 
 def test_callbacks_stop_early_and_the_best_checkpoint_is_scored(train, tmp_path):
     more = "callbacks=default", "callbacks.early_stopping.patience=2", "logger=csv", "trainer.gradient_clip_val=1"
-    assert train("out", *more, "epochs=50", "lr=0.5", "max_folds=1")[0] == 0
+    status, _, warnings = train("out", *more, "epochs=50", "lr=0.5", "max_folds=1")
+    assert (status, "Checkpoint directory" in warnings) == (0, False)
     (fit,) = (tmp_path / "out").glob("checkpoints/*/fold0-lr0.5-held_out")
     ranks = [float(row["val/mark_rank"]) for row in read_csv(fit / "csv/version_0/metrics.csv") if row["val/mark_rank"]]
     assert record(tmp_path / "out").folds[0]["epoch"] == np.argmin(ranks) + 1 == len(ranks) - 2
