@@ -7,7 +7,6 @@ import argparse
 import os
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from mlcll import Tagger

@@ -56,7 +56,8 @@ def main() -> None:
     warnings.simplefilter("ignore", MlcllWarning)
     for name, case in CASES.items():
         checks = (ComplementaryClassifier(random_state=seed).fit(*case(seed)).check_ for seed in SEEDS)
-        print(f"{name}: passed in {sum(check.beats_floor for check in checks)} of {len(SEEDS)} seeds", flush=True)
+        passed = sum(check.beats_floor for check in checks if check)
+        print(f"{name}: passed in {passed} of {len(SEEDS)} seeds", flush=True)
 
 
 if __name__ == "__main__":

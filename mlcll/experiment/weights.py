@@ -110,8 +110,9 @@ class FoldModel(Storable, tag="fold"):
         """Write the file that `load` reads."""
         arrays: dict[str, Any] = {}
         document = json.dumps({"format": FORMAT, "version": VERSION, "model": flatten(self, arrays)})
+        arrays[_DOCUMENT] = np.frombuffer(document.encode(), np.uint8)
         with atomic_file(path, "wb") as file:
-            np.savez(file, **arrays | {_DOCUMENT: np.frombuffer(document.encode(), np.uint8)})
+            np.savez(file, **arrays)
 
     def scores(self, features: Any) -> np.ndarray:
         """Logits (n, K) for features (n, D). If the dataset was a table, pass a table: a path or a DataFrame."""

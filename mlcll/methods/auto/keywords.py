@@ -16,7 +16,7 @@ from mlcll.core.tables import Matrix, row_blocks, take_rows
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
 
 _SLOTS = 4  # the first two bring nearly all of the gain
-_STRENGTHS = np.float32([0.3, 0.6, 0.95])  # the chance that a keyword brings its label; equally likely
+_STRENGTHS = np.array([0.3, 0.6, 0.95], np.float32)  # the chance that a keyword brings its label; equally likely
 _COUNT_POWER = 0.5  # a column's prior grows with the rows that hold it, or misspellings would take most of it
 # A label's chance without any keyword, as a change in the logit of the density; under a normal prior.
 _BASE_SHIFTS, _BASE_SHIFT_EXPECTED = np.linspace(-2.3, 1.4, 6), -0.7

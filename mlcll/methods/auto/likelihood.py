@@ -112,7 +112,7 @@ class ChoiceLikelihood:
         return self.noise + (1 - self.noise) * values if self.noise else values
 
     def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
-        for rows in row_blocks(*logits.shape, _CACHE_CELLS):
+        for rows in row_blocks(len(logits), logits.shape[1], _CACHE_CELLS):
             eligible = self._eligibility(logits[rows])
             rate = eligible * self.chance[rows]
             steepness = 1 - eligible if self.are_marks else eligible - 1  # -d log(rate) / dz
