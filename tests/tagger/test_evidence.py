@@ -110,6 +110,28 @@ def test_a_second_label_studio_annotation_counts_as_answers(tmp_path):
     assert known.answer_matrix()[3].tolist() == [0.5, 0.5]
 
 
+def studio_export(**results):
+    tasks = [{"data": {"id": name}, "annotations": [{"result": own}]} for name, own in results.items()]
+    return json.dumps(tasks)
+
+
+def choice(label, control="topic", kind="choices"):
+    return {"type": kind, "from_name": control, "value": {kind: [label]}}
+
+
+def test_a_label_studio_annotation_of_another_type_is_not_an_empty_set(tmp_path):
+    export = studio_export(b=[choice("p"), choice("q")], d=[choice("p", kind="labels")])
+    with pytest.warns(MlcllWarning, match="no `choices` result were left out"):
+        known = evidence(tmp_path, export, "a.json")
+    assert known.audited.tolist() == [0, 1, 0, 0]
+
+
+def test_two_label_studio_controls_are_named(tmp_path):
+    with pytest.warns(MlcllWarning, match="mood.*topic.* one list of labels"):
+        known = evidence(tmp_path, studio_export(b=[choice("p"), choice("q", "mood")]), "a.json")
+    assert known.answer_matrix()[1].tolist() == [1, 1]
+
+
 def test_the_exports_of_other_tools(inputs):
     def read(name):
         return read_training_data(inputs / "clean.csv", Layout(id="id", ignore="not_about", answers=inputs / name))
