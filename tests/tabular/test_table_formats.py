@@ -208,6 +208,11 @@ def test_an_encoding_is_found_and_told(tmp_path, encoding):
         tagger.predict(tmp_path / "t.csv")
 
 
+def test_a_header_that_starts_like_a_sound_file_is_text(tmp_path):
+    (tmp_path / "t.csv").write_text("ID3,no\n1,a\n")
+    assert list(open_sheet(tmp_path / "t.csv", ["no"]).rows()) == [(2, ["1", "a"])]
+
+
 def test_a_declared_encoding_overrules(tmp_path):
     (tmp_path / "t.csv").write_bytes(("no\n" + "plain\n" * 5000 + "café\n").encode("cp850"))
     assert list(open_sheet(tmp_path / "t.csv", ["no"], "cp850").rows())[-1] == (5002, ["café"])
