@@ -52,11 +52,16 @@ CASES: dict[str, Callable[[int], Case]] = {
 }
 
 
+def _passes(case: Case, seed: int) -> bool:
+    check = ComplementaryClassifier(random_state=seed).fit(*case).check_
+    assert check is not None  # on noise, a check that never ran would count as an honest one
+    return check.beats_floor
+
+
 def main() -> None:
     warnings.simplefilter("ignore", MlcllWarning)
     for name, case in CASES.items():
-        checks = (ComplementaryClassifier(random_state=seed).fit(*case(seed)).check_ for seed in SEEDS)
-        passed = sum(check.beats_floor for check in checks if check)
+        passed = sum(_passes(case(seed), seed) for seed in SEEDS)
         print(f"{name}: passed in {passed} of {len(SEEDS)} seeds", flush=True)
 
 
