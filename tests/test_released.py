@@ -2,14 +2,21 @@
 
 import importlib
 import inspect
+import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
+import torch
 import yaml
-from helpers import FIXTURES, read_csv
+from helpers import EXAMPLES, FIXTURES, read_csv
 
-RELEASED = yaml.safe_load((FIXTURES / "released_1fa693b.yaml").read_text())
+from mlcll import Asker, FoldModel
+from mlcll.lightning import ComplementaryModule
+
+RELEASES = {path.stem[-7:]: yaml.safe_load(path.read_text()) for path in sorted(FIXTURES.glob("released_*.yaml"))}
+STORED = FIXTURES / "6058c61"
 NAMES = {
     "mlcll": "ComplementaryClassifier MlcllError MlcllWarning",
     "mlcll.losses": "BCE MAE GDF LUW ComRank CTL UnbiasedRisk",
@@ -52,29 +59,45 @@ def test_python_arguments():
     assert (CTL().cutoff, CTL(0.1).cutoff, CTL(cutoff=0.2).cutoff) == (0.3, 0.1, 0.2)
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_flags(cli, command):
-    assert set(RELEASED["flags"][command]) <= {word.strip("[](),") for word in cli(command, "--help")[1].split()}
+@pytest.mark.parametrize(("name", "methods"), RELEASES["6058c61"]["python"].items())
+def test_methods_keep_their_arguments_in_order_with_their_defaults(name, methods):
+    module, _, own = name.rpartition(".")
+    kind = getattr(importlib.import_module(module), own)
+    for method, released in methods.items():
+        today = inspect.signature(getattr(kind, method)).parameters
+        defaults = dict(argument.partition("=")[::2] for argument in released.split())
+        assert [argument for argument in today if argument in defaults] == list(defaults)
+        assert all(repr(today[argument].default) == default for argument, default in defaults.items() if default)
 
 
+@pytest.mark.parametrize(("release", "command"), [(name, c) for name, own in RELEASES.items() for c in own["flags"]])
+def test_flags(cli, release, command):
+    shown = {word.strip("[](),") for word in cli(command, "--help")[1].split()}
+    assert set(RELEASES[release]["flags"][command]) <= shown
+
+
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("command", ["train", "sweep"])
-def test_config_keys_keep_their_defaults(cli, command):
+def test_config_keys_keep_their_defaults(cli, release, command):
     today = dict(flat(yaml.safe_load(cli(command, "--cfg", "job")[1])))
-    released = {key: value for key, value in flat(RELEASED[command]) if not key.startswith("loss.")}
+    released = {key: value for key, value in flat(RELEASES[release][command]) if not key.startswith("loss.")}
     assert {key: today[key] for key in released} == released
 
 
-@pytest.mark.parametrize(("group", "name"), [(g, n) for g, names in RELEASED["groups"].items() for n in names])
-def test_every_key_of_every_choice_can_be_set(cli, group, name):
-    entry = RELEASED["groups"][group][name]
+@pytest.mark.parametrize(
+    ("release", "group", "name"),
+    [(release, g, n) for release, own in RELEASES.items() for g, names in own["groups"].items() for n in names],
+)
+def test_every_key_of_every_choice_can_be_set(cli, release, group, name):
+    entry = RELEASES[release]["groups"][group][name]
     status, output, _ = cli("train", f"{group}={name}", *overrides(entry, f"{group}."), "--cfg", "job")
     assert status == 0
-    assert entry.items() <= yaml.safe_load(output).get(group, {}).items()
+    assert entry.items() <= (yaml.safe_load(output).get(group) or {}).items()
 
 
 def test_datasets_and_experiments(cli):
     assert "choose from" in (errors := cli("train", "dataset=absent")[2] + cli("sweep", "experiment=absent")[2])
-    assert all(name in errors for name in RELEASED["datasets"] + RELEASED["experiments"])
+    assert all(name in errors for own in RELEASES.values() for name in own["datasets"] + own["experiments"])
 
 
 @pytest.fixture
@@ -110,3 +133,56 @@ def test_a_folder_of_version_2_records_reports_and_resumes(cli, tmp_path, monkey
     assert read_csv("out/results.csv") == before
     assert cli(*OLD_SWEEP[:6], "methods=[gdf,pbce,auto]", "annotations=[{count:1},questions]")[0] == 0
     assert sorted(row["method"] for row in read_csv("out/results.csv")) == sorted(row["method"] for row in before)
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+@pytest.mark.parametrize("folder", ["stack", "lightning", "auto"])
+def test_an_output_folder_of_train_reports(cli, stored, folder):
+    assert cli("report", folder)[0] == 0
+    assert read_csv(f"{folder}/results.csv") == read_csv(STORED / folder / "results.csv")
+
+
+@pytest.mark.parametrize(("name", "expected"), json.loads((STORED / "scores.json").read_text()).items())
+def test_weights_and_checkpoints_give_the_scores_they_gave(name, expected):
+    rows = np.load(STORED / "toy.npz")["X"][:3]
+    if name.endswith(".npz"):
+        scores = FoldModel.load(STORED / name).scores(rows)
+    else:
+        scores = ComplementaryModule.load_from_checkpoint(STORED / name).eval()(torch.tensor(rows).float()).detach()
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+
+
+def test_checkpoints_resume(cli, stored):
+    settings = "dataset=file", "dataset.path=toy.npz", "folds=2", "lr=0.1", "callbacks=default", "model=mlp"
+    resumed = *settings, "model.hidden=[4]", "ckpt_path=lightning", "output_dir=more"
+    assert "has trained for 3 epochs already" in cli("train", *resumed, "epochs=2")[2]
+    assert cli("train", *resumed, "epochs=4")[0] == 0
+
+
+def test_a_log_with_undos_skips_and_spot_checks_gives_the_same_replies_and_takes_more(stored):
+    def opened():
+        labels = EXAMPLES / "ticket_labels.csv"
+        return Asker(EXAMPLES / "tickets.csv", id="ticket", label_file=labels, ignore="not_about", answers="log.csv")
+
+    def replies(asker):
+        data = asker._session.data
+        return sorted((data.ids[r.row], data.labels[r.label], r.word, str(r.one_in)) for r in asker._session.replies)
+
+    expected = sorted(tuple(row.values()) for row in read_csv("log_replies.csv"))
+    with opened() as asker:
+        assert replies(asker) == expected
+        (question,) = asker.questions(1)
+        asker.answer(question, True)
+    with opened() as asker:
+        assert replies(asker) == sorted([*expected, (question.id, question.label, "yes", str(question.one_in))])
+
+
+def test_an_evaluation_keeps_its_keys_and_figures(cli):
+    arguments = STORED / "models/auto.mlcll", EXAMPLES / "new_tickets.csv", "--true-labels", "about", "--best-f1"
+    today = dict(flat(json.loads(cli("evaluate", *arguments, "--json")[1])))
+    released = dict(flat(json.loads((STORED / "evaluation.json").read_text())))
+    assert {key: today[key] for key in released} == pytest.approx(released, abs=1e-4)
