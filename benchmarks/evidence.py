@@ -1,4 +1,4 @@
-"""What a sweep does not record of `auto`: its calibration, its cardinality, and its two kinds of sets.
+"""What a sweep does not record of `auto`: its calibration and its cardinality.
 
 python -m benchmarks.evidence [--datasets yeast scene] [--seeds 0 1 2]
 """
@@ -28,16 +28,6 @@ def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins.ravel(), (probabilities - truth).ravel())).sum() / truth.size)
 
 
-def micro_f1(sets: np.ndarray, truth: np.ndarray) -> float:
-    return float(2 * (sets & truth).sum() / (sets.sum() + truth.sum()))
-
-
-def best_constant_f1(truth: np.ndarray) -> float:
-    """An oracle: the best set to give every row, chosen on the true labels."""
-    hits = np.sort(truth.sum(0))[::-1].cumsum()
-    return float((2 * hits / (len(truth) * np.arange(1, len(hits) + 1) + hits[-1])).max())
-
-
 def _figures(table: SupervisedTable, annotation: Annotation, seeds: list[int]) -> Iterator[dict[str, float]]:
     """For each seed, over the test rows of all folds."""
     for seed in seeds:
@@ -49,8 +39,6 @@ def _figures(table: SupervisedTable, annotation: Annotation, seeds: list[int]) -
             "calibration error": calibration_error(probabilities, truth),
             "labels a row": probabilities.sum(1).mean(),
             "true labels a row": truth.sum(1).mean(),
-            "micro-F1 of sets=f1": micro_f1(np.vstack([scorer.f1_sets(scores) for scorer, scores in fits]), truth),
-            "of the best constant set": best_constant_f1(truth),
         }
 
 

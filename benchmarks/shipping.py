@@ -54,15 +54,13 @@ def late() -> None:
         ("undeclared", table, "ignore"),
         ("without it", without, "ignore"),
     ):
-        with warnings.catch_warnings(record=True, action="always") as raised:
-            tags = _fit(own, **{role: "hidden"}).predict(test)
+        tags = _fit(own, **{role: "hidden"}).predict(test)
         scores, flags = tags[others.columns].to_numpy(), others.to_numpy(bool)
         count = sum(_LATE_LABEL in cell.split(";") for cell in tags["labels"])
         print(
             f"{_LATE_LABEL}, {name}: tagged {count} times ({truth[_LATE_LABEL].sum()} have it); others' average "
             f"precision {all_metrics(scores, flags, flags)['average_precision']:.3f} over rows, "
-            f"{label_average_precision(scores, flags):.3f} over labels; "
-            f"warned: {any('confined' in str(warning.message) for warning in raised)}"
+            f"{label_average_precision(scores, flags):.3f} over labels"
         )
 
 

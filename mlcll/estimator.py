@@ -34,6 +34,7 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
         config_dir: str | Path | None = None,
         check: bool = True,
         random_state: Any = None,
+        trust_marks: bool = False,
     ) -> None:
         self.method = method
         self.labels = labels
@@ -44,6 +45,7 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
         self.config_dir = config_dir
         self.check = check
         self.random_state = random_state
+        self.trust_marks = trust_marks
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -67,12 +69,10 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
         own = {key: value for key, value in given.items() if value is not None} | dict(self.settings or {})
         method = configured_method(self.method, own, [Path(self.config_dir)] if self.config_dir else [])
         check_size("X", features.shape[0], features.shape[1], len(labels))
-        fit = fit_and_check(method, EvidenceTable(features, evidence), labels.tolist(), self._seed(), self.check)
-        self.classes_, self.check_, self._scorer = labels, fit.check, fit.scorer
-        self.cardinality_, self.findings_ = (
-            getattr(fit.scorer, "cardinality", None),
-            fit.scorer.findings(labels.tolist()),
-        )
+        table, seed = EvidenceTable(features, evidence), self._seed()
+        fit = fit_and_check(method, table, labels.tolist(), seed, check=self.check, trust_marks=self.trust_marks)
+        self.classes_, self.check_, self.findings_, self._scorer = labels, fit.check, fit.findings, fit.scorer
+        self.cardinality_ = getattr(fit.scorer, "cardinality", None)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -104,12 +104,14 @@ class ComplementaryClassifier(_EvidenceClassifier):
         labels: Every label, in output order. By default a mask's columns, or the sorted labels that C names.
         cardinality: The mean number of labels a row, for "auto". Estimated if None.
         threshold: Replaces the method's own threshold for `predict`.
-        sets: "f1" makes "auto" predict the set of highest expected F1.
+        sets: What the sets of "auto" aim at: "micro_f1" (the default), "hamming", or "f1" for each row's own F1.
         settings: The method's own settings. One that is trained by gradient also takes `lr` (a rate or a list),
             `epochs`, `batch_size`, `weight_decay`, `hidden` and `accelerator`.
         config_dir: A folder of your own losses and methods, as for a sweep.
         check: Whether `fit` also cross-fits the method to test it against the floor, at up to five more fits.
         random_state: A seed, a NumPy generator, or None for a fresh seed.
+        trust_marks: Take the marks as they stand. Otherwise `fit` stops if they look like rejected suggestions, and
+            allows for a label that was not always on offer.
 
     Attributes:
         classes_: The K labels, in the order of the output columns.

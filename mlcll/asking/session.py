@@ -21,8 +21,7 @@ from mlcll.methods.auto.method import Auto
 from mlcll.tabular.answers import read_answers
 from mlcll.tagger.fitting import TrainingData, read_training_data
 from mlcll.tagger.layout import Layout
-from mlcll.tagger.tagger import Tagger, model_of
-from mlcll.validation.pipeline import fit_and_check
+from mlcll.tagger.tagger import Tagger, fit_model
 
 # Spot checks cost nothing to draw, so they also tide over someone who outruns the refits.
 _SPARE_SPOT_CHECKS = 1000
@@ -154,5 +153,4 @@ class Session:
         data = _with_replies(self.data, self.replies)
         if not data.table.evidence.informed.any() and data.table.descriptions is None:
             raise MlcllError("there is nothing to learn from yet: answer some questions first")
-        fit = fit_and_check(Auto(), data.table, data.labels, self._seed, check=False)
-        return Tagger(model_of(data, "auto", fit.recipe, fit.scorer))
+        return Tagger(fit_model(Auto(), "auto", data, self._seed, check=False)[0])

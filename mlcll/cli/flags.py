@@ -32,6 +32,9 @@ def add_fit_flags(parser: ArgumentParser) -> None:
     evidence.add_argument("--label-file", type=Path, metavar="FILE", help="the columns label and description")
     evidence.add_argument("--offered", metavar="COLUMN", help="the labels that a row was offered; empty means all")
     evidence.add_argument("--not-offered", metavar="COLUMN", help="or those that it was not offered")
+    evidence.add_argument(
+        "--trust-marks", action="store_true", help="take the marks as they stand, even if they look skewed"
+    )
     evidence.add_argument("--labels", metavar="LABEL", help="labels that no row names", **MANY)
     evidence.add_argument("--label-separator", metavar="TEXT", help="between a row's labels (default: ; or |)")
     features = parser.add_argument_group("features")
@@ -55,6 +58,8 @@ def add_scoring_flags(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a file from `mlcll fit`")
     sets = parser.add_argument_group("sets (default: the model's own rule)")
     sets.add_argument("--threshold", type=float, metavar="P", help="the labels whose probability or score exceeds P")
-    sets.add_argument("--sets", choices=["f1", "model"], help="the set of highest expected F1, or the model's own")
+    sets.add_argument(
+        "--sets", choices=["model", "f1", "hamming"], help="the model's own, each row's best F1, or low Hamming loss"
+    )
     sets.add_argument("--top-k", type=int, metavar="N", help="a row's N best labels; with another of these, at most N")
     add_reading_flags(parser)

@@ -87,6 +87,11 @@ class Evidence:
         """(n,): whether anything is known about the row."""
         return self.audited | (sum(np.diff(part.indptr) for part in (self.marks, self.yes, self.no, self.named)) > 0)
 
+    @property
+    def judged_labels(self) -> np.ndarray:
+        """(K,): whether anything is known about the label."""
+        return np.asarray((self.marks + self.named + sum(self.answer_counts())).sum(0) > 0)
+
     @cached_property
     def mask(self) -> np.ndarray:
         """The marks as a dense array."""
@@ -111,7 +116,14 @@ class Evidence:
 
     def take(self, rows: np.ndarray) -> "Evidence":
         by_row = (field.name for field in dataclasses.fields(self) if field.name != "offers")
-        return dataclasses.replace(self, **{name: take_rows(getattr(self, name), rows) for name in by_row})
+        return self.replace(**{name: take_rows(getattr(self, name), rows) for name in by_row})
+
+    def take_labels(self, labels: np.ndarray) -> "Evidence":
+        by_label = ("marks", "yes", "no", "named", "audit", "offers")
+        return self.replace(**{name: getattr(self, name)[:, labels] for name in by_label})
+
+    def replace(self, **parts: Any) -> "Evidence":
+        return dataclasses.replace(self, **parts)
 
 
 @dataclass(frozen=True)
@@ -138,3 +150,7 @@ class EvidenceTable:
 
     def take(self, rows: np.ndarray) -> "EvidenceTable":
         return dataclasses.replace(self, features=take_rows(self.features, rows), evidence=self.evidence.take(rows))
+
+    def take_labels(self, labels: np.ndarray) -> "EvidenceTable":
+        descriptions = None if self.descriptions is None else self.descriptions[labels]
+        return dataclasses.replace(self, evidence=self.evidence.take_labels(labels), descriptions=descriptions)

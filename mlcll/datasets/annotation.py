@@ -91,7 +91,7 @@ class Annotation:
         """Every row's marks or answers. The audit depends on the fold: see `with_audit`."""
         truth = table.labels
         if self.kind == "suggestions":
-            guesses = np.where(truth, -np.inf, _weak_scores(table, seed))
+            guesses = np.where(truth, -np.inf, suggester_scores(table, seed))
             return Evidence.of(_largest(guesses, self._count(truth.shape[1])))
         chosen = self.draw(truth, seed)
         if self.kind == "marks":
@@ -117,11 +117,11 @@ def _largest(keys: np.ndarray, count: int) -> np.ndarray:
     return chosen & (keys > -np.inf)
 
 
-def _weak_scores(table: SupervisedTable, seed: int) -> np.ndarray:
+def suggester_scores(table: SupervisedTable, seed: int, n_rows: int = _WEAK_TAGGER_ROWS) -> np.ndarray:
     """Ridge regression on a few rows' true labels. It stands for the annotation tool, and no learner sees it."""
     features = fit_recipe(table.features).transform(table.features) if needs_recipe(table.features) else table.features
     rng = generator(seed, "weak tagger")
-    rows = rng.permutation(len(table.labels))[:_WEAK_TAGGER_ROWS]
+    rows = rng.permutation(len(table.labels))[:n_rows]
     known, truth = dense(features[rows]).astype(float), table.labels[rows]
     # Measurements come in any units; sparse counts are left as they are.
     scale = 1 / np.maximum(features.std(0), 1e-12) if isinstance(features, np.ndarray) else np.ones(known.shape[1])

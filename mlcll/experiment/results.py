@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlcll.core.evidence import Evidence
+from mlcll.core.errors import listed, warn
+from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable, take_rows
 from mlcll.datasets.folds import Fold, TrainingRows, make_folds
@@ -23,8 +25,8 @@ from mlcll.methods.with_scaling import ScaledScorer
 from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precision
 from mlcll.store.record import LABEL_MEAN
 from mlcll.tabular.recipe import Recipe, fit_recipe, needs_recipe
-from mlcll.validation.advice import warn_about_evidence
 from mlcll.validation.check import Check, Gains, fold_gains
+from mlcll.validation.vetting import has_near_misses
 
 
 def built_method(job: Job) -> Method:
@@ -45,6 +47,7 @@ class Task:
     folds: list[Fold]
     evidence: Evidence
     audits: Callable[[TrainingRows], Evidence] | None
+    near_misses: bool = False  # as the marks alone show
 
     @classmethod
     def of(cls, job: Job, source: SupervisedTable) -> "Task":
@@ -56,12 +59,16 @@ class Task:
         if job.method.is_oracle:
             return cls(table, numbered.features, folds, Evidence.of(~table.labels), None)
         evidence = annotation.simulate(table, job.seed)
-        warn_about_evidence(evidence, table.label_names)
+        if evidence.marks.nnz and not annotation.audit and not (judged := evidence.judged_labels).all():
+            warn(f"no row is marked with {listed(map(repr, compress(table.label_names, ~judged)))}")
 
         def audited(fold: TrainingRows) -> Evidence:
             return annotation.with_audit(evidence, table.labels, fold.rows, fold.seed)
 
-        return cls(table, numbered.features, folds, evidence, audited if annotation.audit else None)
+        if annotation.audit:
+            return cls(table, numbered.features, folds, evidence, audited)
+        near_misses = has_near_misses(EvidenceTable(table.features, evidence), job.seed)
+        return cls(table, numbered.features, folds, evidence, None, near_misses)
 
     def fold_model(self, fold: Fold, scorer: Scorer) -> FoldModel:
         features = self.table.features
@@ -99,13 +106,15 @@ class Results:
         index, table = len(self.folds), self.task.table
         fold, inner = self.task.folds[index], scorer.inner if isinstance(scorer, ScaledScorer) else scorer
         truth = table.labels[fold.test]
+        metrics = all_metrics(scores, scorer.sets(scores), truth)
+        metrics["hamming_loss"] = (self.method.sets_for_hamming_loss(scorer, scores) != truth).mean()
         self.folds.append(
             {
                 "fold": index,
                 "lr": getattr(inner, "rate", None),
                 "epoch": self.job.training.epochs if self.job.method.is_trained else None,
                 "cardinality": getattr(inner, "cardinality", None),
-                **{name: float(value) for name, value in all_metrics(scores, scorer.sets(scores), truth).items()},
+                **{name: float(value) for name, value in metrics.items()},
                 LABEL_MEAN: label_average_precision(scores, truth),
                 "findings": scorer.findings(table.label_names),
                 "tuned": dict(getattr(inner, "tuned", ())),
@@ -145,7 +154,7 @@ class Results:
             if self.picks_on_test:
                 outcome["folds"] = self._oracle_folds(self.curves)
         if self._gains:
-            check = Check.from_gains(self._gains)
+            check = Check.from_gains(self._gains, self.task.near_misses)
             check.warn_if_unproven()
             outcome["check"] = dataclasses.asdict(check)
         if not self.job.method.is_trained:  # a level line, to set beside the curves

@@ -33,6 +33,10 @@ class Scorer(Storable):
         """The sets of highest expected F1."""
         raise MlcllError("sets of highest expected F1 need probabilities, which only method auto gives")
 
+    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
+        """The sets of low expected Hamming loss."""
+        raise MlcllError("sets of low expected Hamming loss need probabilities, which only method auto gives")
+
     def figures(self, scores: np.ndarray) -> np.ndarray:
         """What to show a user: probabilities where the method has them, else the scores."""
         return scores
@@ -42,6 +46,7 @@ class Method:
     """Implement `learn`, or `fit_folds` to fit several folds at once."""
 
     selection = "none"
+    reads_descriptions = False
 
     @property
     def uses(self) -> frozenset[str]:
@@ -57,6 +62,10 @@ class Method:
     ) -> Iterator[Scorer]:
         for fold in folds:
             yield self.learn(table.take(fold.informed(table.evidence).rows), fold.seed)
+
+    def sets_for_hamming_loss(self, scorer: Scorer, scores: np.ndarray) -> np.ndarray:
+        """The sets on which an experiment measures its Hamming loss."""
+        return scorer.sets(scores)
 
     def fit(self, table: EvidenceTable, seed: int) -> Scorer:
         (scorer,) = self.fit_folds(table, [TrainingRows(np.arange(table.evidence.shape[0]), seed)])

@@ -33,6 +33,9 @@ class ScaledScorer(Scorer, tag="scaled"):
     def f1_sets(self, scores: np.ndarray) -> np.ndarray:
         return self.inner.f1_sets(scores)
 
+    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
+        return self.inner.hamming_sets(scores)
+
     def figures(self, scores: np.ndarray) -> np.ndarray:
         return self.inner.figures(scores)
 

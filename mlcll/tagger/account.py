@@ -19,7 +19,7 @@ def account(data: TrainingData, fit: Fit, is_cardinality_given: bool) -> Iterato
     if cardinality := getattr(fit.scorer, "cardinality", None):
         source = "given" if is_cardinality_given else "an estimate; see --cardinality"
         yield f"Labels a row: {cardinality:.2f} ({source})."
-    yield from fit.scorer.findings(data.labels)
+    yield from fit.findings
     if fit.unlearned.any():
         unlearned = listed(compress(data.labels, fit.unlearned), len(data.labels))
         yield f"It learned nothing, or next to it, about: {unlearned}."

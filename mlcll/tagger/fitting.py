@@ -38,11 +38,6 @@ class TrainingData:
     encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
 
     @property
-    def files(self) -> np.ndarray | None:
-        """(n,): each row's file, where there are several."""
-        return self.cells.file_of_row if len(self.cells.sheets) > 1 else None
-
-    @property
     def frame(self) -> Frame:
         return self.table.features
 

@@ -29,6 +29,7 @@ class Layout:
     label_file: Any = None
     offered: str | None = None
     not_offered: str | None = None
+    trust_marks: bool = False
     labels: Sequence[str] = ()
     label_separator: str | None = None
     ignore: Sequence[str] = ()

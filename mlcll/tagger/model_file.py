@@ -20,7 +20,7 @@ from mlcll.tabular.frame import Frame
 from mlcll.tabular.recipe import Recipe
 
 FORMAT = "mlcll-model"
-VERSION = 2
+VERSION = 3
 _DOCUMENT = "model.json"
 
 
@@ -42,7 +42,7 @@ class Model(Storable, tag="tagger"):
 
     def knows(self, frame: Frame, features: Matrix) -> np.ndarray:
         """(n,): whether anything in the row has a say in its scores. The floor needs nothing."""
-        is_known = np.full(frame.shape[0], isinstance(self.scorer, ConstantScorer))
+        is_known = np.full(frame.shape[0], self.method == "floor")
         # Most rows have a known word, which spares reading them a second time.
         for start, stop in (span for kind, *span in self.recipe.blocks if kind == "words"):
             is_known |= np.diff(sparse.csr_array(features[:, start:stop]).indptr) > 0

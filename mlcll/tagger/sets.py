@@ -22,7 +22,7 @@ class SetChoice:
         if self.threshold is not None:
             require_number("--threshold", self.threshold, *((0, 1) if model.scorer.gives_probabilities else ()))
         if self.sets is not None:
-            require_choice("--sets", self.sets, ("model", "f1"))
+            require_choice("--sets", self.sets, ("model", "f1", "hamming"))
             if self.threshold is not None:
                 raise MlcllError("--sets and --threshold are two rules for sets; give one")
         self.apply(model, np.zeros((1, len(model.labels)), dtype=np.float32))
@@ -30,6 +30,8 @@ class SetChoice:
     def _by_rule(self, model: Model, scores: np.ndarray) -> np.ndarray:
         if self.sets == "f1":
             return model.scorer.f1_sets(scores)
+        if self.sets == "hamming":
+            return model.scorer.hamming_sets(scores)
         threshold = model.thresholds if self.threshold is None else self.threshold
         return model.scorer.sets(scores) if threshold is None else model.scorer.figures(scores) > threshold
 

@@ -9,10 +9,8 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require_number
 from mlcll.core.files import atomic_file, protect, write_text
-from mlcll.methods.base import Scorer
-from mlcll.methods.floor import floor_scorer
+from mlcll.methods.base import Method
 from mlcll.methods.registry import configured_method, method_title
-from mlcll.tabular.recipe import Recipe
 from mlcll.tagger.account import account
 from mlcll.tagger.evaluating import score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
@@ -24,7 +22,7 @@ from mlcll.tagger.reading import Source
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation
 from mlcll.validation.check import Check
-from mlcll.validation.pipeline import fit_and_check
+from mlcll.validation.pipeline import Fit, fit_and_check
 from mlcll.validation.thresholds import pick_thresholds
 
 
@@ -73,15 +71,14 @@ class Tagger:
             seed: Sets every random choice.
             check: Whether to test the model against the floor, which costs up to five more fits.
             **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
-                `answers`, `label_file`, `offered`, `not_offered`, `id`, `labels`, `label_separator`, `ignore`,
-                `number`, `category`, `text`, `encoder`, `image`, `image_encoder`, `decimal` and `encoding`.
+                `answers`, `label_file`, `offered`, `not_offered`, `trust_marks`, `id`, `labels`, `label_separator`,
+                `ignore`, `number`, `category`, `text`, `encoder`, `image`, `image_encoder`, `decimal` and `encoding`.
         """
         require_integer("--seed", seed, 0)
         own = {} if cardinality is None else {"cardinality": cardinality}
         learner = configured_method(method, own | dict(settings or {}), list(map(Path, several(config_dir))))
         data = read_training_data(table, Layout(**columns))
-        fit = fit_and_check(learner, data.table, data.labels, seed, check, data.files)
-        model = model_of(data, method_title(method), fit.recipe, fit.scorer)
+        model, fit = fit_model(learner, method_title(method), data, seed, check)
         return cls(model, fit.check, "\n".join(account(data, fit, cardinality is not None)))
 
     @classmethod
@@ -110,7 +107,7 @@ class Tagger:
             table: Rows with the columns that the model was fitted on.
             top_k: Alone, each row's k best labels. With `threshold` or `sets`, at most k of those.
             threshold: The labels whose figure exceeds it.
-            sets: `"f1"` for the set of highest expected F1, or `"model"` for the model's own rule.
+            sets: `"model"` for the model's own rule, `"f1"` for each row's best F1, or `"hamming"` for few mistakes.
             decimal: `.` or `,`, if the file leaves it in doubt.
             encoding: The file's encoding, if the guess is wrong.
             out: A CSV file to write a chunk at a time, or `-` for standard output.
@@ -221,8 +218,9 @@ class Tagger:
         return explain_labels(self._model, chosen, top)
 
 
-def model_of(data: TrainingData, method: str, recipe: Recipe, scorer: Scorer) -> Model:
-    layout = data.layout
-    return Model(
-        method, data.labels, layout.id, layout.label_separator, recipe, scorer, floor_scorer(data.table.evidence)
+def fit_model(method: Method, title: str, data: TrainingData, seed: int, check: bool) -> tuple[Model, Fit]:
+    layout, described = data.layout, list(map(bool, data.descriptions))
+    fit = fit_and_check(
+        method, data.table, data.labels, seed, check=check, trust_marks=layout.trust_marks, described=described
     )
+    return Model(title, data.labels, layout.id, layout.label_separator, fit.recipe, fit.scorer, fit.floor), fit

@@ -23,12 +23,12 @@ _WORDS = {
     "marks": (
         "Label-free check",
         "marks",
-        "This assumes that marks fall evenly on a row's irrelevant labels. "
-        "If they are near misses, a model can pass this check and still be worse than the floor.",
+        "This assumes that marks fall evenly on a row's irrelevant labels.",
     ),
     "named": ("Check on named labels", "labels", "This assumes that each label of a row is as likely to be named."),
     "answers": ("Check on answers", "answers", "The gain is in the squared error of the chance of a yes."),
 }
+_NEAR_MISSES = "the marks look like near misses, such as rejected suggestions, which teach a model the wrong labels"
 _FOLDS = 5
 _FEWEST_ROWS = 20
 _ENOUGH_ROWS = 10_000
@@ -58,6 +58,7 @@ class Check:
         high: The upper end.
         rows: The number of held-out rows behind it.
         judge: The kind of evidence that was held out: `answers`, `marks` or `named`.
+        near_misses: Whether the marks are near misses, which cannot judge. The gain is then unknown.
     """
 
     gain: float
@@ -65,6 +66,7 @@ class Check:
     high: float
     rows: int
     judge: str = "marks"
+    near_misses: bool = False
 
     @property
     def beats_floor(self) -> bool:
@@ -72,10 +74,10 @@ class Check:
         return self.low > 0
 
     @classmethod
-    def from_gains(cls, folds: Sequence[Gains]) -> "Check":
+    def from_gains(cls, folds: Sequence[Gains], near_misses: bool = False) -> "Check":
         both, judge = np.vstack([fold.values for fold in folds]), folds[0].judge
-        if len(both) < _FEWEST_ROWS:
-            return cls(0.0, -1.0, 1.0, len(both), judge)
+        if len(both) < _FEWEST_ROWS or near_misses:
+            return cls(0.0, -1.0, 1.0, len(both), judge, near_misses)
         gains = both[:, both.mean(0).argmin()]
         variance = gains.var(ddof=1) / len(gains) * (_CROSS_FIT_VARIANCE if len(folds) > 1 else 1)
         margin, gain = float(stdtrit(len(gains) - 1, 0.975)) * math.sqrt(variance), float(gains.mean())
@@ -84,6 +86,8 @@ class Check:
     def describe(self) -> str:
         """The verdict in words, with what it assumes."""
         title, evidence, assumption = _WORDS[self.judge]
+        if self.near_misses:
+            return f"{title}: failed, as {_NEAR_MISSES}."
         if self.rows < _FEWEST_ROWS:
             return f"{title}: not made, as it needs {_FEWEST_ROWS} rows with {evidence}."
         verdict = "the model beats the floor" if self.beats_floor else "no evidence of a gain"
@@ -94,7 +98,9 @@ class Check:
 
     def warn_if_unproven(self) -> None:
         evidence = _WORDS[self.judge][1]
-        if self.high < 0:
+        if self.near_misses:
+            warn(f"the check fails: {_NEAR_MISSES}")
+        elif self.high < 0:
             warn(f"held-out {evidence} rate this model below the floor, which uses no features")
         elif not self.beats_floor:
             warn(f"the data cannot tell this model from the floor, which uses no features; collect more {evidence}")

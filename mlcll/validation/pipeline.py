@@ -1,18 +1,22 @@
 """From evidence to a checked model, for `Tagger` and the estimators. Experiments run the same steps per fold."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlcll.core.errors import listed, warn
 from mlcll.core.evidence import EvidenceTable
+from mlcll.core.tables import MIN_LABELS
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
-from mlcll.methods.floor import Floor
-from mlcll.validation.advice import warn_about_evidence
+from mlcll.methods.floor import ConstantScorer, Floor, floor_scorer
+from mlcll.methods.some_labels import SomeLabelsScorer
 from mlcll.validation.check import Check, run_check
 from mlcll.validation.copies import original_rows
 from mlcll.validation.crossfit import fit_models
+from mlcll.validation.vetting import vetted
 
 _SAMPLE_ROWS = 2000
 _LEAST_EXPLAINED = 0.01  # of a label's variance: below it, rows get all but the same probability
@@ -21,18 +25,18 @@ _LEAST_EXPLAINED = 0.01  # of a label's variance: below it, rows get all but the
 class Fit(NamedTuple):
     recipe: Any  # None if the features were numbers already
     scorer: Scorer
+    floor: ConstantScorer
     check: Check | None
-    table: EvidenceTable  # without its copied lines
+    table: EvidenceTable  # vetted, and without its copied lines
+    findings: list[str]  # on what was found out about the evidence, or had to be assumed
     unlearned: np.ndarray  # (K,): the labels that it learned nothing about
 
 
-def _unlearned(scorer: Scorer, features: Any, table: EvidenceTable) -> np.ndarray:
-    known = table.evidence
-    lacks_evidence = (known.marks + known.named + sum(known.answer_counts())).sum(0) == 0
+def _unlearned(scorer: Scorer, features: Any, known: np.ndarray) -> np.ndarray:
     if not scorer.gives_probabilities:
-        return lacks_evidence
+        return ~known
     chances = scorer.figures(scorer.scores(features[:: -(-features.shape[0] // _SAMPLE_ROWS)]))
-    return chances.var(0) < _LEAST_EXPLAINED * chances.mean(0) * (1 - chances.mean(0))
+    return ~known | (chances.var(0) < _LEAST_EXPLAINED * chances.mean(0) * (1 - chances.mean(0)))
 
 
 def fit_and_check(
@@ -40,17 +44,29 @@ def fit_and_check(
     table: EvidenceTable,
     labels: Sequence[object],
     seed: int,
+    *,
     check: bool = True,
-    files: np.ndarray | None = None,
+    trust_marks: bool = False,
+    described: Sequence[bool] | bool = False,
 ) -> Fit:
-    """`files` numbers each row's file, where there are several."""
-    kept = original_rows(table)
-    table = table.take(kept)
-    warn_about_evidence(table.evidence, labels, None if files is None else files[kept])
-    ((recipe, features, scorer),) = fit_models(method, table, [TrainingRows(np.arange(len(kept)), seed)])
-    unlearned = _unlearned(scorer, features, table)
+    """`described` says which labels have a description."""
+    table, notes = table.take(original_rows(table)), list[str]()
+    if not trust_marks:
+        table, notes = vetted(table, labels, "offers" in method.uses, seed)
+    known = table.evidence.judged_labels
+    if method.reads_descriptions and table.descriptions is not None:
+        known = known | described
+    # A label that is never marked would pass for true of every row, and draw probability away from the others.
+    fitted = known if known.sum() >= MIN_LABELS else np.ones_like(known)
+    own = table if fitted.all() else table.take_labels(np.flatnonzero(fitted))
+    ((recipe, features, scorer),) = fit_models(method, own, [TrainingRows(np.arange(len(own.evidence.audited)), seed)])
+    if not known.all():
+        warn(f"there is no evidence about {listed(map(repr, compress(labels, ~known)))}, so no row is tagged with it")
+        scorer = SomeLabelsScorer(scorer, fitted, known)
+    unlearned = _unlearned(scorer, features, known)
     del features
-    outcome = run_check(method, table, seed) if check and type(method) is not Floor else None
+    outcome = run_check(method, own, seed) if check and type(method) is not Floor else None
     if outcome:
         outcome.warn_if_unproven()
-    return Fit(recipe, scorer, outcome, table, unlearned)
+    floor = ConstantScorer(floor_scorer(table.evidence).values * known)
+    return Fit(recipe, scorer, floor, outcome, table, [*notes, *scorer.findings(labels)], unlearned)

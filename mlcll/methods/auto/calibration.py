@@ -1,4 +1,4 @@
-"""From left-out logits to probabilities, a cardinality and a threshold.
+"""From left-out logits to probabilities and a cardinality.
 
 Marks fall on a label at the rate (1 - p) / (K - cardinality), so the rate at which they level off among the
 unlikeliest labels reveals the cardinality.
@@ -19,8 +19,6 @@ _QUANTILE_CELLS = 200_000
 _BISECTIONS = 24
 # Marks cannot show a probability that all labels share, so most of what the fit puts there is dropped.
 _UNSEEN_DROPPED = 0.7
-_HAMMING_GAIN_KEPT = 0.67
-_THRESHOLDS = np.linspace(0.5, 0.39, 23)
 
 
 class _Bins:
@@ -78,11 +76,3 @@ def calibrate_answers(logits: np.ndarray, likelihood: Likelihood) -> tuple[float
     guides = Guide(logits, 1.0, _LOG_SLOPE_SPREAD), constant(0.0, _SHIFT_SPREAD)
     slope, shift = regress(guides, likelihood, logits.shape)
     return float(slope.clip(_SLOPES[0], _SLOPES[-1])), float(shift)
-
-
-def choose_threshold(probabilities: np.ndarray) -> float:
-    """One half is best for Hamming loss and too high for F1. Go as low as keeps most of the expected
-    Hamming gain over predicting nothing."""
-    likely = probabilities[probabilities > _THRESHOLDS[-1]]
-    gains = np.array([(2 * likely[likely > threshold] - 1).sum() for threshold in _THRESHOLDS])
-    return float(_THRESHOLDS[gains >= _HAMMING_GAIN_KEPT * gains[0]][-1]) if gains[0] else 0.5

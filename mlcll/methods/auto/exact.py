@@ -15,10 +15,9 @@ from mlcll.core.errors import listed
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.core.tables import Matrix, row_blocks
-from mlcll.methods.auto.calibration import choose_threshold
 from mlcll.methods.auto.descriptions import Guide, description_guides, self_trained
 from mlcll.methods.auto.propagation import Process, propagate
-from mlcll.methods.auto.sets import ProbabilityScorer
+from mlcll.methods.auto.sets import ProbabilityScorer, set_fields
 from mlcll.methods.auto.space import Axes, Linear, Points, Space
 
 # Prior variances of a label's own linear function, level and slopes, against a latent noise of 1.
@@ -64,6 +63,7 @@ class ExactScorer(ProbabilityScorer, tag="auto_exact"):
     cardinality: float
     threshold: float
     set_rule: str
+    hamming_threshold: float | None = None
 
     def scores(self, features: Matrix) -> np.ndarray:
         logits = np.empty((features.shape[0], self.slopes.shape[1]), dtype=np.float32)
@@ -114,7 +114,7 @@ class ExactLearner:
         self._cardinality, n_labels = cardinality, table.evidence.shape[1]
         self._rate = min(cardinality / n_labels, 0.99) if cardinality else min(_LABELS_A_ROW / n_labels, _HIGHEST_RATE)
 
-    def fit(self, evidence: Evidence, threshold: float | None = None, sets: str = "hamming") -> ExactScorer:
+    def fit(self, evidence: Evidence, threshold: float | None = None, sets: str | None = None) -> ExactScorer:
         """`evidence` is for the rows of the table given at first."""
         answers, guides = _Answers(evidence, self.space), self._guides
         own, slopes, probits = self._posterior(answers, guides)
@@ -130,8 +130,7 @@ class ExactLearner:
             unlearned=np.flatnonzero(bare & ~self._described),
             unanswered=np.flatnonzero(bare & self._described),
             cardinality=self._cardinality or float(probabilities.sum(1).mean()),
-            threshold=choose_threshold(probabilities) if threshold is None else threshold,
-            set_rule=sets,
+            **set_fields(probabilities, sets, threshold, is_level_known=True),
         )
 
     def _pseudo_labels(self, answers: _Answers, probits: np.ndarray) -> np.ndarray:

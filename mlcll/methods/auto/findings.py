@@ -27,10 +27,7 @@ class Finding(Storable, tag="auto_finding"):
 
 
 ONLY_YES = Finding("Every answer is yes, so the noes were presumably not kept: the answers count as named labels.")
-ONLY_NO = Finding(
-    "Every answer is no, so the yeses were presumably not kept: the answers count as marks. "
-    "If they are rejected suggestions, the model is misled; add the accepted ones."
-)
+ONLY_NO = Finding("Every answer is no, so the yeses were presumably not kept: the answers count as marks.")
 FEW_YESES = Finding("The few answers are all yes, so only the prior says which rows lack a label; collect some noes.")
 NAMED_AMONG_OTHERS = Finding(
     "Named labels say only yes. It is assumed that each of a row's labels is as likely to be named as any other, "

@@ -16,14 +16,14 @@ from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.auto import exact, findings
 from mlcll.methods.auto.basis import fit_basis
 from mlcll.methods.auto.belief import Belief
-from mlcll.methods.auto.calibration import choose_threshold, shift_to
+from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.descriptions import likeness_weights
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.likelihood import Answers, Choices
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
-from mlcll.methods.auto.sets import SET_RULES
+from mlcll.methods.auto.sets import SET_RULES, set_fields
 from mlcll.methods.auto.sources import Source, as_audit, sources_of, without_one_sided_answers
 from mlcll.methods.auto.stage import sample_of
 from mlcll.methods.auto.threads import threads_for
@@ -39,21 +39,24 @@ class Auto(Method):
         cardinality: The mean number of labels a row; estimated if None.
         threshold: The probability above which a label is predicted; chosen if None.
         complete: Whether every irrelevant label of a marked row is marked.
-        sets: "hamming" predicts the labels above the threshold, and "f1" the set of highest expected F1.
+        sets: What the predicted sets aim at: "micro_f1", "hamming", or "f1" for each row's own F1. If None it is
+            "micro_f1", but an experiment measures its Hamming loss on the sets of "hamming".
     """
 
     cardinality: float | None = None
     threshold: float | None = None
     complete: bool = False
-    sets: str = "hamming"
+    sets: str | None = None
     selection = "complementary"
+    reads_descriptions = True
 
     def __post_init__(self) -> None:
         if self.cardinality is not None:
             require_positive("cardinality", self.cardinality)
         if self.threshold is not None:
             require_number("threshold", self.threshold, 0, 1)
-        require_choice("sets", self.sets, SET_RULES)
+        if self.sets is not None:
+            require_choice("sets", self.sets, SET_RULES)
         if self.sets == "f1" and self.threshold is not None:
             raise MlcllError("sets=f1 chooses each row's set without a threshold; give one or the other")
 
@@ -70,6 +73,10 @@ class Auto(Method):
             if table.descriptions is None:
                 fold.informed(table.evidence)  # rows without evidence stay, for the basis, but some must have it
             yield self.learn(table.take(fold.rows), fold.seed)
+
+    def sets_for_hamming_loss(self, scorer: Scorer, scores: np.ndarray) -> np.ndarray:
+        """Those that aim at it, unless a rule or a threshold was given."""
+        return scorer.hamming_sets(scores) if self.sets is None and self.threshold is None else scorer.sets(scores)
 
     def learn(self, table: EvidenceTable, seed: int, start: Scorer | None = None) -> Scorer:
         """Fit on all rows, with or without evidence. `start`, an earlier fit on the same features, saves time."""
@@ -106,6 +113,7 @@ class Auto(Method):
         shift = shift_to(logits, self.cardinality) if self.cardinality else 0.0
         probabilities = expit(logits + shift)
         intercept, smooth_weights, feature_weights = design.split(belief.weights)
+        has_only_marks = table.evidence.kinds - {"offers"} == {"marks"}
         return AutoScorer(
             scaler,
             basis,
@@ -113,12 +121,11 @@ class Auto(Method):
             feature_weights,
             intercept + shift + (belief.likeness_slopes * described[1] if described else 0),
             cardinality=self.cardinality or float(probabilities.sum(1).mean()),
-            threshold=choose_threshold(probabilities) if self.threshold is None else self.threshold,
-            set_rule=self.sets,
             keywords=tuple(belief.keywords),
             likeness_weights=described and belief.likeness_slopes * described[0],
             priors=tuple(belief.priors),
             found=(*found, *noted, *_lessons_of_answers(sources, belief)),
+            **set_fields(probabilities, self.sets, self.threshold, bool(self.cardinality) or not has_only_marks),
         )
 
 

@@ -33,6 +33,7 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     likeness_weights: np.ndarray | None = None  # (D, K), on the features as they come; from the descriptions
     priors: tuple[Prior, ...] = ()  # one for each kind of evidence, for a later fit to start from
     found: tuple[Finding, ...] = ()
+    hamming_threshold: float | None = None
 
     def scores(self, features: Matrix) -> np.ndarray:
         """(n, K) logits, from (n, D) features."""

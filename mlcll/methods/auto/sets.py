@@ -1,13 +1,48 @@
 """From probabilities to sets of labels."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import expit
 
 from mlcll.methods.base import Scorer
 
-SET_RULES = ("hamming", "f1")
+SET_RULES = ("micro_f1", "hamming", "f1")
+_HAMMING_GAIN_KEPT = 0.67
+_HAMMING_THRESHOLDS = np.linspace(0.5, 0.39, 23)
+# Between these expected F1s, marks go from showing how many labels a row has to hiding it.
+_WEAK_F1, _CLEAR_F1 = 0.38, 0.48
+_HEDGED_SIZE, _HEDGED_SHARE = 4.0, 1 / 3  # of a row's set then: in labels, and at most of all labels
+
+
+def hamming_threshold(probabilities: np.ndarray) -> float:
+    """One half is best for Hamming loss. Go as low as keeps most of the expected gain over predicting nothing."""
+    likely = probabilities[probabilities > _HAMMING_THRESHOLDS[-1]]
+    gains = np.array([(2 * likely[likely > threshold] - 1).sum() for threshold in _HAMMING_THRESHOLDS])
+    return float(_HAMMING_THRESHOLDS[gains >= _HAMMING_GAIN_KEPT * gains[0]][-1]) if gains[0] else 0.5
+
+
+def micro_f1_threshold(probabilities: np.ndarray, is_level_known: bool = True) -> float:
+    """Half the highest expected micro-F1 is the threshold that gives it (Lipton, Elkan and Naryanaswamy 2014).
+
+    Wrong marks look like right ones about fewer labels, and sets that are too small cost more than large ones. So
+    where marks alone set the probabilities' level and show little, the threshold is lowered to give larger sets.
+    """
+    (n_rows, n_labels), ordered = probabilities.shape, np.sort(probabilities, axis=None)[::-1].astype(float)
+    hits = ordered.cumsum()
+    f1 = float((2 * hits / (np.arange(1, len(hits) + 1) + hits[-1])).max())
+    size = np.count_nonzero(ordered > f1 / 2)
+    shortfall = n_rows * min(_HEDGED_SIZE, _HEDGED_SHARE * n_labels) - size
+    added = 0 if is_level_known else int(shortfall * np.interp(f1, (_WEAK_F1, _CLEAR_F1), (1, 0)))
+    return float(ordered[size + added]) if added > 0 else f1 / 2
+
+
+def set_fields(probabilities: np.ndarray, rule: str | None, threshold: float | None, is_level_known: bool) -> Any:
+    """A ProbabilityScorer's fields, from a sample's (n, K) probabilities and what the user chose."""
+    hamming = hamming_threshold(probabilities)
+    if threshold is None:
+        threshold = hamming if rule == "hamming" else micro_f1_threshold(probabilities, is_level_known)
+    return {"set_rule": rule or SET_RULES[0], "threshold": threshold, "hamming_threshold": hamming}
 
 
 class ProbabilityScorer(Scorer):
@@ -15,6 +50,7 @@ class ProbabilityScorer(Scorer):
 
     threshold: float
     set_rule: str
+    hamming_threshold: float | None  # None in files before version 3, whose `threshold` is that one
     gives_probabilities: ClassVar[bool] = True
 
     def figures(self, scores: np.ndarray) -> np.ndarray:
@@ -24,6 +60,10 @@ class ProbabilityScorer(Scorer):
     def sets(self, scores: np.ndarray) -> np.ndarray:
         """(n, K): the labels above the threshold, or `f1_sets` if the model was fitted with `sets="f1"`."""
         return self.f1_sets(scores) if self.set_rule == "f1" else self.figures(scores) > self.threshold
+
+    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
+        """(n, K): the labels that are about as likely as not, or likelier."""
+        return self.figures(scores) > (self.hamming_threshold or self.threshold)
 
     def f1_sets(self, scores: np.ndarray) -> np.ndarray:
         """(n, K): each row's k likeliest labels, for the k that maximises 2 E[hits] / (k + E[size of the true set])."""

@@ -1,0 +1,53 @@
+"""A model that has evidence about only some of its labels, and never predicts the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from mlcll.core.tables import Matrix
+from mlcll.methods.base import Scorer
+
+_NEVER = -30.0  # as a logit, a probability of 0 to thirteen places
+
+
+@dataclass(frozen=True)
+class SomeLabelsScorer(Scorer, tag="some_labels"):
+    inner: Scorer
+    fitted: np.ndarray  # (K,): the labels that `inner` scores
+    known: np.ndarray  # (K,): those of them that have evidence
+
+    @property
+    def gives_probabilities(self) -> bool:  # type: ignore[override]
+        return self.inner.gives_probabilities
+
+    @property
+    def cardinality(self) -> float | None:
+        return getattr(self.inner, "cardinality", None)
+
+    def scores(self, features: Matrix) -> np.ndarray:
+        own = self.inner.scores(features)[:, self.known[self.fitted]]
+        scores = np.repeat(np.minimum(own.min(1, keepdims=True) - 1, _NEVER), len(self.known), axis=1)
+        scores[:, self.known] = own
+        return scores
+
+    def _among_known(self, rule: Callable[[np.ndarray], np.ndarray], scores: np.ndarray) -> np.ndarray:
+        chosen = np.zeros(scores.shape, dtype=bool)
+        chosen[:, self.known] = rule(scores[:, self.known])
+        return chosen
+
+    def sets(self, scores: np.ndarray) -> np.ndarray:
+        return self._among_known(self.inner.sets, scores)
+
+    def f1_sets(self, scores: np.ndarray) -> np.ndarray:
+        return self._among_known(self.inner.f1_sets, scores)
+
+    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
+        return self._among_known(self.inner.hamming_sets, scores)
+
+    def figures(self, scores: np.ndarray) -> np.ndarray:
+        return self.inner.figures(scores)
+
+    def findings(self, labels: Sequence[object]) -> list[str]:
+        return self.inner.findings(list(compress(labels, self.fitted)))

@@ -1,0 +1,68 @@
+"""Stretches of rows in which a label is never marked: it was not on offer there, or all those rows have it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlcll.core.evidence import Evidence
+from mlcll.validation.answer_figures import auc
+from mlcll.validation.predictability import KernelRidge
+
+_FALSE_ALARM = 1e-3  # the chance of finding any gap, if marks fall alike all along the table
+_NARROWEST = 0.05  # of the rows: a narrower gap hardly moves the label's probabilities
+_HIGHEST_ALIKE_AUC = 0.65
+_WIDEST_RUN = 0.15  # real tables have runs of similar rows, such as one thread's mails, that share a label
+
+
+class Gap(NamedTuple):
+    label: int
+    start: int
+    stop: int  # the first row after it
+    share: float  # of the marks that the label could have had
+
+
+def _find_gaps(evidence: Evidence) -> list[Gap]:
+    """Among the rows that are said to have offered each label."""
+    (n_rows, n_labels), by_label = evidence.shape, evidence.marks.tocsc()
+    shares = np.diff(evidence.marks.indptr) / np.maximum(evidence.offers.sum(1), 1)[evidence.offer_of_row]
+    everywhere, gaps = np.append(0, shares.cumsum()), []
+    for label in np.flatnonzero(np.diff(by_label.indptr) > 1).tolist():
+        rows, offers = by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]], evidence.offers[:, label]
+        exposure = everywhere if offers.all() else np.append(0, (shares * offers[evidence.offer_of_row]).cumsum())
+        starts, stops = np.append(0, rows + 1), np.append(rows, n_rows)
+        widths = (exposure[stops] - exposure[starts]) / exposure[-1]
+        chances = len(widths) * (1 - widths) ** len(rows)
+        for place in np.flatnonzero((widths >= _NARROWEST) & (chances * n_labels < _FALSE_ALARM)):
+            gaps.append(Gap(label, int(starts[place]), int(stops[place]), float(widths[place])))
+    return gaps
+
+
+def _unlike_the_rest(gaps: list[Gap], ridge: KernelRidge) -> list[Gap]:
+    inside = np.column_stack([(gap.start <= ridge.rows) & (ridge.rows < gap.stop) for gap in gaps])
+    guesses = ridge.left_out(inside.astype(np.float32))
+    aucs = (auc(own, flags, np.arange(len(flags))) for own, flags in zip(guesses.T, inside.T, strict=True))
+    return [gap for gap, own in zip(gaps, aucs, strict=True) if own.value > _HIGHEST_ALIKE_AUC and own.low > 0.5]
+
+
+def suspect_gaps(evidence: Evidence, ridge: KernelRidge) -> tuple[list[Gap], list[Gap]]:
+    """Those whose rows are like the rest, and so cannot all have the label; and those that could be either."""
+    n_rows, gaps = evidence.shape[0], _find_gaps(evidence)
+    unlike = _unlike_the_rest(gaps, ridge) if gaps else []
+    # A label that came late or was retired has its gap at one end. Sorting by label leaves several, some between.
+    inner = (gap for gap in unlike if gap.start > 0 and gap.stop < n_rows)
+    if any(not gap.start <= (other.start + other.stop) / 2 < gap.stop for gap in inner for other in unlike):
+        return [], []
+    return [gap for gap in gaps if gap not in unlike], [gap for gap in unlike if gap.share > _WIDEST_RUN]
+
+
+def not_offered_in(gaps: list[Gap], evidence: Evidence) -> Evidence:
+    """A row that is known to have the label, or not to, had it on offer."""
+    labels, places = np.unique([gap.label for gap in gaps], return_inverse=True)
+    withheld = np.zeros((evidence.shape[0], len(labels)), dtype=bool)
+    for gap, place in zip(gaps, places, strict=True):
+        withheld[gap.start : gap.stop, place] = True
+    withheld &= ~(evidence.named[:, labels].toarray() | evidence.audited[:, None])
+    kinds, offer_of_row = np.unique(np.column_stack([evidence.offer_of_row, withheld]), axis=0, return_inverse=True)
+    offers = evidence.offers[kinds[:, 0]]
+    offers[:, labels] &= kinds[:, 1:] == 0
+    return evidence.replace(offers=offers, offer_of_row=offer_of_row.ravel())
