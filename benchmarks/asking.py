@@ -77,11 +77,14 @@ def load(name: str, descriptions: bool, encoder: str | None) -> Task:
     if name == "banking":
         rows, labels = pandas.read_csv(folder / "banking.csv").fillna(""), pandas.read_csv(folder / "labels.csv")
         tags, is_test = rows.intents, rows.fold >= 16
+    elif name != "reuters":
+        rows, labels = pandas.read_csv(folder / f"{name}.csv.gz").fillna(""), pandas.read_csv(folder / "labels.csv")
+        tags, is_test = rows["labels"], rows.split == "test"
     else:
         rows = pandas.read_csv(folder / "reuters.csv.gz", dtype=str).fillna("")[::_REUTERS_EVERY]
         labels = pandas.DataFrame(_TOPICS.items(), columns=["label", "description"])
         tags, is_test = rows.topics, rows.split == "test"
-    truth = tags.str.get_dummies(";")[list(labels.label)].astype(bool).set_axis(rows.id)
+    truth = tags.str.get_dummies(";").reindex(columns=labels.label, fill_value=0).astype(bool).set_axis(rows.id)
     keywords: dict[str, Any] = {"id": "id", "encoder": ENCODER * (name == "banking") if encoder is None else encoder}
     keywords |= {"label_file": labels} if descriptions else {"labels": list(labels.label)}
     return Task(rows.loc[~is_test, ["id", "text"]], rows.loc[is_test, ["id", "text"]], truth, keywords)
@@ -133,9 +136,11 @@ def coverage(name: str, task: Task, sizes: Sequence[int], runs: int) -> None:
         held = np.sum([_holds(*pair) for pair in judged], axis=0)
         for j, (figure, true) in enumerate([("precision",) * 2, ("recall",) * 2, ("f1", "micro_f1")]):
             value, low, high = np.mean([getattr(estimate, figure) for _, estimate in judged], axis=0)
+            truths = np.array([getattr(result, true) for result, _ in judged])
+            errors = np.abs([getattr(estimate, figure).value for _, estimate in judged] - truths)
             print(
                 f"{name}, {size} answers, {figure}: held in {held[j]} of {len(judged)} runs; on average {value:.2f} "
-                f"({low:.2f} to {high:.2f}) against {np.mean([getattr(result, true) for result, _ in judged]):.2f}",
+                f"({low:.2f} to {high:.2f}) against {truths.mean():.2f}, off by {errors.mean():.2f}",
                 flush=True,
             )
 

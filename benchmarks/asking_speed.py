@@ -50,25 +50,25 @@ def _write_tables(folder: Path, n_rows: int, n_labels: int) -> list[set[str]]:
     return [{f"topic{j}" for j in some} for some in labels]
 
 
-def _post(connection: http.client.HTTPConnection, path: str, body: dict[str, Any]) -> dict[str, Any]:
-    connection.request("POST", path, json.dumps(body).encode(), {"content-type": "application/json"})
-    return json.load(connection.getresponse())
-
-
 @contextmanager
 def _server(folder: Path, encoder: str, times: list[tuple[float, float]]) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Gives a connection and the first question. Adds the seconds until then to `times`, by the clock and of CPU."""
+    """Gives a way to post, and the first question. Adds the seconds until then to `times`, by the clock and of CPU."""
     flags = ["--id", "id", "--label-file", folder / "labels.csv", "--answers", folder / "log.csv", "--encoder", encoder]
     command = [sys.executable, "-m", "mlcll", "ask", folder / "texts.csv", *flags, "--serve", "--port", "0"]
     environment, start = os.environ | {"MLCLL_CACHE": str(folder / "cache")}, time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
             assert process.stdout is not None
-            (port,) = re.findall(r"127\.0\.0\.1:(\d+)", process.stdout.readline())
+            ((port, secret),) = re.findall(r"127\.0\.0\.1:(\d+)/(\w+)/", process.stdout.readline())
             connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
-            first = _post(connection, "/next", {})
+
+            def post(page: str, body: dict[str, Any]) -> Any:
+                connection.request("POST", f"/{secret}/{page}", json.dumps(body), {"content-type": "application/json"})
+                return json.load(connection.getresponse())
+
+            first = post("next", {})
             times.append((time.perf_counter() - start, _cpu_seconds(process.pid)))
-            yield connection, first
+            yield post, first
         finally:
             process.kill()
 
@@ -90,7 +90,7 @@ def main() -> None:
     starts: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as name:
         truth = _write_tables(folder := Path(name), options.rows, options.labels)
-        with _server(folder, options.encoder, starts) as (connection, reply):
+        with _server(folder, options.encoder, starts) as (post, reply):
             for number in range(options.answers):
                 question = reply["question"]
                 body = {key: question[key] for key in ("id", "label", "one_in")} | {
@@ -99,7 +99,7 @@ def main() -> None:
                 }
                 body["answer"] = "yes" if question["label"] in truth[int(question["id"])] else "no"
                 start = time.perf_counter()
-                reply = _post(connection, "/answer", body)
+                reply = post("answer", body)
                 waits.append(time.perf_counter() - start)
                 time.sleep(_PAUSE)
         median, high, longest = 1000 * np.quantile(waits, [0.5, 0.95, 1])

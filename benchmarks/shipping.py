@@ -18,7 +18,7 @@ from mlcll import Tagger
 from mlcll.metrics.formulas import all_metrics, label_average_precision
 
 _MARKS, _LATE_LABEL, _LATE_ROWS = 15, "card", 358
-_SPLITS = 10
+_SPLITS = 40
 
 
 def _banking() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -87,7 +87,8 @@ def thresholds() -> None:
         figures.append((np.mean(right), sum(right) / _truth(other).to_numpy().sum()))
     precision, recall = np.array(figures).T
     print(
-        f"on the other half: precision {precision.mean():.3f} (least {precision.min():.3f}), recall {recall.mean():.3f}"
+        f"on the other half: precision {precision.mean():.3f}, reached in {(precision >= 0.9).sum()} of {_SPLITS} "
+        f"splits; recall {recall.mean():.3f}"
     )
 
 

@@ -33,9 +33,10 @@ def quick(**options):
 
 
 @pytest.mark.filterwarnings("ignore")
-# The labels are listed because many checks draw only two, and at least three are needed.
+# The labels are listed because many checks draw only two, and at least three are needed. Their y are classes,
+# which as marks are near misses.
 @parametrize_with_checks(
-    [quick(method="auto", labels=[0, 1, 2, 3, 4])], expected_failed_checks=lambda _: EXPECTED_FAILURES
+    [quick(method="auto", labels=[0, 1, 2, 3, 4], trust_marks=True)], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )
 def test_scikit_learns_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
@@ -81,7 +82,7 @@ def test_every_form_of_marks_gives_the_same_model(marks):
 def test_rows_may_have_many_marks_or_none_and_labels_fixes_the_order():
     model = quick(method="floor", labels=["z", "b", "a"]).fit(X[:4], [["a", "b"], [], None, "a"])
     assert model.classes_.tolist() == ["z", "b", "a"]
-    assert model.decision_function(X[:1]).tolist() == [[1, 0.5, 0]]
+    assert model.decision_function(X[:1]).tolist() == [[-30, 0.5, 0]]
 
 
 def test_dataframes_are_checked_by_column_name():

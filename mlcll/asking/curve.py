@@ -30,8 +30,20 @@ def trend_stage(n_answers: int) -> list[int]:
 
 class _Stage(NamedTuple):
     lessons: tuple[Reply, ...]
-    standing: Standing
-    predicted: np.ndarray  # packed into bits along the labels
+    answered: tuple[float, float, float]  # as in Standing
+    cells: np.ndarray  # which are predicted, and which are open; packed into bits along the labels
+
+    @classmethod
+    def of(cls, fit: Beliefs) -> "_Stage":
+        doubts = float((1 - fit.probabilities[fit.yes]).sum()), float(fit.probabilities[fit.no].sum())
+        return cls(fit.lessons, (float(fit.yes.sum()), *doubts), np.packbits([fit.predicted, fit.is_open], axis=2))
+
+    def unpacked(self, probabilities: np.ndarray) -> tuple[Standing, np.ndarray]:
+        """Its standing by the latest `probabilities`, and the cells that it predicts."""
+        predicted, is_open = np.unpackbits(self.cells, axis=2, count=probabilities.shape[1]).view(bool)
+        tagged, missed = probabilities[predicted & is_open], probabilities[~predicted & is_open].sum(dtype=float)
+        errors = float((1 - tagged).sum()), float(missed)
+        return Standing(len(self.lessons), len(tagged), *errors, *self.answered), predicted
 
 
 class Curve:
@@ -51,8 +63,7 @@ class Curve:
         return [size for size in sizes if not self._stage(latest, size)]
 
     def fit(self, latest: Beliefs, size: int) -> None:
-        earlier = self._learner.fit(latest.lessons[:size])
-        self._fits[size] = _Stage(earlier.lessons, earlier.standing, np.packbits(earlier.predicted, axis=1))
+        self._fits[size] = _Stage.of(self._learner.fit(latest.lessons[:size]))
 
     def estimates(self, latest: Beliefs, replies: Sequence[Reply]) -> list[Estimate]:
         """For the stages fitted so far, and last for `latest`. Empty while there are too few spot checks."""
@@ -67,11 +78,11 @@ class Curve:
             return []
         rows, labels, is_yes, one_in = map(np.array, zip(*checks, strict=True))
         judge, n_answers = SpotChecks(is_yes, one_in, latest.probabilities[rows, labels]), len(latest.lessons)
-        now = latest.standing, latest.predicted[rows, labels]
+        now = _Stage.of(latest).unpacked(latest.probabilities)[0], latest.predicted[rows, labels]
         curve, last = [], judge.estimate(*now)
         for stage in filter(None, (self._stage(latest, size) for size in _stages(n_answers))):
-            predicted = np.unpackbits(stage.predicted, axis=1, count=latest.predicted.shape[1]).view(bool)
-            then, recent = (stage.standing, predicted[rows, labels]), n_answers - len(stage.lessons)
+            standing, predicted = stage.unpacked(latest.probabilities)
+            then, recent = (standing, predicted[rows, labels]), n_answers - len(stage.lessons)
             curve.append(judge.estimate(*then))
             if len(stage.lessons) in trend_stage(n_answers):
                 changed = float((predicted ^ latest.predicted).sum() / max((predicted | latest.predicted).sum(), 1))

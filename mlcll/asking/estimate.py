@@ -16,7 +16,9 @@ _ON_PREDICTED = 0.35
 _MISS_POWER, _MISS_FLOOR = 0.75, 0.002
 _HEAVIEST_HIT = 10.0  # against a sure miss, so that a handful of predicted cells does not draw a third of the checks
 _REPLICATES = 2000
-_UNSEEN = 0.5  # Jeffreys' prior: half a hit, half a false alarm and half a miss that no spot check has met
+# The model's probabilities count as much as spot checks that met this many cells of a kind. The interval also holds
+# what the second number gives, in case they are far off.
+_PRIOR_CELLS, _FEWEST_PRIOR_CELLS = 8.0, 0.5
 _HIDDEN = 0.7  # errors hidden from the spot checks, on average, for each unit of doubt about a chosen answer
 _SURE = 0.9
 _NO_GAIN = 0.03  # in F1
@@ -89,7 +91,9 @@ class Standing(NamedTuple):
 
     answers: int  # that it learned from
     open_predicted: int  # predicted cells that it was told nothing about
-    yeses: float = 0.0  # among those answers
+    open_wrong: float  # the sum of 1 - p over those
+    open_missed: float  # the sum of p over the other cells that it was told nothing about
+    yeses: float = 0.0  # among its answers
     doubted_yeses: float = 0.0  # the sum of 1 - p over them
     doubted_noes: float = 0.0  # the sum of p over the noes
 
@@ -97,49 +101,51 @@ class Standing(NamedTuple):
 class SpotChecks:
     """m answers, each standing for `one_in` cells (Hansen and Hurwitz 1943), with a Bayesian bootstrap over them.
 
-    `probabilities` are the latest model's. They set only how much an error that no spot check met might weigh.
+    Their counts of hits, false alarms and misses are drawn toward what `probabilities` expect, so that meeting no
+    error does not read as making none.
     """
 
     def __init__(self, is_yes: np.ndarray, one_in: np.ndarray, probabilities: np.ndarray) -> None:
         rng = generator(0, "spot checks")
-        self._is_yes, self._weights, self._probabilities = is_yes, one_in / len(one_in), probabilities + _MISS_FLOOR
+        self._is_yes, self._weights, self._probabilities = is_yes, one_in / len(one_in), probabilities
         # The first of each array's 1 + replicates entries gives the estimate itself.
-        self._resampled = np.vstack([np.ones(len(one_in)), rng.standard_exponential((_REPLICATES, len(one_in)))])
-        self._unseen = np.vstack([[1e-9, 1e-9, 0], rng.standard_gamma(_UNSEEN, (_REPLICATES, 3))])
+        self._resampled = np.vstack([np.ones(len(is_yes)), rng.standard_exponential((_REPLICATES, len(is_yes)))])
+        self._priors = {
+            size: np.vstack([[size] * 3, rng.standard_gamma(size, (_REPLICATES, 3))])
+            for size in (_PRIOR_CELLS, _FEWEST_PRIOR_CELLS)
+        }
         self._hidden = np.append(_HIDDEN, rng.exponential(_HIDDEN, _REPLICATES))
 
-    def _typical_weight(self, among: np.ndarray) -> float:
-        """Of a yes, if one were to turn up among these."""
-        among = among if among.any() else ~among
-        return float(np.average(self._weights[among], weights=(self._weights * self._probabilities)[among]))
-
-    def _figures(self, model: Standing, predicted: np.ndarray) -> np.ndarray:
+    def _figures(self, model: Standing, predicted: np.ndarray, prior_cells: float) -> np.ndarray:
         """(3, 1 + replicates): precision, recall and F1."""
-        kinds = np.stack([predicted & self._is_yes, predicted & ~self._is_yes, ~predicted & self._is_yes], axis=1)
-        typical = [self._typical_weight(among) for among in (predicted, predicted, ~predicted)]
-        right, wrong, missed = ((self._resampled * self._weights) @ kinds + self._unseen * typical).T
-        hits = model.open_predicted * right / (right + wrong)
+        yes, chances = self._is_yes, self._probabilities
+        met = np.column_stack([predicted & yes, predicted & ~yes, ~predicted & yes])
+        expected = [chances @ predicted, (1 - chances) @ predicted, chances @ ~predicted]
+        totals = model.open_predicted - model.open_wrong, model.open_wrong, model.open_missed
+        # The spot checks count for as many cells of a kind as they met, or should have met.
+        sizes = np.maximum(met.sum(0), expected)
+        sampled = (self._resampled * self._weights) @ met
+        right, wrong, missed = ((sizes * sampled + self._priors[prior_cells] * totals) / (sizes + prior_cells)).T
+        wrong *= model.open_predicted / np.maximum(right + wrong, 1e-12)
         # The chosen questions are the hardest cells, and a spot check cannot fall on one that has been asked. So
         # some of the errors that a model would make on their like are hidden from the spot checks.
-        false = model.open_predicted - hits + self._hidden * model.doubted_noes
-        hidden_misses = np.minimum(self._hidden * model.doubted_yeses, model.yeses)
-        hits, missed = hits + model.yeses - hidden_misses, missed + hidden_misses
+        false, hidden_misses = wrong + self._hidden * model.doubted_noes, self._hidden * model.doubted_yeses
+        hidden_misses = np.minimum(hidden_misses, model.yeses)
+        hits, missed = model.open_predicted - wrong + model.yeses - hidden_misses, missed + hidden_misses
         return hits / np.maximum(hits + np.array([false, missed, (false + missed) / 2]), 1e-12)
 
     def estimate(self, model: Standing, predicted: np.ndarray) -> Estimate:
         """`predicted` says which of the m cells the model predicts."""
-        figures = self._figures(model, predicted)
-        lows, highs = np.quantile(figures[:, 1:], [0.025, 0.975], axis=1).tolist()
+        figures = np.array([self._figures(model, predicted, size) for size in self._priors])
+        ends = np.quantile(figures[..., 1:], [0.025, 0.975], axis=2)
+        lows, highs = ends[0].min(0).tolist(), ends[1].max(0).tolist()
         has_errors = [(predicted & ~self._is_yes).any(), (~predicted & self._is_yes).any()]
         highs = np.where([*has_errors, any(has_errors)], highs, 1).tolist()  # no error met: there may be none
-        parts = zip(figures[:, 0].tolist(), lows, highs, strict=True)
+        parts = zip(figures[0, :, 0].tolist(), lows, highs, strict=True)
         precision, recall, f1 = (Interval(value, min(low, value), max(high, value)) for value, low, high in parts)
         return Estimate(model.answers, len(predicted), precision, recall, f1)
 
     def trend(self, earlier: tuple[Standing, np.ndarray], later: tuple[Standing, np.ndarray]) -> str:
         """Both models meet the same replicates, so the luck of the draw largely cancels."""
-        gains = (self._figures(*later) - self._figures(*earlier))[2, 1:]
-        # Two models that agree on every spot check need not be equal: allow for an unseen change each way.
-        one_change = self._typical_weight(later[1]) / max(self._weights @ later[1] + self._weights @ self._is_yes, 1)
-        gains += one_change * (self._unseen[1:, 0] - self._unseen[1:, 1])
+        gains = (self._figures(*later, _FEWEST_PRIOR_CELLS) - self._figures(*earlier, _FEWEST_PRIOR_CELLS))[2, 1:]
         return "rising" if (gains > 0).mean() >= _SURE else "level" if (gains < _NO_GAIN).mean() >= _SURE else "unclear"

@@ -1,4 +1,6 @@
-"""Keeping other sites out. A browser lets any page send requests to a local port, and any name may point to it."""
+"""Keeping others out. Any account on the machine can reach a local port, and so can any page in a browser."""
+
+import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
@@ -15,13 +17,16 @@ _HEADERS = {
 }
 
 
-def _refusal(scope: Scope) -> tuple[str, int] | None:
+def _refusal(scope: Scope, secret: str) -> tuple[str, int] | None:
     headers = Headers(scope=scope)
     host = headers.get("host", "")
     name, _, port = host.lower().partition(":")  # any port, so that a tunnel works
     if name not in _OWN_NAMES or not (port or "0").isdecimal():
         return "This server answers only to 127.0.0.1 and localhost.", 400
-    follows_link = scope["path"] == "/" and headers.get("sec-fetch-dest") == "document"
+    given, _, page = scope["path"].removeprefix("/").partition("/")
+    if not secrets.compare_digest(given.encode(), secret.encode()):
+        return "Open the whole link that mlcll ask printed.", 403
+    follows_link = not page and headers.get("sec-fetch-dest") == "document"
     is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not follows_link
     if is_foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
         return "Requests from other sites are refused.", 403
@@ -35,10 +40,10 @@ def _refusal(scope: Scope) -> tuple[str, int] | None:
 
 
 class Guard:
-    """ASGI middleware."""
+    """ASGI middleware. The secret starts every path: a cookie would also go to others' servers on this machine."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, secret: str) -> None:
+        self._app, self._secret = app, secret
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -46,5 +51,5 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = _refusal(scope) if scope["type"] == "http" else None
+        refusal = _refusal(scope, self._secret) if scope["type"] == "http" else None
         await (PlainTextResponse(*refusal) if refusal else self._app)(scope, receive, send_with_headers)

@@ -1,16 +1,11 @@
 """What has been asked and answered so far."""
 
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mlcll.asking.log import AnswerLog
-from mlcll.core.errors import file_error
-from mlcll.tabular.answers import AnswerFile, unguarded
-from mlcll.tabular.cells import column_key, is_missing, name_key
-from mlcll.tabular.formats import json_lines
-from mlcll.tabular.sheet import open_sheet
-from mlcll.tabular.text import file_ending
+from mlcll.tabular.answers import WORDS, AnswerFile
 
 Cell = tuple[int, int]  # a row and a label
 REPLIES = ("yes", "no", "skip")
@@ -21,38 +16,16 @@ class Reply(NamedTuple):
     label: int
     word: str  # one of REPLIES
     one_in: int = 0  # of a spot check; 0 for a chosen question
+    request: str = ""  # its name in the log
 
 
-def read_replies(
-    source: Any, file: AnswerFile, locate: Callable[[str, str], Cell | None], requests: set[str]
-) -> Iterator[Reply]:
-    """The standing answers of `file`, and as skips the questions that it lists without one. Adds to `requests`."""
-    standing = {answer.place: "yes" if answer.is_yes else "no" for answer in file.answers}
-    if isinstance(source, str | Path) and file_ending(Path(source)) in json_lines.ENDINGS:  # another tool's export
-        for answer in file.answers:
-            if cell := locate(answer.id, answer.label):
-                yield Reply(*cell, "yes" if answer.is_yes else "no")
-        return
-    sheet = open_sheet(source, ["label", "answer"], file.encoding or None)
-    keys, ids = list(map(column_key, sheet.names)), {answer.place: answer.id for answer in file.answers}
-    replies: list[Reply | None] = []
-    skips: dict[Cell, int] = {}
-    for line, cells in sheet.rows():
-        own = dict(zip(keys, map(unguarded, cells), strict=True))
-        requests.add(own.get("request", ""))
-        if (cell := locate(ids.get(line, own.get("id", "")), own["label"])) is None:
-            continue
-        if cell in skips:
-            replies[skips.pop(cell)] = None
-        word = standing.get(line, "skip")
-        if line in standing or is_missing(own["answer"]) or name_key(own["answer"]).startswith(("skip", "ignore")):
-            one_in = own.get(column_key("one_in"), "").strip().removesuffix(".0").removesuffix(",0") or "0"
-            if not one_in.isdecimal():
-                raise file_error(sheet.path, f"one_in is {one_in!r}; leave that column as mlcll wrote it", line)
-            if word == "skip":
-                skips[cell] = len(replies)
-            replies.append(Reply(*cell, word, int(one_in)))
-    yield from filter(None, replies)
+def read_replies(file: AnswerFile, locate: Callable[[str, str], Cell | None]) -> Iterator[Reply]:
+    """The standing answers of `file`, and as skips the questions that it lists without one."""
+    answered = {locate(answer.id, answer.label) for answer in file.answers}
+    skips = [skip for skip in file.skips if skip.request or locate(skip.id, skip.label) not in answered]
+    for answer in sorted([*file.answers, *skips], key=lambda own: own.place) if skips else file.answers:
+        if cell := locate(answer.id, answer.label):
+            yield Reply(*cell, WORDS[answer.is_yes], answer.one_in, answer.request)
 
 
 class History:
@@ -71,6 +44,7 @@ class History:
         log: AnswerLog | None,
         names: tuple[Sequence[str], Sequence[str]],
     ) -> None:
+        """`requests` are the names that the log has met, whose requests must not count again."""
         self._earlier, self._requests, self._log, self._names = earlier, requests - {""}, log, names
         self._standing: dict[Cell, list[Reply]] = {}
         for reply in logged:
@@ -88,25 +62,33 @@ class History:
     def __contains__(self, cell: Cell) -> bool:
         return cell in self._standing
 
-    def record(self, cell: Cell, word: str, one_in: int = 0, request: str = "") -> None:
-        """Make `word` the log's one reply to the question, or with "undo" leave it none. A request counts once."""
+    def withdrawn(self, requests: Sequence[str]) -> list[str]:
+        """Those of these replies that were recorded, and stand no more."""
+        return sorted((set(requests) & self._requests) - {reply.request for reply in self.logged})
+
+    def record(
+        self, cell: Cell, word: str, one_in: int = 0, request: str = "", withdraws: Sequence[str] | None = None
+    ) -> None:
+        """Add a reply, or with "undo" none. It replaces those named in `withdraws`, or else all to that question."""
         before = self._standing.get(cell, [])
         if request in self._requests:
             return
-        words = ["undo"] * len(before) + [word] * (word != "undo")
-        if [reply.word for reply in before] == [word] or not words:
+        if withdraws is None:
+            withdraws = [reply.request for reply in before]
+        if not withdraws and word == "undo":
             return
-        one_in = before[0].one_in if before else one_in
+        reply = Reply(*cell, word, before[0].one_in if before else one_in, request or f"r{uuid.uuid4().hex}")
         if self._log:
-            question = {"id": self._names[0][cell[0]], "label": self._names[1][cell[1]], "one_in": one_in or ""}
+            question = {"id": self._names[0][cell[0]], "label": self._names[1][cell[1]], "one_in": reply.one_in or ""}
+            lines = [question | {"answer": "undo", "withdraws": name} for name in withdraws]
+            lines += [question | {"answer": word}] * (word != "undo")
             # Only the last line names the request: if a crash tears it off, the resent request must count.
-            lines = [question | {"answer": own} for own in words]
-            self._log.append([*lines[:-1], lines[-1] | {"request": request}])
-        if request:
-            self._requests.add(request)
-        if word == "undo":
-            del self._standing[cell]
+            self._log.append([*lines[:-1], lines[-1] | {"request": reply.request}])
+        self._requests |= {reply.request, *withdraws} - {""}
+        after = [own for own in before if own.request not in withdraws] + [reply] * (word != "undo")
+        if after:
+            self._standing[cell] = after
         else:
-            self._standing[cell] = [Reply(*cell, word, one_in)]
+            self._standing.pop(cell, None)
         self.version += 1
-        self.n_answers += (word in ("yes", "no")) - sum(reply.word != "skip" for reply in before)
+        self.n_answers += sum(own.word != "skip" for own in after) - sum(own.word != "skip" for own in before)

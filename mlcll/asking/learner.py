@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from mlcll.asking.estimate import Standing
 from mlcll.asking.history import Reply
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.seeds import generator
@@ -25,12 +24,14 @@ _MOST_CELLS, _MOST_ROWS = 5_000_000, 100_000
 
 @dataclass(frozen=True)
 class Beliefs:
-    """A fit's view of the rows in play. Both arrays are (rows, K)."""
+    """A fit's view of the rows in play. The arrays are (rows, K)."""
 
     lessons: tuple[Reply, ...]  # the answers that it learned from
     probabilities: np.ndarray
     predicted: np.ndarray
-    standing: Standing
+    is_open: np.ndarray  # it was told nothing about the cell
+    yes: np.ndarray
+    no: np.ndarray
 
 
 def with_replies(evidence: Evidence, replies: Sequence[Reply], places: np.ndarray, sign: int = 1) -> Evidence:
@@ -81,10 +82,7 @@ class Learner:
             logits = scorer.scores(table.features)
         probabilities, predicted = expit(logits), scorer.sets(logits)
         yes, no = (self.cells([lesson for lesson in lessons if lesson.word == word]) for word in ("yes", "no"))
-        open_predicted = int((predicted & ~(yes | no | self.settled)).sum())
-        doubts = float((1 - probabilities[yes]).sum()), float(probabilities[no].sum())
-        standing = Standing(len(lessons), open_predicted, float(yes.sum()), *doubts)
-        return Beliefs(tuple(lessons), probabilities, predicted, standing)
+        return Beliefs(tuple(lessons), probabilities, predicted, ~(yes | no | self.settled), yes, no)
 
     def cells(self, questions: Sequence[Sequence]) -> np.ndarray:
         """(rows, K): true where a question, given as (row of the table, label, ...), lies."""

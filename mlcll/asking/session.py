@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +52,8 @@ class Session:
         if not data.labels:
             raise MlcllError("there are no labels to ask about; give --label-file, or list them with --labels")
         self.rows = Rows(data)
-        requests: set[str] = set()
-        by_file = [
-            list(read_replies(source, file, self.rows.locate, requests))
-            for source, file in zip(layout.answers, files, strict=True)
-        ]
+        by_file = [list(read_replies(file, self.rows.locate)) for file in files]
+        requests = files[0].requests if log else set()
         logged = by_file.pop(0) if log else []
         earlier = [reply for replies in by_file for reply in replies]
         # The replies live in the history, where they can change. The table keeps the rest of the evidence.
@@ -132,14 +130,18 @@ class Session:
         with self._lock:
             self._agenda.give_back(cell)
 
-    def record(self, item: Item, word: str, request: str = "") -> None:
+    def record(self, item: Item, word: str, request: str = "", withdraws: Sequence[str] | None = None) -> None:
         """Returns once the reply is on disk. After "undo" the question is the caller's to answer again."""
         with self._lock:
-            self._history.record(item[:2], word, item.one_in, request)
+            self._history.record(item[:2], word, item.one_in, request, withdraws)
             if item[:2] in self._history:
                 self._agenda.settle(item[:2])
             else:
                 self._agenda.lend(item)
+
+    def withdrawn(self, requests: Sequence[str]) -> list[str]:
+        with self._lock:
+            return self._history.withdrawn(requests)
 
     def estimate(self) -> Estimate | None:
         """Refit, and judge the fit by the spot checks."""

@@ -1,6 +1,5 @@
 """The pages, and the requests that their scripts make."""
 
-import hashlib
 import io
 import tempfile
 from pathlib import Path
@@ -19,6 +18,7 @@ from starlette.staticfiles import StaticFiles
 from mlcll.asking.agenda import Item
 from mlcll.asking.guard import Guard
 from mlcll.asking.history import REPLIES
+from mlcll.asking.link import log_key
 from mlcll.asking.progress import progress
 from mlcll.asking.refitter import Refitter
 from mlcll.asking.session import Session
@@ -35,14 +35,23 @@ def _number(request: Request, name: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
+def _request_names(names: Any) -> list[str]:
+    def is_name(name: Any) -> bool:
+        return isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_REQUEST_NAME
+
+    if not isinstance(names, list) or not all(map(is_name, names)):
+        raise HTTPException(400, f"A request's name must be a text of at most {_LONGEST_REQUEST_NAME} characters.")
+    return names
+
+
 class Site:
     """`app` serves a session that has a log."""
 
-    def __init__(self, session: Session, refitter: Refitter) -> None:
+    def __init__(self, session: Session, refitter: Refitter, secret: str) -> None:
         assert session.log is not None
         self._session, self._refitter, self._table = session, refitter, Path(str(session.data.cells.sheet.path))
-        # A page left open must not answer into another log that is later served at the same address.
-        self._log_key = hashlib.sha256(bytes(session.log.path.resolve())).hexdigest()[:16]
+        # Answers that a browser keeps are for this log alone, whichever is served at the same address later.
+        self._log_key = log_key(session.log.path)
         self._templates = Environment(loader=PackageLoader("mlcll.asking"), autoescape=True, undefined=StrictUndefined)
         self._templates.globals |= {"table": self._table.name, "log": session.log.path.name, "log_key": self._log_key}
         routes = [
@@ -50,6 +59,7 @@ class Site:
             Route("/progress", self._progress),
             Route("/next", self._next, methods=["POST"]),
             Route("/answer", self._answer, methods=["POST"]),
+            Route("/withdrawn", self._withdrawn, methods=["POST"]),
             Route("/give-back", self._give_back, methods=["POST"]),
             Route("/picture/{row:int}", self._picture),
             Route("/model", self._model),
@@ -57,7 +67,10 @@ class Site:
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ]
         handlers = {MlcllError: lambda request, error: PlainTextResponse(str(error), 500)}
-        self.app = Starlette(routes=routes, middleware=[Middleware(Guard)], exception_handlers=handlers)
+        guard = Middleware(Guard, secret=secret)
+        self.app = Starlette(
+            routes=[Mount(f"/{secret}", routes=routes)], middleware=[guard], exception_handlers=handlers
+        )
 
     def _render(self, name: str, **values: Any) -> Response:
         return HTMLResponse(self._templates.get_template(name).render(**values))
@@ -110,17 +123,19 @@ class Site:
 
     async def _answer(self, request: Request) -> Response:
         body = await self._body(request)
-        item, word, name = self._item(body), body.get("answer"), body.get("request", "")
+        item, word, (name,) = self._item(body), body.get("answer"), _request_names([body.get("request", "")])
+        withdraws = _request_names(body["withdraws"]) if "withdraws" in body else None
         if word not in (*REPLIES, "undo"):
             raise HTTPException(400, "The answer must be yes, no, skip or undo.")
-        if not (isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_REQUEST_NAME):
-            raise HTTPException(
-                400, f"The request's name must be a text of at most {_LONGEST_REQUEST_NAME} characters."
-            )
         # On the event loop: the write is brief, and a hand-over to a thread would wait its turn behind a refit.
-        self._session.record(item, word, name)
+        self._session.record(item, word, name, withdraws)
         self._refitter.notice_answer()
-        return JSONResponse(self._status(self._session.take() if body.get("next") else None))
+        following = self._session.take() if body.get("next") else None
+        return JSONResponse(self._status(item if word == "undo" else following))
+
+    async def _withdrawn(self, request: Request) -> Response:
+        names = _request_names((await self._body(request)).get("requests"))
+        return JSONResponse({"withdrawn": self._session.withdrawn(names)})
 
     async def _give_back(self, request: Request) -> Response:
         self._session.give_back(self._item(await self._body(request))[:2])

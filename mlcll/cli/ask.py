@@ -21,7 +21,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help=TABLE_HELP)
     page = parser.add_argument_group("by page")
     page.add_argument("--serve", action="store_true", help="serve the questions to a browser on this machine")
-    page.add_argument("--port", type=int, metavar="N", help="default: 8377, or any free port if that is taken")
+    page.add_argument("--port", type=int, metavar="N", help="default: as last time, 8377 at first, or any free one")
     sheet = parser.add_argument_group("by sheet")
     sheet.add_argument("--count", type=int, metavar="N", help="how many questions")
     sheet.add_argument("--out", type=Path, metavar="SHEET", help="the .csv or .xlsx file to write")
@@ -72,6 +72,6 @@ def run(
             return
         from mlcll.asking.server import reserve_port, serve_page
 
-        listener = stack.enter_context(reserve_port(port))
+        listener = stack.enter_context(reserve_port(port, log.path))
         print(f"Reading {file} ...", file=sys.stderr, flush=True)
         serve_page(Session(file, layout, log, seed), listener, lambda line: print(line, flush=True))

@@ -107,7 +107,8 @@ class Results:
         fold, inner = self.task.folds[index], scorer.inner if isinstance(scorer, ScaledScorer) else scorer
         truth = table.labels[fold.test]
         metrics = all_metrics(scores, scorer.sets(scores), truth)
-        metrics["hamming_loss"] = (self.method.sets_for_hamming_loss(scorer, scores) != truth).mean()
+        if self.method.has_hamming_sets:
+            metrics["hamming_loss"] = (scorer.hamming_sets(scores) != truth).mean()
         self.folds.append(
             {
                 "fold": index,
@@ -117,6 +118,7 @@ class Results:
                 **{name: float(value) for name, value in metrics.items()},
                 LABEL_MEAN: label_average_precision(scores, truth),
                 "findings": scorer.findings(table.label_names),
+                "hamming_sets": self.method.has_hamming_sets,
                 "tuned": dict(getattr(inner, "tuned", ())),
             }
         )

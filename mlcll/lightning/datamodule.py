@@ -15,6 +15,7 @@ from mlcll.core.evidence import Evidence
 from mlcll.datasets.folds import TrainingRows
 from mlcll.lightning import splits as splitting
 from mlcll.lightning.loading import Batches, Part, ShuffledBatches
+from mlcll.lightning.safe_loading import LoadsSafely
 from mlcll.stack.settings import TrainingSettings
 from mlcll.tabular.label_arrays import read_marks
 
@@ -32,7 +33,7 @@ def _answers(values: Any, n_rows: int) -> Evidence:
     return Evidence.of(yes=answers == 1, no=answers == 0)
 
 
-class ComplementaryDataModule(LightningDataModule):
+class ComplementaryDataModule(LoadsSafely, LightningDataModule):
     """Simulates annotation on fully labelled data, and serves one fold. For real evidence, see `from_arrays`.
 
     A batch is `(x, target)`, with a target of shape (B, K). In training and validation it is a mask of marks, or the

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
@@ -15,6 +16,7 @@ from torchmetrics import MeanMetric
 from mlcll.core.errors import MlcllError, newer_format_error, require_number, require_positive
 from mlcll.lightning.blueprints import build, describe
 from mlcll.lightning.figures import TestFigures
+from mlcll.lightning.safe_loading import LoadsSafely, SafeCheckpointIO
 from mlcll.losses import GDF
 from mlcll.methods.network_scorer import SetRule
 from mlcll.metrics.formulas import mark_exposure
@@ -38,7 +40,7 @@ def check_version(checkpoint: Mapping[str, Any], path: object = "the checkpoint"
         raise newer_format_error(path, version, VERSION)
 
 
-class ComplementaryModule(LightningModule):
+class ComplementaryModule(LoadsSafely, LightningModule):
     """Trains any network from marks, or from answers.
 
     It logs `train/loss`, `val/loss`, `val/mark_rank` and `test/METRIC`. `val/mark_rank` is the mean reciprocal rank of
@@ -115,7 +117,9 @@ class ComplementaryModule(LightningModule):
         return (logits, target) if informed.all() else (logits[informed], target[informed])
 
     def setup(self, stage: str) -> None:
-        """Refuse a loss that would misread the data's evidence."""
+        """Refuse a loss that would misread the data's evidence, and keep `ckpt_path` from running code."""
+        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            self.trainer.strategy.checkpoint_io = SafeCheckpointIO()
         holds_answers = getattr(self.trainer.datamodule, "holds_answers", self.takes_answers)  # type: ignore[attr-defined]
         if stage in ("fit", "validate") and holds_answers != self.takes_answers:
             cause = (

@@ -63,9 +63,10 @@ class Method:
         for fold in folds:
             yield self.learn(table.take(fold.informed(table.evidence).rows), fold.seed)
 
-    def sets_for_hamming_loss(self, scorer: Scorer, scores: np.ndarray) -> np.ndarray:
-        """The sets on which an experiment measures its Hamming loss."""
-        return scorer.sets(scores)
+    @property
+    def has_hamming_sets(self) -> bool:
+        """Whether an experiment measures the Hamming loss on the scorer's `hamming_sets`, in place of its `sets`."""
+        return False
 
     def fit(self, table: EvidenceTable, seed: int) -> Scorer:
         (scorer,) = self.fit_folds(table, [TrainingRows(np.arange(table.evidence.shape[0]), seed)])

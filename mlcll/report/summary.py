@@ -8,7 +8,7 @@ from mlcll.report.grid import Cell, make_grids
 from mlcll.report.markup import one_line
 from mlcll.report.naming import OVER_LABELS, counted, departures, method_title, repeats_text, task_title, value_text
 from mlcll.report.statistics import mean_and_std
-from mlcll.report.tables import choices
+from mlcll.report.tables import choices, set_notes
 from mlcll.store import Record
 
 _LEGEND = "mean ± standard deviation over folds, averaged over seeds"
@@ -49,7 +49,8 @@ def run_summary(records: Sequence[Record]) -> str:
     size = "{} rows, {} features, {} labels".format(*first.shape)
     parts = f"{first.dataset} ({size})", task_title(first), repeats_text(first), f"seed {first.seed}"
     findings = [f"In the first fold: {sentence}" for sentence in first.folds[0].get("findings") or ()]
-    return "\n".join([one_line("; ".join(filter(None, parts))), aligned(rows), *_selection_notes(first), *findings])
+    notes = *_selection_notes(first), *set_notes(records), *findings
+    return "\n".join([one_line("; ".join(filter(None, parts))), aligned(rows), *notes])
 
 
 def multirun_summary(records: Sequence[Record]) -> str:

@@ -1,7 +1,7 @@
 """The report's tables, before any markup."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from mlcll.report.published import published, source
 from mlcll.report.series import Series
 from mlcll.report.statistics import LEVEL, TESTS
 from mlcll.report.view import View
+from mlcll.store import Record
 
 _SYMBOLS = {"win": "•", "loss": "∘"}
 
@@ -48,6 +49,12 @@ def legend(*grids: Grid) -> list[str]:
     return list(dict.fromkeys(note for grid in grids for note in _notes(grid)))
 
 
+def set_notes(records: Iterable[Record]) -> list[str]:
+    methods = dict.fromkeys(record.method for record in records if record.folds[0].get("hamming_sets"))
+    note = f"For {listed(methods)}, Hamming loss is on the sets that aim at it, and F1 on the default ones."
+    return [note] * bool(methods)
+
+
 def _notes(grid: Grid) -> list[str]:
     notes = ["The best method is in bold. The floor uses no features, and an oracle saw true labels."]
     if grid.reference and len(grid.columns) > 1:
@@ -55,6 +62,7 @@ def _notes(grid: Grid) -> list[str]:
     splits: dict[str, list[str]] = defaultdict(list)
     for dataset, cells in grid.rows.items():
         splits[max(repeats_text(cell.records[0]) for cell in cells.values())].append(dataset)
+    notes += set_notes(cell.records[0] for cells in grid.rows.values() for cell in cells.values())
     return notes + [f"In {listed(own)}, {text}." for text, own in splits.items() if text] + grid.seed_notes()
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,9 +16,12 @@ from mlcll.tabular.cells import column_key, is_missing, name_key
 from mlcll.tabular.formats import json_lines
 from mlcll.tabular.sheet import open_sheet
 from mlcll.tabular.text import InputFile, file_ending
+from mlcll.tabular.withdrawals import Line, standing_lines
 
-LOG_COLUMN, LOG_VERSION = "mlcll_log", 1
+LOG_COLUMN, LOG_VERSION = "mlcll_log", 2
 _ASK_COLUMN = "one_in"
+_LOG_DETAILS = _ASK_COLUMN, "time", "request", "withdraws"
+WORDS = {True: "yes", False: "no", None: "skip"}
 _YES, _NO = (
     ("yes", "y", "true", "1", "1.0", "1,0", "accept", "accepted"),
     ("no", "n", "false", "0", "0.0", "0,0", "reject", "rejected"),
@@ -31,7 +34,9 @@ class Answer(NamedTuple):
     place: str | int  # a line, or words such as "task 3"
     id: str
     label: str
-    is_yes: bool
+    is_yes: bool | None  # None for a skip
+    one_in: int = 0
+    request: str = ""
 
 
 class WholeSet(NamedTuple):
@@ -45,6 +50,9 @@ class AnswerFile:
     path: object
     encoding: str = ""  # empty for UTF-8
     answers: list[Answer] = field(default_factory=list)
+    is_from_ask: bool = False
+    skips: list[Answer] = field(default_factory=list)
+    requests: set[str] = field(default_factory=set)  # the names that a log has met
     sets: list[WholeSet] = field(default_factory=list)
     # A hash of the whole line behind each answer: who gave it and when tells a second judgement from a copy.
     lines: list[int] = field(default_factory=list)
@@ -56,17 +64,24 @@ class AnswerFile:
             else file_error(self.path, f"{place}: {cause}")
         )
 
-    def add(self, place: str | int, row_id: object, label: object, reply: object, line: object) -> None:
-        word = name_key(str(reply))
-        if word in _REPLIES:
-            if not str(row_id).strip() or not str(label).strip():
-                raise self.error(place, "the answer has no id or no label")
-            self.answers.append(Answer(place, str(row_id), str(label), _REPLIES[word]))
-            self.lines.append(hash(line))
-        elif word not in _NO_REPLY and not is_missing(word):
+    def reply(self, place: str | int, text: object) -> bool | None:
+        """None for a skip."""
+        word = name_key(str(text))
+        if word not in _REPLIES and word not in _NO_REPLY and not is_missing(word):
             raise self.error(
-                place, f"{reply!r} is no answer; write yes or no, true or false, 1 or 0, accept or reject, or skip"
+                place, f"{text!r} is no answer; write yes or no, true or false, 1 or 0, accept or reject, or skip"
             )
+        return _REPLIES.get(word)
+
+    def add(self, place: str | int, row_id: object, label: object, reply: object, line: object, *details: Any) -> None:
+        answer = Answer(place, str(row_id), str(label), self.reply(place, reply), *details)
+        if answer.is_yes is None:
+            self.skips.append(answer)
+        elif not answer.id.strip() or not answer.label.strip():
+            raise self.error(place, "the answer has no id or no label")
+        else:
+            self.answers.append(answer)
+            self.lines.append(hash(line))
 
     def keep(self, wanted: Sequence[bool]) -> None:
         self.answers = [answer for answer, is_kept in zip(self.answers, wanted, strict=True) if is_kept]
@@ -103,29 +118,24 @@ def _read_table(source: Any, id_column: str, encoding: str | None) -> AnswerFile
     own_id = id_column if "id" not in keys and column_key(id_column) in keys else "id"
     columns = [sheet.readable_column(name) for name in (own_id, "label", "answer")]
     version = sheet.column(LOG_COLUMN) if column_key(LOG_COLUMN) in keys else None
-    file, withdrawals = AnswerFile(sheet.path, sheet.encoding), []
-    for line, cells in _whole_rows(sheet, version is not None):
+    optional = [keys.index(key) if (key := column_key(name)) in keys else None for name in _LOG_DETAILS]
+    file, lines, cells_of = AnswerFile(sheet.path, sheet.encoding, is_from_ask=optional[0] is not None), [], {}
+    for number, cells in _whole_rows(sheet, version is not None):
         if version is not None and cells[version].strip().isdecimal() and int(cells[version]) > LOG_VERSION:
             raise newer_format_error(sheet.path, cells[version].strip(), LOG_VERSION)
         row_id, label, reply = (unguarded(cells[j]) for j in columns)
-        if name_key(reply) == "undo":
-            withdrawals.append((len(file.answers), row_id, label))
-        else:
-            file.add(line, row_id, label, reply, tuple(cells))
-    if withdrawals:
-        _withdraw(file, withdrawals)
+        one_in, *details = ("" if j is None else unguarded(cells[j]).strip() for j in optional)
+        word = "undo" if name_key(reply) == "undo" else WORDS[file.reply(number, reply)]
+        # Only in a log do these columns mean what they say here.
+        lines.append(Line(number, row_id, label, word, *(details if version is not None else [""] * len(details))))
+        cells_of[number] = one_in, hash(tuple(cells))
+    file.requests = {name for line in lines for name in (line.request, line.withdraws)}
+    for line in standing_lines(lines):
+        one_in, identity = cells_of[line.number]
+        if not (count := one_in.removesuffix(".0").removesuffix(",0") or "0").isdecimal():
+            raise file.error(line.number, f"one_in is {one_in!r}; leave that column as mlcll wrote it")
+        file.add(line.number, line.id, line.label, line.word, identity, int(count), line.request)
     return file
-
-
-def _withdraw(file: AnswerFile, withdrawals: Sequence[tuple[int, str, str]]) -> None:
-    """Each undo takes back the latest answer to its question that came before it and still stands."""
-    standing, kept = defaultdict(list), [True] * len(file.answers)
-    for index, answer in enumerate(file.answers):
-        standing[answer.id.strip(), name_key(answer.label)].append(index)
-    for before, row_id, label in withdrawals:
-        if earlier := [index for index in standing[row_id.strip(), name_key(label)] if index < before and kept[index]]:
-            kept[earlier[-1]] = False
-    file.keep(kept)
 
 
 def _task_id(file: AnswerFile, place: str | int, id_column: str, *homes: Any) -> str:

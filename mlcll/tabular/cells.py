@@ -136,3 +136,9 @@ def is_number(text: str) -> bool:
 def is_too_large(value: Any) -> Any:
     """For a 32-bit feature. Takes a number or an array."""
     return abs(value) > FLOAT32_MAX
+
+
+def id_key(text: str) -> str:
+    """Equal for an id and what a spreadsheet makes of it: 007, 7 and 7.0."""
+    key = name_key(text).removeprefix("'").removesuffix(".0")
+    return key.lstrip("0") or "0" if key.isdecimal() else key

@@ -1,23 +1,27 @@
 """Pretrained encoders: finding, pinning and checking one, and text as sentence-transformers vectors."""
 
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mlcll.core.errors import MlcllError, warn
+from mlcll.core.tables import unit_rows
 from mlcll.tabular.vector_cache import VectorCache, content_key
 
 _MODEL_FILES = (".safetensors", ".json", ".txt", ".model")
 _FOLDER_REVISION = "sha256:"
 # Between unit vectors. Another processor or half precision moves them far less, and other weights far more.
 _SAME_VECTOR = 0.01
+_SPECIAL_TOKENS, _LONGEST_WORD = 2, 20
 # Part of the model format, as is what an encoder makes of it.
 _PROBE_TEXT = "My parcel never came, and I was charged 12.50 twice. ¿Dónde está? Где посылка? 包裹在哪里"
 
@@ -151,14 +155,38 @@ def _load(name: str, **pin: Any) -> Any:
         return SentenceTransformer(name, **pin, trust_remote_code=False, model_kwargs={"use_safetensors": True})
 
 
-class TextEncoder(Encoder):
-    """A sentence-transformers model (the `encoder` extra)."""
+def _windows(text: str, model: Any) -> list[str]:
+    """Parts of about equal length, each short enough for the model to read to its end."""
+    room = model.max_seq_length - _SPECIAL_TOKENS
+    if len(text.encode()) <= room or (n_tokens := len(model.tokenizer.tokenize(text, verbose=False))) <= room:
+        return [text]
+    evenly = np.linspace(0, len(text), math.ceil(n_tokens / room) + 1).astype(int).tolist()
+    cuts = [space if (space := text.find(" ", at, at + _LONGEST_WORD)) > 0 else at for at in evenly[1:-1]]
+    parts = (text[start:stop].strip() for start, stop in pairwise([0, *cuts, len(text)]))
+    return [window for part in parts if part for window in _windows(part, model)]
 
-    method, unit, batch_size = "sentence-transformers 1", " texts", 256
+
+@dataclass(frozen=True, eq=False)
+class TextEncoder(Encoder):
+    """A sentence-transformers model (the `encoder` extra). A long text gets the mean of its windows' vectors."""
+
+    reads_whole: bool = True  # model files before version 3 were fitted on each text's first window
+    unit, batch_size = " texts", 256
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return f"sentence-transformers {1 + self.reads_whole}"
 
     def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
         model = _load(self.name, revision=commit) if commit else _load(self.name)
-        return lambda texts: model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+        is_limited = self.reads_whole and getattr(model, "max_seq_length", None)
+
+        def encode(texts: list[str]) -> np.ndarray:
+            windows = [_windows(text, model) if is_limited else [text] for text in texts]
+            vectors = model.encode(list(chain(*windows)), normalize_embeddings=True, show_progress_bar=False)
+            return unit_rows(np.add.reduceat(vectors, np.cumsum([0, *map(len, windows[:-1])]), dtype=np.float32))
+
+        return encode
 
     def _probe(self) -> str:
         return _PROBE_TEXT

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -149,14 +149,15 @@ class EmbeddingStep(Storable, tag="embedding"):
     fingerprint: np.ndarray | None = None
     centre: np.ndarray | None = None  # the training texts' mean vector
     least_likeness: float = 0.0  # to `centre`, for a text to be known
+    reads_whole: bool = False
     kind = "embedding"
     _content = "text"
-    _encoder_type: ClassVar[type[Encoder]] = TextEncoder
 
     @classmethod
     def fit(cls, column: Column) -> Self:
         source = column.encoder
         step = cls(column.name, source.name, column.values.shape[1], source.revision, source.fingerprint)
+        step = replace(step, reads_whole=getattr(source, "reads_whole", False))
         if cls.kind == "embedding" and (present := column.values.any(1)).any():
             centre = column.values.mean(0)
             least = float(np.quantile((column.values @ centre)[present], _UNTYPICAL_SHARE))
@@ -167,7 +168,7 @@ class EmbeddingStep(Storable, tag="embedding"):
     @cached_property
     def source(self) -> Encoder:
         """The encoder, at the revision that was fitted with. It refuses to encode if it has changed since."""
-        return self._encoder_type(self.encoder, self.revision, self.fingerprint)
+        return TextEncoder(self.encoder, self.revision, self.fingerprint, self.reads_whole)
 
     @property
     def widths(self) -> dict[str, int]:
@@ -194,7 +195,10 @@ class ImageStep(EmbeddingStep, tag="image"):
 
     kind = "image"
     _content = "pictures"
-    _encoder_type = PictureEncoder
+
+    @cached_property
+    def source(self) -> Encoder:
+        return PictureEncoder(self.encoder, self.revision, self.fingerprint)
 
 
 Step = NumberStep | CategoryStep | TermsStep | TextStep | EmbeddingStep

@@ -1,5 +1,6 @@
 """Scoring a model on a user's table, against true labels or answers."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +17,13 @@ from mlcll.tabular.text import encoding_note
 from mlcll.tagger.joining import RowFinder, join_answers
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import Source
+from mlcll.tagger.seen import row_digests
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation, Figures, figures_on_answers, set_figures
 from mlcll.validation.thresholds import Judgements, precision_curve
+
+_TRAINING = "the model learned from all of this evidence"
+_CHOSEN = "mlcll ask chose these questions, for being hard"
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,31 @@ class Scored:
     scores: np.ndarray  # (n, K)
     is_known: np.ndarray  # (n,)
     truth: np.ndarray | Evidence  # whole sets, (n, K), or answers
+    rows: np.ndarray  # (n,): their numbers in the table
+    left_out: str = ""  # a sentence on what the model had learned from
+    is_training: bool = False  # it had learned from all of it, so nothing was left out
+    is_chosen: bool = False  # `mlcll ask` picked the questions
+
+    @property
+    def unfit_for_thresholds(self) -> str:
+        """Why thresholds that were picked here would not hold on new rows, if they would not."""
+        return _TRAINING if self.is_training else _CHOSEN * self.is_chosen
+
+    def without(self, seen: np.ndarray) -> "Scored":
+        """`seen`, (n, K), are the cells that the model learned from."""
+        if isinstance(self.truth, np.ndarray):
+            kept = np.flatnonzero(~seen.any(1))
+            count, is_left, what = len(seen) - len(kept), self.truth[kept].any(), "rows"
+            rest = {name: getattr(self, name)[kept] for name in ("scores", "is_known", "truth", "rows")}
+        else:
+            before = self.truth.answer_counts()
+            yes, no = (counts.multiply(~seen) for counts in before)
+            count, is_left, what = (sum(before) - yes - no).sum(), (yes + no).sum(), "answers"
+            rest = {"truth": Evidence.of(yes=yes, no=no)}
+        if count and not is_left:
+            return dataclasses.replace(self, is_training=True)
+        left_out = f" {count} more {what} were left out, as the model learned from them." * bool(count)
+        return dataclasses.replace(self, left_out=left_out, **rest)
 
     @property
     def sets(self) -> np.ndarray:
@@ -78,9 +108,13 @@ class Scored:
             columns = {"answers": np.bincount(cells.labels, minlength=n_labels).tolist(), "yes": yeses} | own.per_label
             is_no_better = own.overall["auc"].value <= floor.overall["auc"].value
         if is_no_better:
-            warn(
-                "on these rows the model ranks no better than the floor; its evidence may be too little, or near misses"
-            )
+            warn("on these rows the model ranks no better than the floor")
+        heading += self.left_out
+        if self.is_training:
+            heading = f"Training figures: {heading}"
+            warn(f"{_TRAINING}, so these figures flatter it; evaluate on other rows")
+        if self.is_chosen:
+            warn(f"{_CHOSEN}, so these figures do not hold for rows in general")
         if unknown := int((~self.is_known[np.unique(cells.rows)]).sum()):
             heading += f" {unknown} of the rows hold nothing that the model knows, and got no tag."
         per_label = {
@@ -109,8 +143,10 @@ def score_table(
     for chunk in source.chunks(model, sheet):
         lines += chunk.cells.lines
         texts += chunk.cells[column]
-        parts.append((chunk.scores, chunk.is_known))
-    scores, is_known = map(np.concatenate, zip(*parts, strict=True))
+        seen = model.seen.among(row_digests(chunk.frame)) if model.seen else np.zeros(chunk.scores.shape, dtype=bool)
+        parts.append((chunk.scores, chunk.is_known, seen))
+    scores, is_known, seen = map(np.concatenate, zip(*parts, strict=True))
+    numbers = np.arange(len(scores))
     if answers:
         files, rows = read_answers(answers, column, source.encoding), RowFinder(texts, first_copies(scores.round(3)))
         known = join_answers(Evidence.of(shape=scores.shape), files, rows, model.labels, sheet.path)
@@ -118,10 +154,11 @@ def score_table(
             warn(encoding_note(file.path, file.encoding))
         if not known.informed.any():
             raise file_error(files[0].path, "holds no yes or no")
-        return Scored(model, choice, scores, is_known, known)
+        is_chosen = any(file.is_from_ask for file in files)
+        return Scored(model, choice, scores, is_known, known, numbers, is_chosen=is_chosen).without(seen)
     rules = LabelRules(separator or model.label_separator, model.labels, is_order_assumed=True, is_whole_set=True)
     labels = LabelColumn(texts, rules, lambda row, cause: file_error(sheet.path, cause, lines[row]))
     truth = labels.matrix(model.labels).toarray()
     if not (rankable_rows(truth).any() if len(model.labels) > 1 else truth.any()):
         raise file_error(sheet.path, f"no row has some labels but not all in the column {column!r}")
-    return Scored(model, choice, scores, is_known, truth)
+    return Scored(model, choice, scores, is_known, truth, numbers).without(seen)

@@ -9,16 +9,10 @@ from scipy import sparse
 
 from mlcll.core.evidence import Evidence
 from mlcll.tabular.answers import AnswerFile
-from mlcll.tabular.cells import name_key
+from mlcll.tabular.cells import id_key
 from mlcll.tabular.label_column import LabelIndex
 
 _UNKNOWN, _AMBIGUOUS = -1, -2
-
-
-def _loose_key(text: str) -> str:
-    """Equal for an id and what a spreadsheet makes of it: 007, 7 and 7.0."""
-    key = name_key(text).removeprefix("'").removesuffix(".0")
-    return key.lstrip("0") or "0" if key.isdecimal() else key
 
 
 class RowFinder:
@@ -38,11 +32,11 @@ class RowFinder:
 
     @cached_property
     def _loose(self) -> dict[str, int]:
-        return self._index(list(map(_loose_key, self._ids)))
+        return self._index(list(map(id_key, self._ids)))
 
     def find(self, text: str) -> int:
         row = self._exact.get(text.strip())
-        return self._loose.get(_loose_key(text), _UNKNOWN) if row is None else row
+        return self._loose.get(id_key(text), _UNKNOWN) if row is None else row
 
 
 def answered_labels(files: Sequence[AnswerFile]) -> list[str]:
@@ -76,8 +70,8 @@ def join_answers(
         cells[1].append(column)
 
     for file in files:
-        for place, text, label, is_yes in file.answers:
-            note(replies[is_yes], row_of(file, place, text), column_of(file, place, label))
+        for place, text, label, is_yes, *_ in file.answers:
+            note(replies[bool(is_yes)], row_of(file, place, text), column_of(file, place, label))
         for place, text, names in file.sets:
             row, present = row_of(file, place, text), {column_of(file, place, name) for name in names}
             for j in np.flatnonzero(evidence.offered(np.array([row]))[0]).tolist() if audited[row] else present:

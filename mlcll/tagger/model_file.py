@@ -18,6 +18,7 @@ from mlcll.methods.floor import ConstantScorer
 from mlcll.methods.registry import find_method, method_names
 from mlcll.tabular.frame import Frame
 from mlcll.tabular.recipe import Recipe
+from mlcll.tagger.seen import Seen
 
 FORMAT = "mlcll-model"
 VERSION = 3
@@ -36,6 +37,7 @@ class Model(Storable, tag="tagger"):
     scorer: Scorer
     floor: ConstantScorer
     thresholds: np.ndarray | None = None  # (K,), on the figures; they replace the scorer's own rule for sets
+    seen: Seen | None = None
 
     def scores(self, frame: Frame) -> np.ndarray:
         return self.scorer.scores(self.recipe.transform(frame))

@@ -69,7 +69,7 @@ def _mistakes(scored: Scored, source: Source) -> dict[bool, list[Mistake]]:
     found, start = {}, 0
     for ids, chunk in numbered_chunks(model, source):
         for (row, label), sign in wanted.items():
-            if 0 <= (here := row - start) < len(ids):
+            if 0 <= (here := scored.rows[row] - start) < len(ids):
                 (reason,) = reasons(model, chunk.frame[np.array([here])], [label], sets[row], _CAUSES, sign)
                 found[row, label] = Mistake(ids[here], row_text(model, chunk.cells, here)[:_LONGEST_TEXT], reason)
         start += len(ids)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require_number
+from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require_number, warn
 from mlcll.core.files import atomic_file, protect, write_text
 from mlcll.methods.base import Method
 from mlcll.methods.registry import configured_method, method_title
@@ -19,6 +19,7 @@ from mlcll.tagger.layout import Layout, several
 from mlcll.tagger.model_file import Model, load_model, save_model
 from mlcll.tagger.predicting import Prediction
 from mlcll.tagger.reading import Source
+from mlcll.tagger.seen import Seen
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation
 from mlcll.validation.check import Check
@@ -144,7 +145,7 @@ class Tagger:
         decimal: str | None = None,
         encoding: str | None = None,
     ) -> Evaluation:
-        """Score the model on rows that it did not learn from, beside the floor. The other keywords are `predict`'s.
+        """Score the model beside the floor, on what it did not learn from. The other keywords are `predict`'s.
 
         Args:
             table: The rows.
@@ -165,7 +166,9 @@ class Tagger:
         source, choice = Source(table, decimal, encoding), SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
         result = scored.evaluation()
-        if best_f1 or min_precision is not None:
+        if (best_f1 or min_precision is not None) and scored.unfit_for_thresholds:
+            warn(f"no thresholds were picked, as {scored.unfit_for_thresholds}")
+        elif best_f1 or min_precision is not None:
             result = dataclasses.replace(
                 result, thresholds=pick_thresholds(scored.judgements, len(self.labels), min_precision)
             )
@@ -223,4 +226,5 @@ def fit_model(method: Method, title: str, data: TrainingData, seed: int, check: 
     fit = fit_and_check(
         method, data.table, data.labels, seed, check=check, trust_marks=layout.trust_marks, described=described
     )
-    return Model(title, data.labels, layout.id, layout.label_separator, fit.recipe, fit.scorer, fit.floor), fit
+    parts, seen = (fit.recipe, fit.scorer, fit.floor), Seen.of(data.frame, data.table.evidence)
+    return Model(title, data.labels, layout.id, layout.label_separator, *parts, seen=seen), fit

@@ -21,7 +21,8 @@ _MOST_MARKED = 0.5  # marks on so many of the labels cannot all be near misses
 
 def are_near_misses(evidence: Evidence, ridge: KernelRidge) -> bool:
     """Whether the marks are more predictable than even ones can be."""
-    marks, offered = evidence.marks[ridge.rows].toarray().astype(np.float32), evidence.offered(ridge.rows)
+    marks = evidence.marks[ridge.rows].toarray().astype(np.float32)
+    offered = evidence.offered(ridge.rows) & (evidence.marks.sum(0) > 0)
     blind = offered * (marks.sum(1) / offered.sum(1))[:, None].astype(np.float32)
     chance = float(marks.sum() / offered.sum())
     if len(marks) < _FEWEST_ROWS or chance >= _MOST_MARKED:

@@ -1,9 +1,11 @@
 """Precision against recall, and thresholds for a stated aim."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from mlcll.core.errors import MlcllError
 from mlcll.core.seeds import generator
@@ -12,7 +14,7 @@ _FOLDS, _REPEATS = 5, 4
 _FEWEST_ROWS = 20
 # A label's own best threshold counts as much as the common one once the label has this many yeses.
 _YESES_FOR_HALF = 10
-_CAUTION_STEPS = 11  # aims from the stated precision up to 1, tried in turn
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,18 @@ def _best_f1(cells: Judgements) -> float:
     return float(curve.thresholds[curve.f1.argmax()]) if len(curve.thresholds) else np.inf
 
 
+def _sure_precisions(cells: Judgements) -> tuple[np.ndarray, np.ndarray]:
+    """Thresholds, and the lower Clopper-Pearson bound on each one's precision."""
+    curve = precision_curve(cells)
+    hits = np.rint(curve.recall * cells.is_yes.sum())
+    misses = np.rint(hits / np.maximum(curve.precision, 1e-12)) - hits
+    return curve.thresholds, np.nan_to_num(betaincinv(hits, misses + 1, 1 - _CONFIDENCE))
+
+
 def _pick(cells: Judgements, n_labels: int, precision: float | None, per_label: bool) -> np.ndarray:
     if precision is not None:
-        curve = precision_curve(cells)
-        return np.full(n_labels, curve.thresholds[curve.precision >= precision].min(initial=np.inf))
+        thresholds, bounds = _sure_precisions(cells)
+        return np.full(n_labels, thresholds[bounds >= precision].min(initial=np.inf))
     values = np.full(n_labels, _best_f1(cells))
     yeses = np.bincount(cells.labels[cells.is_yes & np.isfinite(cells.figures)], minlength=n_labels)
     for j in np.flatnonzero(yeses) if per_label else ():
@@ -105,11 +115,11 @@ def pick_thresholds(cells: Judgements, n_labels: int, least_precision: float | N
     if least_precision is None:
         options = (_cross_validate(cells, n_labels, "the best F1", None, per_label) for per_label in (False, True))
         return max(options, key=lambda option: option.f1)
-    # The lowest threshold that meets the aim on these rows falls short on others, so aim higher until it does not.
-    best = 0.0
-    for aim in np.linspace(least_precision, 1, _CAUTION_STEPS):
-        option = _cross_validate(cells, n_labels, f"a precision of {least_precision:g}", aim, per_label=False)
-        if option.precision >= least_precision and np.isfinite(option.values).all():
-            return option
-        best = max(best, option.precision)
-    raise MlcllError(f"no threshold gives a precision of {least_precision:g} on held-out rows; the best is {best:.2f}")
+    option = _cross_validate(cells, n_labels, f"a precision of {least_precision:g}", least_precision, per_label=False)
+    if not np.isfinite(option.values).all():
+        best = _sure_precisions(cells)[1].max(initial=0)
+        raise MlcllError(
+            f"no threshold is sure to give a precision of {least_precision:g} on new rows; these rows can show "
+            f"{math.floor(100 * best) / 100:.2f}, and more of them may show more"
+        )
+    return option

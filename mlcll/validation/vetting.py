@@ -51,7 +51,8 @@ def _describe(gaps: list[Gap], labels: Sequence[object]) -> str:
 
 
 def _refuse_rare_labels(evidence: Evidence, labels: Sequence[object]) -> None:
-    counts, is_answered = evidence.marks.sum(0), sum(evidence.answer_counts()).sum(0) > 0
+    yes, no = evidence.answer_counts()
+    counts, is_answered = evidence.marks.sum(0), (yes + no).sum(0) > 0
     rates = counts / np.maximum(np.bincount(evidence.offer_of_row, minlength=len(evidence.offers)) @ evidence.offers, 1)
     if len(rare := np.flatnonzero((counts > 0) & ~is_answered & (rates < _RARE_SHARE * np.median(rates)))):
         raise MlcllError(

@@ -59,9 +59,10 @@ def serve():
     started = []
 
     def start(*flags, port=0):
-        command = [sys.executable, "-m", "mlcll", "ask", *flags, "--serve", "--port", port]
+        command = [sys.executable, "-m", "mlcll", "ask", *flags, "--serve", *["--port", port] * (port is not None)]
         started.append(process := subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True))
-        process.address, process.port = re.search(r"(http://127\.0\.0\.1:(\d+)/)", process.stdout.readline()).groups()
+        line = process.stdout.readline()
+        process.address, process.port = re.search(r"(http://127\.0\.0\.1:(\d+)/\w+/)", line).groups()
         return process
 
     yield start

@@ -16,7 +16,7 @@ def page():
         pytest.skip("needs chromium on the PATH, as from Debian's package")
     expect.set_options(timeout=PATIENCE)
     with playwright.sync_playwright() as driver:
-        made, faults = driver.chromium.launch(executable_path=chromium).new_page(), []
+        made, faults = driver.chromium.launch(executable_path=chromium).new_context().new_page(), []
         made.on("pageerror", lambda error: faults.append(error))
         made.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "blob:")) or faults.append(sent.url))
         yield made
@@ -96,3 +96,50 @@ def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
     page.goto(server.address)
     assert shown(page) != third
     assert logged(world)[2:] == [(*third, True)]
+
+
+def test_undo_after_a_reload_takes_back_the_answer_that_was_still_unsent(page, serve, world):
+    page.goto(serve(*world.flags).address)
+    right, mistaken = press(page, "y"), shown(page)
+    page.route("**/answer", lambda route: route.abort())
+    page.keyboard.press("n")
+    expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
+    page.reload()
+    page.unroute("**/answer")
+    press(page, "u")
+    assert (shown(page), logged(world)) == (mistaken, [(*right, True)])
+
+
+def test_corrections_made_while_the_server_is_away_are_all_kept_and_leave_the_trail(page, serve, world):
+    address = serve(*world.flags).address
+    page.goto(address)
+    asked = [press(page, key) for key in "syyy"]
+    page.goto(address + "progress")
+    page.route("**/answer", lambda route: route.abort())
+    for place in range(3):
+        page.locator(".answer").nth(place).get_by_role("button", name="No").click()
+    page.goto("about:blank")
+    page.unroute("**/answer")
+    page.goto(address)
+    shown(page)
+    assert sorted(logged(world)) == sorted((*question, False) for question in asked[1:])
+    expect(page.locator("#last b")).to_have_text("skip")
+
+
+def test_only_what_was_read_is_answered_and_the_line_beside_undo_follows_a_copy_of_the_tab(page, serve, world):
+    page.goto(serve(*world.flags).address)
+    first = shown(page)
+    page.get_by_role("button", name="Yes").click()
+    press(page, "Space")
+    page.get_by_role("button", name="No").focus()
+    for _ in range(4):
+        shown(page)
+        page.keyboard.down("Enter")  # again without `up`, it repeats
+    shown(page)
+    assert [is_yes for *_, is_yes in logged(world)] == [True, False]
+
+    with page.expect_popup() as opened:
+        page.evaluate("open(location.href)")
+    press(opened.value, "u")
+    expect(page.locator("#last b")).to_have_text("yes")
+    assert logged(world) == [(*first, True)]

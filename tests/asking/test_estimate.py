@@ -23,6 +23,19 @@ def judge(truth, probabilities, count, seed):
     return SpotChecks(truth[rows, labels], one_in, probabilities[rows, labels]), (rows, labels)
 
 
+def standing(probabilities, predicted):
+    return Standing(0, predicted.sum(), (1 - probabilities[predicted]).sum(), probabilities[~predicted].sum())
+
+
+def test_meeting_no_miss_does_not_read_as_finding_everything():
+    truth, probabilities = population(1)
+    predicted = probabilities > 0.5
+    runs = (judge(truth, probabilities, 15, seed) for seed in range(20))
+    checks, cells = next((own, cells) for own, cells in runs if not (truth & ~predicted)[cells].any())
+    recall = checks.estimate(standing(probabilities, predicted), predicted[cells]).recall
+    assert recall.value == pytest.approx((truth & predicted).sum() / truth.sum(), abs=0.15)
+
+
 @pytest.mark.parametrize("boldness", [0.6, 1, 2.5])
 def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness):
     truth, probabilities = population(boldness)
@@ -31,18 +44,18 @@ def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness):
     runs = []
     for seed in range(60):
         checks, cells = judge(truth, probabilities, 150, seed)
-        estimate = checks.estimate(Standing(0, predicted.sum()), predicted[cells])
+        estimate = checks.estimate(standing(probabilities, predicted), predicted[cells])
         runs.append([estimate.precision, estimate.recall])
     value, low, high = np.array(runs).transpose(2, 0, 1)
     assert (((low <= true) & (true <= high)).mean(0) >= 0.85).all()
-    assert value.mean(0) == pytest.approx(true, abs=0.05)
+    assert value.mean(0) == pytest.approx(true, abs=0.05 if boldness == 1 else 0.12)
     assert ((high - low).mean(0) < 0.45).all()
 
 
 def test_the_trend_tells_a_gain_from_none():
     truth, probabilities = population(1)
     checks, cells = judge(truth, probabilities, 300, seed=0)
-    good, timid = ((Standing(0, own.sum()), own[cells]) for own in (probabilities > 0.5, probabilities > 0.97))
+    good, timid = ((standing(probabilities, own), own[cells]) for own in (probabilities > 0.5, probabilities > 0.97))
     assert checks.trend(timid, good) == "rising"
     assert checks.trend(good, good) == "level"
 

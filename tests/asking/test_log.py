@@ -1,7 +1,9 @@
 import os
+import random
 import tempfile
 from pathlib import Path
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,10 +18,9 @@ IDS, LABELS = ["=1+1", 'a,"b"', "żółć 猫"], ["-x", "y"]
 
 
 def opened(path):
-    log, requests = AnswerLog(path), set()
-    (file,) = read_answers([path], "id")
-    logged = list(read_replies(path, file, lambda i, label: (IDS.index(i), LABELS.index(label)), requests))
-    return log, History([], logged, requests, log, (IDS, LABELS))
+    log, (file,) = AnswerLog(path), read_answers([path], "id")
+    logged = list(read_replies(file, lambda i, label: (IDS.index(i), LABELS.index(label))))
+    return log, History([], logged, file.requests, log, (IDS, LABELS))
 
 
 def answers_in(path):
@@ -30,7 +31,7 @@ def answers_in(path):
 def test_the_log_only_grows_and_reads_as_each_questions_last_reply(steps):
     with tempfile.TemporaryDirectory() as folder:
         log, history = opened(path := Path(folder, "log.csv"))
-        log.make_writable()
+        log.append([])
         expected = {}
         for number, (row, label, word) in enumerate(steps):
             before = path.read_bytes()
@@ -41,7 +42,8 @@ def test_the_log_only_grows_and_reads_as_each_questions_last_reply(steps):
         log, again = opened(path)
         log.close()
         standing = sorted((*cell, word, cell[0] * 100) for cell, word in expected.items() if word != "undo")
-        assert sorted(again.logged) == sorted(history.logged) == standing
+        assert sorted(again.logged) == sorted(history.logged)
+        assert sorted(reply[:4] for reply in again.logged) == standing
         answers = sorted((IDS[row], LABELS[label], word == "yes") for row, label, word, _ in standing if word != "skip")
         assert answers_in(path) == answers
         assert history.n_answers == again.n_answers == len(answers)
@@ -105,9 +107,9 @@ def test_a_log_of_format_1_opens_and_a_later_one_is_refused(world):
     line = "r0-1,billing,{},412,2026-01-01T10:00:0{}.000+00:00,k{},{}\r\n"
     world.log.write_text(header + "".join(line.format(w, j, j, 1) for j, w in enumerate(["no", "undo", "yes"])))
     with Asker(world.path, **world.keywords) as asker:
-        assert asker._session.logged == [(1, 0, "yes", 412)]
-    world.log.write_text(header + line.format("no", 0, 0, 2))
-    with pytest.raises(MlcllError, match="format version 2"):
+        assert asker._session.logged == [(1, 0, "yes", 412, "k2")]
+    world.log.write_text(header + line.format("no", 0, 0, 3))
+    with pytest.raises(MlcllError, match="format version 3"):
         Asker(world.path, **world.keywords)
 
 
@@ -120,3 +122,50 @@ def test_one_log_has_one_holder_by_whatever_name(tmp_path):
     with pytest.raises(MlcllError, match="closed"):
         log.append([{"id": "1"}])
     AnswerLog(tmp_path / "link.csv").close()
+
+
+def shuffled(path, to, seed):
+    header, *lines = path.read_bytes().splitlines(keepends=True)
+    random.Random(seed).shuffle(lines)
+    to.write_bytes(header + b"".join(lines))
+    return to
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.sampled_from(["yes", "no", "skip", "undo"]), st.integers(-1, 8))))
+def test_a_log_means_the_same_in_any_order(steps):
+    with tempfile.TemporaryDirectory() as folder:
+        log, history = opened(path := Path(folder, "log.csv"))
+        for number, (row, word, earlier) in enumerate(steps):
+            own = [reply.request for reply in history.logged if reply.row == row][earlier : earlier + 1]
+            history.record((row, 0), word, request=f"k{number}", withdraws=None if earlier < 0 else own)
+        log.close()
+        log, again = opened(shuffled(path, path, len(steps)))
+        log.close()
+        assert sorted(again.logged) == sorted(history.logged)
+
+
+def test_a_log_that_a_spreadsheet_sorted(inputs):
+    answers = answers_in(inputs / "log_sorted_by_answer.csv")
+    assert answers == answers_in(inputs / "log_original.csv")
+    assert (sum(is_yes for *_, is_yes in answers), len(answers)) == (8, 24)
+
+
+@pytest.mark.parametrize("harm", ["older copy", "older copy, re-saved", "deleted", "emptied"])
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_lines_that_another_program_removes_are_put_back(tmp_path, harm, goes_on):
+    log, history = opened(path := tmp_path / "log.csv")
+    history.record((0, 0), "yes")
+    history.record((1, 0), "yes")
+    older = pandas.read_csv(path)
+    history.record((1, 0), "no")
+    history.record((2, 0), "yes")
+    expected = answers_in(path)
+    path.unlink()
+    if harm.startswith("older"):
+        older.to_csv(path, index=False, sep=";" if "re-saved" in harm else ",")
+    elif harm == "emptied":
+        path.touch()
+    if goes_on:
+        history.record((2, 1), "no")
+    log.close()
+    assert answers_in(path) == sorted(expected + [(IDS[2], "y", False)] * goes_on)

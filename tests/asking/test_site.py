@@ -27,7 +27,7 @@ def served(world, **keywords):
     layout = Layout(**world.keywords, **keywords)
     with closing(open_log(layout)) as log:
         refitter = Refitter(session := Session(world.path, layout, log, 0))
-        with TestClient(Site(session, refitter).app, base_url=ADDRESS) as made:
+        with TestClient(Site(session, refitter, "s3cret").app, base_url=f"{ADDRESS}/s3cret/") as made:
             made.session, made.refitter = session, refitter
             yield made
         refitter.stop()
@@ -121,10 +121,36 @@ def test_other_sites_and_names_are_refused(client, world, headers, status):
     assert client.post("/answer", json=question | {"answer": "yes"}, headers={"origin": ADDRESS}).status_code == 200
 
 
+@pytest.mark.parametrize("start", ["/", "/s3cre/", "/s3cretx/", "/é/", "/static/../"])
+def test_nothing_is_served_or_changed_without_the_secret(client, world, start):
+    question = take(client)
+    for page in ("", "progress", "model", "predictions", "static/ask.js", "picture/0"):
+        assert client.get(ADDRESS + start + page).status_code == 403
+    for page in ("next", "answer", "withdrawn", "give-back"):
+        assert client.post(ADDRESS + start + page, json=question | {"answer": "yes"}).status_code == 403
+    assert not logged(world)
+
+
+def test_two_answers_to_one_question_both_stand_and_an_undo_takes_back_its_own(client, world):
+    question = take(client)
+    answer(client, question, "yes", request="a", withdraws=[])
+    assert answer(client, question, "no", request="b", withdraws=[]).json()["answers"] == 2
+    answer(client, question, "undo", request="c", withdraws=["a"])
+    assert [own.is_yes for own in logged(world)] == [False]
+    assert client.post("/withdrawn", json={"requests": ["a", "b", "unsent"]}).json() == {"withdrawn": ["a"]}
+
+
 def test_malformed_requests_are_refused(client, world):
     question = take(client) | {"answer": "yes"}
-    for fault in ({"answer": "maybe"}, {"id": "nobody"}, {"label": 3}, {"one_in": -1}, {"request": "a\nb"}):
+    for fault in (
+        {"answer": "maybe"},
+        {"id": "nobody"},
+        {"label": 3},
+        {"one_in": -1},
+        {"request": "a\nb"},
+    ):
         assert client.post("/answer", json=question | fault).status_code == 400
+    assert client.post("/answer", json=question | {"withdraws": "a"}).status_code == 400
     assert client.post("/answer", json=question | {"log": "another"}).status_code == 409
     assert client.post("/answer", json=question | {"more": "x" * 70_000}).status_code == 413
     assert client.post("/answer", json=[question]).status_code == 400

@@ -167,6 +167,31 @@ def test_a_checkpoint_loads_with_no_pickle(tmp_path):
         ComplementaryModule.load_from_checkpoint(tmp_path / "newer", net=network())
 
 
+class Touch:
+    """Unpickling it makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.filterwarnings("ignore:.*TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+def test_a_checkpoint_that_holds_code_is_refused(tmp_path, monkeypatch):
+    checkpoint = torch.load(FIXTURES / "weights_v1/module.ckpt", weights_only=True)
+    torch.save(checkpoint | {"extra": Touch(ran := tmp_path / "ran")}, path := tmp_path / "bad.ckpt")
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # then torch's default is unsafe, as it is for a URL
+    for kind in (ComplementaryModule, ComplementaryDataModule):
+        with pytest.raises(MlcllError, match="could run code"):
+            kind.load_from_checkpoint(path)
+    with pytest.raises(MlcllError, match="could run code"):
+        trainer(1).fit(ComplementaryModule(network()), toy(), ckpt_path=path)
+    assert not ran.exists()
+    ComplementaryModule.load_from_checkpoint(path, weights_only=False)
+    assert ran.exists()
+
+
 def test_a_version_1_checkpoint_gives_the_same_scores():
     module = ComplementaryModule.load_from_checkpoint(FIXTURES / "weights_v1/module.ckpt", weights_only=True)
     expected = json.loads((FIXTURES / "weights_v1/scores.json").read_text())["module.ckpt"]

@@ -19,7 +19,6 @@ from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
-from mlcll.validation.advice import warn_about_evidence
 from mlcll.validation.check import Check, run_check
 from mlcll.validation.crossfit import out_of_fold
 
@@ -87,11 +86,9 @@ def test_one_feature_keeps_its_size_as_well_as_its_sign():
     assert figures(scorer, x, labels)["one_error"] < 0.15
 
 
-def test_a_label_that_is_never_marked_is_named_and_does_not_rank_first():
+def test_a_label_that_is_never_marked_does_not_rank_first():
     table = marked(clusters(1500))
     mask = np.column_stack([table.mask, np.zeros(1500, dtype=bool)])
-    with pytest.warns(MlcllWarning, match="no row is marked with 'e'"):
-        warn_about_evidence(Evidence.of(mask), "abcde")
     assert (
         Auto().fit(EvidenceTable.of_marks(table.features, mask), 0).scores(TEST.features).argmax(1) == 4
     ).mean() < 0.05
@@ -175,7 +172,7 @@ def test_the_check_tells_signal_from_noise():
     assert sum(check.beats_floor for check in noise) <= 1
     with pytest.warns(MlcllWarning, match="cannot tell"):
         Check(0.01, -0.01, 0.03, 400).warn_if_unproven()
-    assert "near misses" in noise[0].describe()
+    assert "marks fall evenly" in noise[0].describe()
 
 
 @pytest.mark.parametrize(

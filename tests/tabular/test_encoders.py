@@ -1,9 +1,14 @@
 """Pretrained encoders of text and pictures, with stand-ins that need no download."""
 
+import dataclasses
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import EXAMPLES, python
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from mlcll import MlcllError, MlcllWarning, Tagger
@@ -198,3 +203,24 @@ def test_a_backbone_with_only_pickled_weights_is_refused(cli, gallery, tmp_path)
     status, _, errors = cli("fit", gallery / "t.csv", *fit_flags(gallery)[:-1], tmp_path, "--out", tmp_path / "m")
     assert status == 2
     assert "model.safetensors" in errors
+
+
+@given(st.text("ab 猫", max_size=200).map(str.strip), st.integers(3, 40))
+def test_windows_hold_the_whole_text_and_each_fits(text, length):
+    model = SimpleNamespace(max_seq_length=length, tokenizer=SimpleNamespace(tokenize=lambda own, verbose: own.split()))
+    windows = encoder._windows(text, model)
+    assert "".join(windows).replace(" ", "") == text.replace(" ", "")
+    assert all(len(window.split()) <= length - 2 for window in windows)
+    assert windows == [text] or len(text.split()) > length - 2
+
+
+def test_the_end_of_a_long_text_counts_but_not_under_a_model_file_of_version_2(counter, tmp_path):
+    counter.max_seq_length, counter.tokenizer = 12, SimpleNamespace(tokenize=lambda text, verbose: text.split())
+    whole = counter.encode
+    counter.encode = lambda texts, **_: whole([" ".join(text.split()[:10]) for text in texts])
+    step = Tagger.load(fitted(tmp_path, str(counter.folder)))._model.recipe.steps[2]
+    later = "reads_whole", "fingerprint"  # the stand-in reads less than the whole of the fixed input
+    older = type(step)(**{name: value for name, value in dataclasses.asdict(step).items() if name not in later})
+    texts = ["a " * 30 + "e", "a " * 30 + "o"]
+    assert not np.allclose(*step.source.encode(texts))
+    assert np.allclose(*older.source.encode(texts))

@@ -102,7 +102,7 @@ def test_several_files_may_differ_in_format_order_and_decimal_sign(tmp_path):
     TABLE[:2].to_parquet(tmp_path / "a.parquet")
     TABLE.iloc[2:, ::-1].rename(columns=str.upper).to_csv(tmp_path / "b.csv", sep=";", decimal=",", index=False)
     data = read_training_data([tmp_path / "a.parquet", tmp_path / "b.csv"], Layout("no", "id"))
-    assert (content(data), data.files.tolist()) == (EXPECTED, [0, 0, 1, 1])
+    assert (content(data), data.cells.file_of_row.tolist()) == (EXPECTED, [0, 0, 1, 1])
 
 
 @pytest.mark.parametrize(
@@ -127,9 +127,9 @@ def test_quotes_in_unquoted_tsv_are_text(tmp_path, texts):
     assert list(open_sheet(tmp_path / "t.tsv", ["no"]).rows()) == list(enumerate(rows, 4))
 
 
-def test_rows_swallowed_by_a_stray_quote_in_csv_draw_a_warning(tmp_path):
+def test_rows_swallowed_by_a_stray_quote_in_csv_stop_the_command(tmp_path):
     (tmp_path / "t.csv").write_text('id,text,no\n1,"so,a\n2,x,b\n3,y,c\n4,z,a\n5,15",b\n')
-    with pytest.warns(MlcllWarning, match="line 2: a quoted cell holds 3 lines that look like rows"):
+    with pytest.raises(MlcllError, match="line 2: a quoted cell holds 3 lines that look like rows"):
         list(open_sheet(tmp_path / "t.csv", ["no"]).rows())
 
 

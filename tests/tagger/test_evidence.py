@@ -78,7 +78,7 @@ def test_a_torn_line_is_dropped_from_a_log_and_refused_elsewhere(tmp_path):
         ("a.csv", "id,label,answer\nb,p,yes\nz,p,no\n", "a.csv, line 3: the id 'z' is not in"),
         ("a.csv", "id,label,answer\nb,pp,yes\n", "line 2: unknown label 'pp'"),
         ("a.csv", "id,label,answer\nb,p,maybe\n", "line 2: 'maybe' is no answer"),
-        ("a.csv", "id,label,answer,mlcll_log\nb,p,yes,2\n", "version 2.*upgrade"),
+        ("a.csv", "id,label,answer,mlcll_log\nb,p,yes,3\n", "version 3.*upgrade"),
         ("a.jsonl", '\n{"id": "b", "label": "p", "answer": "accept"}\n{"id": ', "line 3: is not valid JSON"),
         ("a.jsonl", '{"text": "t", "label": "p", "answer": "accept"}', "line 1: the task has no key 'id'"),
         ("a.jsonl", "3", "line 1: this is not a task"),
@@ -165,7 +165,7 @@ def test_a_method_refuses_what_it_cannot_use_by_name():
         Tagger.fit(AUDITED, id="ticket", true_labels="about", method="fpml")
 
 
-def test_a_late_label_draws_a_warning_unless_it_is_declared():
+def test_a_late_label_is_allowed_for_whether_or_not_it_is_declared():
     def share(**flags):
         tagger = Tagger.fit(WEEKS, id="ticket", not_labels="not_about", check=False, **flags)
         return (
@@ -173,8 +173,7 @@ def test_a_late_label_draws_a_warning_unless_it_is_declared():
             / AUDITED["about"].str.contains("returns").sum()
         )
 
-    with pytest.warns(MlcllWarning, match="'returns' are confined"):
-        share(ignore="not_offered")
+    assert 0.3 < share(ignore="not_offered") < 2
     assert 0.3 < share(not_offered="not_offered") < 2
 
 

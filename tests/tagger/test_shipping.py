@@ -154,9 +154,9 @@ def test_a_users_loss_works_everywhere_and_its_model_needs_no_code(planted, tmp_
 
     table = planted[0].assign(about=planted[0]["about"].map({"apple": "boat", "boat": "cloud", "cloud": "apple"}))
     common, x = {"epochs": 2, "lr": 0.1}, table[["size"]]
-    scores = []
+    scores, quickly = [], {"check": False, "trust_marks": True}
     for method, settings in (("gdf", common), (like_gdf, common | {"scale": 1.0})):
-        Tagger.fit(table, not_labels="about", method=method, settings=settings, check=False).save(tmp_path / "m")
+        Tagger.fit(table, not_labels="about", method=method, settings=settings, **quickly).save(tmp_path / "m")
         estimator = ComplementaryClassifier(method, settings=settings, check=False, random_state=0).fit(
             x, table["about"]
         )

@@ -1,6 +1,4 @@
-"""The check, copied lines, warnings about evidence, intervals and thresholds."""
-
-import warnings
+"""The check, copied lines, advice, intervals and thresholds."""
 
 import numpy as np
 import pytest
@@ -9,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_curve
 
-from mlcll import MlcllError, MlcllWarning
+from mlcll import MlcllError
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.methods.registry import configured_method
 from mlcll.validation import answer_figures
-from mlcll.validation.advice import warn_about_evidence, what_to_collect
+from mlcll.validation.advice import what_to_collect
 from mlcll.validation.check import run_check
 from mlcll.validation.copies import original_rows, split_units
 from mlcll.validation.thresholds import Judgements, pick_thresholds, precision_curve
@@ -66,24 +64,6 @@ def test_coarse_features_keep_their_rows():
     assert len(original_rows(table)) == len(np.unique(split_units(table))) == 600
 
 
-def test_a_label_missing_from_one_file_is_named():
-    mask, files = marked(clusters(900)).mask.copy(), np.repeat([0, 1, 2], 300)
-    with warnings.catch_warnings(action="error"):
-        warn_about_evidence(Evidence.of(mask), "abcd", files)
-    mask[300:600, 2] = False
-    with pytest.warns(MlcllWarning, match="marks of 'c' are confined"):
-        warn_about_evidence(Evidence.of(mask), "abcd", files)
-
-
-@pytest.mark.parametrize("name", ["yeast", "scene", "delicious", "corel16k", "emotions", "enron", "medical", "corel5k"])
-def test_the_benchmark_datasets_draw_no_warning(real, name):
-    table = Annotation().filter(real(name))
-    with warnings.catch_warnings(record=True, action="always") as raised:
-        for seed in range(3):
-            warn_about_evidence(Annotation().simulate(table, seed), table.label_names)
-    assert [str(warning.message) for warning in raised] == []
-
-
 def test_advice_names_labels_short_of_yeses_and_the_need_for_an_audit():
     yes = np.arange(60)[:, None] < [30, 3, 12]
     assert what_to_collect(Evidence.of(yes=yes, no=~yes), "abc") == [
@@ -126,8 +106,10 @@ def test_the_curve_equals_scikit_learns_with_ties(seed):
 
 def test_thresholds_keep_their_precision_on_new_rows():
     new = judgements(99, 20_000)
-    picked = [pick_thresholds(judgements(seed), 5, 0.8).values[0] for seed in range(10)]
-    assert 0.79 < np.mean([new.is_yes[new.figures > value].mean() for value in picked]) < 0.85
+    picked = [pick_thresholds(judgements(seed, 600), 5, 0.8).values[0] for seed in range(20)]
+    precisions = np.array([new.is_yes[new.figures > value].mean() for value in picked])
+    assert (precisions >= 0.8).sum() >= 18
+    assert precisions.mean() < 0.88
     noise = Judgements(new.rows[:500], new.labels[:500], new.figures[:500], new.is_yes[500:1000])
-    with pytest.raises(MlcllError, match="no threshold gives"):
+    with pytest.raises(MlcllError, match="no threshold is sure to give"):
         pick_thresholds(noise, 5, 0.95)

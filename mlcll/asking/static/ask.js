@@ -1,16 +1,16 @@
 // One question at a time. Users' text reaches the page only as textContent.
 
-import { insist, log, post, send, sendKept } from "./outbox.js";
+import { insist, log, newRequest, post, send, sendKept } from "./outbox.js";
 
 const KEYS = { y: "yes", n: "no", s: "skip", u: "undo" };
-const TRAIL = `mlcll ${log} trail`;
+const TRAIL = `mlcll ${log} replies`;
 const UNDOABLE = 50;
 const LONG_TEXT = 400;
-const STORED_TEXT = 20000; // of a cell in the trail: a tab's storage holds a few million characters
+const EXCERPT = 200;
 const GOLDEN_ANGLE = 137.5; // neighbouring labels get hues far apart
 
 const byId = (id) => document.getElementById(id);
-const trail = JSON.parse(sessionStorage.getItem(TRAIL) ?? "[]"); // this tab's answers, for undo
+let trail = JSON.parse(sessionStorage.getItem(TRAIL) ?? "[]"); // this tab's replies, for undo
 const ahead = []; // questions that an undo pushed back
 let question = null;
 let isBusy = true;
@@ -28,7 +28,7 @@ function showRow({ id, row, cells }) {
     if (main.length > 1) part.append(element("h2", { dir: "auto" }, name));
     if (!value.trim()) part.append(element("p", { className: "empty" }, `${name} is empty`));
     else if (kind === "text") part.append(element("p", { dir: "auto" }, value));
-    else part.append(element("img", { alt: value, src: `/picture/${row}?column=${encodeURIComponent(name)}` }));
+    else part.append(element("img", { alt: value, src: `picture/${row}?column=${encodeURIComponent(name)}` }));
     return part;
   });
   const details = [...cells.filter((cell) => cell.kind === "detail"), { name: "id", value: id }].map(({ name, value }) => {
@@ -54,16 +54,22 @@ function showLabel({ label, label_number, description, one_in }) {
 function showTrail() {
   const last = trail.at(-1);
   byId("undo").setAttribute("aria-disabled", !last);
-  const text = last?.question.cells.map((cell) => cell.value).filter(Boolean).join(" · ").slice(0, 200);
-  byId("last").replaceChildren(...(last ? [element("b", { className: last.answer }, last.answer), element("bdi", {}, text)] : []));
-  const clip = (key, value) => (key === "value" && value.length > STORED_TEXT ? `${value.slice(0, STORED_TEXT)}…` : value);
-  sessionStorage.setItem(TRAIL, JSON.stringify(trail.slice(-UNDOABLE), clip));
+  const parts = last ? [element("b", { className: last.answer }, last.answer), element("bdi", {}, last.text)] : [];
+  byId("last").replaceChildren(...parts);
+  sessionStorage.setItem(TRAIL, JSON.stringify(trail));
+}
+
+// A reply may have been corrected on Progress, or undone in a copy of this tab.
+async function checkTrail() {
+  const reply = await insist("withdrawn", { requests: trail.map((own) => own.request) });
+  trail = trail.filter((own) => !reply?.withdrawn.includes(own.request));
+  showTrail();
 }
 
 async function show(reply, next) {
   showTrail();
   while (!next && !reply?.done) {
-    reply = await insist("/next", {});
+    reply = await insist("next", {});
     next = reply.question;
   }
   question = next;
@@ -87,20 +93,33 @@ async function act(answer) {
   // A key pressed while waiting would answer a question that nobody has read.
   if (isBusy || (answer === "undo" ? !trail.length : !question)) return;
   setBusy(true);
+  // The trail is stored before the server is tried, so that it is right after a reload too.
   if (answer === "undo") {
-    const last = trail.pop().question;
+    const last = trail.pop();
+    showTrail();
     if (question) ahead.push(question);
-    await show(await send(last, answer), last);
+    const reply = await send(last, answer, { withdraws: [last.request] });
+    await show(reply, reply?.question ?? ahead.pop());
   } else {
-    const reply = await send(question, answer, !ahead.length);
-    if (reply) trail.push({ question, answer });
+    const { id, label, one_in, cells } = question;
+    const text = cells.map((cell) => cell.value).filter(Boolean).join(" · ").slice(0, EXCERPT);
+    const request = newRequest();
+    trail = [...trail.slice(1 - UNDOABLE), { id, label, one_in, answer, request, text }];
+    showTrail();
+    const reply = await send(question, answer, { request, withdraws: [], next: !ahead.length });
+    if (!reply) trail.pop();
     await show(reply, ahead.pop() ?? reply?.question);
   }
 }
 
 for (const button of document.querySelectorAll("[data-answer]")) {
-  // The second half of a double click would answer the next question unread.
-  button.addEventListener("click", (event) => (event.detail !== 2 || button.id === "undo") && act(button.dataset.answer));
+  button.addEventListener("click", (event) => {
+    // After a click, Space must scroll the row and not press the button again.
+    if (event.detail) byId("row").focus({ preventScroll: true });
+    // The second half of a double click would answer the next question unread.
+    if (event.detail !== 2 || button.id === "undo") act(button.dataset.answer);
+  });
+  button.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 }
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
@@ -109,9 +128,12 @@ document.addEventListener("keydown", (event) => {
   if (KEYS[letter.toLowerCase()]) act(KEYS[letter.toLowerCase()]);
 });
 addEventListener("pagehide", () => {
-  for (const { id, label } of [...ahead, question].filter(Boolean)) post("/give-back", { id, label }, { keepalive: true });
+  for (const { id, label } of [...ahead, question].filter(Boolean)) post("give-back", { id, label }, { keepalive: true });
 });
 addEventListener("pageshow", (event) => event.persisted && location.reload()); // its question was given back
 
+addEventListener("storage", (event) => event.newValue === null && checkTrail()); // another tab has saved something
+
 await sendKept();
+await checkTrail();
 await show(null, null);

@@ -4,6 +4,9 @@ export const log = document.body.dataset.log;
 const KEPT = `mlcll ${log} unsent `;
 const RETRY_MS = 1000;
 
+let lastSent = 0;
+let queue = Promise.resolve(); // answers are delivered one after another, so that the last one wins
+
 export function warn(text) {
   const banner = document.getElementById("trouble");
   if (banner.textContent !== text) banner.textContent = text;
@@ -34,22 +37,32 @@ export async function insist(path, body, reassurance = "") {
   }
 }
 
-async function deliver(body) {
-  const reply = await insist("/answer", body, "Your answer is kept here until it is saved.");
-  localStorage.removeItem(KEPT + body.request);
-  return reply;
+function deliver(body) {
+  queue = queue.then(async () => {
+    const reply = await insist("answer", body, "Your answer is kept here until it is saved.");
+    localStorage.removeItem(KEPT + body.request);
+    return reply;
+  });
+  return queue;
 }
 
-export function send({ id, label, one_in }, answer, next = false) {
-  // Names sort by time, so that kept answers are delivered in order.
-  const body = { id, label, one_in, answer, request: `${Date.now().toString(36)}-${crypto.randomUUID().slice(0, 8)}` };
-  localStorage.setItem(KEPT + body.request, JSON.stringify(body));
+// Names sort by time, so that kept answers are delivered in order.
+export function newRequest() {
+  lastSent = Math.max(Date.now(), lastSent + 1);
+  return `${lastSent.toString(36)}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
+}
+
+// `withdraws` names the replies that this one replaces. Without it, it replaces all those to the question.
+export function send({ id, label, one_in }, answer, { request = newRequest(), withdraws, next = false } = {}) {
+  const body = { id, label, one_in, answer, request, withdraws };
+  localStorage.setItem(KEPT + request, JSON.stringify(body));
   return deliver({ ...body, next });
 }
 
-export async function sendKept() {
+export function sendKept() {
   for (const key of Object.keys(localStorage).filter((key) => key.startsWith(KEPT)).sort()) {
     const body = JSON.parse(localStorage.getItem(key));
-    if (body) await deliver(body);
+    if (body) deliver(body);
   }
+  return queue;
 }

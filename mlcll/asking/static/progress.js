@@ -3,16 +3,14 @@
 import { send, sendKept, warn } from "./outbox.js";
 
 const news = document.getElementById("news");
-let delivered = sendKept(); // corrections go one after another, so that the last click wins
+sendKept();
 
 for (const button of document.querySelectorAll(".choices button")) {
-  button.addEventListener("click", () => {
-    delivered = delivered.then(async () => {
-      const { id, label } = button.closest(".answer").dataset;
-      if (!(await send({ id, label }, button.dataset.answer))) return;
-      for (const other of button.parentElement.children) other.setAttribute("aria-pressed", other === button);
-      news.textContent = `Saved: ${label} is ${button.dataset.answer} for ${id}.`;
-    });
+  button.addEventListener("click", async () => {
+    const { id, label } = button.closest(".answer").dataset;
+    if (!(await send({ id, label }, button.dataset.answer))) return;
+    for (const other of button.parentElement.children) other.setAttribute("aria-pressed", other === button);
+    news.textContent = `Saved: ${label} is ${button.dataset.answer} for ${id}.`;
   });
 }
 

@@ -74,9 +74,10 @@ class Auto(Method):
                 fold.informed(table.evidence)  # rows without evidence stay, for the basis, but some must have it
             yield self.learn(table.take(fold.rows), fold.seed)
 
-    def sets_for_hamming_loss(self, scorer: Scorer, scores: np.ndarray) -> np.ndarray:
-        """Those that aim at it, unless a rule or a threshold was given."""
-        return scorer.hamming_sets(scores) if self.sets is None and self.threshold is None else scorer.sets(scores)
+    @property
+    def has_hamming_sets(self) -> bool:
+        """Unless a rule or a threshold was given."""
+        return self.sets is None and self.threshold is None
 
     def learn(self, table: EvidenceTable, seed: int, start: Scorer | None = None) -> Scorer:
         """Fit on all rows, with or without evidence. `start`, an earlier fit on the same features, saves time."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
 
-from mlcll.core.errors import file_error, warn
+from mlcll.core.errors import file_error
 from mlcll.tabular.formats import HEADER_WITHIN, Grid, Row
 from mlcll.tabular.text import InputFile
 
@@ -19,14 +19,15 @@ _WHOLLY_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SWALLOWED_LINES = 3
 
 
-def _warn_if_rows_are_swallowed(path: object, cells: list[str], delimiter: str, line: int) -> None:
+def _refuse_swallowed_rows(path: object, cells: list[str], delimiter: str, line: int) -> None:
     for column, cell in enumerate(cells):
         counts = [text.count(delimiter) for text in cell.split("\n")]
         like_rows = counts[1:-1].count(len(cells) - 1)
         # A stray quote also takes the rest of its own row, and the start of the row that closes it.
         ends_fit = counts[0] >= len(cells) - 1 - column and counts[-1] >= column
         if len(cells) > 1 and ends_fit and like_rows >= max(_SWALLOWED_LINES, 0.9 * (len(counts) - 2)):
-            warn(f"{path}, line {line}: a quoted cell holds {like_rows} lines that look like rows; is the quote stray?")
+            cause = f"a quoted cell holds {like_rows} lines that look like rows"
+            raise file_error(path, f"{cause}; remove the quote if it is stray, or else save the table as xlsx", line)
 
 
 def _quoted_rows(path: object, lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
@@ -36,7 +37,7 @@ def _quoted_rows(path: object, lines: Iterable[str], delimiter: str, strict: boo
     try:
         for cells in reader:
             if reader.line_num > start + _SWALLOWED_LINES and strict:
-                _warn_if_rows_are_swallowed(path, cells, delimiter, start)
+                _refuse_swallowed_rows(path, cells, delimiter, start)
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:

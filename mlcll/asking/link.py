@@ -1,0 +1,42 @@
+"""The link to a log's page. It stays the same over restarts, so that a tab left open goes on."""
+
+import hashlib
+import json
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mlcll.core.files import cache_dir
+
+_FORMAT, _VERSION = "mlcll-link", 1
+
+
+def log_key(log: Path) -> str:
+    return hashlib.sha256(bytes(log.resolve())).hexdigest()[:16]
+
+
+def _file(log: Path) -> Path:
+    """Not beside the log, whose folder may be shared or under version control."""
+    return cache_dir() / "links" / f"{log_key(log)}.json"
+
+
+class Link(NamedTuple):
+    secret: str
+    port: int | None = None
+
+    @classmethod
+    def of(cls, log: Path) -> "Link":
+        """The one that was kept, if nobody else could have read or written it; else one with a new secret."""
+        with suppress(OSError, ValueError, KeyError, TypeError), open(_file(log), encoding="utf-8") as file:
+            status, kept = os.fstat(file.fileno()), json.load(file)
+            if os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o077):
+                return cls(str(kept["secret"]), int(kept["port"]))
+        return cls(secrets.token_hex(16))
+
+    def keep(self, log: Path) -> None:
+        (path := _file(log)).parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            json.dump({"format": _FORMAT, "version": _VERSION} | self._asdict(), file)
