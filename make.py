@@ -1,4 +1,4 @@
-"""The project's tasks, on Linux, macOS and Windows: python make.py demo | test | lint | docs | wheel
+"""The project's tasks, on Linux, macOS and Windows: python make.py demo | test | lint | docs | wheel | oldest
 
 Each sets up the virtual environment that it needs. These variables adjust that:
 
@@ -16,6 +16,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
@@ -25,6 +26,7 @@ VENV = Path(os.environ.get("VENV") or ROOT / ".venv").resolve()
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 TESTED_TORCH = "torch==2.13.0"
 _OLDEST_MACOS = 14  # for which that release is built, and for Apple silicon only
+_WORKERS = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
@@ -70,8 +72,7 @@ def demo() -> None:
 
 
 def test() -> None:
-    workers = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
-    run("python", "-m", "pytest", *workers, *flags("PYTEST_FLAGS"), cwd=ROOT, **_ONE_THREAD)
+    run("python", "-m", "pytest", *_WORKERS, *flags("PYTEST_FLAGS"), cwd=ROOT, **_ONE_THREAD)
 
 
 def lint() -> None:
@@ -112,11 +113,29 @@ def wheel() -> None:
             run(site / "bin" / "mlcll", *command, cwd=home, **variables)
 
 
+def lowest_versions() -> list[str]:
+    """Each requirement of the package and of its extras for users, at its lower bound."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = (own for name, own in project["optional-dependencies"].items() if name not in ("dev", "docs"))
+    return [own.partition(",")[0].replace(">=", "==") for group in (project["dependencies"], *extras) for own in group]
+
+
+def oldest() -> None:
+    """The tests, on the lowest declared versions, in an environment of their own. Those that need datasets skip."""
+    home = VENV.with_name(f"{VENV.name}-oldest")
+    if not (home / "pyvenv.cfg").exists():
+        venv.create(home, symlinks=os.name != "nt", with_pip=True)
+    python = home / BIN.name / "python"
+    run(python, "-m", "pip", "install", "--quiet", *flags("PIP_FLAGS"), *lowest_versions(), "--editable", ".[dev]")
+    run(python, "-m", "pytest", *_WORKERS, *flags("PYTEST_FLAGS"), cwd=ROOT, **_ONE_THREAD, MLCLL_DATA="")
+
+
 def main(names: list[str]) -> None:
-    tasks = {task.__name__: task for task in (install, demo, test, lint, docs, wheel)}
+    tasks = {task.__name__: task for task in (install, demo, test, lint, docs, wheel, oldest)}
     if not names or set(names) - set(tasks):
         sys.exit(__doc__)
-    install("." if set(names) == {"demo"} else ".[dev]")
+    if set(names) != {"oldest"}:
+        install("." if set(names) == {"demo"} else ".[dev]")
     for name in names:
         tasks[name]()
 

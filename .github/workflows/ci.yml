@@ -21,10 +21,11 @@ jobs:
           - {os: ubuntu-latest, tasks: test}
           - {os: ubuntu-latest, tasks: lint docs wheel}
           - {os: ubuntu-latest, tasks: demo}
-          - {os: macos-latest, tasks: demo}
-          - {os: windows-latest, tasks: demo}
+          - {os: ubuntu-latest, tasks: oldest}
+          - {os: macos-latest, tasks: demo test}
+          - {os: windows-latest, tasks: demo test}
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from mlcll.asking.log import AnswerLog
-from mlcll.tabular.answers import WORDS, AnswerFile
+from mlcll.tabular.answer_file import WORDS, AnswerFile
 
 Cell = tuple[int, int]  # a row and a label
 REPLIES = ("yes", "no", "skip")

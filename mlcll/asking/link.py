@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mlcll.core.files import cache_dir
+from mlcll.core.cache import cache_dir
 
 _FORMAT, _VERSION = "mlcll-link", 1
 
@@ -31,7 +31,7 @@ class Link(NamedTuple):
         """The one that was kept, if nobody else could have read or written it; else one with a new secret."""
         with suppress(OSError, ValueError, KeyError, TypeError), open(_file(log), encoding="utf-8") as file:
             status, kept = os.fstat(file.fileno()), json.load(file)
-            if os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o077):
+            if not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077):
                 return cls(str(kept["secret"]), int(kept["port"]))
         return cls(secrets.token_hex(16))
 

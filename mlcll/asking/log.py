@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mlcll.core.errors import file_error, warn
-from mlcll.core.files import atomic_file, spreadsheet_text, write_csv
+from mlcll.core.files import atomic_file, spreadsheet_id, write_csv
 from mlcll.tabular.answers import LOG_COLUMN, LOG_VERSION
 from mlcll.tabular.cells import column_key, id_key
 from mlcll.tabular.sheet import open_sheet
@@ -139,7 +139,7 @@ class AnswerLog:
     def append(self, lines: Sequence[Mapping[str, object]]) -> None:
         """These lines and all earlier ones are on disk when this returns. If it raises, none of these is."""
         stamp = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), LOG_COLUMN: LOG_VERSION}
-        added = [{name: spreadsheet_text(str(cell)) for name, cell in {**line, **stamp}.items()} for line in lines]
+        added = [{name: spreadsheet_id(str(cell)) for name, cell in {**line, **stamp}.items()} for line in lines]
         with self._writing:
             if not self._lock.is_locked:
                 raise file_error(self.path, "the log is closed")

@@ -8,8 +8,8 @@ from mlcll.asking.history import Cell
 from mlcll.core.errors import MlcllError
 from mlcll.core.repeats import first_copies
 from mlcll.tabular.label_column import LabelIndex
+from mlcll.tagger.finding_rows import RowFinder
 from mlcll.tagger.fitting import TrainingData
-from mlcll.tagger.joining import RowFinder
 
 _SHOWN_AS = {"image": "picture", "text": "text", "embedding": "text", "number": "detail", "category": "detail"}
 
@@ -57,7 +57,7 @@ class Rows:
                 fault = "is shared by different rows" if text.isprintable() else "holds a line break"
                 cause = f"the id {text!r} {fault}" if text else "the row has no id"
                 raise data.cells.error(row, f"{cause}; answers find their rows by id")
-        shown = {column.name: _SHOWN_AS[column.kind] for column in data.frame.columns}
+        shown = {column.name: _SHOWN_AS[column.kind] for column in data.frame.columns if column.kind != "vector"}
         names = sorted(shown, key=data.cells.sheet.column)
         self.kinds = {name: kind for kind in dict.fromkeys(_SHOWN_AS.values()) for name in names if shown[name] == kind}
         self._cells = {name: data.cells[name] for name in names}

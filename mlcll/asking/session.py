@@ -19,7 +19,6 @@ from mlcll.asking.rows import Rows
 from mlcll.core.errors import MlcllError, require_integer
 from mlcll.core.seeds import generator
 from mlcll.methods.auto.method import Auto
-from mlcll.tabular.answers import read_answers
 from mlcll.tagger.fitting import TrainingData, read_training_data
 from mlcll.tagger.layout import Layout
 from mlcll.tagger.tagger import Tagger, fit_model
@@ -47,13 +46,12 @@ class Session:
     def __init__(self, table: Any, layout: Layout, log: AnswerLog | None, seed: int) -> None:
         require_integer("--seed", seed, 0)
         self.log, self._seed, self._lock = log, seed, threading.Lock()
-        files = read_answers(layout.answers, layout.id or "", layout.encoding)
         data = read_training_data(table, layout, may_be_empty=True)
         if not data.labels:
             raise MlcllError("there are no labels to ask about; give --label-file, or list them with --labels")
         self.rows = Rows(data)
-        by_file = [list(read_replies(file, self.rows.locate)) for file in files]
-        requests = files[0].requests if log else set()
+        by_file = [list(read_replies(file, self.rows.locate)) for file in data.answer_files]
+        requests = data.answer_files[0].requests if log else set()
         logged = by_file.pop(0) if log else []
         earlier = [reply for replies in by_file for reply in replies]
         # The replies live in the history, where they can change. The table keeps the rest of the evidence.

@@ -1,11 +1,12 @@
 """Questions as a spreadsheet. Filled in, it is a file of answers."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 from mlcll.asking.rows import Question
 from mlcll.core.errors import MlcllError, file_error
-from mlcll.core.files import atomic_file, write_csv
+from mlcll.core.files import atomic_file, spreadsheet_id, write_csv
 from mlcll.tabular.answers import LOG_COLUMN, read_answers
 from mlcll.tabular.cells import column_key
 
@@ -66,7 +67,8 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
     )
     sheet.auto_filter.ref = sheet.dimensions
     with atomic_file(out, "wb") as file:
-        book.save(file)
+        book.save(content := io.BytesIO())  # a zip file whose write fails complains again when it is collected
+        file.write(content.getvalue())
 
 
 def write_sheet(out: Path, questions: Sequence[Question]) -> None:
@@ -75,6 +77,8 @@ def write_sheet(out: Path, questions: Sequence[Question]) -> None:
     if out.suffix.lower() == ".xlsx":
         _write_workbook(out, rows)
         return
+    for row in rows:
+        row[_BEFORE.index("id")] = spreadsheet_id(row[_BEFORE.index("id")])
     if not all(cell.isascii() for row in rows for cell in row):
         rows[0][0] = "\ufeff" + rows[0][0]  # without a byte-order mark, Excel garbles UTF-8
     write_csv(out, rows)

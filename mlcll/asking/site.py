@@ -1,6 +1,7 @@
 """The pages, and the requests that their scripts make."""
 
 import io
+import mimetypes
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,10 @@ from mlcll.asking.refitter import Refitter
 from mlcll.asking.session import Session
 from mlcll.core.errors import MlcllError
 from mlcll.tabular.pictures import open_picture
+
+# Windows' registry may call a script plain text, which a browser will not run.
+for _type, _ending in (("text/javascript", ".js"), ("text/css", ".css"), ("image/svg+xml", ".svg")):
+    mimetypes.add_type(_type, _ending)
 
 _PATIENCE = 3.0  # seconds that a page waits for a refit before it shows what there is
 _THUMBNAIL_SIDE, _JPEG_QUALITY = 160, 92

@@ -5,20 +5,17 @@ import io
 import os
 import shutil
 import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-import platformdirs
-
 from mlcll.core.errors import MlcllError, file_error
 
-
-def cache_dir() -> Path:
-    """Where downloads, parsed files and encodings are kept."""
-    return Path(os.environ.get("MLCLL_CACHE") or platformdirs.user_cache_dir("mlcll"))
+SPREADSHEET_DIGITS = 15  # of a number: a spreadsheet turns the rest into zeros
+_REPLACE_TRIES, _REPLACE_PAUSE = 20, 0.05
 
 
 def is_stream(path: Path) -> bool:
@@ -36,6 +33,15 @@ def _partial_file(folder: Path) -> Path:
     return folder / f".{uuid.uuid4().hex}.partial"
 
 
+def replace_file(source: Path, target: Path) -> None:
+    """Windows refuses while anything has the target open, which another job or a virus scanner does for a moment."""
+    for _ in range(_REPLACE_TRIES):
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(_REPLACE_PAUSE)
+    os.replace(source, target)
+
+
 @contextmanager
 def _replacing(target: Path) -> Iterator[IO[bytes]]:
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -44,13 +50,15 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         with open(partial, "wb") as file:
             with suppress(OSError):  # there is no earlier file, or the file system has no permissions
                 shutil.copymode(target, partial)
-                shutil.chown(partial, group=target.stat().st_gid)
+                if hasattr(os, "chown"):
+                    os.chown(partial, -1, target.stat().st_gid)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+        replace_file(partial, target)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # on Windows, it has taken on a target's read-only mode
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -97,6 +105,11 @@ def spreadsheet_text(text: str) -> str:
     if text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@")):
         return text if text[0] == "-" and text[1:].isdecimal() else "'" + text
     return text
+
+
+def spreadsheet_id(text: str) -> str:
+    """Put one before a number that it would round, too."""
+    return "'" + text if len(text) > SPREADSHEET_DIGITS and text.isdecimal() else spreadsheet_text(text)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> int:

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from mlcll.core.cache import cache_dir, trim
 from mlcll.core.conf import PACKAGE
 from mlcll.core.errors import MlcllError
-from mlcll.core.files import atomic_file, cache_dir
+from mlcll.core.files import atomic_file
 from mlcll.core.tables import SupervisedTable, as_matrix
 from mlcll.tabular.frame import Frame
 from mlcll.tabular.text import open_binary
@@ -23,7 +24,12 @@ _READERS = ("core", "datasets", "tabular")
 def _key(paths: Sequence[Path], options: object) -> str:
     digest = hashlib.sha256(repr(options).encode())
     # The readers' source is part of the key, so a mended reader never serves an old mistake.
-    for path in [*paths, *sorted(path for own in _READERS for path in (PACKAGE / own).rglob("*.py"))]:
+    for folder in (path for path in paths if path.is_dir()):  # a partition's values are in its name
+        digest.update(repr(sorted(own.relative_to(folder) for own in folder.rglob("*"))).encode())
+    files = (
+        own for path in paths for own in (sorted(path.rglob("*")) if path.is_dir() else [path]) if not own.is_dir()
+    )
+    for path in [*files, *sorted(path for own in _READERS for path in (PACKAGE / own).rglob("*.py"))]:
         with open_binary(path) as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:32]
@@ -48,7 +54,9 @@ def _load(path: Path) -> SupervisedTable:
 def cached(paths: Sequence[Path], options: object, parse: Callable[[], SupervisedTable]) -> SupervisedTable:
     path = cache_dir() / f"parsed-v{_VERSION}" / f"{_key(paths, options)}.npz"
     with suppress(Exception):  # absent or damaged, in whatever way: parse again
-        return _load(path)
+        table = _load(path)
+        trim(path.parent.glob("*.npz"), path)
+        return table
     with warnings.catch_warnings(record=True, action="always") as raised:
         table = parse()
     for warning in raised:
@@ -58,4 +66,5 @@ def cached(paths: Sequence[Path], options: object, parse: Callable[[], Supervise
         arrays = feature_arrays(table.features) | {"labels": table.labels, "names": np.array(table.label_names)}
         with suppress(MlcllError), atomic_file(path, "wb") as file:  # a read-only cache is no fault
             np.savez(file, allow_pickle=False, **arrays)
+        trim(path.parent.glob("*.npz"), path)
     return table

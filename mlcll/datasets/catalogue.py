@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mlcll.core.cache import cache_dir
 from mlcll.core.errors import MlcllError, warn
-from mlcll.core.files import cache_dir
 from mlcll.core.tables import SupervisedTable, compact, stored_values
 from mlcll.datasets.cache import feature_arrays
 from mlcll.datasets.digits import load_digit_strips

@@ -24,6 +24,8 @@ def _reader(path: Path, options: FileOptions) -> Any:
     if options.format:
         require_choice("dataset.format", options.format, readers)
         return readers[options.format]
+    if path.is_dir():
+        return readers["parquet"]
     for module in modules:
         if hasattr(module, "recognises") and module.recognises(path, options):
             return module

@@ -1,6 +1,5 @@
 """Keeping each fit of the Lightning engine resumable, and finding the checkpoint to resume it from."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint
 
 from mlcll.core.errors import file_error, listed
-from mlcll.core.files import atomic_file
+from mlcll.core.files import atomic_file, replace_file
 from mlcll.lightning.module import check_version
 
 LAST = "last.ckpt"
@@ -47,7 +46,7 @@ class Keeper(Checkpoint):
         partial = self._path.with_suffix(".partial")  # Lightning's own write is not atomic across file systems
         trainer.save_checkpoint(partial)
         if trainer.is_global_zero:
-            os.replace(partial, self._path)
+            replace_file(partial, self._path)
         self._saved_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -126,6 +127,16 @@ def read_number(text: str, decimal: str) -> float | None:
     if not _NUMBER[decimal].fullmatch(text):
         return None
     return scale * float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
+
+
+def read_vector(text: str) -> np.ndarray | None:
+    """The numbers in a list as JSON or NumPy write it: none if the cell is missing, and None if it is no such list."""
+    if is_missing(text := text.strip()):
+        return np.zeros(0)
+    if text.startswith("[") and text.endswith("]"):
+        with suppress(ValueError):
+            return np.array(text[1:-1].replace(",", " ").replace("null", "nan").split(), float)
+    return None
 
 
 def is_number(text: str) -> bool:

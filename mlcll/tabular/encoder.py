@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -29,37 +30,43 @@ _PROBE_TEXT = "My parcel never came, and I was charged 12.50 twice. ¿Dónde est
 @contextmanager
 def loading(name: str, extra: str) -> Iterator[None]:
     """Around the loading of a model that a model file may name: it brings no code, and its faults are told briefly."""
-    # sentence-transformers trusts the code in a local folder, whatever it is told.
-    if os.path.isdir(name) and any(Path(name).rglob("*.py")):
-        raise MlcllError(f"the encoder folder {name!r} holds Python code, which mlcll will not run")
     try:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
         yield
     except ImportError as error:
-        raise MlcllError(
-            f"the encoder {name!r} needs the {extra} extra: pip install 'mlcll[{extra}]' ({error})"
-        ) from None
+        is_in_extra = (error.name or "").partition(".")[0] in ("sentence_transformers", "transformers", "PIL")
+        need = f"the {extra} extra: pip install 'mlcll[{extra}]'" if is_in_extra else "a package that is not installed"
+        raise MlcllError(f"the encoder {name!r} needs {need} ({' '.join(str(error).split())})") from None
     except Exception as error:  # the hub, safetensors and torch each raise their own
         raise MlcllError(f"the encoder {name!r} cannot be loaded: {' '.join(str(error).split())}") from error
 
 
 def _folder_revision(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(path for path in folder.rglob("*") if path.suffix in _MODEL_FILES and path.is_file()):
+    digest, endings = hashlib.sha256(), _MODEL_FILES + (".bin",) * (not any(folder.rglob("*.safetensors")))
+    for path in sorted(path for path in folder.rglob("*") if path.suffix in endings and path.is_file()):
         with open(path, "rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return _FOLDER_REVISION + digest.hexdigest()
 
 
-def _downloaded_revision(name: str) -> str:
+def find_folder(name: str, revision: str, home: Path) -> str:
+    """An encoder's name for a model file in `home`. A folder that has gone is looked for around that file."""
+    if not revision.startswith(_FOLDER_REVISION) or os.path.isdir(name):
+        return name
+    parts = [part for part in re.split(r"[/\\]", name) if part]
+    places = (start.joinpath(*parts[-length:]) for length in range(1, len(parts) + 1) for start in (home, home.parent))
+    return next((str(place) for place in places if place.is_dir() and _folder_revision(place) == revision), name)
+
+
+def _downloaded_revision(name: str, cache: str | None) -> str:
     with suppress(ImportError, ValueError):
         from huggingface_hub import try_to_load_from_cache
 
         for repository in (name, f"sentence-transformers/{name}"):
             for file in ("config.json", "modules.json"):
-                if isinstance(path := try_to_load_from_cache(repository, file), str):
+                if isinstance(path := try_to_load_from_cache(repository, file, cache), str):
                     return Path(path).parent.name
     return ""
 
@@ -81,6 +88,7 @@ class Encoder:
     method: ClassVar[str]
     unit: ClassVar[str]
     batch_size: ClassVar[int]
+    cache_variable: ClassVar[str] = ""  # may name the folder that its library downloads to
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_model"}
@@ -91,11 +99,14 @@ class Encoder:
     def _probe(self) -> Any:
         raise NotImplementedError
 
+    def _downloaded(self) -> str:
+        return _downloaded_revision(self.name, os.environ.get(self.cache_variable))
+
     @cached_property
     def _model(self) -> Callable[[list[Any]], Any]:
-        commit = "" if os.path.isdir(self.name) else self.pinned or _downloaded_revision(self.name)
+        commit = "" if os.path.isdir(self.name) else self.pinned or self._downloaded()
         if commit.startswith(_FOLDER_REVISION):
-            raise MlcllError(f"the model was fitted with the encoder folder {self.name!r}, which is not here")
+            raise MlcllError(f"the encoder folder {self.name!r} is not there, nor beside the model file")
         return self._load(commit or None)
 
     @cached_property
@@ -103,9 +114,9 @@ class Encoder:
         """The commit on huggingface.co, or a hash of the folder's files."""
         if os.path.isdir(self.name):
             return _folder_revision(Path(self.name))
-        if not (self.pinned or _downloaded_revision(self.name)):
+        if not (self.pinned or self._downloaded()):
             _ = self._model  # downloads it
-        return self.pinned or _downloaded_revision(self.name)
+        return self.pinned or self._downloaded()
 
     @cached_property
     def fingerprint(self) -> np.ndarray:
@@ -148,11 +159,29 @@ class Encoder:
         return np.frombuffer(joined, np.float32).reshape(len(keys), len(self.fingerprint))
 
 
-def _load(name: str, **pin: Any) -> Any:
+def _load(name: str, commit: str | None, precision: str) -> Any:
     with loading(name, "encoder"):
         from sentence_transformers import SentenceTransformer
 
-        return SentenceTransformer(name, **pin, trust_remote_code=False, model_kwargs={"use_safetensors": True})
+        # Weights in a .bin file are read as plain tensors, so they bring no code either.
+        safely: Any = {"revision": commit, "trust_remote_code": False, "model_kwargs": {"dtype": precision}}
+        model = SentenceTransformer(name, device="cpu", **safely)
+    return _on_best_device(model)
+
+
+def _on_best_device(model: Any) -> Any:
+    """A GPU, if it gives the vector that the CPU gives."""
+    from sentence_transformers.util import get_device_name
+
+    if (device := get_device_name()) == "cpu":
+        return model
+    expected = model.encode(_PROBE_TEXT, normalize_embeddings=True)
+    with suppress(RuntimeError, AssertionError):  # torch raises either for a device that it cannot use
+        difference = model.to(device).encode(_PROBE_TEXT, normalize_embeddings=True) - expected
+        if np.linalg.norm(difference) < _SAME_VECTOR / 10:
+            return model
+    warn(f"the encoder fails on {device}, or gives other vectors there, so it runs on the CPU")
+    return model.to("cpu")
 
 
 def _windows(text: str, model: Any) -> list[str]:
@@ -170,15 +199,16 @@ def _windows(text: str, model: Any) -> list[str]:
 class TextEncoder(Encoder):
     """A sentence-transformers model (the `encoder` extra). A long text gets the mean of its windows' vectors."""
 
-    reads_whole: bool = True  # model files before version 3 were fitted on each text's first window
+    reads_whole: bool = True  # before version 3, model files had each text's first window, in the stored precision
     unit, batch_size = " texts", 256
+    cache_variable = "SENTENCE_TRANSFORMERS_HOME"
 
     @property
     def method(self) -> str:  # type: ignore[override]
         return f"sentence-transformers {1 + self.reads_whole}"
 
     def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
-        model = _load(self.name, revision=commit) if commit else _load(self.name)
+        model = _load(self.name, commit, "float32" if self.reads_whole else "auto")
         is_limited = self.reads_whole and getattr(model, "max_seq_length", None)
 
         def encode(texts: list[str]) -> np.ndarray:

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from mlcll.core.errors import MlcllError, file_error
-from mlcll.tabular.cells import category_key, is_missing, is_number, is_too_large, name_key, read_number, tidy
+from mlcll.tabular.cells import (
+    category_key,
+    is_missing,
+    is_number,
+    is_too_large,
+    name_key,
+    read_number,
+    read_vector,
+    tidy,
+)
 from mlcll.tabular.encoder import TextEncoder
 from mlcll.tabular.pictures import DEFAULT_IMAGE_ENCODER, PictureEncoder
 from mlcll.tabular.sheet import Row, Sheet
@@ -18,7 +27,7 @@ from mlcll.tabular.words import words_in
 
 KINDS = ("number", "category", "text", "image")
 _TEXT_KINDS = ("text", "embedding")
-_TYPING_SAMPLE, _TYPING_LENGTH = 2000, 500
+_TYPING_SAMPLE, _TYPING_LENGTH, _VECTOR_SAMPLE = 2000, 500, 50
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
 _DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4},? \d{1,2}:\d\d\S*(?: \S{1,6})?")
 # Mean words a value, for a column to be text: always, or if its values are varied.
@@ -31,7 +40,7 @@ class Column:
     """One column of n rows."""
 
     name: str
-    kind: str  # one of KINDS, or "embedding"
+    kind: str  # one of KINDS, "vector" or "embedding"
     values: np.ndarray  # floats with NaN, strings with "" for missing, or one vector a row
     encoder: Any = None  # the Encoder that made the vectors
 
@@ -42,11 +51,13 @@ class Column:
 
     def blank(self, n_rows: int) -> "Column":
         """This column with `n_rows` missing cells."""
-        missing = {"number": np.nan, "category": "", "text": ""}.get(self.kind, 0)
+        missing = {"number": np.nan, "vector": np.nan, "category": "", "text": ""}.get(self.kind, 0)
         return replace(self, values=np.full((n_rows, *self.values.shape[1:]), missing, dtype=self.values.dtype))
 
     def count_missing(self) -> int:
         """The number of empty cells."""
+        if self.kind == "vector":
+            return int(np.isnan(self.values).all(1).sum())
         if self.encoder:
             return int((~self.values.any(1)).sum())
         return int((np.isnan(self.values) if self.kind == "number" else self.values == "").sum())
@@ -66,6 +77,11 @@ class Frame:
 
     def __getitem__(self, rows: np.ndarray) -> "Frame":
         return replace(self, columns=tuple(replace(column, values=column.values[rows]) for column in self.columns))
+
+    @property
+    def texts(self) -> list[Any]:
+        """The cells of each text column."""
+        return [column.values for column in self.columns if column.kind == "text"]
 
     def described(self, texts: Sequence[str]) -> "Frame":
         """K rows whose text columns hold the K label descriptions. Their other cells give features of zero."""
@@ -102,8 +118,11 @@ class Cells:
         sizes = list(cells.sizes)
         for sheet in others:
             for name in (name for name in sheet.names if name and not first.has(name)):
-                raise file_error(sheet.path, f"has the column {name!r}, which {first.path} lacks", sheet.header_line)
-            positions = [sheet.column(name) if name else 0 for name in first.names]
+                if name not in sheet.grid.index_names:
+                    cause = f"has the column {name!r}, which {first.path} lacks"
+                    raise file_error(sheet.path, cause, sheet.header_line)
+            absent = {"", *(name for name in first.grid.index_names if not sheet.has(name))}
+            positions = [0 if name in absent else sheet.column(name) for name in first.names]
             more = cls.collect(sheet, sheet.rows())
             for column, position in zip(cells.by_column, positions, strict=True):
                 column += more.by_column[position]
@@ -147,6 +166,15 @@ class Cells:
             values[row] = value
         return values
 
+    def _vectors(self, name: str, width: int) -> np.ndarray:
+        """(n, width), with NaN for what is missing. A `width` of 0 is that of the first."""
+        rows = [read_vector(cell) for cell in self[name]]
+        width = width or next((len(row) for row in rows if row is not None and len(row)), 1)
+        for row, values in enumerate(rows):
+            if values is None or len(values) not in (0, width) or is_too_large(values).any():
+                raise self.error(row, f"{self[name][row]!r:.60} in column {name!r} is not {width} finite numbers")
+        return np.array([row if row is not None and len(row) else np.full(width, np.nan) for row in rows], np.float32)
+
     def paths(self, name: str) -> list[Path | None]:
         """The files that a column names, each from its own table's folder. None for an empty cell."""
         folders = (self.sheets[file].folder for file in self.file_of_row)
@@ -154,10 +182,12 @@ class Cells:
         names = (None if is_missing(cell) else cell.strip().replace("\\", "/") for cell in self[name])
         return [folder / own if own else None for folder, own in zip(folders, names, strict=True)]
 
-    def column(self, name: str, kind: str, decimals: Sequence[str], encoder: Any = None) -> Column:
+    def column(self, name: str, kind: str, decimals: Sequence[str], encoder: Any = None, width: int = 0) -> Column:
         """One column as `kind`. `decimals` holds each sheet's decimal sign."""
         if kind == "number":
             return Column(name, kind, self._numbers(name, decimals))
+        if kind == "vector":
+            return Column(name, kind, self._vectors(name, width))
         if kind == "image":
             return Column(name, kind, encoder.encode(self.paths(name), self.error), encoder)
         if kind == "category":
@@ -169,12 +199,17 @@ class Cells:
         return Column(name, kind, np.array(texts, dtype=object))
 
     def guess_kind(self, name: str) -> str:
-        """Number, category or text."""
+        """Number, vector, category or text."""
         present = [cell for cell in self[name] if not is_missing(cell)]
         sample = present[:: max(1, len(present) // _TYPING_SAMPLE)]
         # A few bad cells leave a column numeric, so that they are reported and not learned as categories.
         if 3 * sum(map(is_number, sample)) >= 2 * len(sample):
             return "number"
+        lists = [own for own in map(read_vector, sample[:_VECTOR_SAMPLE]) if own is not None and len(own)]
+        # Lists of whole numbers that differ in length are ids, such as a row's products.
+        is_alike = (len(set(map(len, lists))) == 1 and len(lists[0]) > 1) or any((own % 1 > 0).any() for own in lists)
+        if is_alike and 3 * len(lists) >= 2 * len(sample[:_VECTOR_SAMPLE]):
+            return "vector"
         distinct = set(map(name_key, sample))
         if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):
             return "number"
@@ -194,10 +229,14 @@ class Cells:
         sheet = self.sheet
         skipped = set(map(sheet.column, aside))
         given = {sheet.column(name): kind for name, kind in kinds.items()}
+        skipped |= set(map(sheet.column, sheet.grid.index_names)) - given.keys()
         used = {j: name for j, name in enumerate(sheet.names) if name and j not in skipped}
         if not used:
             raise file_error(sheet.path, "has no feature columns", sheet.header_line)
         kind_of = {name: given.get(j) or self.guess_kind(name) for j, name in used.items()}
+        kind_of |= {
+            used[j]: "vector" for j in used if given.get(j) == "number" and self.guess_kind(used[j]) == "vector"
+        }
         numeric = [name for name, kind in kind_of.items() if kind == "number"]
         signs = [own.decimal_sign(list(map(own.column, numeric)), decimal) for own in self.sheets]
         encoders = {"embedding": TextEncoder(encoder), "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)}

@@ -4,13 +4,14 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mlcll.core.errors import MlcllError
 from mlcll.tabular.cells import cell_text, name_key, tidy
 
+PATH_JOINT = " > "
 _USUAL_SEPARATOR = re.compile("[;|\r\n]")
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ONLY_QUOTED = re.compile(rf"(?:[\s,]*+(?:{_QUOTED}))++[\s,]*+", re.DOTALL)
@@ -56,6 +57,9 @@ def _names_in(value: Any) -> Iterator[str]:
     """Of a JSON value: a list, Label Studio's `{"choices": [...]}`, or spaCy's `{"a": 1, "b": 0}`."""
     if isinstance(value, list):
         yield from (name for item in value for name in _names_in(item))
+    elif isinstance(value, dict) and isinstance(paths := value.get("taxonomy", value.get("choices")), list):
+        for path in paths:  # a taxonomy or a nested choice gives the way down to its label
+            yield from [PATH_JOINT.join(_names_in(path))] if isinstance(path, list) else _names_in(path)
     elif not isinstance(value, dict):
         yield cell_text(value)
     elif all(cell_text(own).lower() in _BITS or own is None for own in value.values()):
@@ -64,6 +68,13 @@ def _names_in(value: Any) -> Iterator[str]:
         yield from _names_in(value[key])
     else:
         raise MlcllError(f'{json.dumps(value)[:60]} is no list of labels; expected a list, or {{"choices": [...]}}')
+
+
+def path_names(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
+    """A label in a tree goes by its own name, unless another branch has that name too."""
+    distinct = set(paths)
+    counts = Counter(name_key(path[-1]) for path in distinct)
+    return {path: path[-1] if counts[name_key(path[-1])] == 1 else PATH_JOINT.join(path) for path in distinct}
 
 
 def _json_items(text: str) -> list[str]:

@@ -13,9 +13,10 @@ from scipy import sparse
 from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.tables import check_size
 from mlcll.tabular.cells import is_missing, name_key, tidy, without_point_zero
-from mlcll.tabular.label_cells import bit_vectors, find_combination, listed_names, split_labels
+from mlcll.tabular.label_cells import PATH_JOINT, bit_vectors, find_combination, listed_names, path_names, split_labels
 
 _EMPTY_SET = "none"
+_NESTED_LIST = re.compile(r"[\[,]\s*\[")
 _CODE = re.compile(r"\d+\.\d+")
 
 
@@ -74,6 +75,7 @@ class LabelColumn:
         # `[old]` is no list if `[old]; [new]` shows that it is a label.
         names = {name for own in self._names_in.values() for name in own}
         self._names_in |= {cell: [tidy(cell)] for cell in self._counts if cell.strip() in names and "\n" not in cell}
+        self._shorten_paths()
         self.vector_order: Sequence[str] = ()
         if vectors := bit_vectors(self._names_in.values()):
             self._read_vectors(vectors)
@@ -100,6 +102,15 @@ class LabelColumn:
                 warn(str(self._error(cell, f"{names[0]!r} was read as no label in {self._counts[cell]} rows")))
             return []
         return names
+
+    def _shorten_paths(self) -> None:
+        """Label Studio writes a label in a tree as a list within its list."""
+        cells = [cell for cell in self._names_in if "{" in cell and _NESTED_LIST.search(cell)]
+        paths = {name: tuple(name.split(PATH_JOINT)) for cell in cells for name in self._names_in[cell]}
+        short = path_names(paths.values())
+        for cell in cells:
+            names = self._names_in[cell]
+            self._names_in[cell] = [short[paths[own]] if self._known.find(own) is None else own for own in names]
 
     def _read_vectors(self, vectors: list[list[bool]]) -> None:
         rules = self._rules

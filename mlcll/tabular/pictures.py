@@ -82,7 +82,7 @@ class PictureEncoder(Encoder):
 
             safely: dict[str, Any] = {"revision": commit, "trust_remote_code": False}
             processor = AutoImageProcessor.from_pretrained(self.name, **safely)
-            model = AutoModel.from_pretrained(self.name, use_safetensors=True, **safely)
+            model = AutoModel.from_pretrained(self.name, **safely)
             model = getattr(model, "vision_model", model).float().eval().requires_grad_(False)
             size = (processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size) or {}
             side = size.get("height") or size.get("shortest_edge") or _USUAL_SIDE

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
 from mlcll.tabular.cells import category_key
-from mlcll.tabular.encoder import Encoder, TextEncoder
+from mlcll.tabular.encoder import Encoder, TextEncoder, find_folder
 from mlcll.tabular.frame import Cells, Column, Frame
 from mlcll.tabular.pictures import PictureEncoder
 from mlcll.tabular.terms import MAX_TERMS, TermsStep
@@ -139,6 +140,41 @@ class TextStep(_TermStep, tag="text"):
 
 
 @dataclass(frozen=True)
+class VectorStep(Storable, tag="vector"):
+    """A list of numbers a row, such as a user's own embedding. Each place is read like a column of numbers."""
+
+    name: str
+    places: tuple[NumberStep, ...]
+    kind = "vector"
+    source = None
+
+    @classmethod
+    def fit(cls, column: Column) -> "VectorStep":
+        return cls(column.name, tuple(NumberStep.fit(Column("", "number", own)) for own in column.values.T))
+
+    @property
+    def width(self) -> int:
+        return len(self.places)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"number": self.width}
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return ("",) * self.width
+
+    def transform(self, values: np.ndarray) -> Matrix:
+        return np.hstack([place.transform(own) for place, own in zip(self.places, values.T, strict=True)])
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(~np.isnan(values).all(1))
+
+    def describe(self) -> str:
+        return f"lists of {self.width} numbers"
+
+
+@dataclass(frozen=True)
 class EmbeddingStep(Storable, tag="embedding"):
     """An encoder's unit vectors. Version 1 model files hold only its name."""
 
@@ -201,8 +237,8 @@ class ImageStep(EmbeddingStep, tag="image"):
         return PictureEncoder(self.encoder, self.revision, self.fingerprint)
 
 
-Step = NumberStep | CategoryStep | TermsStep | TextStep | EmbeddingStep
-_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, CategoryStep, EmbeddingStep, ImageStep)}
+Step = NumberStep | VectorStep | CategoryStep | TermsStep | TextStep | EmbeddingStep
+_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, VectorStep, CategoryStep, EmbeddingStep, ImageStep)}
 
 
 @dataclass(frozen=True)
@@ -241,9 +277,21 @@ class Recipe(Storable, tag="recipe"):
             start += width
         return tuple(blocks)
 
+    def moved_to(self, home: Path) -> "Recipe":
+        """For a model file in the folder `home`, whose encoders' folders may have moved with it."""
+        steps = list(self.steps)
+        for j, step in enumerate(steps):
+            if isinstance(step, EmbeddingStep):
+                steps[j] = replace(step, encoder=find_folder(step.encoder, step.revision, home))
+        return Recipe(tuple(steps))
+
     def frame(self, cells: Cells, decimal: str) -> Frame:
         """New rows, typed and encoded as the training rows were."""
-        return Frame(tuple(cells.column(step.name, step.kind, [decimal], step.source) for step in self.steps))
+        return Frame(
+            tuple(
+                cells.column(own.name, own.kind, [decimal], own.source, getattr(own, "width", 0)) for own in self.steps
+            )
+        )
 
     def _with_values(self, frame: Frame) -> Iterable[tuple[Step, np.ndarray]]:
         return zip(self.steps, (column.values for column in frame.columns), strict=True)
@@ -251,8 +299,8 @@ class Recipe(Storable, tag="recipe"):
     def transform(self, frame: Frame) -> Matrix:
         """(n, D) features."""
         parts = [
-            np.zeros((len(values), 1), np.float32)
-            if frame.is_described and step.kind == "number"
+            np.zeros((len(values), step.widths["number"]), np.float32)
+            if frame.is_described and "number" in step.widths
             else step.transform(values)
             for step, values in self._with_values(frame)
         ]

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mlcll.core.errors import MlcllError, file_error, listed
+from mlcll.core.errors import file_error, listed
 from mlcll.tabular.cells import StoredNumber, cell_text, column_key, is_missing, is_number, read_number, tidy
 from mlcll.tabular.formats import HEADER_WITHIN, Grid, reader_for
 from mlcll.tabular.formats import Row as Row
@@ -122,6 +122,12 @@ class Sheet:
         return "."
 
 
+def with_named_index(frame: Any) -> Any:
+    """A DataFrame whose index, if it has a name, is a column too."""
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(names) if names else frame
+
+
 def _frame_rows(frame: Any) -> Iterator[Row]:
     """Lines count as in the frame's CSV file, where the header is line 1."""
     return enumerate(([*map(cell_text, cells)] for cells in frame.itertuples(index=False, name=None)), 2)
@@ -148,7 +154,7 @@ def _headers(path: object, grid: Grid, keys: set[str]) -> Iterator[tuple[tuple[i
 
 
 def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str]) -> Sheet:
-    keys, head = set(map(column_key, wanted)), file.read(_MAGIC_BYTES)
+    keys, head = set(map(column_key, wanted)), b"PAR1\x15" if file.is_folder else file.read(_MAGIC_BYTES)
     best: tuple[tuple[int, int], Sheet] | None = None
     for grid in reader_for(head, ending).grids(file) if head else ():
         for candidate in _headers(file.path, grid, keys):
@@ -157,7 +163,7 @@ def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str]) -> Sheet:
         if best and best[0][0] == len(keys) and grid.is_separate:
             break
     if best is None:
-        raise MlcllError(f"{file.path}: the file is empty")
+        raise file_error(file.path, "the folder holds no Parquet file" if file.is_folder else "the file is empty")
     return best[1]
 
 
@@ -171,7 +177,9 @@ def open_sheet(table: Any, wanted: Sequence[str], encoding: str | None = None, e
         ending: Stands in for the ending of the file's name.
     """
     if hasattr(table, "itertuples"):
-        sheet = _declared("DataFrame", Grid(partial(_frame_rows, table), list(table)))
+        whole = with_named_index(table)
+        index_names = [str(name) for name in whole if name not in table.columns]
+        sheet = _declared("DataFrame", Grid(partial(_frame_rows, whole), list(whole), index_names=index_names))
     else:
         file = table if isinstance(table, InputFile) else InputFile(table, encoding)
         sheet = _best_sheet(file, ending or file_ending(Path(file.path)), wanted)

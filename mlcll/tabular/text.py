@@ -21,6 +21,8 @@ from mlcll.core.files import is_stream
 
 # The encoding is judged from this much of a file, so that memory stays flat however long it is.
 _ENCODING_BYTES = 16 << 20
+# Cells of plain ASCII and colour codes say nothing of the encoding, and would drown the few words that do.
+_ALIKE_IN_ALL = re.compile(rb"[,;\t\n][\t\n\r -~]*[,;\t\n]|\x1b(?:\(B\x1b)?\[")
 _ENCODING_ADVICE = "name its encoding with --encoding (dataset.encoding for a dataset), or save it as UTF-8"
 
 
@@ -59,7 +61,7 @@ class InputFile:
     def __init__(self, path: str | Path, encoding: str | None = None) -> None:
         self.path: str | Path = "standard input" if str(path) == "-" else Path(path)
         self._on_disk = self._copied(path) if is_stream(Path(path)) else Path(path)
-        self._declared = encoding
+        self._declared, self.is_folder = encoding, self._on_disk.is_dir()
 
     def _copied(self, path: str | Path) -> Path:
         with (
@@ -85,7 +87,9 @@ class InputFile:
         import chardet
 
         name = self._declared or chardet.detect(
-            self.read(_ENCODING_BYTES), encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_ENCODING_BYTES
+            _ALIKE_IN_ALL.sub(b". ", self.read(_ENCODING_BYTES)),
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            max_bytes=_ENCODING_BYTES,
         ).get("encoding")
         if not name:
             raise file_error(self.path, f"does not look like text; if it is, {_ENCODING_ADVICE}")

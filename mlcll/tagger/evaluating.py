@@ -14,9 +14,10 @@ from mlcll.metrics.formulas import rankable_rows
 from mlcll.tabular.answers import read_answers
 from mlcll.tabular.label_column import LabelColumn, LabelRules
 from mlcll.tabular.text import encoding_note
-from mlcll.tagger.joining import RowFinder, join_answers
+from mlcll.tagger.finding_rows import RowFinder
+from mlcll.tagger.joining import check_audits, join_answers
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.reading import Source
+from mlcll.tagger.reading import Source, id_column_in
 from mlcll.tagger.seen import row_digests
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation, Figures, figures_on_answers, set_figures
@@ -139,16 +140,20 @@ def score_table(
         raise MlcllError("--answers needs --id, the column that its ids refer to, as the model was fitted without one")
     column = true_labels or row_id or model.id_column or ""
     sheet = source.open(model, [column])
-    lines, texts, parts = [], [], []
+    lines, texts, ids, parts, text_columns = [], [], [], [], []
     for chunk in source.chunks(model, sheet):
         lines += chunk.cells.lines
         texts += chunk.cells[column]
+        ids += chunk.cells[name] if (name := id_column_in(model, sheet)) else [""] * len(chunk.scores)
+        text_columns.append(chunk.frame.texts if answers else [])
         seen = model.seen.among(row_digests(chunk.frame)) if model.seen else np.zeros(chunk.scores.shape, dtype=bool)
         parts.append((chunk.scores, chunk.is_known, seen))
     scores, is_known, seen = map(np.concatenate, zip(*parts, strict=True))
     numbers = np.arange(len(scores))
     if answers:
-        files, rows = read_answers(answers, column, source.encoding), RowFinder(texts, first_copies(scores.round(3)))
+        whole_columns: Any = list(map(np.concatenate, zip(*text_columns, strict=True)))
+        rows = RowFinder(texts, first_copies(scores.round(3)), whole_columns)
+        files = list(map(rows.with_table_ids, read_answers(answers, column, source.encoding)))
         known = join_answers(Evidence.of(shape=scores.shape), files, rows, model.labels, sheet.path)
         for file in (file for file in files if file.encoding and not source.encoding):
             warn(encoding_note(file.path, file.encoding))
@@ -157,8 +162,12 @@ def score_table(
         is_chosen = any(file.is_from_ask for file in files)
         return Scored(model, choice, scores, is_known, known, numbers, is_chosen=is_chosen).without(seen)
     rules = LabelRules(separator or model.label_separator, model.labels, is_order_assumed=True, is_whole_set=True)
-    labels = LabelColumn(texts, rules, lambda row, cause: file_error(sheet.path, cause, lines[row]))
-    truth = labels.matrix(model.labels).toarray()
+
+    def error(row: int, cause: str) -> MlcllError:
+        return file_error(sheet.path, cause, lines[row])
+
+    truth = LabelColumn(texts, rules, error).matrix(model.labels).toarray()
+    check_audits(ids, truth, np.ones(len(ids), dtype=bool), error)
     if not (rankable_rows(truth).any() if len(model.labels) > 1 else truth.any()):
         raise file_error(sheet.path, f"no row has some labels but not all in the column {column!r}")
     return Scored(model, choice, scores, is_known, truth, numbers).without(seen)

@@ -13,7 +13,8 @@ from mlcll.core.errors import MlcllError, file_error, listed, warn
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import MIN_LABELS, check_size
-from mlcll.tabular.answers import AnswerFile, read_answers
+from mlcll.tabular.answer_file import AnswerFile
+from mlcll.tabular.answers import read_answers
 from mlcll.tabular.cells import name_key
 from mlcll.tabular.frame import KINDS, Cells, Frame
 from mlcll.tabular.label_cells import split_labels
@@ -22,7 +23,8 @@ from mlcll.tabular.label_file import read_label_file
 from mlcll.tabular.recipe import Recipe
 from mlcll.tabular.sheet import open_sheet
 from mlcll.tabular.text import encoding_note
-from mlcll.tagger.joining import RowFinder, answered_labels, join_answers
+from mlcll.tagger.finding_rows import RowFinder
+from mlcll.tagger.joining import answered_labels, check_audits, join_answers
 from mlcll.tagger.layout import Layout, several
 
 
@@ -36,6 +38,7 @@ class TrainingData:
     labels: tuple[str, ...]
     descriptions: tuple[str, ...]  # by label; empty where there is none
     encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
+    answer_files: Sequence[AnswerFile] = ()
 
     @property
     def frame(self) -> Frame:
@@ -50,16 +53,17 @@ class TrainingData:
         return [cell.strip() for cell in self.cells[self.layout.id]] if self.layout.id else []
 
     def with_answers(self, files: Sequence[AnswerFile]) -> "TrainingData":
-        rows = RowFinder(self.ids, first_copies(self.frame))
+        rows = RowFinder(self.ids, first_copies(self.frame), self.frame.texts)
+        files = list(map(rows.with_table_ids, files))
         evidence = join_answers(
             self.table.evidence, files, rows, self.labels, listed(sheet.path for sheet in self.cells.sheets)
         )
-        return dataclasses.replace(self, table=dataclasses.replace(self.table, evidence=evidence))
+        return dataclasses.replace(self, table=dataclasses.replace(self.table, evidence=evidence), answer_files=files)
 
     def describe_columns(self, recipe: Recipe) -> Iterator[tuple[str, str]]:
         for column, step in zip(self.frame.columns, recipe.steps, strict=True):
             missing = column.count_missing()
-            filled = "imputed with the median" if column.kind == "number" else "left blank"
+            filled = "imputed with the median" if column.kind in ("number", "vector") else "left blank"
             yield column.name, step.describe() + f"; {missing} missing, {filled}" * bool(missing)
         if self.layout.id:
             yield self.layout.id, "id"
@@ -203,6 +207,7 @@ def read_training_data(tables: Any, layout: Layout, may_be_empty: bool = False) 
         [*layout.named_columns, *layout.ignore], kinds, layout.decimal, layout.encoder, layout.image_encoder
     )
     if layout.id:
+        check_audits(cells[layout.id], evidence.audit, evidence.audited, cells.error)
         evidence = _once_per_id(evidence, cells[layout.id], frame)
     by_key = {name_key(label): text for label, text in described.items()}
     texts = tuple(by_key.get(name_key(label), "") for label in labels)

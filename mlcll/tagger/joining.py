@@ -1,42 +1,19 @@
 """Joining answers to a table's rows and labels."""
 
 import dataclasses
-from collections.abc import Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.evidence import Evidence
-from mlcll.tabular.answers import AnswerFile
-from mlcll.tabular.cells import id_key
+from mlcll.core.repeats import first_copies
+from mlcll.tabular.answer_file import AnswerFile
 from mlcll.tabular.label_column import LabelIndex
-
-_UNKNOWN, _AMBIGUOUS = -1, -2
-
-
-class RowFinder:
-    """From an id to the first row that has it. `items` is equal for rows that are the same item."""
-
-    def __init__(self, ids: Sequence[str], items: np.ndarray) -> None:
-        self._ids, self._items = ids, items
-        self._exact = self._index([text.strip() for text in ids])
-
-    def _index(self, keys: Sequence[str]) -> dict[str, int]:
-        rows: dict[str, int] = {}
-        for row, key in enumerate(keys):
-            first = rows.setdefault(key, row)
-            if first not in (row, _AMBIGUOUS) and self._items[first] != self._items[row]:
-                rows[key] = _AMBIGUOUS
-        return rows
-
-    @cached_property
-    def _loose(self) -> dict[str, int]:
-        return self._index(list(map(id_key, self._ids)))
-
-    def find(self, text: str) -> int:
-        row = self._exact.get(text.strip())
-        return self._loose.get(id_key(text), _UNKNOWN) if row is None else row
+from mlcll.tagger.finding_rows import UNKNOWN, RowFinder
 
 
 def answered_labels(files: Sequence[AnswerFile]) -> list[str]:
@@ -56,7 +33,7 @@ def join_answers(
 
     def row_of(file: AnswerFile, place: str | int, text: str) -> int:
         if (row := rows.find(text)) < 0:
-            cause = "is not in" if row == _UNKNOWN else "names several different rows of"
+            cause = "is not in" if row == UNKNOWN else "names several different rows of"
             raise file.error(place, f"the id {text.strip()!r} {cause} {table}")
         return row
 
@@ -72,7 +49,7 @@ def join_answers(
     for file in files:
         for place, text, label, is_yes, *_ in file.answers:
             note(replies[bool(is_yes)], row_of(file, place, text), column_of(file, place, label))
-        for place, text, names in file.sets:
+        for place, text, names, _ in file.sets:
             row, present = row_of(file, place, text), {column_of(file, place, name) for name in names}
             for j in np.flatnonzero(evidence.offered(np.array([row]))[0]).tolist() if audited[row] else present:
                 note(replies[j in present] if audited[row] else audit, row, j)
@@ -84,3 +61,24 @@ def join_answers(
     added = Evidence.of(yes=counts(replies[True]), no=counts(replies[False]), audit=counts(audit))
     more = {name: getattr(evidence, name) + getattr(added, name) for name in ("yes", "no", "audit")}
     return dataclasses.replace(evidence, audited=audited, **more)
+
+
+def check_audits(ids: Sequence[str], audit: Any, audited: np.ndarray, error: Callable[[int, str], MlcllError]) -> None:
+    """Notice ids that are audited twice with different sets. `audit` is (n, K)."""
+    rows = np.flatnonzero(audited)
+    if len({ids[row] for row in rows.tolist()}) == len(rows):
+        return
+    sets: dict[str, dict[int, int]] = defaultdict(dict)
+    for row, kind in zip(rows.tolist(), first_copies(audit)[rows].tolist(), strict=True):
+        sets[ids[row].strip()].setdefault(kind, row)
+    torn = {name: list(own.values()) for name, own in sets.items() if name and len(own) > 1}
+    sizes = audit.sum(1)
+    if emptied := {name: row for name, own in torn.items() for row in own if not sizes[row]}:
+        raise error(
+            next(iter(emptied.values())),
+            f"{len(emptied)} ids have both an empty and a filled set of true labels: {listed(emptied, 5)}. An empty "
+            "list says that a row has no label; where it means that nobody labelled the row, as in doccano's files, "
+            "delete those lines or leave their cells empty",
+        )
+    if torn:
+        warn(f"{len(torn)} ids have sets of true labels that differ, and each set counts: {listed(torn, 5)}")

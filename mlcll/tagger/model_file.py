@@ -1,5 +1,6 @@
 """The model file: a zip of one JSON document and plain .npy arrays. Nothing in it is ever run."""
 
+import dataclasses
 import json
 import zipfile
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Model:
     model = restore(document["model"], arrays)
     if not isinstance(model, Model) or len(model.labels) != len(model.floor.values):
         raise ValueError("its parts do not fit together")
-    return model
+    return dataclasses.replace(model, recipe=model.recipe.moved_to(path.resolve().parent))
 
 
 def load_model(path: Path) -> Model:

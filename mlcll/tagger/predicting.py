@@ -10,6 +10,7 @@ import numpy as np
 from mlcll.core.errors import warn
 from mlcll.core.files import spreadsheet_text
 from mlcll.tabular.cells import column_key
+from mlcll.tabular.sheet import with_named_index
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import Source, id_column_in
 from mlcll.tagger.sets import SetChoice
@@ -125,7 +126,7 @@ class Prediction:
         result.insert(0, self._header[-n_labels - 1], [text for part in parts for text in part.tags])
         if self._id_column:
             # A DataFrame's ids keep their type, so that the result can be merged back.
-            own = table.iloc[:, self._sheet.column(self._id_column)].array if is_frame else None
+            own = with_named_index(table).iloc[:, self._sheet.column(self._id_column)].array if is_frame else None
             result.insert(
                 0, self._id_column, [text for part in parts for text in part.ids or ()] if own is None else own
             )

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from mlcll.asking.link import Link
-from mlcll.core.files import cache_dir
+from mlcll.core.cache import cache_dir
 from mlcll.tabular.answers import read_answers
 
 

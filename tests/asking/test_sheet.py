@@ -1,8 +1,10 @@
 from functools import partial
+from pathlib import Path
 
 import openpyxl
 import pandas
 import pytest
+from helpers import python
 
 from mlcll.tabular.answers import read_answers
 
@@ -81,3 +83,11 @@ def test_bad_flags_are_named(cli, world, monkeypatch, tmp_path, flags, cause):
     status, _, error = cli("ask", *world.flags, *flags)
     assert status == 2
     assert cause in error
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_workbook_that_cannot_be_written_gives_one_line(world):
+    (sheet := world.path.with_name("sheet.xlsx")).symlink_to("/dev/full")
+    world.log.write_text("id,label,answer\n")
+    done = python("-m", "mlcll", "ask", *world.flags, "--count", 300, "--out", sheet, check=False)
+    assert done.stderr.splitlines() == [f"error: {sheet}: cannot be written (No space left on device)"]

@@ -188,3 +188,25 @@ def test_torch_gets_its_threads_back():
         assert (set(during), torch.get_num_threads()) == ({1}, 2)
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("harm", ["index", "code", "unwritable"])
+def test_a_damaged_or_unwritable_cache_of_compiled_code_is_no_fault(tmp_path, monkeypatch, harm):
+    import runpy
+
+    from mlcll.stack.kernel.compiling import compiled
+
+    def fresh():
+        function = compiled(runpy.run_path(str(source), run_name=__name__)["twice"])
+        assert function(2) == 4
+        return sum(function.stats.cache_hits.values())
+
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    (source := tmp_path / "own.py").write_text("def twice(x):\n    return 2 * x\n")
+    assert (fresh(), fresh()) == (0, 1)
+    (path,) = tmp_path.rglob("*.nbc" if harm == "code" else "*.nbi")
+    path.write_bytes(path.read_bytes()[:40])
+    if harm == "unwritable":
+        path.unlink()
+        path.mkdir()
+    assert (fresh(), fresh()) == (0, harm != "unwritable")

@@ -18,6 +18,7 @@ from mlcll.tabular.frame import Cells
 from mlcll.tabular.pictures import open_picture, squared
 from mlcll.tabular.recipe import Recipe
 from mlcll.tabular.sheet import open_sheet
+from mlcll.tabular.vector_cache import VectorCache
 
 TICKETS, NEW = EXAMPLES / "tickets.csv", EXAMPLES / "new_tickets.csv"
 
@@ -28,7 +29,7 @@ class LetterCounter:
     def __init__(self, folder):
         self.folder, self.seen, self.revisions = folder, [], []
 
-    def load(self, name, revision=None):
+    def load(self, name, revision, precision):
         self.revisions.append(revision)
         return self
 
@@ -64,10 +65,25 @@ def test_only_new_texts_are_encoded(counter):
     np.testing.assert_allclose(first[:2], [np.array([2, 1, 0, 0, 1]) / 6**0.5, np.zeros(5)], atol=1e-6)
 
 
-def test_a_damaged_cache_is_no_fault(counter, tmp_path):
+@pytest.mark.parametrize("harm", ["overwritten", "cut short", "one vector changed"])
+def test_a_damaged_cache_heals(counter, tmp_path, harm):
     expected = TextEncoder(str(counter.folder)).encode(["pie"])
-    next((tmp_path / "cache").rglob("*.sqlite")).write_text("damaged" * 100)
-    np.testing.assert_array_equal(TextEncoder(str(counter.folder)).encode(["pie"]), expected)
+    whole = (path := next((tmp_path / "cache").rglob("*.sqlite"))).read_bytes()
+    changed = whole.replace(expected.tobytes(), expected[:, ::-1].tobytes())
+    path.write_bytes({"overwritten": b"damaged" * 100, "cut short": whole[:5000]}.get(harm, changed))
+    for was_encoded in (True, False):
+        counter.seen.clear()
+        np.testing.assert_array_equal(TextEncoder(str(counter.folder)).encode(["pie"]), expected)
+        assert ("pie" in counter.seen) == was_encoded
+
+
+def test_the_cache_drops_its_oldest_vectors_and_encoders_to_keep_its_size(counter, tmp_path, monkeypatch):
+    monkeypatch.setattr("mlcll.core.cache.MOST_BYTES", 100_000)
+    VectorCache("old").put({b"k": b"v"})
+    for batch in range(100):
+        VectorCache("new").put({f"{batch} {row}".encode(): bytes(1000) for row in range(10)})
+    assert [path.stat().st_size < 150_000 for path in tmp_path.rglob("*.sqlite")] == [True]
+    assert list(VectorCache("new").get([b"0 0", b"99 9"])) == [b"99 9"]
 
 
 def test_vectors_stand_beside_the_words_and_cached_ones_need_no_torch(counter, tmp_path):
@@ -93,14 +109,14 @@ def test_an_encoder_that_changed_is_noticed(counter, tmp_path):
     with pytest.raises(MlcllError, match="has changed since the model was fitted"):
         Tagger.load(model).predict(NEW)
     counter.folder.rename(tmp_path / "elsewhere")
-    with pytest.raises(MlcllError, match="which is not here"):
+    with pytest.raises(MlcllError, match="is not there, nor beside the model file"):
         Tagger.load(model).predict(NEW)
 
 
 def test_a_model_from_the_hub_is_loaded_at_the_commit_that_it_was_fitted_with(counter, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder, "_downloaded_revision", lambda name: "old")
+    monkeypatch.setattr(encoder, "_downloaded_revision", lambda *_: "old")
     model = fitted(tmp_path, "someone/model")
-    monkeypatch.setattr(encoder, "_downloaded_revision", lambda name: "new")
+    monkeypatch.setattr(encoder, "_downloaded_revision", lambda *_: "new")
     Tagger.load(model).predict(NEW)
     assert counter.revisions == ["old", "old"]
 
@@ -193,16 +209,16 @@ def test_a_missing_or_broken_picture_is_named_with_its_line(cli, gallery, tmp_pa
     assert f"bad.csv, line 7: the picture {str(gallery / name)!r} cannot be read ({cause}" in errors
 
 
-def test_a_backbone_with_only_pickled_weights_is_refused(cli, gallery, tmp_path):
+def test_a_backbone_in_a_bin_file_serves_if_it_holds_only_tensors(cli, gallery, tmp_path):
     import safetensors.torch
     import torch
 
     for name in ("config.json", "preprocessor_config.json"):
         (tmp_path / name).write_bytes((gallery / "tiny" / name).read_bytes())
-    torch.save(safetensors.torch.load_file(gallery / "tiny/model.safetensors"), tmp_path / "pytorch_model.bin")
-    status, _, errors = cli("fit", gallery / "t.csv", *fit_flags(gallery)[:-1], tmp_path, "--out", tmp_path / "m")
-    assert status == 2
-    assert "model.safetensors" in errors
+    weights = safetensors.torch.load_file(gallery / "tiny/model.safetensors")
+    for more, status in (({}, 0), ({"code": print}, 2)):
+        torch.save(weights | more, tmp_path / "pytorch_model.bin")
+        assert cli("fit", gallery / "t.csv", *fit_flags(gallery)[:-1], tmp_path, "--out", tmp_path / "m")[0] == status
 
 
 @given(st.text("ab 猫", max_size=200).map(str.strip), st.integers(3, 40))

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -241,3 +242,49 @@ def test_json_objects_may_lack_keys_and_are_named_by_line(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"a": 1}\n[2]\n')
     with pytest.raises(MlcllError, match="line 2: expected a JSON object"):
         open_sheet(tmp_path / "t.jsonl", [])
+
+
+def test_western_words_among_numbers(inputs, tmp_path):
+    def is_read(labels):
+        table = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 3)).round(3)).assign(no=labels)
+        table.to_csv(tmp_path / "t.csv", encoding="cp1252", index=False)
+        return [cells[-1] for _, cells in open_sheet(tmp_path / "t.csv", ["no"]).rows()] == labels
+
+    triples = [line.split(" | ") for line in (inputs / "western-words.txt").read_text("utf-8").splitlines()]
+    tables = [labels for own in triples for labels in (own * 50, ["x"] * 70 + [own[0]] * 2 + ["y"] * 78)]
+    assert sum(map(is_read, tables)) >= 44
+
+
+@given(
+    st.lists(st.text(st.sampled_from("ab 1上下é,\t猫\u2c20\u0a20"), min_size=1).map("<{}>".format), min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_unicode_is_never_misjudged(tmp_path, texts, encoding):
+    pd.DataFrame({"id": 1, "no": texts}).to_csv(tmp_path / "t.csv", encoding=encoding, index=False)
+    assert [cells[1] for _, cells in open_sheet(tmp_path / "t.csv", ["no"]).rows()] == texts
+
+
+@pytest.mark.parametrize("text", ["\x1b[31mERROR\x1b[0m", "\x1b(B\x1b[mcafé"])
+def test_colour_codes_are_text(tmp_path, text):
+    (tmp_path / "t.csv").write_text("log,no\n" + f"{text},a\n" * 50, "utf-8")
+    assert next(open_sheet(tmp_path / "t.csv", ["no"]).rows()) == (2, [text, "a"])
+
+
+def test_text_under_a_workbooks_name(tmp_path):
+    (tmp_path / "t.xls").write_text("x\tno\n1\ta\n", "utf-16")
+    assert list(open_sheet(tmp_path / "t.xls", ["no"]).rows()) == [(2, ["1", "a"])]
+    (tmp_path / "t.xls").write_text("<html><table><tr><td>no</td></tr></table></html>")
+    with pytest.raises(MlcllError, match="is a web page or XML"):
+        open_sheet(tmp_path / "t.xls", ["no"])
+
+
+def test_a_far_stray_cell_is_refused_before_the_sheet_is_loaded(inputs, monkeypatch):
+    import python_calamine
+
+    opened = python_calamine.CalamineWorkbook.from_filelike
+    names_alone = SimpleNamespace(
+        from_filelike=lambda file: SimpleNamespace(sheets_metadata=opened(file).sheets_metadata)
+    )
+    monkeypatch.setattr(python_calamine, "CalamineWorkbook", names_alone)
+    with pytest.raises(MlcllError, match="reaches to row 5000 and column 16384"):
+        open_sheet(inputs / "stray_XFD5000.xlsx", [])

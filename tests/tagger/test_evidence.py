@@ -80,7 +80,7 @@ def test_a_torn_line_is_dropped_from_a_log_and_refused_elsewhere(tmp_path):
         ("a.csv", "id,label,answer\nb,p,maybe\n", "line 2: 'maybe' is no answer"),
         ("a.csv", "id,label,answer,mlcll_log\nb,p,yes,3\n", "version 3.*upgrade"),
         ("a.jsonl", '\n{"id": "b", "label": "p", "answer": "accept"}\n{"id": ', "line 3: is not valid JSON"),
-        ("a.jsonl", '{"text": "t", "label": "p", "answer": "accept"}', "line 1: the task has no key 'id'"),
+        ("a.jsonl", '{"label": "p", "answer": "accept"}', "line 1: the task has no key 'id'"),
         ("a.jsonl", "3", "line 1: this is not a task"),
         ("a.json", '[{"id": "b", "data": {}, "annotations": [{"result": []}]}]', "task 1: the task has no key"),
     ],
@@ -121,7 +121,7 @@ def choice(label, control="topic", kind="choices"):
 
 def test_a_label_studio_annotation_of_another_type_is_not_an_empty_set(tmp_path):
     export = studio_export(b=[choice("p"), choice("q")], d=[choice("p", kind="labels")])
-    with pytest.warns(MlcllWarning, match="no `choices` result were left out"):
+    with pytest.warns(MlcllWarning, match="no `choices` or `taxonomy` result, and were left out"):
         known = evidence(tmp_path, export, "a.json")
     assert known.audited.tolist() == [0, 1, 0, 0]
 

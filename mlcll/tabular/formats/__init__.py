@@ -28,6 +28,7 @@ class Grid:
     favours_decimal_comma: bool = False
     is_separate: bool = False  # a table of its own, so the first that has the wanted columns is the one
     unreadable: Sequence[tuple[int, int, str]] = ()  # line, column and cause: a fault only if that column is used
+    index_names: Sequence[str] = ()  # of `names`: pandas' index, which is a feature only if it is given a kind
 
 
 def readers() -> dict[str, Any]:
@@ -40,4 +41,6 @@ def reader_for(head: bytes, ending: str) -> Any:
     """The module for a file with these first bytes and this ending."""
     by_ending = readers()
     recognised = (own for own in by_ending.values() if hasattr(own, "MAGIC") and re.match(own.MAGIC, head))
-    return next(recognised, by_ending.get(ending, by_ending[_DEFAULT_ENDING]))
+    named = by_ending.get(ending, by_ending[_DEFAULT_ENDING])
+    # Many systems export text under a workbook's name.
+    return next(recognised, by_ending[_DEFAULT_ENDING] if ending.startswith("xls") and b"<" not in head[:8] else named)

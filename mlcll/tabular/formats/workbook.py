@@ -8,7 +8,7 @@ from functools import partial, reduce
 from typing import Any
 from xml.etree import ElementTree
 
-from mlcll.core.errors import file_error
+from mlcll.core.errors import MlcllError, file_error
 from mlcll.tabular.cells import cell_text
 from mlcll.tabular.formats import Grid, Row
 from mlcll.tabular.text import InputFile
@@ -19,6 +19,8 @@ MAGIC = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
 _FORMULA_WITHOUT_VALUE = re.compile(
     rb'<c (?![^>]*t="str")[^>]*?r="([A-Z]+)(\d+)"[^>]*>\s*<f[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>'
 )
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_MOST_EMPTY_CELLS, _EMPTY_TO_FILLED = 2_000_000, 200
 
 
 def _sheet_xml(content: bytes, name: str) -> bytes:
@@ -35,11 +37,27 @@ def _sheet_xml(content: bytes, name: str) -> bytes:
         return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
 
 
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: 26 * number + letter - ord("@"), letters, 0)
+
+
+def _refuse_stray_cells(file: InputFile, height: int, width: int, most_filled: int) -> None:
+    if height * width > max(_MOST_EMPTY_CELLS, _EMPTY_TO_FILLED * most_filled):
+        cause = f"reaches to row {height} and column {width}, but is nearly all empty; delete the stray cells"
+        raise file_error(file.path, cause)
+
+
+def _extent(xml: bytes) -> tuple[int, int, int]:
+    """The last row and column, and the number of filled cells."""
+    cells = _FILLED_CELL.findall(xml)
+    columns = map(_column_number, {letters for letters, _ in cells})
+    return max((int(line) for _, line in cells), default=0), max(columns, default=0), len(cells)
+
+
 def _formulas_without_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
     for letters, line in _FORMULA_WITHOUT_VALUE.findall(xml) if b"<f" in xml else ():
-        column = reduce(lambda number, letter: 26 * number + letter - ord("@"), letters, 0)
         cause = "is a formula with no stored value; open the workbook in a spreadsheet program and save it"
-        yield int(line), column - 1, f"cell {(letters + line).decode()} {cause}"
+        yield int(line), _column_number(letters) - 1, f"cell {(letters + line).decode()} {cause}"
 
 
 def _values(sheet: Any) -> list[list[Any]]:
@@ -64,13 +82,19 @@ def grids(file: InputFile) -> Iterator[Grid]:
     """One for each visible worksheet."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    content = file.read()
+    if not re.match(MAGIC, content := file.read()) and b"<" in content[:8]:
+        raise file_error(file.path, "is a web page or XML; open it in a spreadsheet program and save it as xlsx or CSV")
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for about in book.sheets_metadata:
             if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-                values = _values(book.get_sheet_by_name(about.name))
-                unreadable = list(_formulas_without_values(_sheet_xml(content, about.name)))
+                # calamine makes room for every cell up to the farthest, so where it can be, that is looked up first.
+                _refuse_stray_cells(file, *_extent(xml := _sheet_xml(content, about.name)))
+                sheet = book.get_sheet_by_name(about.name)
+                _refuse_stray_cells(file, sheet.total_height + 1, sheet.total_width + 1, len(content))
+                values, unreadable = _values(sheet), list(_formulas_without_values(xml))
                 yield Grid(partial(_rows, values), unreadable=unreadable, is_separate=True)
+    except MlcllError:
+        raise
     except Exception as error:  # calamine, zip and XML each raise their own
         raise file_error(file.path, f"is not a readable workbook ({error})") from error
