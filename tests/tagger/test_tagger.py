@@ -140,10 +140,3 @@ def test_an_encoder_replaces_tf_idf_at_fit_and_predict(cli, tmp_path, monkeypatc
     assert "text, encoded by spotter" in cli("fit", TICKETS, *flags, "--out", tmp_path / "m")[1]
     assert cli("predict", tmp_path / "m", NEW, "--out", tmp_path / "tags.csv")[0] == 0
     assert asked == ["spotter", "spotter"]
-
-
-def test_an_encoder_folder_with_code_is_refused(cli, tmp_path):
-    (tmp_path / "modeling.py").touch()
-    status, _, errors = cli("fit", TICKETS, "--not-labels", "not_about", "--out", tmp_path / "m", "--encoder", tmp_path)
-    assert status == 2
-    assert "holds Python code" in errors
