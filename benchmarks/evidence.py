@@ -34,7 +34,7 @@ def _figures(table: SupervisedTable, annotation: Annotation, seeds: list[int]) -
         folds = make_folds(len(table.labels), _FOLDS, seed, True, first_copies(table.features))
         fits = list(out_of_fold(Auto(), EvidenceTable(table.features, annotation.simulate(table, seed)), folds))
         truth = np.vstack([table.labels[fold.test] for fold in folds])
-        probabilities = np.vstack([scorer.figures(scores) for scorer, scores in fits])
+        probabilities = np.vstack([scorer.confidences(scores) for scorer, scores in fits])
         yield {
             "calibration error": calibration_error(probabilities, truth),
             "labels a row": probabilities.sum(1).mean(),

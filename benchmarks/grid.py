@@ -23,8 +23,8 @@ from mlcll.losses import BCE, GDF, LUW, MAE
 from mlcll.models.inputs import SparseInputs
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member
-from mlcll.stack.settings import Hardware, TrainingSettings
 from mlcll.stack.training import train_stack
+from mlcll.training.settings import Hardware, TrainingSettings
 
 EPOCHS = TrainingSettings.epochs
 MEMBERS = [Member(loss, rate) for loss in (BCE(), MAE(), GDF(), LUW()) for rate in TrainingSettings.rates]

@@ -49,11 +49,11 @@ def _fit(kind: str, folder: Path) -> dict[str, float]:
 def _read(kind: str, path: Path) -> dict[str, float]:
     from mlcll.datasets.formats.libsvm import read_libsvm
     from mlcll.tagger.fitting import read_training_data
-    from mlcll.tagger.layout import Layout
+    from mlcll.tagger.options import FitOptions
 
     if kind == "libsvm":
         return _measured(lambda: read_libsvm([path]), _gib("VmRSS"))
-    return _measured(lambda: read_training_data(path, Layout("not_about")), _gib("VmRSS"))
+    return _measured(lambda: read_training_data(path, FitOptions("not_about")), _gib("VmRSS"))
 
 
 if __name__ == "__main__":

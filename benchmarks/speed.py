@@ -1,4 +1,4 @@
-"""Every figure in docs/speed.md, each beside its baseline: python -m benchmarks.speed [PART ...] [--released FOLDER]
+"""Every figure in docs/speed.md, each beside its baseline: python -m benchmarks.speed [PART ...]
 
 Needs Linux, an idle machine, and yeast, delicious and Reuters in $MLCLL_DATA.
 """
@@ -31,12 +31,12 @@ class Run(NamedTuple):
     peak_gib: float
 
 
-def _process(*arguments: object, code: Path = _ROOT, **variables: str) -> Run:
-    """A whole Python process, on the mlcll in `code`."""
-    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(code)} | variables
+def _process(*arguments: object, **variables: str) -> Run:
+    """A whole Python process."""
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(_ROOT)} | variables
     with tempfile.TemporaryFile("w+") as errors, tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
-        with subprocess.Popen(command, cwd=code, env=environment, stdout=output, stderr=errors) as child:
+        with subprocess.Popen(command, cwd=_ROOT, env=environment, stdout=output, stderr=errors) as child:
             _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
         output.seek(0), errors.seek(0)
@@ -45,8 +45,8 @@ def _process(*arguments: object, code: Path = _ROOT, **variables: str) -> Run:
         return Run(output.read(), seconds, usage.ru_maxrss / 2**20)
 
 
-def _figures(*arguments: object, code: Path = _ROOT) -> dict[str, Any]:
-    return json.loads(_process(*arguments, code=code).output)
+def _figures(*arguments: object) -> dict[str, Any]:
+    return json.loads(_process(*arguments).output)
 
 
 @contextmanager
@@ -62,10 +62,9 @@ def _busy_neighbour() -> Iterator[None]:
 
 @dataclass
 class Parts:
-    """Each public method is a part. `released` is a checkout to compare with."""
+    """Each public method is a part."""
 
     folder: Path
-    released: Path | None
 
     def _fresh_output(self) -> str:
         return f"output_dir={tempfile.mkdtemp(dir=self.folder)}"
@@ -76,9 +75,9 @@ class Parts:
             _process("-m", "benchmarks.tables", kind, n_rows, path)
         return path
 
-    def _task(self, kind: str, n_rows: int, code: Path = _ROOT) -> dict[str, float]:
+    def _task(self, kind: str, n_rows: int) -> dict[str, float]:
         table = self._table("auto" if kind == "answers" else kind, n_rows)
-        return _figures(_ROOT / "benchmarks/scale.py", kind, table, code=code)
+        return _figures(_ROOT / "benchmarks/scale.py", kind, table)
 
     def _commands(self, name: str, rounds: int, first_run: bool) -> None:
         kernel = _figures("-m", "benchmarks.grid", "kernel", name, rounds)  # first: it fills the caches
@@ -88,9 +87,7 @@ class Parts:
         print(f"{name}: one ordinary fit", ", ".join(f"{s:.2f} s on {n} threads" for n, s in by_threads.items()))
 
         def compare(title: str, fits: int, rounds: int, *command: str, **variables: str) -> None:
-            ours = median(
-                _process(*command, self._fresh_output(), code=_ROOT, **variables).seconds for _ in range(rounds)
-            )
+            ours = median(_process(*command, self._fresh_output(), **variables).seconds for _ in range(rounds))
             theirs = fits * min(by_threads.values())
             print(
                 f"{name}: {title} {ours:.1f} s, {fits} ordinary fits {theirs:.0f} s; {theirs / ours:.1f} times faster"
@@ -126,22 +123,10 @@ class Parts:
     def predict(self) -> None:
         few, rows, model = self._table("csv", 2000), self._table("csv", _LARGE), self.folder / "tickets.mlcll"
         reading = self._task("csv", _LARGE)["seconds"]
-        for title, code in (("predict", _ROOT), ("predict, released", self.released)):
-            if code:
-                _process("-m", "mlcll", "fit", few, "--not-labels", "not_about", "--out", model, code=code)
-                run = _process("-m", "mlcll", "predict", model, rows, "--out", self.folder / "tags.csv", code=code)
-                print(f"{title}: {_LARGE:,} rows {run.seconds:.1f} s, peak {run.peak_gib:.2f} GiB;", end="")
-                print(f" reading them {reading:.1f} s; ratio {run.seconds / reading:.2f}")
-
-    def auto(self) -> None:
-        runs = {"auto": self._task("auto", _SMALL)}
-        if self.released:
-            runs["auto, released"] = self._task("auto", _SMALL, self.released)
-        for title, run in runs.items():
-            print(f"{title}: {_SMALL:,} rows {run['seconds']:.1f} s, peak {run['peak_gib']:.2f} GiB,", end="")
-            print(f" average precision {run['average_precision']:.3f}")
-        if self.released:
-            print(f"auto: ratio {runs['auto']['seconds'] / runs['auto, released']['seconds']:.2f}")
+        _process("-m", "mlcll", "fit", few, "--not-labels", "not_about", "--out", model)
+        run = _process("-m", "mlcll", "predict", model, rows, "--out", self.folder / "tags.csv")
+        print(f"predict: {_LARGE:,} rows {run.seconds:.1f} s, peak {run.peak_gib:.2f} GiB;", end="")
+        print(f" reading them {reading:.1f} s; ratio {run.seconds / reading:.2f}")
 
     def scale(self) -> None:
         for kind in ("gdf", "csv", "libsvm", "auto"):
@@ -161,13 +146,12 @@ def main() -> None:
     names = [name for name, value in vars(Parts).items() if callable(value) and not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=names, metavar="PART", help=", ".join(names))
-    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of commit 1fa693b")
     options = parser.parse_args()
     for name in options.parts:
         require_choice("part", name, names)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.parts:
-            getattr(Parts(Path(folder), options.released), name)()
+            getattr(Parts(Path(folder)), name)()
             sys.stdout.flush()
 
 

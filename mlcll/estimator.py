@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mlcll.core.errors import MlcllError, require_integer
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import MIN_LABELS, Matrix, as_matrix, check_size
+from mlcll.evidence.answer_arrays import read_answer_array
+from mlcll.evidence.label_arrays import read_marks
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import mark_exposure
-from mlcll.tabular.answer_arrays import read_answer_array
-from mlcll.tabular.label_arrays import read_marks
 from mlcll.validation.pipeline import fit_and_check
 
 
@@ -87,7 +87,7 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, K) probabilities that each label is relevant. Only "auto" has them."""
         scores = self.decision_function(X)
-        return self._scorer.figures(scores)
+        return self._scorer.confidences(scores)
 
     def predict(self, X: Any) -> np.ndarray:
         """(n, K) of 0 and 1, where 1 means that the row HAS the label."""

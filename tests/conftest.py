@@ -9,6 +9,8 @@ from mlcll.cli.main import main
 from mlcll.core.conf import conf_entry
 from mlcll.datasets.catalogue import load_dataset
 
+pytest_plugins = ["worlds"]
+
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,1 +1,1 @@
-# The defaults, from mlcll.stack.settings.OptimizerSettings.
+# The defaults, from mlcll.training.settings.OptimizerSettings.

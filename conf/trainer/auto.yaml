@@ -1,1 +1,1 @@
-# The defaults, from mlcll.stack.settings.Hardware.
+# The defaults, from mlcll.training.settings.Hardware.

@@ -1,1 +1,1 @@
-"""Which question next, the answer log, the sheet and the page."""
+"""What to ask next, and how good the tagger is."""

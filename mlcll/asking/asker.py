@@ -6,11 +6,11 @@ import numpy as np
 
 from mlcll.asking.agenda import Item
 from mlcll.asking.estimate import Estimate
-from mlcll.asking.history import REPLIES
 from mlcll.asking.rows import Question
 from mlcll.asking.session import Session, open_log
 from mlcll.core.errors import MlcllError
-from mlcll.tagger.layout import Layout
+from mlcll.evidence.judgements import REPLIES
+from mlcll.tagger.options import FitOptions
 from mlcll.tagger.tagger import Tagger
 
 
@@ -36,10 +36,10 @@ class Asker:
     """
 
     def __init__(self, table: Any, *, seed: int = 0, **columns: Any) -> None:
-        layout = Layout(**columns)
-        self._log = open_log(layout)
+        options = FitOptions(**columns)
+        self._log = open_log(options)
         try:
-            self._session = Session(table, layout, self._log, seed)
+            self._session = Session(table, options, self._log, seed)
         except BaseException:
             self.close()
             raise

@@ -9,13 +9,13 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from mlcll.methods.auto.exact import OWN_FUNCTION, OWN_LEVEL
-from mlcll.methods.auto.propagation import shrinkage
-from mlcll.methods.auto.space import Space
+from mlcll.methods.auto.expectation_propagation import shrinkage
+from mlcll.methods.auto.prepared import PreparedAuto
 
 RUN = 6  # questions in a row about one label
 # For each label: rows that may be asked about, rows that stand for the table, and answers that shape the covariance.
 _CANDIDATES, _TARGETS, _MOST_ANSWERED = 60, 200, 200
+_FUNCTION_VARIANCE, _LEVEL_VARIANCE = 3.0, 0.5  # of a label's probits
 _STEEPNESS_VARIANCE = 0.5  # of a factor on the label's probits: they may all be too bold or too timid
 # 0 would serve each label by its number of doubtful rows, and 1 would serve all labels alike.
 _RARE_LABEL_BOOST = 0.5
@@ -40,7 +40,7 @@ class _Candidates:
 
     def __init__(
         self,
-        space: Space,
+        auto: PreparedAuto,
         p: np.ndarray,
         is_open: np.ndarray,
         answered: np.ndarray,
@@ -49,18 +49,18 @@ class _Candidates:
     ) -> None:
         p = p.astype(np.float64).clip(_SUREST, 1 - _SUREST)
         probits = ndtri(p)
-        doubt = np.exp(-(probits**2) / 2)
-        self._rows = draw_distinct(doubt**2 * is_open, most, rng)
-        chances = np.minimum(1, doubt * _TARGETS / doubt.sum())
+        nearness = np.exp(-(probits**2) / 2)
+        self._rows = draw_distinct(nearness**2 * is_open, most, rng)
+        chances = np.minimum(1, nearness * _TARGETS / nearness.sum())
         targets = np.flatnonzero(rng.random(len(p)) < chances)
-        answered = answered[np.argsort(-doubt[answered], kind="stable")[:_MOST_ANSWERED]]
+        answered = answered[np.argsort(-nearness[answered], kind="stable")[:_MOST_ANSWERED]]
         left, m = np.concatenate([answered, self._rows]), len(answered)
         right, lean = np.concatenate([left, targets]), probits - probits.mean()
-        prior = OWN_FUNCTION * space.kernel(left, right) + OWN_LEVEL
+        prior = _FUNCTION_VARIANCE * auto.correlation(left, right) + _LEVEL_VARIANCE
         prior = prior + _STEEPNESS_VARIANCE * np.outer(lean[left], lean[right])
         known = shrinkage(prior[:m, :m], _information(probits[answered], p[answered]))
         self._covariance = prior[m:, m:] - prior[m:, :m] @ known @ prior[:m, m:]  # (candidates, candidates + targets)
-        stakes = (doubt / chances)[targets] / doubt.sum() ** _RARE_LABEL_BOOST
+        stakes = (nearness / chances)[targets] / nearness.sum() ** _RARE_LABEL_BOOST
         self._stakes = np.concatenate([np.zeros(len(self._rows)), stakes])
         self._information = _information(probits[self._rows], p[self._rows])
         self._appraise()
@@ -83,7 +83,7 @@ class _Candidates:
 
 
 def choose_runs(
-    space: Space,
+    auto: PreparedAuto,
     probabilities: np.ndarray,
     is_open: np.ndarray,
     answered: np.ndarray,
@@ -93,7 +93,7 @@ def choose_runs(
     """Runs of (label, rows), the best first, that hold `count` questions if so many are open.
 
     Args:
-        space: The n rows.
+        auto: Prepared on the n rows.
         probabilities: (n, K), under the evidence so far.
         is_open: (n, K): the questions that may be asked.
         answered: (n, K): the questions whose answers the probabilities rest on.
@@ -105,7 +105,7 @@ def choose_runs(
     is_open, answered, runs = is_open.copy(), answered.copy(), []
 
     def candidates(j: int) -> _Candidates:
-        return _Candidates(space, probabilities[:, j], is_open[:, j], np.flatnonzero(answered[:, j]), most, rng)
+        return _Candidates(auto, probabilities[:, j], is_open[:, j], np.flatnonzero(answered[:, j]), most, rng)
 
     labels, left = list(map(candidates, range(n_labels))), min(count, int(open_counts.sum()))
     while left > 0:

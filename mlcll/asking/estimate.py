@@ -19,7 +19,7 @@ _REPLICATES = 2000
 # The model's probabilities count as much as spot checks that met this many cells of a kind. The interval also holds
 # what the second number gives, in case they are far off.
 _PRIOR_CELLS, _FEWEST_PRIOR_CELLS = 8.0, 0.5
-_HIDDEN = 0.7  # errors hidden from the spot checks, on average, for each unit of doubt about a chosen answer
+_HIDDEN = 0.7  # errors hidden from the spot checks, per chosen answer that the model expects to be wrong
 _SURE = 0.9
 _NO_GAIN = 0.03  # in F1
 
@@ -70,8 +70,8 @@ class Estimate:
         }.get(self.trend, "")
 
     def __str__(self) -> str:
-        figures = f"Precision {self.precision} and recall {self.recall}, by {self.spot_checks} spot checks."
-        return f"{figures}\n{self.advice}".strip()
+        metrics = f"Precision {self.precision} and recall {self.recall}, by {self.spot_checks} spot checks."
+        return f"{metrics}\n{self.advice}".strip()
 
 
 def draw_spot_checks(
@@ -86,7 +86,7 @@ def draw_spot_checks(
     return list(zip(*(part.tolist() for part in (*np.unravel_index(cells, is_open.shape), one_in)), strict=True))
 
 
-class Standing(NamedTuple):
+class CellCounts(NamedTuple):
     """What can be counted of a model without spot checks."""
 
     answers: int  # that it learned from
@@ -94,12 +94,12 @@ class Standing(NamedTuple):
     open_wrong: float  # the sum of 1 - p over those
     open_missed: float  # the sum of p over the other cells that it was told nothing about
     yeses: float = 0.0  # among its answers
-    doubted_yeses: float = 0.0  # the sum of 1 - p over them
-    doubted_noes: float = 0.0  # the sum of p over the noes
+    unexpected_yeses: float = 0.0  # the sum of 1 - p over them
+    unexpected_noes: float = 0.0  # the sum of p over the noes
 
 
 class SpotChecks:
-    """m answers, each standing for `one_in` cells (Hansen and Hurwitz 1943), with a Bayesian bootstrap over them.
+    """m answers, each counts for `one_in` cells (Hansen and Hurwitz 1943), with a Bayesian bootstrap over them.
 
     Their counts of hits, false alarms and misses are drawn toward what `probabilities` expect, so that meeting no
     error does not read as making none.
@@ -116,7 +116,7 @@ class SpotChecks:
         }
         self._hidden = np.append(_HIDDEN, rng.exponential(_HIDDEN, _REPLICATES))
 
-    def _figures(self, model: Standing, predicted: np.ndarray, prior_cells: float) -> np.ndarray:
+    def _metrics(self, model: CellCounts, predicted: np.ndarray, prior_cells: float) -> np.ndarray:
         """(3, 1 + replicates): precision, recall and F1."""
         yes, chances = self._is_yes, self._probabilities
         met = np.column_stack([predicted & yes, predicted & ~yes, ~predicted & yes])
@@ -129,23 +129,23 @@ class SpotChecks:
         wrong *= model.open_predicted / np.maximum(right + wrong, 1e-12)
         # The chosen questions are the hardest cells, and a spot check cannot fall on one that has been asked. So
         # some of the errors that a model would make on their like are hidden from the spot checks.
-        false, hidden_misses = wrong + self._hidden * model.doubted_noes, self._hidden * model.doubted_yeses
+        false, hidden_misses = wrong + self._hidden * model.unexpected_noes, self._hidden * model.unexpected_yeses
         hidden_misses = np.minimum(hidden_misses, model.yeses)
         hits, missed = model.open_predicted - wrong + model.yeses - hidden_misses, missed + hidden_misses
         return hits / np.maximum(hits + np.array([false, missed, (false + missed) / 2]), 1e-12)
 
-    def estimate(self, model: Standing, predicted: np.ndarray) -> Estimate:
+    def estimate(self, model: CellCounts, predicted: np.ndarray) -> Estimate:
         """`predicted` says which of the m cells the model predicts."""
-        figures = np.array([self._figures(model, predicted, size) for size in self._priors])
-        ends = np.quantile(figures[..., 1:], [0.025, 0.975], axis=2)
+        metrics = np.array([self._metrics(model, predicted, size) for size in self._priors])
+        ends = np.quantile(metrics[..., 1:], [0.025, 0.975], axis=2)
         lows, highs = ends[0].min(0).tolist(), ends[1].max(0).tolist()
         has_errors = [(predicted & ~self._is_yes).any(), (~predicted & self._is_yes).any()]
         highs = np.where([*has_errors, any(has_errors)], highs, 1).tolist()  # no error met: there may be none
-        parts = zip(figures[0, :, 0].tolist(), lows, highs, strict=True)
+        parts = zip(metrics[0, :, 0].tolist(), lows, highs, strict=True)
         precision, recall, f1 = (Interval(value, min(low, value), max(high, value)) for value, low, high in parts)
         return Estimate(model.answers, len(predicted), precision, recall, f1)
 
-    def trend(self, earlier: tuple[Standing, np.ndarray], later: tuple[Standing, np.ndarray]) -> str:
+    def trend(self, earlier: tuple[CellCounts, np.ndarray], later: tuple[CellCounts, np.ndarray]) -> str:
         """Both models meet the same replicates, so the luck of the draw largely cancels."""
-        gains = (self._figures(*later, _FEWEST_PRIOR_CELLS) - self._figures(*earlier, _FEWEST_PRIOR_CELLS))[2, 1:]
+        gains = (self._metrics(*later, _FEWEST_PRIOR_CELLS) - self._metrics(*earlier, _FEWEST_PRIOR_CELLS))[2, 1:]
         return "rising" if (gains > 0).mean() >= _SURE else "level" if (gains < _NO_GAIN).mean() >= _SURE else "unclear"

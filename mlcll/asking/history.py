@@ -1,31 +1,12 @@
 """What has been asked and answered so far."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from mlcll.asking.log import AnswerLog
-from mlcll.tabular.answer_file import WORDS, AnswerFile
+from mlcll.evidence.judgements import Reply
+from mlcll.evidence.log import AnswerLog
 
 Cell = tuple[int, int]  # a row and a label
-REPLIES = ("yes", "no", "skip")
-
-
-class Reply(NamedTuple):
-    row: int
-    label: int
-    word: str  # one of REPLIES
-    one_in: int = 0  # of a spot check; 0 for a chosen question
-    request: str = ""  # its name in the log
-
-
-def read_replies(file: AnswerFile, locate: Callable[[str, str], Cell | None]) -> Iterator[Reply]:
-    """The standing answers of `file`, and as skips the questions that it lists without one."""
-    answered = {locate(answer.id, answer.label) for answer in file.answers}
-    skips = [skip for skip in file.skips if skip.request or locate(skip.id, skip.label) not in answered]
-    for answer in sorted([*file.answers, *skips], key=lambda own: own.place) if skips else file.answers:
-        if cell := locate(answer.id, answer.label):
-            yield Reply(*cell, WORDS[answer.is_yes], answer.one_in, answer.request)
 
 
 class History:
@@ -40,12 +21,12 @@ class History:
         self,
         earlier: list[Reply],
         logged: list[Reply],
-        requests: set[str],
+        requests: Iterable[str],
         log: AnswerLog | None,
         names: tuple[Sequence[str], Sequence[str]],
     ) -> None:
         """`requests` are the names that the log has met, whose requests must not count again."""
-        self._earlier, self._requests, self._log, self._names = earlier, requests - {""}, log, names
+        self._earlier, self._requests, self._log, self._names = earlier, set(requests) - {""}, log, names
         self._standing: dict[Cell, list[Reply]] = {}
         for reply in logged:
             self._standing.setdefault(reply[:2], []).append(reply)

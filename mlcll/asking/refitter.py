@@ -55,10 +55,10 @@ class Refitter:
                 session.refit()
                 session.plan(_PLANNED)
                 self.refits, self.failure = self.refits + 1, ""
-                for size in session.curve.missing(session.beliefs):
+                for size in session.curve.missing(session.snapshot):
                     if session.changes_since_fit >= RUN - 1 or self._is_stopped:
                         break
-                    session.curve.fit(session.beliefs, size)
+                    session.curve.fit(session.snapshot, size)
             except Exception as error:  # answers must go on being taken
                 self.failure = f"{type(error).__name__}: {error}"
                 logging.getLogger(__name__).exception("A refit failed.")

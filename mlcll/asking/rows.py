@@ -7,8 +7,8 @@ from mlcll.asking.agenda import Item
 from mlcll.asking.history import Cell
 from mlcll.core.errors import MlcllError
 from mlcll.core.repeats import first_copies
-from mlcll.tabular.label_column import LabelIndex
-from mlcll.tagger.finding_rows import RowFinder
+from mlcll.evidence.finding_rows import RowFinder
+from mlcll.evidence.label_column import LabelIndex
 from mlcll.tagger.fitting import TrainingData
 
 _SHOWN_AS = {"image": "picture", "text": "text", "embedding": "text", "number": "detail", "category": "detail"}

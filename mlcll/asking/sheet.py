@@ -7,8 +7,8 @@ from pathlib import Path
 from mlcll.asking.rows import Question
 from mlcll.core.errors import MlcllError, file_error
 from mlcll.core.files import atomic_file, spreadsheet_id, write_csv
-from mlcll.tabular.answers import LOG_COLUMN, read_answers
-from mlcll.tabular.cells import column_key
+from mlcll.evidence.answers import LOG_COLUMN, read_answers
+from mlcll.tables.cells import column_key
 
 # The running number comes first, so that a byte-order mark never sticks to a name that a script looks for.
 _BEFORE, _AFTER = ("number", "id", "label", "description"), ("answer", "one_in")

@@ -52,12 +52,12 @@ def run(
     if not (flags["id"] and flags["answers"]):
         raise MlcllError("give --id COLUMN and --answers LOG; the log is started if there is none")
     from mlcll.asking.session import Session, open_log
-    from mlcll.tagger.layout import Layout
+    from mlcll.tagger.options import FitOptions
 
-    layout = Layout(**flags)
+    options = FitOptions(**flags)
     # What can be refused is refused before the table is encoded.
     with ExitStack() as stack:
-        log = open_log(layout)
+        log = open_log(options)
         assert log is not None
         stack.enter_context(closing(log))
         if log.is_new:
@@ -68,10 +68,10 @@ def run(
             require_integer("--count", count, 1)
             protect(out, file, *flags["answers"], flags["label_file"])
             require_sheet(out)
-            _write_sheet(Session(file, layout, log, seed), count, out)
+            _write_sheet(Session(file, options, log, seed), count, out)
             return
-        from mlcll.asking.server import reserve_port, serve_page
+        from mlcll.web.server import reserve_port, serve_page
 
         listener = stack.enter_context(reserve_port(port, log.path))
         print(f"Reading {file} ...", file=sys.stderr, flush=True)
-        serve_page(Session(file, layout, log, seed), listener, lambda line: print(line, flush=True))
+        serve_page(Session(file, options, log, seed), listener, lambda line: print(line, flush=True))

@@ -30,7 +30,7 @@ def add_flags(parser: ArgumentParser) -> None:
     aims.add_argument("--out", type=Path, metavar="MODEL", help="save the model with them; it may be MODEL itself")
 
 
-def run(model: Path, file: Path, json: bool, out: Path | None, **flags: Any) -> None:
+def run(model: Path, config_dir: Path | None, file: Path, json: bool, out: Path | None, **flags: Any) -> None:
     if out:
         if not flags["best_f1"] and flags["min_precision"] is None:
             raise MlcllError("--out saves thresholds, so it needs --best-f1 or --min-precision")
@@ -39,7 +39,7 @@ def run(model: Path, file: Path, json: bool, out: Path | None, **flags: Any) -> 
         protect(flags["report"], model, out)
     from mlcll import Tagger
 
-    tagger = Tagger.load(model)
+    tagger = Tagger.load(model, config_dir)
     result = tagger.evaluate(file, **flags)
     if out:
         tagger.with_thresholds(result).save(out)

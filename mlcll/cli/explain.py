@@ -4,13 +4,13 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from mlcll.cli.flags import MANY, add_reading_flags
+from mlcll.cli.flags import MANY, add_model_flags, add_reading_flags
 
 SUMMARY = "say which words and columns moved a row's tags, or which words a label responds to"
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a file from `mlcll fit`")
+    add_model_flags(parser)
     parser.add_argument("file", nargs="?", metavar="FILE", type=Path, help="the rows; without it, labels are explained")
     parser.add_argument(
         "--rows", metavar="ID", help="ids, or numbers if there is no id (default: the first 20)", **MANY
@@ -23,7 +23,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add_reading_flags(parser)
 
 
-def run(model: Path, file: Path | None, **flags: Any) -> None:
+def run(model: Path, config_dir: Path | None, file: Path | None, **flags: Any) -> None:
     from mlcll import Tagger
 
-    print(Tagger.load(model).explain(file, **flags))
+    print(Tagger.load(model, config_dir).explain(file, **flags))

@@ -15,7 +15,7 @@ def add_reading_flags(parser: ArgumentParser) -> None:
 
 
 def add_fit_flags(parser: ArgumentParser) -> None:
-    """The fields of `Layout`: what the table's columns are, and where its evidence is."""
+    """The fields of `FitOptions`: what the table's columns are, and where its evidence is."""
     evidence = parser.add_argument_group("evidence, in any mix")
     evidence.add_argument("--not-labels", metavar="COLUMN", help="labels that a row does NOT have")
     evidence.add_argument("--has-labels", metavar="COLUMN", help="some labels that a row has; the rest are unknown")
@@ -54,8 +54,13 @@ def add_fit_flags(parser: ArgumentParser) -> None:
     add_reading_flags(parser)
 
 
-def add_scoring_flags(parser: ArgumentParser) -> None:
+def add_model_flags(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a file from `mlcll fit`")
+    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="as at `fit`, for a scorer of your own")
+
+
+def add_scoring_flags(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
     sets = parser.add_argument_group("sets (default: the model's own rule)")
     sets.add_argument("--threshold", type=float, metavar="P", help="the labels whose probability or score exceeds P")
     sets.add_argument(

@@ -23,7 +23,7 @@ from mlcll.cli.launchers import replaced, waiting_for_all, with_our_gpus, withou
 from mlcll.core.conf import CONF_DIR, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.datasets.formats import FileOptions
-from mlcll.experiment.plan import default_settings
+from mlcll.experiment.config import default_settings
 
 _FLAGS_WITH_A_VALUE = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn")
 

@@ -23,7 +23,7 @@ def add_flags(parser: ArgumentParser) -> None:
     )
 
 
-def run(model: Path, file: Path, out: Path, **flags: Any) -> None:
+def run(model: Path, config_dir: Path | None, file: Path, out: Path, **flags: Any) -> None:
     if not (is_piped := str(out) == "-"):
         protect(out, file, model)
     elif isinstance(sys.stdout, io.TextIOWrapper):
@@ -32,4 +32,4 @@ def run(model: Path, file: Path, out: Path, **flags: Any) -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     from mlcll import Tagger
 
-    print(Tagger.load(model).predict(file, out=out, **flags), file=sys.stderr if is_piped else sys.stdout)
+    print(Tagger.load(model, config_dir).predict(file, out=out, **flags), file=sys.stderr if is_piped else sys.stdout)

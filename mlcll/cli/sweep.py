@@ -12,22 +12,13 @@ from joblib import cpu_count
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import (
-    axis_values,
-    collector_paused,
-    compose,
-    plain,
-    run_task,
-    settings_and_flags,
-)
+from mlcll.cli.hydra_app import axis_values, collector_paused, compose, plain, run_task, settings_and_flags
 from mlcll.cli.launchers import threads_per_job
 from mlcll.cli.sweep_plan import Sweep, plan_sweep
 from mlcll.core.conf import CONF_DIR
 from mlcll.core.errors import MlcllError, listed
 from mlcll.experiment.job import Job
-from mlcll.experiment.plan import (
-    dropped_notes,
-)
+from mlcll.experiment.plan import dropped_notes
 from mlcll.experiment.pool import Pool
 from mlcll.experiment.worker import Worker, batched
 from mlcll.report.build import write_report

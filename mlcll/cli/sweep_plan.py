@@ -8,34 +8,26 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import instantiate
 
-from mlcll.cli.hydra_app import (
-    group_entry,
-    plain,
-    user_folders,
-)
+from mlcll.cli.hydra_app import group_entry, plain, user_folders
 from mlcll.core.errors import MlcllError, listed, require_integer
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
 from mlcll.datasets.download import MissingDataError
-from mlcll.experiment.engine import choose_engine
+from mlcll.experiment.config import Experiment, combinations, read_annotations, read_dataset, read_experiment
 from mlcll.experiment.job import Job
 from mlcll.experiment.plan import (
-    annotations,
-    combinations,
     distinct,
     import_from,
     input_files,
-    named_dataset,
     plan_jobs,
     refusal,
     stand_ins,
-    training_settings,
     with_common_settings,
 )
 from mlcll.methods.registry import MethodSpec, find_method
-from mlcll.stack.settings import resolve_accelerator
 from mlcll.store import Store
+from mlcll.training.settings import resolve_accelerator
 
 
 @dataclass
@@ -60,25 +52,28 @@ def _as_list(config: dict[str, Any], key: str) -> list[Any]:
     return values
 
 
-def _variants(config: dict[str, Any], spec: MethodSpec) -> list[MethodSpec]:
-    spec = with_common_settings(spec, config)
+def _variants(config: dict[str, Any], experiment: Experiment, spec: MethodSpec) -> list[MethodSpec]:
+    spec = with_common_settings(spec, experiment)
     return [spec.with_settings(own) for own in combinations(config["settings"].get(spec.name, {}))]
 
 
-def _pairings(config: dict[str, Any], sweep: Sweep) -> list[tuple[Annotation, list[MethodSpec]]]:
+def _pairings(
+    config: dict[str, Any], experiment: Experiment, sweep: Sweep
+) -> list[tuple[Annotation, list[MethodSpec]]]:
     """Each annotation, with the methods that can learn from it."""
     names = list(dict.fromkeys(["floor", *_as_list(config, "methods"), *(["supervised"] * bool(config["ceiling"]))]))
     for name, settings in config["settings"].items():
         if name not in names or not isinstance(settings, dict):
             raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
-    specs = [own for name in names for own in _variants(config, find_method(name, user_folders(), group_entry))]
-    training, pairings = training_settings(config), []
-    for annotation in annotations(config, partial(group_entry, "annotation")):
+    named = (find_method(name, user_folders(), group_entry) for name in names)
+    specs = [own for spec in named for own in _variants(config, experiment, spec)]
+    training, pairings = experiment.training, []
+    for annotation in read_annotations(config, partial(group_entry, "annotation")):
         causes = [refusal(spec, annotation, training) for spec in specs]
         able = [spec for spec, cause in zip(specs, causes, strict=True) if not cause]
         if any(causes) and not sweep.names_methods:
             others = stand_ins(annotation, training)
-            able += [own for spec in others for own in _variants(config, spec)]
+            able += [own for spec in others for own in _variants(config, experiment, spec)]
             sweep.notes.append(
                 f"The default methods take only marks. For other evidence: {listed(s.name for s in others)}."
             )
@@ -97,7 +92,7 @@ def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
     entries = (
         config["dataset"] if name == "file" else group_entry("dataset", name) for name in _as_list(config, "datasets")
     )
-    return list(map(named_dataset, entries))
+    return list(map(read_dataset, entries))
 
 
 def _load(dataset: dict[str, Any], data_dir: str | None, sweep: Sweep) -> SupervisedTable | None:
@@ -124,22 +119,20 @@ def plan_sweep(configs: list[dict[str, Any]], names_methods: bool) -> Sweep:
     if sweep.config["threads"] is not None:
         require_integer("threads", sweep.config["threads"], 1)
     sweep.gpus = _gpus(sweep.config)
-    pairings = [_pairings(config, sweep) for config in configs]
+    experiments = [read_experiment(config, instantiate) for config in configs]
+    pairings = [_pairings(config, experiment, sweep) for config, experiment in zip(configs, experiments, strict=True)]
     used = {spec.name for own in pairings for _, specs in own for spec in specs}
     if unusable := [cause for cause, name in sweep.refused.items() if name not in used]:
         raise MlcllError(f"{'; '.join(unusable)}; auto takes every kind of evidence")
     sweep.notes += [f"Skipped where it applies: {cause}." for cause in sweep.refused]
-    for config, own in zip(configs, pairings, strict=True):
-        hardware = training_settings(config).hardware
-        engine = choose_engine(config, hardware, instantiate)
+    for config, experiment, own in zip(configs, experiments, pairings, strict=True):
+        hardware, seeds = experiment.training.hardware, _as_list(config, "seeds")
         if hardware.accelerator in ("gpu", "mps") and "Slurm" not in sweep.launcher["_target_"]:
             resolve_accelerator(hardware)
         for dataset in _datasets(config):
-            if table := _load(dataset, config["data_dir"], sweep):
+            if table := _load(dataset, experiment.data_dir, sweep):
                 for annotation, methods in own:
-                    sweep.jobs += plan_jobs(
-                        config, dataset, table, annotation, methods, _as_list(config, "seeds"), engine
-                    )
+                    sweep.jobs += plan_jobs(experiment, dataset, table, annotation, methods, seeds)
     sweep.jobs = distinct(sweep.jobs)
     return sweep
 

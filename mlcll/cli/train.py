@@ -19,12 +19,12 @@ from mlcll.core.scaling import SCALINGS
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
 from mlcll.experiment import plan
-from mlcll.experiment.engine import choose_engine
+from mlcll.experiment.config import Experiment, read_annotation, read_dataset, read_experiment
 from mlcll.experiment.runner import run_jobs
 from mlcll.methods.registry import MethodSpec, find_method, method_names
 from mlcll.report.summary import multirun_summary, run_summary
-from mlcll.stack.settings import TrainingSettings, resolve_accelerator
 from mlcll.store import Record, Store
+from mlcll.training.settings import resolve_accelerator
 from mlcll.validation.check import Check
 
 _ONLY_FOR_TRAINING = {
@@ -62,8 +62,8 @@ def _named_method(config: dict[str, Any]) -> MethodSpec:
     return spec.with_settings(config.get(spec.group, {}))
 
 
-def _chosen_method(config: dict[str, Any], annotation: Annotation, training: TrainingSettings) -> MethodSpec:
-    spec, named = _named_method(config), _named_keys()
+def _chosen_method(config: dict[str, Any], annotation: Annotation, experiment: Experiment) -> MethodSpec:
+    spec, named, training = _named_method(config), _named_keys(), experiment.training
     if cause := plan.refusal(spec, annotation, training):
         able = plan.stand_ins(annotation, training)
         if spec.name != "gdf" or any(key.partition(".")[0] in ("loss", "method") for key in named):
@@ -71,10 +71,10 @@ def _chosen_method(config: dict[str, Any], annotation: Annotation, training: Tra
         print(f"The default method {cause}. Running {able[0].name}.")
         config.pop(spec.group, None)
         spec = able[0]
-    spec = plan.with_common_settings(spec, config)
-    unused = [key for key in ("cardinality", "threshold") if config[key] is not None and key not in spec.settings]
+    spec = plan.with_common_settings(spec, experiment)
+    unused = [key for key in experiment.method_settings if key not in spec.settings]
     unused += [] if spec.is_trained else sorted(named & _ONLY_FOR_TRAINING)
-    unused += ["scaling"] * (config["scaling"] != "none" and not plan.takes_scaling(spec))
+    unused += ["scaling"] * (experiment.scalings != ["none"] and not plan.takes_scaling(spec))
     for key in unused:
         warn(f"{key} has no effect on method={spec.name}")
     return spec
@@ -107,20 +107,19 @@ def _train(composed: DictConfig) -> None:
     plan.import_from(user_folders())
     store = Store(Path(state.runtime.output_dir))
     shared = Store(Path(state.sweep.dir)) if state.mode == RunMode.MULTIRUN else None
-    dataset, training = plan.named_dataset(config["dataset"]), plan.training_settings(config)
-    annotation = plan.annotation_from(config["annotation"])
-    require_choice("scaling", config["scaling"], SCALINGS)
+    require_choice("scaling", config["scaling"], SCALINGS)  # only a sweep takes a list
     # Bad settings fail before any data is read.
     with collector_paused():
-        spec = _chosen_method(config, annotation, training)
-    engine = choose_engine(config, training.hardware, instantiate)
+        experiment, dataset = read_experiment(config, instantiate), read_dataset(config["dataset"])
+        annotation, training = read_annotation(config["annotation"]), experiment.training
+        spec = _chosen_method(config, annotation, experiment)
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
     spec.build(training)
     for written in filter(None, (store, shared)):
         written.require_writable(plan.input_files(dataset))
-    table, methods = load_dataset(dataset, config["data_dir"]), [spec, find_method("floor")]
-    jobs = plan.distinct(plan.plan_jobs(config, dataset, table, annotation, methods, [config["seed"]], engine))
+    table, methods = load_dataset(dataset, experiment.data_dir), [spec, find_method("floor")]
+    jobs = plan.distinct(plan.plan_jobs(experiment, dataset, table, annotation, methods, [config["seed"]]))
     store.write_config(OmegaConf.to_yaml(config | {spec.group: spec.settings}))
     if jobs[0].engine and not shared:
         print(f"Training with Lightning. If it is stopped, go on by adding ckpt_path={store.folder}", flush=True)

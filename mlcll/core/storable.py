@@ -8,6 +8,10 @@ import numpy as np
 from scipy import sparse
 
 
+class UnknownTagError(LookupError):
+    """No class that has been imported has this tag."""
+
+
 class Storable:
     """Base of the dataclasses in a model file. Tags and field names are part of its format."""
 
@@ -51,4 +55,6 @@ def restore(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         matrix = sparse.csr_array(restore(value["csr"], arrays), shape=tuple(value["shape"]))
         matrix.check_format(full_check=True)
         return matrix
+    if value["type"] not in Storable.by_tag:
+        raise UnknownTagError(f"it holds a part of the unknown type {value['type']!r}")
     return Storable.by_tag[value["type"]](**{k: restore(v, arrays) for k, v in value["fields"].items()})

@@ -9,8 +9,8 @@ from mlcll.core.errors import MlcllError, require_choice, require_integer, requi
 from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import generator
 from mlcll.core.tables import MIN_LABELS, SupervisedTable, dense, row_blocks
+from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.metrics.formulas import rankable_rows
-from mlcll.tabular.recipe import fit_recipe, needs_recipe
 
 _WEAK_TAGGER_ROWS = 100  # enough for guesses that are often right, and often near misses
 

@@ -14,11 +14,11 @@ from mlcll.core.conf import PACKAGE
 from mlcll.core.errors import MlcllError
 from mlcll.core.files import atomic_file
 from mlcll.core.tables import SupervisedTable, as_matrix
-from mlcll.tabular.frame import Frame
-from mlcll.tabular.text import open_binary
+from mlcll.features.frame import Frame
+from mlcll.tables.text import open_binary
 
 _VERSION = 1
-_READERS = ("core", "datasets", "tabular")
+_READERS = ("core", "datasets", "evidence", "features", "tables")
 
 
 def _key(paths: Sequence[Path], options: object) -> str:

@@ -16,7 +16,7 @@ from mlcll.datasets.cache import feature_arrays
 from mlcll.datasets.digits import load_digit_strips
 from mlcll.datasets.download import download
 from mlcll.datasets.labelled_files import FileOptions, read_labelled
-from mlcll.tabular.frame import Frame
+from mlcll.features.frame import Frame
 
 
 def _data_dir(given: str | Path | None) -> Path:

@@ -22,12 +22,6 @@ class TrainingRows:
             raise MlcllError("no training row has a complementary label, an answer or an audit")
         return TrainingRows(rows, self.seed)
 
-    def marked(self, mask: np.ndarray) -> "TrainingRows":
-        rows = self.rows[np.asarray(mask.any(1))[self.rows]]
-        if not len(rows):
-            raise MlcllError("no training row has a complementary label")
-        return TrainingRows(rows, self.seed)
-
 
 @dataclass(frozen=True)
 class Fold:

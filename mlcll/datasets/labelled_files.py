@@ -14,8 +14,8 @@ from mlcll.core.errors import file_error, listed, require_choice
 from mlcll.core.tables import SupervisedTable, compact
 from mlcll.datasets import formats
 from mlcll.datasets.formats import FileOptions
-from mlcll.tabular.frame import Frame
-from mlcll.tabular.text import file_ending
+from mlcll.features.frame import Frame
+from mlcll.tables.text import file_ending
 
 
 def _reader(path: Path, options: FileOptions) -> Any:

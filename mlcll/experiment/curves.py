@@ -6,10 +6,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
-from mlcll.methods.network_scorer import SetRule
-from mlcll.metrics.formulas import METRICS
+from mlcll.metrics.formulas import METRICS, all_metrics
+from mlcll.training.set_rule import SetRule
 
 CURVES = ("training_loss", *METRICS)
+
+
+def curve_point(truth: np.ndarray, set_rule: SetRule, scores: np.ndarray) -> list[float]:
+    """One model's metrics, or NaN if it has diverged."""
+    if not np.isfinite(scores).all():
+        return [np.nan] * len(METRICS)
+    return [float(value) for value in all_metrics(scores, set_rule(scores), truth).values()]
 
 
 class CurveRecorder:
@@ -50,6 +57,6 @@ class CurveRecorder:
 
 
 def oracle_choice(average_precision: np.ndarray) -> list[tuple[int, int]]:
-    """From (rate, fold, epoch) test figures, each fold's best rate and epoch, as indices."""
+    """From (rate, fold, epoch) test metrics, each fold's best rate and epoch, as indices."""
     by_fold = np.nan_to_num(average_precision, nan=-1).swapaxes(0, 1)
     return [divmod(int(fold.argmax()), fold.shape[1]) for fold in by_fold]

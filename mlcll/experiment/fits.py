@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +14,8 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from mlcll.core.errors import MlcllError, listed, warn
+from mlcll.core.errors import MlcllError, warn
 from mlcll.core.evidence import EvidenceTable
-from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import Fold, TrainingRows
 from mlcll.experiment.checkpoints import LAST, Keeper, prepare_resume, read_checkpoint
@@ -29,14 +29,13 @@ from mlcll.lightning.loading import Part
 from mlcll.lightning.splits import Splits
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.gradient import GradientMethod
-from mlcll.methods.network_scorer import NetworkScorer, SetRule
-from mlcll.metrics.formulas import METRICS, all_metrics
-from mlcll.stack.quiet import KeepSigterm, quiet_lightning
-from mlcll.stack.selection import held_out_error, hold_out
-from mlcll.stack.settings import resolve_accelerator
-from mlcll.stack.targets import dense_targets
-from mlcll.stack.watcher import Watcher
+from mlcll.methods.network_scorer import NetworkScorer
 from mlcll.store.identity import dotted
+from mlcll.training.quiet import KeepSigterm, quiet_lightning
+from mlcll.training.selection import RateSelection, held_out_error
+from mlcll.training.settings import resolve_accelerator
+from mlcll.training.targets import dense_targets
+from mlcll.training.watcher import Watcher
 
 # Plain `ddp` starts the whole command again in each process, and a command here makes many fits.
 _SPAWNING = {
@@ -48,19 +47,9 @@ _SPAWNING = {
 _QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
 
 
-@dataclass(frozen=True)
-class _TestCurve:
-    """Scores the test rows after an epoch. Its figures go into the record, and no callback can monitor them."""
-
-    features: Matrix
-    truth: np.ndarray
-    set_rule: SetRule
-
-    def __call__(self, module: LightningModule) -> list[float]:
-        scores = torch_scores(module, self.features)
-        if not np.isfinite(scores).all():
-            return [np.nan] * len(METRICS)
-        return [float(value) for value in all_metrics(scores, self.set_rule(scores), self.truth).values()]
+def _measure_epoch(features: Matrix, measure: Callable[[np.ndarray], list[float]], module: LightningModule) -> Any:
+    """The result goes into the record, and no callback can monitor it."""
+    return measure(torch_scores(module, features))
 
 
 class _Seed(Callback):
@@ -73,7 +62,7 @@ class _Seed(Callback):
         torch.manual_seed(self.seed)
 
 
-class _Fit(NamedTuple):
+class _Trained(NamedTuple):
     scorer: Scorer
     epoch: int
     curve: dict[int, list[float]]
@@ -82,16 +71,16 @@ class _Fit(NamedTuple):
 
 @dataclass
 class LightningFits(Method):
-    """Follows the stack's protocol. Afterwards `curves` is (curve, rate, fold, epoch), and `epochs` has those kept.
+    """Afterwards `curves` is (curve, rate, fold, epoch), and `epochs` has those kept.
 
-    `labels` serve only for the curves, on each fold's test rows. They are None if no curves are wanted.
+    `measures` turn each fold's test scores into a point of its curves. They are empty if no curves are wanted.
     """
 
     method: GradientMethod
     job: Job
     engine: Engine
     folds: Sequence[Fold]
-    labels: np.ndarray | None
+    measures: Sequence[Callable[[np.ndarray], list[float]]]
     folder: Path
     epochs: list[int] = field(default_factory=list)
 
@@ -110,48 +99,44 @@ class LightningFits(Method):
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
         places = {fold.train.seed: index for index, fold in enumerate(self.folds)}
+        selection = RateSelection(self.method.settings.rates)
         for fold in folds:
-            yield self._fit_fold(table, fold.informed(table.evidence), places[fold.seed])
+            yield self._fit_fold(table, fold.informed(table.evidence), places[fold.seed], selection)
+        for message in selection.warnings:
+            warn(message)
 
-    def _fit_fold(self, table: EvidenceTable, fold: TrainingRows, index: int) -> Scorer:
+    def _fit_fold(self, table: EvidenceTable, fold: TrainingRows, index: int, selection: RateSelection) -> Scorer:
         """A model that a callback judges needs held-out rows. Any other is trained again on the whole fold."""
-        rates, selects = self.method.settings.rates, self.method.selects
-        judged: dict[float, _Fit] = {}
-        if self._monitors or (selects and len(rates) > 1):
-            split = hold_out(fold, first_copies(table.features) if self.method.group_repeats else None)
-            judged = {rate: self._fit(table, *split, index, rate) for rate in rates}
-        sound = sorted(
-            (rate for rate in rates if rate not in judged or judged[rate].error < np.inf),
-            key=lambda rate: judged[rate].error if judged else 0,
-        )
-        kept: list[_Fit] = []
-        for rate in list(sound):
-            fit = judged[rate] if self._monitors else self._fit(table, fold, None, index, rate)
-            for epoch, values in fit.curve.items():
-                self.curves[:, rates.index(rate), index, epoch] = values
-            if fit.error == np.inf:
-                sound.remove(rate)
-                continue
-            kept.append(fit)
-            if selects:
-                break
-        if not kept:
-            raise MlcllError(f"training diverged at lr={listed(rates)}; try a lower rate, or scale the features")
-        for rate in set(rates) - set(sound):
-            warn(f"training diverged at lr={rate} in some folds; other rates were used")
-        self.epochs.append(kept[0].epoch)
-        return kept[0].scorer
+        rates, judged = self.method.settings.rates, []
+        if self._monitors or self.method.holds_out:
+            (split,) = self.method.splits(table, [fold])
+            judged = [self._fit(table, *split, index, rate) for rate in rates]
 
-    def _fit(self, table: EvidenceTable, rows: TrainingRows, held: np.ndarray | None, index: int, rate: float) -> _Fit:
+        @cache
+        def trained(rate: int) -> _Trained | None:
+            fit = judged[rate] if self._monitors else self._fit(table, fold, None, index, rates[rate])
+            for epoch, values in fit.curve.items():
+                self.curves[:, rate, index, epoch] = values
+            return fit if fit.error < np.inf else None
+
+        errors = np.array([fit.error for fit in judged] or [0.0] * len(rates))
+        if not self.method.selects:  # the caller chooses from every rate's curves
+            errors[:] = [error if trained(rate) else np.inf for rate, error in enumerate(errors)]
+        kept = selection.choose(errors, trained)
+        self.epochs.append(kept.epoch)
+        return kept.scorer
+
+    def _fit(
+        self, table: EvidenceTable, rows: TrainingRows, held: np.ndarray | None, index: int, rate: float
+    ) -> _Trained:
         folder = self.folder / f"fold{index}-lr{rate:g}{'' if held is None else '-held_out'}"
         with torch.random.fork_rng(devices=[]), quiet_lightning():
             torch.manual_seed(rows.seed)
             module = self._module(table, rows.seed, rate)
             if not prepare_resume(folder, self._settings, self.engine.ckpt_path):
                 measure = None
-                if self.labels is not None and (held is None or self._monitors):
-                    test = self.folds[index].test
-                    measure = _TestCurve(table.features[test], self.labels[test], self.method.set_rule)
+                if self.measures and (held is None or self._monitors):
+                    measure = partial(_measure_epoch, table.features[self.folds[index].test], self.measures[index])
                 own = [KeepSigterm(), _Seed(rows.seed), Keeper(folder, self._settings, measure)]
                 trainer = self._trainer(folder, own, held is not None)
                 last = folder / LAST if (folder / LAST).is_file() else None
@@ -168,7 +153,7 @@ class LightningFits(Method):
             error = np.inf
         elif held is not None:
             error = held_out_error(scorer.scores(table.features[held]), table.evidence.take(held))
-        return _Fit(scorer, epoch, state["curve"], error)
+        return _Trained(scorer, epoch, state["curve"], error)
 
     def _module(self, table: EvidenceTable, seed: int, rate: float) -> ComplementaryModule:
         settings, n_features, n_labels = self.method.settings, table.features.shape[1], table.evidence.shape[1]

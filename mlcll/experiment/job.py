@@ -13,8 +13,8 @@ from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.formats import FileOptions
 from mlcll.experiment.engine import Engine
 from mlcll.methods.registry import MethodSpec, find_method, method_names
-from mlcll.stack.settings import TrainingSettings
 from mlcll.store.identity import Identity, differences, digest
+from mlcll.training.settings import TrainingSettings
 
 # Where a dataset lives does not matter: its content is hashed.
 _LOCATION_KEYS = ("path", "xml", "url", "files", "folder", "or_file")

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from mlcll.models.network import stacked_layer
-from mlcll.stack.settings import TrainingSettings
+from mlcll.training.settings import TrainingSettings
 
 
 def plain_network(widths: Sequence[int], seed: int) -> nn.Sequential:

@@ -1,4 +1,4 @@
-"""A job's task, and its figures against the true labels as its folds come in."""
+"""A job's task, and its metrics against the true labels as its folds come in."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -18,13 +18,13 @@ from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
 from mlcll.experiment.weights import FoldModel, TorchScorer
+from mlcll.features.recipe import Recipe, fit_recipe, needs_recipe
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import NetworkScorer
 from mlcll.methods.with_scaling import ScaledScorer
 from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precision
 from mlcll.store.record import LABEL_MEAN
-from mlcll.tabular.recipe import Recipe, fit_recipe, needs_recipe
 from mlcll.validation.check import Check, Gains, fold_gains
 from mlcll.validation.vetting import has_near_misses
 
@@ -84,7 +84,7 @@ class Task:
 
 
 class Results:
-    """One job's figures, as its folds come in."""
+    """One job's metrics, as its folds come in."""
 
     def __init__(self, job: Job, task: Task, boards: Boards, weights: Path | None) -> None:
         self.job, self.task, self.boards, self._weights = job, task, boards, weights
@@ -108,7 +108,7 @@ class Results:
         truth = table.labels[fold.test]
         metrics = all_metrics(scores, scorer.sets(scores), truth)
         if self.method.has_hamming_sets:
-            metrics["hamming_loss"] = (scorer.hamming_sets(scores) != truth).mean()
+            metrics["hamming_loss"] = (scorer.sets_for("hamming", scores) != truth).mean()
         self.folds.append(
             {
                 "fold": index,

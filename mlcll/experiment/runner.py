@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,15 @@ from mlcll.core.errors import MlcllWarning
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import SupervisedTable
 from mlcll.experiment.boards import Boards
-from mlcll.experiment.curves import CURVES
+from mlcll.experiment.curves import CURVES, curve_point
 from mlcll.experiment.job import Job
 from mlcll.experiment.results import Results, Task, built_method
 from mlcll.methods.base import Method
-from mlcll.methods.gradient import GradientMethod, Together
+from mlcll.methods.gradient import GradientMethod, SharedStack
 from mlcll.methods.with_scaling import ScaledScorer, scaled
 from mlcll.metrics.formulas import METRICS
-from mlcll.stack.imports import import_lightning
 from mlcll.store import Record, Store
+from mlcll.training.imports import import_lightning
 from mlcll.validation.crossfit import out_of_fold
 
 
@@ -37,7 +38,7 @@ def _noting_warnings(*lists: list[str]) -> Iterator[None]:
 
 
 def sharing_key(job: Job) -> Hashable:
-    """Equal for jobs that `run_jobs` can take together: losses in one stack, or one ceiling for several annotations."""
+    """Equal for jobs that `run_jobs` can take shared: losses in one stack, or one ceiling for several annotations."""
     common = job.data_hash, job.dataset["name"], job.protocol, job.seed, job.scaling
     if job.method.is_oracle:
         return *common, job.annotation.labels, repr(job.settings["method"])
@@ -65,23 +66,24 @@ def _fit_alone(results: Results, store: Store) -> None:
     from mlcll.experiment.fits import LightningFits
 
     assert isinstance(method, GradientMethod)
-    labels = task.table.labels if results.has_curves else None
-    fits = LightningFits(method, job, job.engine, task.folds, labels, store.checkpoints(job.job_id))
+    truths = [task.table.labels[fold.test] for fold in task.folds if results.has_curves]
+    measures = [partial(curve_point, truth, method.set_rule) for truth in truths]
+    fits = LightningFits(method, job, job.engine, task.folds, measures, store.checkpoints(job.job_id))
     for scorer, scores in _fitted(task, job, fits):
         results.add(scorer, scores)
     results.curves = fits.curves if results.has_curves else None
     results.draw_kept_curves(fits.epochs)
 
 
-def _fit_together(each: Sequence[Results]) -> list[list[str]]:
+def _fit_in_one_stack(each: Sequence[Results]) -> list[list[str]]:
     """Gives each job's own warnings."""
-    together = Together([results.method for results in each])  # type: ignore[misc]
-    watcher = together.watcher([results.recorder() for results in each]) if each[0].has_curves else None
-    for fitted, scores in _fitted(each[0].task, each[0].job, together, watcher):
+    shared = SharedStack([results.method for results in each])  # type: ignore[misc]
+    watcher = shared.watcher([results.recorder() for results in each]) if each[0].has_curves else None
+    for fitted, scores in _fitted(each[0].task, each[0].job, shared, watcher):
         scorers: Any = fitted.inner if isinstance(fitted, ScaledScorer) else fitted
         for results, scorer, own in zip(each, scorers.each, scores, strict=True):
             results.add(dataclasses.replace(fitted, inner=scorer) if fitted is not scorers else scorer, own)
-    return together.warnings
+    return shared.warnings
 
 
 def _record(job: Job, source: SupervisedTable, table: SupervisedTable, **results: Any) -> Record:
@@ -122,7 +124,7 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
                 for results in each[1:]:
                     results.folds, results.curves = each[0].folds, each[0].curves
             else:
-                for messages, own in zip(raised, _fit_together(each), strict=True):
+                for messages, own in zip(raised, _fit_in_one_stack(each), strict=True):
                     messages += own
         for results, messages in zip(each, raised, strict=True):
             with _noting_warnings(messages):
@@ -133,7 +135,3 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
         _record(job, source, task.table, warnings=list(dict.fromkeys(messages)), seconds=seconds, **outcome)
         for job, outcome, messages in zip(jobs, outcomes, raised, strict=True)
     ]
-
-
-def run_job(job: Job, source: SupervisedTable, folder: Path) -> Record:
-    return run_jobs([job], source, folder)[0]

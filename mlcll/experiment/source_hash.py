@@ -40,7 +40,8 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
             parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
             base = ".".join(filter(None, [*parents, node.module]))
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-        for block in _BLOCKS:  # an import is a statement, so no expression need be walked
+        never_runs = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+        for block in ["orelse"] if never_runs else _BLOCKS:  # an import is a statement, so no expression is walked
             for inner in getattr(node, block, ()):
                 yield from names(inner)
 

@@ -12,11 +12,11 @@ from mlcll.core.errors import MlcllError, file_error, newer_format_error
 from mlcll.core.files import atomic_file
 from mlcll.core.storable import Storable, flatten, restore
 from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks
+from mlcll.features.recipe import Recipe
 from mlcll.methods.base import Scorer
-from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.with_scaling import ScaledScorer
-from mlcll.tabular.recipe import Recipe
-from mlcll.tagger.reading import Source
+from mlcll.tagger.reading import InputTable
+from mlcll.training.set_rule import SetRule
 
 FORMAT = "mlcll-fold"
 VERSION = 1
@@ -117,7 +117,7 @@ class FoldModel(Storable, tag="fold"):
     def scores(self, features: Any) -> np.ndarray:
         """Logits (n, K) for features (n, D). If the dataset was a table, pass a table: a path or a DataFrame."""
         if self.recipe:
-            source, model = Source(features), cast(Any, self)  # it reads a model's recipe and labels alone
+            source, model = InputTable(features), cast(Any, self)  # it reads a model's recipe and labels alone
             frames = source.frames(model, source.open(model))
             parts = [self.scorer.scores(self.recipe.transform(frame)) for _, frame in frames]
             return np.vstack([np.zeros((0, len(self.labels))), *parts])

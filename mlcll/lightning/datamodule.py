@@ -13,24 +13,18 @@ from torch.utils.data import DataLoader
 from mlcll.core.errors import MlcllError, require_integer
 from mlcll.core.evidence import Evidence
 from mlcll.datasets.folds import TrainingRows
+from mlcll.evidence.answer_arrays import read_answer_array
+from mlcll.evidence.label_arrays import read_marks
 from mlcll.lightning import splits as splitting
 from mlcll.lightning.loading import Batches, Part, ShuffledBatches
 from mlcll.lightning.safe_loading import LoadsSafely
-from mlcll.stack.settings import TrainingSettings
-from mlcll.tabular.label_arrays import read_marks
+from mlcll.training.settings import TrainingSettings
 
 
 def _whole(dataset: Any, name: str) -> Part:
     if not hasattr(dataset, "__len__") or not len(dataset) or not isinstance(dataset[0], tuple | list):
         raise MlcllError(f"{name} must be a Dataset with a length, whose items are pairs (x, K values of 0 and 1)")
     return Part(dataset, np.arange(len(dataset)))
-
-
-def _answers(values: Any, n_rows: int) -> Evidence:
-    answers = np.asarray(values, dtype=float)
-    if answers.ndim != 2 or len(answers) != n_rows or not np.isin(answers[~np.isnan(answers)], (0, 1)).all():
-        raise MlcllError(f"answers must be {n_rows} rows of 1 for yes, 0 for no and NaN where nobody was asked")
-    return Evidence.of(yes=answers == 1, no=answers == 0)
 
 
 class ComplementaryDataModule(LoadsSafely, LightningDataModule):
@@ -119,16 +113,15 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         if (C is None) == (answers is None):
             raise MlcllError("give either the marks C or answers")
         if C is None:
-            evidence = _answers(answers, inputs.shape[0])
-            names = tuple(getattr(answers, "columns", range(evidence.shape[1])) if labels is None else labels)
+            evidence, found = read_answer_array(answers, inputs.shape[0], labels)
         else:
             mask, found = read_marks(C, inputs.shape[0], labels)
-            evidence, names = Evidence.of(mask), tuple(found.tolist())
+            evidence = Evidence.of(mask)
         splits = splitting.of_evidence(inputs, evidence, TrainingRows(np.arange(inputs.shape[0]), seed), validation)
         if test is not None:
             rows = np.arange((unseen := splitting.as_inputs(test[0], "the test inputs")).shape[0])
             splits = dataclasses.replace(splits, test=Part(unseen, rows, splitting.as_truth(test[1], len(rows))))
-        return cls(dataclasses.replace(splits, label_names=names), **loading)  # type: ignore[arg-type]
+        return cls(dataclasses.replace(splits, label_names=tuple(found.tolist())), **loading)  # type: ignore[arg-type]
 
     @classmethod
     def from_dataset(

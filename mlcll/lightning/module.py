@@ -15,12 +15,12 @@ from torchmetrics import MeanMetric
 
 from mlcll.core.errors import MlcllError, newer_format_error, require_number, require_positive
 from mlcll.lightning.blueprints import build, describe
-from mlcll.lightning.figures import TestFigures
 from mlcll.lightning.safe_loading import LoadsSafely, SafeCheckpointIO
+from mlcll.lightning.test_metrics import TestMetrics
 from mlcll.losses import GDF
-from mlcll.methods.network_scorer import SetRule
 from mlcll.metrics.formulas import mark_exposure
-from mlcll.stack.settings import OptimizerSettings, TrainingSettings
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import OptimizerSettings, TrainingSettings
 
 FORMAT = "mlcll-checkpoint"
 VERSION = 1
@@ -86,7 +86,7 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         plain = {"lr": float(lr), "rule": rule, "threshold": float(threshold)}
         blueprints = {"net": describe(self.net), "loss": loss if isinstance(loss, dict) else describe(self.loss)}
         self.save_hyperparameters(plain | blueprints)
-        self.test_figures = TestFigures(SetRule(rule, threshold))
+        self.test_metrics = TestMetrics(SetRule(rule, threshold))
         self.val_loss, self.val_mark_rank = MeanMetric(), MeanMetric()
         self._random_state: dict[str, Tensor] = {}
 
@@ -155,13 +155,13 @@ class ComplementaryModule(LoadsSafely, LightningModule):
     def test_step(self, batch: Any, batch_idx: int) -> None:
         """Score a batch `(x, true labels)`."""
         if batch:
-            self.test_figures.update(*self._logits(batch))
+            self.test_metrics.update(*self._logits(batch))
 
     def on_test_epoch_end(self) -> None:
         """Log every test metric, over the rows of all processes."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*before the ``update``")  # a process may have had no row
-            for name, metric in self.test_figures.each.items():
+            for name, metric in self.test_metrics.each.items():
                 # Every process holds the same value by now, so their maximum is that value.
                 self.log(f"test/{name}", float(metric.compute()), sync_dist=True, reduce_fx="max")
                 metric.reset()
@@ -174,7 +174,7 @@ class ComplementaryModule(LoadsSafely, LightningModule):
 
     def predicted_sets(self, logits: Tensor) -> Tensor:
         """The label sets that `rule` and `threshold` give for logits (B, K): booleans (B, K), on the CPU."""
-        return self.test_figures.sets(logits)
+        return self.test_metrics.sets(logits)
 
     def configure_optimizers(self) -> Any:
         """One optimizer, over the parameters of the network and of the loss."""

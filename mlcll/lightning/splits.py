@@ -14,14 +14,14 @@ from mlcll.core.errors import MlcllError, require_integer, require_number
 from mlcll.core.evidence import Evidence
 from mlcll.core.repeats import first_copies
 from mlcll.core.scaling import ColumnScaling
-from mlcll.core.seeds import child_seed, generator
 from mlcll.core.tables import SupervisedTable, as_matrix, stored_values
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
 from mlcll.datasets.folds import TrainingRows, make_folds
+from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.lightning.loading import Part
-from mlcll.stack.targets import dense_targets
-from mlcll.tabular.recipe import fit_recipe, needs_recipe
+from mlcll.training.selection import hold_out
+from mlcll.training.targets import dense_targets
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,10 @@ def with_validation(inputs: Any, targets: np.ndarray | None, fold: TrainingRows,
 
     if not share:
         return Splits(part(fold.rows), None, None, fold.seed, (), False)
-    copies = _copies(inputs)
-    units = fold.rows if copies is None else copies[fold.rows]
-    order = generator(fold.seed, "selection").permutation(np.unique(units))
-    held = np.isin(units, order[: max(1, round(share * len(order)))])
-    if held.all():
+    train, held = hold_out(fold, _copies(inputs), share)
+    if not len(train.rows):
         raise MlcllError("there are too few distinct rows with evidence to hold some out; set validation=0")
-    return Splits(part(fold.rows[~held]), part(fold.rows[held]), None, child_seed(fold.seed, "selection"), (), False)
+    return Splits(part(train.rows), part(held), None, train.seed, (), False)
 
 
 def scaled_inputs(inputs: Any, rows: np.ndarray, scaling: str) -> tuple[Any, ColumnScaling | None]:

@@ -10,7 +10,7 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
-from mlcll.stack.watcher import Watcher
+from mlcll.training.watcher import Watcher
 
 
 class Scorer(Storable):
@@ -29,17 +29,35 @@ class Scorer(Storable):
     def sets(self, scores: np.ndarray) -> np.ndarray:
         return scores > 0.5
 
-    def f1_sets(self, scores: np.ndarray) -> np.ndarray:
-        """The sets of highest expected F1."""
-        raise MlcllError("sets of highest expected F1 need probabilities, which only method auto gives")
+    def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
+        """Those of highest expected "f1" on each row, or of low expected "hamming" loss."""
+        raise MlcllError(f"the sets for {aim!r} need probabilities, which only method auto gives")
 
-    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
-        """The sets of low expected Hamming loss."""
-        raise MlcllError("sets of low expected Hamming loss need probabilities, which only method auto gives")
-
-    def figures(self, scores: np.ndarray) -> np.ndarray:
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
         """What to show a user: probabilities where the method has them, else the scores."""
         return scores
+
+
+class WrappingScorer(Scorer):
+    """Changes the scores of an `inner` scorer, and keeps its rules."""
+
+    inner: Scorer
+
+    @property
+    def gives_probabilities(self) -> bool:  # type: ignore[override]
+        return self.inner.gives_probabilities
+
+    def sets(self, scores: np.ndarray) -> np.ndarray:
+        return self.inner.sets(scores)
+
+    def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
+        return self.inner.sets_for(aim, scores)
+
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        return self.inner.confidences(scores)
+
+    def findings(self, labels: Sequence[object]) -> list[str]:
+        return self.inner.findings(labels)
 
 
 class Method:
@@ -65,7 +83,7 @@ class Method:
 
     @property
     def has_hamming_sets(self) -> bool:
-        """Whether an experiment measures the Hamming loss on the scorer's `hamming_sets`, in place of its `sets`."""
+        """Whether an experiment measures the Hamming loss on the sets for "hamming", in place of the usual ones."""
         return False
 
     def fit(self, table: EvidenceTable, seed: int) -> Scorer:

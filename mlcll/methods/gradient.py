@@ -8,22 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mlcll.core.errors import MlcllError, listed, warn
+from mlcll.core.errors import MlcllError, warn
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
-from mlcll.methods.network_scorer import NetworkScorer, SetRule
-from mlcll.stack.imports import import_lightning
-from mlcll.stack.selection import held_out_error, hold_out
-from mlcll.stack.settings import TrainingSettings
-from mlcll.stack.watcher import SideBySide, SomeFolds, Watcher
+from mlcll.methods.network_scorer import NetworkScorer
+from mlcll.training.imports import import_lightning
+from mlcll.training.selection import RateSelection, Split, held_out_error, hold_out
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import TrainingSettings
+from mlcll.training.watcher import SideBySide, SomeFolds, Watcher
 
 if TYPE_CHECKING:
     from mlcll.stack.module import StackModule
-
-Split = tuple[TrainingRows, np.ndarray]
 
 
 class Choice(NamedTuple):
@@ -45,7 +44,7 @@ def loss_choices(make_loss: Callable[..., Any], choose: Any) -> tuple[Choice, ..
     return tuple(Choice(settings, make_loss(**dict(settings))) for settings in combinations)
 
 
-class _Grid(NamedTuple):
+class _Candidates(NamedTuple):
     """Trained models by (fold, loss, rate), and their held-out errors in that shape: infinite where one diverged."""
 
     layers: dict[tuple[int, int, int], tuple[np.ndarray, ...]]
@@ -76,17 +75,26 @@ class GradientMethod(Method):
 
     @property
     def stack_key(self) -> Hashable:
-        """Equal for methods that can train `Together`. Someone else's loss stays alone, as it may fail or be slow."""
+        """Equal for methods that can share a stack. Someone else's loss stays alone, as it may fail or be slow."""
         if self.module_type or self.choices or not type(self.loss).__module__.startswith("mlcll.losses."):
             return object()
         return repr(self.settings), self.selects, self.group_repeats, self.uses
 
+    @property
+    def holds_out(self) -> bool:
+        """Whether held-out rows have a rate to choose."""
+        return self.selects and len(self.settings.rates) > 1
+
+    def splits(self, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Split]:
+        copies = first_copies(table.features) if self.group_repeats else None
+        return [hold_out(fold, copies) for fold in folds]
+
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
-        together = Together([self])
-        fitted = list(together.fit_folds(table, folds, watcher))
-        for message in together.warnings[0]:
+        shared = SharedStack([self])
+        fitted = list(shared.fit_folds(table, folds, watcher))
+        for message in shared.warnings[0]:
             warn(message)
         yield from (scorers.each[0] for scorers in fitted)
 
@@ -103,7 +111,7 @@ class Scorers(Scorer):
 
 
 @dataclass
-class Together(Method):
+class SharedStack(Method):
     """Methods of one `stack_key`, in one stack. Each gets the models that it would get alone.
 
     A fit adds to `warnings`, a list for each method, in place of raising them.
@@ -132,44 +140,40 @@ class Together(Method):
         folds = [fold.informed(table.evidence) for fold in folds]
         tuned: list[tuple[tuple[str, Any], ...]] = [()] * len(folds)
         if first.choices:
-            grid, tuned = self._choose_and_train(table, folds, watcher)
+            candidates, tuned = self._choose_and_train(table, folds, watcher)
         else:
-            splits = self._splits(table, folds) if first.selects and len(first.settings.rates) > 1 else []
-            grid = self._train(table, [method.loss for method in self.methods], folds, splits, watcher)
-        self._report_divergence(np.isinf(grid.errors))
-        for fold, best in enumerate(grid.errors.argmin(-1).tolist()):
-            each = (
-                NetworkScorer(
-                    grid.layers[fold, index, rate],
-                    method.set_rule.rule,
-                    method.set_rule.threshold,
-                    rate=method.settings.rates[rate],
-                    tuned=tuned[fold],
-                )
-                for index, (method, rate) in enumerate(zip(self.methods, best, strict=True))
-            )
-            yield Scorers(tuple(each))
+            splits = first.splits(table, folds) if first.holds_out else []
+            candidates = self._train(table, [method.loss for method in self.methods], folds, splits, watcher)
+        selections = [RateSelection(first.settings.rates) for _ in self.methods]
 
-    def _splits(self, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Split]:
-        copies = first_copies(table.features) if self.methods[0].group_repeats else None
-        return [hold_out(fold, copies) for fold in folds]
+        def scorer(fold: int, index: int, rate: int) -> NetworkScorer:
+            rule, layers = self.methods[index].set_rule, candidates.layers[fold, index, rate]
+            return NetworkScorer(layers, rule.rule, rule.threshold, first.settings.rates[rate], tuned[fold])
+
+        chosen = [
+            [own.choose(errors[index], partial(scorer, fold, index)) for index, own in enumerate(selections)]
+            for fold, errors in enumerate(candidates.errors)
+        ]
+        for messages, selection in zip(self.warnings, selections, strict=True):
+            messages += selection.warnings
+        yield from (Scorers(tuple(each)) for each in chosen)
 
     def _choose_and_train(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None
-    ) -> tuple[_Grid, list[tuple[tuple[str, Any], ...]]]:
+    ) -> tuple[_Candidates, list[tuple[tuple[str, Any], ...]]]:
         """Every setting and rate meets the held-out rows. Only a fold's winner is then trained on all its rows."""
         (method,) = self.methods
         losses = [choice.loss for choice in method.choices]
-        held_out = self._train(table, losses, [], self._splits(table, folds)).errors
+        held_out = self._train(table, losses, [], method.splits(table, folds)).errors
         winners = held_out.min(-1).argmin(-1)
-        grid = _Grid({}, held_out[np.arange(len(folds)), winners, None])
+        candidates = _Candidates({}, held_out[np.arange(len(folds)), winners, None])
         for winner in np.unique(winners):
             some = np.flatnonzero(winners == winner).tolist()
             own_watcher = SomeFolds(watcher, some) if watcher else None
             own = self._train(table, [losses[winner]], [folds[fold] for fold in some], [], own_watcher)
-            grid.errors[some] += own.errors
-            grid.layers.update({(some[fold], 0, rate): layers for (fold, _, rate), layers in own.layers.items()})
-        return grid, [method.choices[winner].settings for winner in winners]
+            candidates.errors[some] += own.errors
+            candidates.layers.update({(some[fold], 0, rate): layers for (fold, _, rate), layers in own.layers.items()})
+        return candidates, [method.choices[winner].settings for winner in winners]
 
     def _train(
         self,
@@ -178,7 +182,7 @@ class Together(Method):
         folds: Sequence[TrainingRows],
         splits: Sequence[Split],
         watcher: Watcher | None = None,
-    ) -> _Grid:
+    ) -> _Candidates:
         """Models are kept from `folds` and judged on `splits`. Either may be empty."""
         import_lightning()
         from mlcll.stack.module import Member, StackModule
@@ -188,26 +192,15 @@ class Together(Method):
         rates, held = first.settings.rates, [table.take(rows) for _, rows in splits]
         groups = [*folds, *(inner for inner, _ in splits)]
         members = [Member(loss, rate) for loss in losses for rate in rates]
-        grid = _Grid({}, np.zeros((len(folds or splits), len(losses), len(rates))))
+        candidates = _Candidates({}, np.zeros((len(folds or splits), len(losses), len(rates))))
         trained = train_stack(table, groups, members, first.settings, first.module_type or StackModule, watcher)
         for group, member, layers in trained:
-            place = (group % len(grid.errors), *divmod(member, len(rates)))
+            place = (group % len(candidates.errors), *divmod(member, len(rates)))
             if group >= len(folds):
                 scores = NetworkScorer(layers, "raw", 0.0).scores(held[place[0]].features)
-                grid.errors[place] += held_out_error(scores, held[place[0]].evidence)
+                candidates.errors[place] += held_out_error(scores, held[place[0]].evidence)
             elif all(np.isfinite(layer).all() for layer in layers):
-                grid.layers[place] = layers
+                candidates.layers[place] = layers
             else:
-                grid.errors[place] = np.inf
-        return grid
-
-    def _report_divergence(self, diverged: np.ndarray) -> None:
-        rates = self.methods[0].settings.rates
-        if diverged.all(-1).any():
-            raise MlcllError(f"training diverged at lr={listed(rates)}; try a lower rate, or scale the features")
-        for messages, counts in zip(self.warnings, diverged.sum(0), strict=True):
-            messages += [
-                f"training diverged at lr={rate} in {count} of {len(diverged)} folds; other rates were used"
-                for rate, count in zip(rates, counts, strict=True)
-                if count
-            ]
+                candidates.errors[place] = np.inf
+        return candidates

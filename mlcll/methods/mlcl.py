@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from mlcll.methods.gradient import GradientMethod
-from mlcll.methods.network_scorer import SetRule
 from mlcll.stack.batches import StackBatch
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member, StackModule
-from mlcll.stack.quiet import fit_quietly
-from mlcll.stack.settings import OptimizerSettings, TrainingSettings
+from mlcll.stack.training import fit_quietly
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import OptimizerSettings, TrainingSettings
 
 _CLAMP = 1e-6  # keeps a logarithm finite
 _SCORING_ROWS = 1024

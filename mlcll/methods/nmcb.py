@@ -11,12 +11,12 @@ from mlcll.core.seeds import child_seed, generator
 from mlcll.core.tables import dense
 from mlcll.losses.gdf import GDF
 from mlcll.methods.gradient import GradientMethod
-from mlcll.methods.network_scorer import SetRule
 from mlcll.models.network import apply_layer, stacked_layer
 from mlcll.stack.batches import StackBatch, to_device
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member, StackModule
-from mlcll.stack.settings import TrainingSettings
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import TrainingSettings
 
 # The mixing share is drawn from a Beta distribution with this for both parameters.
 _MIX_CONCENTRATION = 0.9

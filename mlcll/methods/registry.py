@@ -4,14 +4,14 @@ A name is a file in a `loss` or `method` config folder, or a module of that name
 that name too. A method's defaults stand in its signature.
 """
 
+import ast
 import dataclasses
 import inspect
 import pkgutil
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,12 @@ from mlcll.core.conf import PACKAGE, conf_entry, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod, loss_choices
-from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.with_scaling import scaled
-from mlcll.stack.settings import Hardware, TrainingSettings
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import Hardware, TrainingSettings
 
 _PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}
 _NOT_SETTINGS = ("_target_", "oracle", "trained")
-# Where released config files point.
-_MOVED = re.compile(r"^mlcll\.methods\.(?=(fpml|lift|mlknn|pml_lrs)\.)")
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class MethodSpec:
     def target(self) -> str:
         if not isinstance(self.entry.get("_target_"), str):
             raise MlcllError(f"{self.group}/{self.name}.yaml needs a _target_, such as my_module.my_function")
-        return _MOVED.sub("mlcll.methods.baselines.", self.entry["_target_"])
+        return str(self.entry["_target_"])
 
     @property
     def is_oracle(self) -> bool:
@@ -58,7 +56,7 @@ class MethodSpec:
             return self.entry["_target_"]
         try:
             return pkgutil.resolve_name(self.target)
-        except (ImportError, AttributeError, ValueError) as error:
+        except (ImportError, AttributeError, ValueError, SyntaxError) as error:
             raise MlcllError(f"{self.group} {self.name}: cannot import {self.target} ({error})") from error
 
     @property
@@ -96,16 +94,26 @@ class MethodSpec:
         return GradientMethod(choices[0].loss if choices else make_loss(), rule, training, choices=choices)
 
 
+@cache
+def _namesake(name: str, source: bytes) -> str | None:
+    """The module's class or function of its own name, unless that is a scorer."""
+    try:
+        definitions = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    except SyntaxError:  # reported when it is imported
+        return name
+    names = (own.name for own in definitions if "Scorer" not in map(ast.unparse, getattr(own, "bases", ())))
+    return next((own for own in names if own.lower().replace("_", "") == name.lower().replace("_", "")), None)
+
+
 def _modules(group: str, folders: Sequence[Path]) -> dict[str, str]:
-    """Targets by name, found in the source: importing them all would load torch."""
+    """Targets by name. The modules are parsed, since importing them all would load torch."""
     homes = [(f"mlcll.{package}", PACKAGE.joinpath(*package.split("."))) for package in _PACKAGES[group]]
-    targets = {}
-    for package, folder in [*homes, *((group, folder / group) for folder in folders)]:
-        for path in folder.glob("*.py"):
-            definition = rf"^(?:class|def) ({re.escape(path.stem).replace('_', '_?')})\b(?!\(Scorer)"
-            if found := re.search(definition.encode(), path.read_bytes(), re.IGNORECASE | re.MULTILINE):
-                targets[path.stem] = f"{package}.{path.stem}.{found[1].decode()}"
-    return targets
+    return {
+        path.stem: f"{package}.{path.stem}.{name}"
+        for package, folder in [*homes, *((group, folder / group) for folder in folders)]
+        for path in folder.glob("*.py")
+        if (name := _namesake(path.stem, path.read_bytes()))
+    }
 
 
 def method_names(group: str | None = None, folders: Sequence[Path] = ()) -> list[str]:
@@ -127,7 +135,7 @@ def method_title(method: Any) -> str:
     return method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
 
 
-def _own_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
+def named_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
     """A name, a loss itself, or the dotted path of a loss."""
     sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
     if callable(method) or (isinstance(method, str) and "." in method):
@@ -137,7 +145,7 @@ def _own_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
 
 def configured_method(method: Any, settings: Mapping[str, Any], folders: Sequence[Path] = ()) -> Method:
     """A method that needs no true labels, from one flat mapping of its own and its training settings."""
-    spec, own = _own_method(method, folders), dict(settings)
+    spec, own = named_method(method, folders), dict(settings)
     name, scaling = spec.name, own.pop("scaling", "none")
     if spec.is_oracle:
         require_choice("method", name, (other for other in method_names() if not find_method(other).is_oracle))

@@ -2,25 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 import numpy as np
 
 from mlcll.core.tables import Matrix
-from mlcll.methods.base import Scorer
+from mlcll.methods.base import Scorer, WrappingScorer
 
 _NEVER = -30.0  # as a logit, a probability of 0 to thirteen places
 
 
 @dataclass(frozen=True)
-class SomeLabelsScorer(Scorer, tag="some_labels"):
+class SomeLabelsScorer(WrappingScorer, tag="some_labels"):
     inner: Scorer
     fitted: np.ndarray  # (K,): the labels that `inner` scores
     known: np.ndarray  # (K,): those of them that have evidence
-
-    @property
-    def gives_probabilities(self) -> bool:  # type: ignore[override]
-        return self.inner.gives_probabilities
 
     @property
     def cardinality(self) -> float | None:
@@ -40,14 +37,8 @@ class SomeLabelsScorer(Scorer, tag="some_labels"):
     def sets(self, scores: np.ndarray) -> np.ndarray:
         return self._among_known(self.inner.sets, scores)
 
-    def f1_sets(self, scores: np.ndarray) -> np.ndarray:
-        return self._among_known(self.inner.f1_sets, scores)
-
-    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
-        return self._among_known(self.inner.hamming_sets, scores)
-
-    def figures(self, scores: np.ndarray) -> np.ndarray:
-        return self.inner.figures(scores)
+    def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
+        return self._among_known(partial(self.inner.sets_for, aim), scores)
 
     def findings(self, labels: Sequence[object]) -> list[str]:
         return self.inner.findings(list(compress(labels, self.fitted)))

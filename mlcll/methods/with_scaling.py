@@ -11,36 +11,17 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.core.scaling import SCALINGS, ColumnScaling
 from mlcll.core.tables import Matrix, take_rows
 from mlcll.datasets.folds import TrainingRows
-from mlcll.methods.base import Method, Scorer
-from mlcll.stack.watcher import SomeFolds, Watcher
+from mlcll.methods.base import Method, Scorer, WrappingScorer
+from mlcll.training.watcher import SomeFolds, Watcher
 
 
 @dataclass(frozen=True)
-class ScaledScorer(Scorer, tag="scaled"):
+class ScaledScorer(WrappingScorer, tag="scaled"):
     scaling: ColumnScaling
     inner: Scorer
 
-    @property
-    def gives_probabilities(self) -> bool:  # type: ignore[override]
-        return self.inner.gives_probabilities
-
     def scores(self, features: Matrix) -> np.ndarray:
         return self.inner.scores(self.scaling.transform(features))
-
-    def sets(self, scores: np.ndarray) -> np.ndarray:
-        return self.inner.sets(scores)
-
-    def f1_sets(self, scores: np.ndarray) -> np.ndarray:
-        return self.inner.f1_sets(scores)
-
-    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
-        return self.inner.hamming_sets(scores)
-
-    def figures(self, scores: np.ndarray) -> np.ndarray:
-        return self.inner.figures(scores)
-
-    def findings(self, labels: Sequence[object]) -> list[str]:
-        return self.inner.findings(labels)
 
 
 @dataclass(frozen=True)

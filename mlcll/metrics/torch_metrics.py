@@ -85,36 +85,25 @@ class _SetMetric(Metric):
 
 
 class OneError(_RankingMetric):
-    """How often a row's top label is irrelevant; lower is better. A tie at the top counts against the model.
-
-    Takes scores (n, K) and true labels (n, K), and gives a scalar.
-    """
+    """How often a row's top label is irrelevant; lower is better. A tie at the top counts against the model."""
 
     key = "one_error"
 
 
 class Coverage(_RankingMetric):
-    """The rank of a row's last relevant label, less one, over K; lower is better.
-
-    Takes scores (n, K) and true labels (n, K), and gives a scalar.
-    """
+    """The rank of a row's last relevant label, less one, over K; lower is better."""
 
     key = "coverage"
 
 
 class RankingLoss(_RankingMetric):
-    """The share of a row's pairs in which an irrelevant label scores at least a relevant one; lower is better.
-
-    Takes scores (n, K) and true labels (n, K), and gives a scalar.
-    """
+    """The share of a row's pairs in which an irrelevant label scores at least a relevant one; lower is better."""
 
     key = "ranking_loss"
 
 
 class AveragePrecision(_RankingMetric):
     """The precision at each relevant label's rank, averaged within a row and then over rows; higher is better.
-
-    Takes scores (n, K) and true labels (n, K), and gives a scalar.
 
     Examples:
         >>> float(AveragePrecision()(torch.tensor([[2.0, 5.0, -1.0]]), torch.tensor([[1, 0, 0]])))
@@ -126,28 +115,19 @@ class AveragePrecision(_RankingMetric):
 
 
 class HammingLoss(_SetMetric):
-    """The share of cells that are predicted wrongly; lower is better.
-
-    Takes predicted sets (n, K) and true labels (n, K), and gives a scalar.
-    """
+    """The share of cells that are predicted wrongly; lower is better."""
 
     key = "hamming_loss"
     higher_is_better = False
 
 
 class MicroF1(_SetMetric):
-    """F1 over all cells together; higher is better.
-
-    Takes predicted sets (n, K) and true labels (n, K), and gives a scalar.
-    """
+    """F1 over all cells together; higher is better."""
 
     key = "micro_f1"
 
 
 class MacroF1(_SetMetric):
-    """The mean of the labels' F1, where a label that is never true or predicted has 0; higher is better.
-
-    Takes predicted sets (n, K) and true labels (n, K), and gives a scalar.
-    """
+    """The mean of the labels' F1, where a label that is never true or predicted has 0; higher is better."""
 
     key = "macro_f1"

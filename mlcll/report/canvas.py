@@ -1,6 +1,5 @@
 """What every figure shares: its style, a method's colour, and saving it as PNG and PDF."""
 
-import importlib
 import io
 import textwrap
 import warnings
@@ -32,18 +31,8 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 4.5,
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart, without their yellow and black; then darker ones.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#882255",
-    "#999933",
-    "#332288",
-    "#8C510A",
-)
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
+_COLOURS += ["#882255", "#999933", "#332288", "#8C510A"]
 _MARKERS = "osD^vP<X>"  # one fewer than the colours, so that a pair repeats late
 _LONGEST_NAME = 44
 LETTER = 0.085  # inches, on the wide side
@@ -55,12 +44,6 @@ class Picture:
     caption: str
     png: bytes
     pdf: bytes
-
-
-def warm_up() -> None:
-    """Import what drawing needs. A sweep can do this in a thread while it trains."""
-    for module in ("figure", "backends.backend_agg", "backends.backend_pdf"):
-        importlib.import_module(f"matplotlib.{module}")
 
 
 def short(name: str) -> str:

@@ -7,8 +7,10 @@ import unicodedata
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup
+
+from mlcll.core.templates import templates
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -67,18 +69,9 @@ def _latex_text(text: str) -> str:
     return re.sub(r"-(?=-)|[!?](?=`)", r"\g<0>{}", "".join(map(_latex_character, one_line(text))))  # no ligatures
 
 
-@cache
 def _environment(ending: str) -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=ending == "html",
-        finalize={"md": _markdown_text, "tex": _latex_text}.get(ending),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        **(_LATEX_DELIMITERS if ending == "tex" else {}),
-    )
+    finalize, delimiters = {"md": _markdown_text, "tex": _latex_text}.get(ending), _LATEX_DELIMITERS
+    environment = templates(__package__, ending == "html", finalize=finalize, **delimiters if ending == "tex" else {})
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment
 

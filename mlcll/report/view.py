@@ -24,7 +24,7 @@ _PAPER_ORDER = (FLOOR, "mlknn", "lift", "fpml", "pml_lrs", "luw", "bce", "mae", 
 
 
 @dataclass(frozen=True)
-class Column:
+class Configuration:
     """One configuration of a method, on any task."""
 
     title: str
@@ -40,8 +40,8 @@ class Column:
 
 @dataclass(frozen=True)
 class View:
-    columns: list[Column]
-    column_of: dict[str, Column]  # by config_id; a configuration that is left out has none
+    columns: list[Configuration]
+    column_of: dict[str, Configuration]  # by config_id; a configuration that is left out has none
     metrics: dict[str, str]  # the title of each that is shown
     datasets: dict[str, str]
     named_metrics: list[str]  # those that the reader asked for, in place of all
@@ -72,17 +72,17 @@ def _new_names(given: Sequence[str], known: Collection[str]) -> dict[str, str]:
     return names
 
 
-def _column(record: Record, title: str, new: dict[str, str]) -> Column:
+def _column(record: Record, title: str, new: dict[str, str]) -> Configuration:
     # No renaming hides that a column saw true labels.
     oracle, settings = ORACLE * (record.selection == "oracle"), title.removeprefix(method_title(record))
     if title in new:
         shown = new[title].removesuffix(oracle) + oracle
     else:
         shown = new.get(record.method, record.method).removesuffix(oracle) + oracle + settings
-    return Column(shown, record.method, title, bool(oracle))
+    return Configuration(shown, record.method, title, bool(oracle))
 
 
-def _paper_place(column: Column) -> tuple[object, ...]:
+def _paper_place(column: Configuration) -> tuple[object, ...]:
     place = (*_PAPER_ORDER, column.method).index(column.method)
     return column.method == CEILING, place, in_number_order(column.own_title), column.own_title
 

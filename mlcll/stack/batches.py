@@ -11,7 +11,7 @@ from torch import Tensor
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import with_constant
 from mlcll.models.inputs import Bags, DenseInputs, Inputs, SparseInputs
-from mlcll.stack.targets import dense_targets
+from mlcll.training.targets import dense_targets
 
 
 @dataclass

@@ -19,9 +19,9 @@ from mlcll.stack.kernel.products import Features
 from mlcll.stack.kernel.steps import Sgd, Targets, score, train_epoch
 from mlcll.stack.kernel.vectors import LANES
 from mlcll.stack.module import Member, Observer, StackModule
-from mlcll.stack.settings import TrainingSettings, resolve_accelerator
-from mlcll.stack.targets import answer_shares
 from mlcll.stack.threads import allowed_threads
+from mlcll.training.settings import TrainingSettings, resolve_accelerator
+from mlcll.training.targets import answer_shares
 
 # By exact class: a subclass may differ where no probe looks.
 _FORMULAS: dict[type, int] = {

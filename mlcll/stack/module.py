@@ -15,7 +15,7 @@ from mlcll.models.network import StackedNetwork
 from mlcll.stack.batches import StackBatch
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.optimizer import StackOptimizer, runs
-from mlcll.stack.settings import TrainingSettings
+from mlcll.training.settings import TrainingSettings
 
 # Takes a group, its members' training losses (M,) and their logits (M, rows, K).
 Observer = Callable[[int, np.ndarray, np.ndarray], None]

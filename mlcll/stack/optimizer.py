@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlcll.stack.settings import OptimizerSettings
+from mlcll.training.settings import OptimizerSettings
 
 _ADAM_BETA2 = 0.999
 _ADAM_EPSILON = 1e-8

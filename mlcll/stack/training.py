@@ -2,12 +2,14 @@
 
 import gc
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import pairwise, product
 
 import numpy as np
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from tqdm import tqdm
 
 from mlcll.core.errors import MlcllError
@@ -17,9 +19,10 @@ from mlcll.datasets.folds import TrainingRows
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.fused import FusedModule, can_fuse, padded_labels
 from mlcll.stack.module import Member, StackModule
-from mlcll.stack.quiet import fit_quietly
-from mlcll.stack.settings import TrainingSettings
-from mlcll.stack.watcher import Watcher
+from mlcll.stack.threads import torch_threads_for
+from mlcll.training.quiet import KeepSigterm, quiet_lightning
+from mlcll.training.settings import TrainingSettings, resolve_accelerator
+from mlcll.training.watcher import Watcher
 
 _LOSS_SAMPLE = 512  # the training loss is shown for a fixed sample of each group's rows
 # A collection takes a quarter of a second, so parts smaller than this are left to the automatic one.
@@ -85,6 +88,28 @@ class _Reporter(Callback):
             self._watcher.observe(self._groups.start + group, self._members, trainer.current_epoch, losses, logits)
 
         self._module.report(self._data, self._sample, self._watcher.rows[self._groups], observe)
+
+
+def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> None:
+    """Train the module for its settings' epochs, on their hardware."""
+    settings = module.settings
+    accelerator = resolve_accelerator(settings.hardware)
+    step_work = len(data.groups) * min(data.batch_size, len(data.groups[0].rows)) * module.row_work(data)
+    with (
+        quiet_lightning("lower trainer.memory_gib or batch_size"),
+        torch_threads_for(step_work),
+        tempfile.TemporaryDirectory() as empty,
+    ):
+        Trainer(
+            accelerator=accelerator,
+            devices=[settings.hardware.device] if accelerator == "cuda" else 1,
+            max_epochs=settings.epochs,
+            callbacks=[KeepSigterm(), *callbacks],
+            # Under Slurm, Lightning would take the process for a rank of many, and resume from any hpc_ckpt file.
+            plugins=[LightningEnvironment()],
+            default_root_dir=empty,
+            barebones=True,
+        ).fit(module.to(data.dtype), datamodule=data)
 
 
 def train_stack(

@@ -10,18 +10,19 @@ import numpy as np
 from mlcll.core.errors import MlcllError, file_error, warn
 from mlcll.core.evidence import Evidence
 from mlcll.core.repeats import first_copies
+from mlcll.evidence.answers import read_answers
+from mlcll.evidence.finding_rows import RowFinder
+from mlcll.evidence.joining import check_audits, join_answers
+from mlcll.evidence.judgements import Judgements
+from mlcll.evidence.label_column import LabelColumn, LabelRules
 from mlcll.metrics.formulas import rankable_rows
-from mlcll.tabular.answers import read_answers
-from mlcll.tabular.label_column import LabelColumn, LabelRules
-from mlcll.tabular.text import encoding_note
-from mlcll.tagger.finding_rows import RowFinder
-from mlcll.tagger.joining import check_audits, join_answers
+from mlcll.tables.text import encoding_note
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.reading import Source, id_column_in
+from mlcll.tagger.reading import InputTable, id_column_in
 from mlcll.tagger.seen import row_digests
 from mlcll.tagger.sets import SetChoice
-from mlcll.validation.audit import Evaluation, Figures, figures_on_answers, set_figures
-from mlcll.validation.thresholds import Judgements, precision_curve
+from mlcll.validation.audit import Evaluation, Metrics, metrics_on_answers, set_metrics
+from mlcll.validation.thresholds import JudgedCells, precision_curve
 
 _TRAINING = "the model learned from all of this evidence"
 _CHOSEN = "mlcll ask chose these questions, for being hard"
@@ -67,18 +68,18 @@ class Scored:
         return self.choice.apply(self.model, self.scores, self.is_known)
 
     @property
-    def judgements(self) -> Judgements:
+    def cells(self) -> JudgedCells:
         if isinstance(self.truth, np.ndarray):
             (rows, labels), is_yes = np.indices(self.truth.shape).reshape(2, -1), self.truth.ravel()
         else:
             yes, no = (counts.tocoo() for counts in self.truth.answer_counts())
             rows, labels = np.hstack([np.repeat([part.row, part.col], part.data, axis=1) for part in (yes, no)])
             is_yes = np.arange(len(rows)) < yes.sum()
-        figures = self.model.scorer.figures(self.scores[rows, labels]).astype(float)
-        return Judgements(rows, labels, np.where(self.is_known[rows], figures, -np.inf), is_yes)
+        confidences = self.model.scorer.confidences(self.scores[rows, labels]).astype(float)
+        return JudgedCells(rows, labels, np.where(self.is_known[rows], confidences, -np.inf), is_yes)
 
     def evaluation(self) -> Evaluation:
-        model, cells, n_labels = self.model, self.judgements, len(self.model.labels)
+        model, cells, n_labels = self.model, self.cells, len(self.model.labels)
         floor_scores = model.floor.scores(self.scores)
         floor_sets = (
             SetChoice(self.choice.top_k).apply(model, floor_scores)
@@ -86,11 +87,11 @@ class Scored:
             else model.floor.sets(floor_scores)
         )
         yeses = np.bincount(cells.labels[cells.is_yes], minlength=n_labels).tolist()
-        own: Figures
+        own: Metrics
         if isinstance(self.truth, np.ndarray):
             own, floor = (
-                set_figures(self.scores, self.sets, self.truth),
-                set_figures(floor_scores, floor_sets, self.truth),
+                set_metrics(self.scores, self.sets, self.truth),
+                set_metrics(floor_scores, floor_sets, self.truth),
             )
             n_rows, ranked = len(self.truth), rankable_rows(self.truth).sum()
             heading = f"{n_rows} rows; the ranking metrics use the {ranked} that have some labels but not all."
@@ -102,9 +103,9 @@ class Scored:
             is_no_better = own.overall["average_precision"] <= floor.overall["average_precision"]
         else:
             places, n_rows = (cells.rows, cells.labels), len(np.unique(cells.rows))
-            figures, are_chances = model.scorer.figures(self.scores[places]), model.scorer.gives_probabilities
-            own = figures_on_answers(cells, figures, self.sets[places], n_labels, are_chances)
-            floor = figures_on_answers(cells, floor_scores[places], floor_sets[places], n_labels, are_chances)
+            confidences, are_chances = model.scorer.confidences(self.scores[places]), model.scorer.gives_probabilities
+            own = metrics_on_answers(cells, confidences, self.sets[places], n_labels, are_chances)
+            floor = metrics_on_answers(cells, floor_scores[places], floor_sets[places], n_labels, are_chances)
             heading = f"{len(cells.rows)} answers on {n_rows} rows, {sum(yeses)} of them yes. Intervals are 95%."
             columns = {"answers": np.bincount(cells.labels, minlength=n_labels).tolist(), "yes": yeses} | own.per_label
             is_no_better = own.overall["auc"].value <= floor.overall["auc"].value
@@ -126,7 +127,7 @@ class Scored:
 
 def score_table(
     model: Model,
-    source: Source,
+    source: InputTable,
     choice: SetChoice,
     true_labels: str | None,
     answers: Sequence[Any],
@@ -154,7 +155,7 @@ def score_table(
         whole_columns: Any = list(map(np.concatenate, zip(*text_columns, strict=True)))
         rows = RowFinder(texts, first_copies(scores.round(3)), whole_columns)
         files = list(map(rows.with_table_ids, read_answers(answers, column, source.encoding)))
-        known = join_answers(Evidence.of(shape=scores.shape), files, rows, model.labels, sheet.path)
+        known = join_answers(Judgements.none(len(scores), model.labels), files, rows, sheet.path).evidence
         for file in (file for file in files if file.encoding and not source.encoding):
             warn(encoding_note(file.path, file.encoding))
         if not known.informed.any():

@@ -13,12 +13,12 @@ import numpy as np
 from mlcll.core.errors import MlcllError, file_error, listed
 from mlcll.core.layout import aligned
 from mlcll.core.tables import dense, row_blocks, unit_rows
-from mlcll.tabular.frame import Cells, Frame
-from mlcll.tabular.label_column import LabelIndex
-from mlcll.tabular.sheet import open_sheet
-from mlcll.tabular.words import without_word, words_in
+from mlcll.evidence.label_column import LabelIndex
+from mlcll.features.frame import Cells, Frame
+from mlcll.features.words import without_word, words_in
+from mlcll.tables.sheet import open_sheet
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.reading import Chunk, Source, id_column_in
+from mlcll.tagger.reading import Chunk, InputTable, id_column_in
 from mlcll.tagger.sets import SetChoice
 
 _MOST_WORDS_OF_A_ROW = 500  # each costs a scoring of the whole text
@@ -104,8 +104,8 @@ def row_text(model: Model, cells: Cells, row: int) -> str:
     return " | ".join(cells[name][row] for name in texts or model.recipe.names)
 
 
-def _figures(model: Model, frame: Frame) -> np.ndarray:
-    return model.scorer.figures(model.scores(frame)).astype(float)
+def _confidences(model: Model, frame: Frame) -> np.ndarray:
+    return model.scorer.confidences(model.scores(frame)).astype(float)
 
 
 def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int, sign: int = 1) -> list[Cause]:
@@ -127,20 +127,23 @@ def reasons(
     model: Model, row: Frame, labels: Sequence[int], predicted: np.ndarray, top: int, sign: int = 1
 ) -> list[Reason]:
     """For a Frame of one row. With `sign=-1`, what holds the labels down rather than up."""
-    figures, names = _figures(model, row)[0], model.recipe.names
+    confidences, names = _confidences(model, row)[0], model.recipe.names
     words: list[tuple[str, str]] = []
-    without = [np.zeros((0, len(figures)))]
+    without = [np.zeros((0, len(confidences)))]
     for column in (column for column in row.columns if column.kind == "text"):
         if own := list(dict.fromkeys(words_in(column.values[0])))[:_MOST_WORDS_OF_A_ROW]:
             words += [(column.name, word) for word in own]
             texts = [without_word(column.values[0], word) for word in own]
-            without.append(_figures(model, row[np.zeros(len(own), dtype=int)].with_texts(column.name, texts)))
-    by_word, by_column = figures - np.vstack(without), figures - _figures(model, _without_each_column(row, names))
+            without.append(_confidences(model, row[np.zeros(len(own), dtype=int)].with_texts(column.name, texts)))
+    by_word, by_column = (
+        confidences - np.vstack(without),
+        confidences - _confidences(model, _without_each_column(row, names)),
+    )
     columns = [(name, "") for name in names] if len(names) > 1 or not words else []
     return [
         Reason(
             model.labels[j],
-            float(figures[j]),
+            float(confidences[j]),
             bool(predicted[j]),
             _strongest(words, by_word[:, j], top, sign),
             _strongest(columns, by_column[: len(columns), j], top, sign),
@@ -168,12 +171,12 @@ def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation
     if not steps:
         raise MlcllError("the model has no text column, so its labels have no words; give a table to explain its rows")
     blank = _blank_row(model)
-    empty, causes, raised = _figures(model, blank), [], []
+    empty, causes, raised = _confidences(model, blank), [], []
     for step in steps:
         words = step.words[:_MOST_WORDS_OF_A_LABEL]  # type: ignore[union-attr]
         causes += [(step.name, word) for word in words]
         raised.append(
-            _figures(model, blank[np.zeros(len(words), dtype=int)].with_texts(step.name, words)) - empty
+            _confidences(model, blank[np.zeros(len(words), dtype=int)].with_texts(step.name, words)) - empty
             if words
             else empty[:0]
         )
@@ -183,7 +186,7 @@ def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation
     )
 
 
-def numbered_chunks(model: Model, source: Source) -> Iterator[tuple[list[str], Chunk]]:
+def numbered_chunks(model: Model, source: InputTable) -> Iterator[tuple[list[str], Chunk]]:
     """Each chunk with its rows' ids. Where the table has no id column, rows count from 1."""
     sheet, start = source.open(model), 1
     id_column = id_column_in(model, sheet)
@@ -193,7 +196,7 @@ def numbered_chunks(model: Model, source: Source) -> Iterator[tuple[list[str], C
         start += len(chunk.scores)
 
 
-def _add_nearest(model: Model, rows: Sequence[ExplainedRow], frames: Sequence[Frame], training: Source) -> None:
+def _add_nearest(model: Model, rows: Sequence[ExplainedRow], frames: Sequence[Frame], training: InputTable) -> None:
     """By the cosine between the rows' features."""
     queries = np.vstack([dense(unit_rows(model.recipe.transform(frame).copy())) for frame in frames])
     for ids, chunk in numbered_chunks(model, training):
@@ -206,7 +209,7 @@ def _add_nearest(model: Model, rows: Sequence[ExplainedRow], frames: Sequence[Fr
 
 
 def explain_rows(
-    model: Model, source: Source, wanted: Sequence[str], labels: Sequence[int], top: int, training: Sequence[object]
+    model: Model, source: InputTable, wanted: Sequence[str], labels: Sequence[int], top: int, training: Sequence[object]
 ) -> Explanation:
     rows: list[ExplainedRow] = []
     frames, remaining = [], set(wanted)

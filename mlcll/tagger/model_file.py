@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,13 @@ from scipy import sparse
 from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
 from mlcll.core.files import atomic_file
-from mlcll.core.storable import Storable, flatten, restore
+from mlcll.core.storable import Storable, UnknownTagError, flatten, restore
 from mlcll.core.tables import Matrix
+from mlcll.features.frame import Frame
+from mlcll.features.recipe import Recipe
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
-from mlcll.methods.registry import find_method, method_names
-from mlcll.tabular.frame import Frame
-from mlcll.tabular.recipe import Recipe
+from mlcll.methods.registry import method_names, named_method
 from mlcll.tagger.seen import Seen
 
 FORMAT = "mlcll-model"
@@ -37,7 +38,7 @@ class Model(Storable, tag="tagger"):
     recipe: Recipe
     scorer: Scorer
     floor: ConstantScorer
-    thresholds: np.ndarray | None = None  # (K,), on the figures; they replace the scorer's own rule for sets
+    thresholds: np.ndarray | None = None  # (K,), on the confidences; they replace the scorer's own rule for sets
     seen: Seen | None = None
 
     def scores(self, frame: Frame) -> np.ndarray:
@@ -65,7 +66,7 @@ def save_model(model: Model, path: Path) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _read(path: Path, archive: zipfile.ZipFile) -> Model:
+def _read(path: Path, archive: zipfile.ZipFile, folders: Sequence[Path]) -> Model:
     document = json.loads(archive.read(_DOCUMENT))
     if document["format"] != FORMAT:
         raise ValueError(f"its format is {document['format']!r}")
@@ -77,21 +78,29 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Model:
             with archive.open(name) as member:
                 arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
                 member.read()  # reaching the end is what verifies the checksum
-    fields = document["model"]["fields"]
-    if fields["method"] in method_names("method") and not find_method(fields["method"]).is_trained:
-        find_method(fields["method"]).load()  # only ever one of mlcll's own modules, which defines the scorer
-    model = restore(document["model"], arrays)
+    # The method's module defines its scorer. It is one of mlcll's own, or lies in a folder that the user named.
+    method = document["model"]["fields"]["method"]
+    if (is_at_hand := method in method_names("method", folders)) and not named_method(method, folders).is_trained:
+        named_method(method, folders).load()
+    try:
+        model = restore(document["model"], arrays)
+    except UnknownTagError:
+        if is_at_hand or method in method_names("loss", folders):
+            raise
+        raise file_error(
+            path, f"needs the method {method!r}; name the folder that holds it with --config-dir"
+        ) from None
     if not isinstance(model, Model) or len(model.labels) != len(model.floor.values):
         raise ValueError("its parts do not fit together")
     return dataclasses.replace(model, recipe=model.recipe.moved_to(path.resolve().parent))
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path, folders: Sequence[Path] = ()) -> Model:
     if not path.is_file():
         raise file_error(path, "there is no such model file")
     try:
         with zipfile.ZipFile(path) as archive:
-            return _read(path, archive)
+            return _read(path, archive, folders)
     except MlcllError:
         raise
     except Exception as error:  # zip, JSON and NumPy each raise their own

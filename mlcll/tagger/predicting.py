@@ -9,10 +9,10 @@ import numpy as np
 
 from mlcll.core.errors import warn
 from mlcll.core.files import spreadsheet_text
-from mlcll.tabular.cells import column_key
-from mlcll.tabular.sheet import with_named_index
+from mlcll.tables.cells import column_key
+from mlcll.tables.sheet import with_named_index
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.reading import Source, id_column_in
+from mlcll.tagger.reading import InputTable, id_column_in
 from mlcll.tagger.sets import SetChoice
 
 _DECIMALS = 6
@@ -23,7 +23,7 @@ _NEEDS_QUOTES = re.compile('[,"\r\n]')
 class _Part(NamedTuple):
     ids: list[str] | None
     tags: list[str]
-    figures: np.ndarray
+    confidences: np.ndarray
 
 
 def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
@@ -51,12 +51,12 @@ def _cell(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _figure_lines(figures: np.ndarray) -> list[str]:
+def _value_lines(confidences: np.ndarray) -> list[str]:
     """The numbers are most of the output and Python formats them slowly, so probabilities are spelt out in bulk."""
-    if not ((figures >= 0) & (figures <= 1)).all():
-        return [",".join(map(repr, row)) for row in figures.tolist()]
-    rest = np.rint(figures * 10**_DECIMALS).astype(np.uint32)
-    characters = np.tile(np.frombuffer(f"{0:.{_DECIMALS}f},".encode(), np.uint8), (*figures.shape, 1))
+    if not ((confidences >= 0) & (confidences <= 1)).all():
+        return [",".join(map(repr, row)) for row in confidences.tolist()]
+    rest = np.rint(confidences * 10**_DECIMALS).astype(np.uint32)
+    characters = np.tile(np.frombuffer(f"{0:.{_DECIMALS}f},".encode(), np.uint8), (*confidences.shape, 1))
     for place in (*range(_DECIMALS + 1, 1, -1), 0):
         rest, digits = np.divmod(rest, 10)
         characters[..., place] += digits.astype(np.uint8)
@@ -69,7 +69,7 @@ class Prediction:
     """One pass over a table. The counts are complete once it has been written."""
 
     model: Model
-    source: Source
+    source: InputTable
     choice: SetChoice
     n_rows: int = 0
     n_unknown: int = 0
@@ -91,7 +91,7 @@ class Prediction:
             self.n_unknown += int((~is_known).sum())
             ids = list(map(str.strip, cells[self._id_column])) if self._id_column else None
             tags = _tags(self.model, self.choice.apply(self.model, scores, is_known), scores)
-            yield _Part(ids, tags, self.model.scorer.figures(scores).astype(float).round(_DECIMALS))
+            yield _Part(ids, tags, self.model.scorer.confidences(scores).astype(float).round(_DECIMALS))
         if self.n_unknown > _MANY_UNKNOWN * self.n_rows:
             warn(
                 f"{self._sheet.path}: {self.n_unknown} of {self.n_rows} rows hold nothing that the model knows and got "
@@ -100,19 +100,19 @@ class Prediction:
 
     def write(self, file: IO[str]) -> None:
         file.write(",".join(map(_cell, self._header)) + "\r\n")
-        for ids, tags, figures in self._parts():
+        for ids, tags, confidences in self._parts():
             quoted = {text: _cell(text) for text in set(tags)}
-            columns = [*([map(_cell, ids)] if ids else []), map(quoted.__getitem__, tags), _figure_lines(figures)]
+            columns = [*([map(_cell, ids)] if ids else []), map(quoted.__getitem__, tags), _value_lines(confidences)]
             file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
 
     def describe(self, out: object) -> str:
-        figures = (
+        confidences = (
             "probabilities"
             if self.model.scorer.gives_probabilities
             else f"{self.model.method} scores: higher is likelier"
         )
         unknown = f" {self.n_unknown} hold nothing that the model knows, and got no tag." * bool(self.n_unknown)
-        return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {figures}."
+        return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {confidences}."
 
     def frame(self) -> Any:
         import pandas
@@ -121,7 +121,7 @@ class Prediction:
         table = self.source.table
         is_frame = hasattr(table, "itertuples") and len(table) == self.n_rows
         result = pandas.DataFrame(
-            np.vstack([part.figures for part in parts]), table.index if is_frame else None, self._header[-n_labels:]
+            np.vstack([part.confidences for part in parts]), table.index if is_frame else None, self._header[-n_labels:]
         )
         result.insert(0, self._header[-n_labels - 1], [text for part in parts for text in part.tags])
         if self._id_column:

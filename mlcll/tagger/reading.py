@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlcll.core.errors import file_error, listed, warn
-from mlcll.tabular.frame import Cells, Frame
-from mlcll.tabular.sheet import Sheet, open_sheet
-from mlcll.tabular.text import InputFile, encoding_note
+from mlcll.features.frame import Cells, Frame
+from mlcll.tables.sheet import Sheet, open_sheet
+from mlcll.tables.text import InputFile, encoding_note
 from mlcll.tagger.model_file import Model
 
 _CHUNK_CELLS, _CHUNK_ROWS = 250_000, 2500
@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class InputTable:
     """A path or a DataFrame, with what the user said about reading it."""
 
     table: Any

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mlcll.core.evidence import Evidence
 from mlcll.core.storable import Storable
-from mlcll.tabular.frame import Frame
+from mlcll.features.frame import Frame
 
 
 def row_digests(frame: Frame) -> np.ndarray:

@@ -29,11 +29,11 @@ class SetChoice:
 
     def _by_rule(self, model: Model, scores: np.ndarray) -> np.ndarray:
         if self.sets == "f1":
-            return model.scorer.f1_sets(scores)
+            return model.scorer.sets_for("f1", scores)
         if self.sets == "hamming":
-            return model.scorer.hamming_sets(scores)
+            return model.scorer.sets_for("hamming", scores)
         threshold = model.thresholds if self.threshold is None else self.threshold
-        return model.scorer.sets(scores) if threshold is None else model.scorer.figures(scores) > threshold
+        return model.scorer.sets(scores) if threshold is None else model.scorer.confidences(scores) > threshold
 
     def apply(self, model: Model, scores: np.ndarray, is_known: np.ndarray | None = None) -> np.ndarray:
         """(n, K). A row that holds nothing which the model knows gets no label."""

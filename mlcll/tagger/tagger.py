@@ -15,10 +15,10 @@ from mlcll.tagger.account import account
 from mlcll.tagger.evaluating import score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
 from mlcll.tagger.fitting import TrainingData, read_training_data
-from mlcll.tagger.layout import Layout, several
 from mlcll.tagger.model_file import Model, load_model, save_model
+from mlcll.tagger.options import FitOptions, several
 from mlcll.tagger.predicting import Prediction
-from mlcll.tagger.reading import Source
+from mlcll.tagger.reading import InputTable
 from mlcll.tagger.seen import Seen
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation
@@ -78,14 +78,14 @@ class Tagger:
         require_integer("--seed", seed, 0)
         own = {} if cardinality is None else {"cardinality": cardinality}
         learner = configured_method(method, own | dict(settings or {}), list(map(Path, several(config_dir))))
-        data = read_training_data(table, Layout(**columns))
+        data = read_training_data(table, FitOptions(**columns))
         model, fit = fit_model(learner, method_title(method), data, seed, check)
         return cls(model, fit.check, "\n".join(account(data, fit, cardinality is not None)))
 
     @classmethod
-    def load(cls, path: str | Path) -> "Tagger":
-        """Read a model file of this or any earlier release. Nothing in it is run."""
-        return cls(load_model(Path(path)))
+    def load(cls, path: str | Path, config_dir: str | Path | None = None) -> "Tagger":
+        """Read a model file of any release. Nothing in it is run. A scorer of your own needs its `config_dir`."""
+        return cls(load_model(Path(path), list(map(Path, several(config_dir)))))
 
     def save(self, path: str | Path) -> None:
         """Write the model file. An earlier file is replaced only once the new one is whole."""
@@ -117,7 +117,7 @@ class Tagger:
             A DataFrame of shape (n, K + 2): the id, `labels`, and a figure per label.
             With `out`, a sentence on what was written.
         """
-        prediction = Prediction(self._model, Source(table, decimal, encoding), SetChoice(top_k, threshold, sets))
+        prediction = Prediction(self._model, InputTable(table, decimal, encoding), SetChoice(top_k, threshold, sets))
         if out is None:
             return prediction.frame()
         if str(out) == "-":
@@ -163,14 +163,14 @@ class Tagger:
                 raise MlcllError("--best-f1 and --min-precision are two aims; give one")
         if report is not None:
             protect(Path(report), table, *several(answers))
-        source, choice = Source(table, decimal, encoding), SetChoice(top_k, threshold, sets)
+        source, choice = InputTable(table, decimal, encoding), SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
         result = scored.evaluation()
         if (best_f1 or min_precision is not None) and scored.unfit_for_thresholds:
             warn(f"no thresholds were picked, as {scored.unfit_for_thresholds}")
         elif best_f1 or min_precision is not None:
             result = dataclasses.replace(
-                result, thresholds=pick_thresholds(scored.judgements, len(self.labels), min_precision)
+                result, thresholds=pick_thresholds(scored.cells, len(self.labels), min_precision)
             )
         if report is not None:
             from mlcll.tagger.page import evaluation_page
@@ -215,16 +215,18 @@ class Tagger:
             [str(row).strip() for row in several(rows)],
         )
         if table is not None:
-            return explain_rows(self._model, Source(table, decimal, encoding), wanted, chosen, top, several(training))
+            return explain_rows(
+                self._model, InputTable(table, decimal, encoding), wanted, chosen, top, several(training)
+            )
         if wanted or several(training):
             raise MlcllError("--rows and --training need a table whose rows are to be explained")
         return explain_labels(self._model, chosen, top)
 
 
 def fit_model(method: Method, title: str, data: TrainingData, seed: int, check: bool) -> tuple[Model, Fit]:
-    layout, described = data.layout, list(map(bool, data.descriptions))
+    options, described = data.options, list(map(bool, data.descriptions))
     fit = fit_and_check(
-        method, data.table, data.labels, seed, check=check, trust_marks=layout.trust_marks, described=described
+        method, data.table, data.labels, seed, check=check, trust_marks=options.trust_marks, described=described
     )
     parts, seen = (fit.recipe, fit.scorer, fit.floor), Seen.of(data.frame, data.table.evidence)
-    return Model(title, data.labels, layout.id, layout.label_separator, *parts, seen=seen), fit
+    return Model(title, data.labels, options.id, options.label_separator, *parts, seen=seen), fit

@@ -9,22 +9,22 @@ import numpy as np
 
 from mlcll.core.layout import aligned
 from mlcll.metrics import formulas
-from mlcll.validation import answer_figures
+from mlcll.validation import answer_metrics
 from mlcll.validation.advice import short_of_yeses
-from mlcll.validation.answer_figures import UNDEFINED, Estimate
-from mlcll.validation.thresholds import Curve, Judgements, Thresholds
+from mlcll.validation.answer_metrics import UNDEFINED, Measured
+from mlcll.validation.thresholds import JudgedCells, PrecisionCurve, Thresholds
 
 JSON_FORMAT, JSON_VERSION = "mlcll-evaluation", 1
 _CURVE_RECALLS = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True)
-class Figures:
-    overall: dict[str, Any]  # a number, or an Estimate, by metric
+class Metrics:
+    overall: dict[str, Any]  # a number, or an Measured, by metric
     per_label: dict[str, list[Any]]  # K of them by metric
 
 
-def set_figures(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> Figures:
+def set_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> Metrics:
     """From whole label sets, (n, K)."""
     overall = {name: float(value) for name, value in formulas.all_metrics(scores, predicted, truth).items()}
     overall["label_average_precision"] = formulas.label_average_precision(scores, truth) or math.nan
@@ -36,35 +36,35 @@ def set_figures(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) ->
             "f1": formulas.f1(hits, predictions, occurrences),
             "average_precision": formulas.average_precision_by_label(scores, truth),
         }
-    return Figures(overall, {name: values.tolist() for name, values in per_label.items()})
+    return Metrics(overall, {name: values.tolist() for name, values in per_label.items()})
 
 
-def figures_on_answers(
-    cells: Judgements, figures: np.ndarray, said_yes: np.ndarray, n_labels: int, are_chances: bool
-) -> Figures:
-    """`figures` and `said_yes` are the model's, one for each of the `cells`."""
+def metrics_on_answers(
+    cells: JudgedCells, confidences: np.ndarray, said_yes: np.ndarray, n_labels: int, are_chances: bool
+) -> Metrics:
+    """`confidences` and `said_yes` are the model's, one for each of the `cells`."""
 
-    def estimates(own: np.ndarray | slice) -> dict[str, Estimate]:
+    def estimates(own: np.ndarray | slice) -> dict[str, Measured]:
         is_yes, rows = cells.is_yes[own], cells.rows[own]
         return {
-            "accuracy": answer_figures.accuracy(said_yes[own] == is_yes, rows),
-            "auc": answer_figures.auc(figures[own], is_yes, rows),
-            "log_loss": answer_figures.log_loss(figures[own], is_yes, rows) if are_chances else UNDEFINED,
+            "accuracy": answer_metrics.accuracy(said_yes[own] == is_yes, rows),
+            "auc": answer_metrics.auc(confidences[own], is_yes, rows),
+            "log_loss": answer_metrics.log_loss(confidences[own], is_yes, rows) if are_chances else UNDEFINED,
         }
 
     overall, by_label = estimates(slice(None)), [estimates(cells.labels == j) for j in range(n_labels)]
-    return Figures(overall, {name: [own[name] for own in by_label] for name in overall})
+    return Metrics(overall, {name: [own[name] for own in by_label] for name in overall})
 
 
 def shown(value: Any) -> str:
-    if isinstance(value, Estimate | int):
+    if isinstance(value, Measured | int):
         return str(value)
     return "n/a" if math.isnan(value) else f"{value:.3f}"
 
 
 def _plain(value: Any) -> Any:
     """For JSON, which has no NaN."""
-    if isinstance(value, Estimate):
+    if isinstance(value, Measured):
         return None if math.isnan(value.value) else value._asdict()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -88,12 +88,12 @@ class Evaluation:
     overall: dict[str, Any]
     floor: dict[str, Any]
     per_label: dict[str, dict[str, Any]]
-    curve: Curve
+    curve: PrecisionCurve
     thresholds: Thresholds | None = None
 
     def label_means(self) -> dict[str, float]:
         """On answers: each metric's mean over the labels that have it."""
-        names = [name for name, value in self.overall.items() if isinstance(value, Estimate)]
+        names = [name for name, value in self.overall.items() if isinstance(value, Measured)]
         defined = {
             name: [own[name].value for own in self.per_label.values() if own[name] is not UNDEFINED] for name in names
         }

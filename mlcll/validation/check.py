@@ -20,11 +20,7 @@ from mlcll.validation.crossfit import out_of_fold
 
 # By the kind of evidence that judges: what to call the check, what to collect more of, and what it assumes.
 _WORDS = {
-    "marks": (
-        "Label-free check",
-        "marks",
-        "This assumes that marks fall evenly on a row's irrelevant labels.",
-    ),
+    "marks": ("Label-free check", "marks", "This assumes that marks fall evenly on a row's irrelevant labels."),
     "named": ("Check on named labels", "labels", "This assumes that each label of a row is as likely to be named."),
     "answers": ("Check on answers", "answers", "The gain is in the squared error of the chance of a yes."),
 }
@@ -144,7 +140,8 @@ def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fol
     floor = floor_scorer(training).scores(scores)
     if judge == "answers":
         return Gains(
-            _answer_gains(scorer.figures(scores) if scorer.gives_probabilities else expit(scores), floor, held), judge
+            _answer_gains(scorer.confidences(scores) if scorer.gives_probabilities else expit(scores), floor, held),
+            judge,
         )
     # A label that only held-out rows name is on the list because of them, so it cannot be judged by them.
     ranked = held.offered() & (getattr(training, judge).sum(0) > 0)

@@ -10,9 +10,9 @@ from mlcll.core.errors import MlcllError, listed
 from mlcll.core.evidence import KINDS, Evidence, EvidenceTable
 from mlcll.core.tables import Matrix, take_rows
 from mlcll.datasets.folds import Fold, TrainingRows
+from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.methods.base import Method, Scorer
-from mlcll.stack.watcher import SomeFolds, Watcher
-from mlcll.tabular.recipe import fit_recipe, needs_recipe
+from mlcll.training.watcher import SomeFolds, Watcher
 
 
 def out_of_fold(
@@ -29,7 +29,7 @@ def out_of_fold(
             yield from out_of_fold(method, own, [fold], SomeFolds(watcher, [index]) if watcher else None)
         return
     fitted = fit_models(method, table, [fold.train for fold in folds], watcher)
-    for fold, (_, features, scorer) in zip(folds, fitted, strict=True):
+    for (_, features, scorer), fold in zip(fitted, folds, strict=True):
         yield scorer, scorer.scores(features[fold.test])
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlcll.core.evidence import Evidence
-from mlcll.validation.answer_figures import auc
+from mlcll.validation.answer_metrics import auc
 from mlcll.validation.predictability import KernelRidge
 
 _FALSE_ALARM = 1e-3  # the chance of finding any gap, if marks fall alike all along the table

@@ -35,7 +35,7 @@ class Fit(NamedTuple):
 def _unlearned(scorer: Scorer, features: Any, known: np.ndarray) -> np.ndarray:
     if not scorer.gives_probabilities:
         return ~known
-    chances = scorer.figures(scorer.scores(features[:: -(-features.shape[0] // _SAMPLE_ROWS)]))
+    chances = scorer.confidences(scorer.scores(features[:: -(-features.shape[0] // _SAMPLE_ROWS)]))
     return ~known | (chances.var(0) < _LEAST_EXPLAINED * chances.mean(0) * (1 - chances.mean(0)))
 
 

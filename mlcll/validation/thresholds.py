@@ -18,20 +18,20 @@ _CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class Judgements:
+class JudgedCells:
     """Cells whose truth is known, one entry each."""
 
     rows: np.ndarray
     labels: np.ndarray
-    figures: np.ndarray  # minus infinity where the model declines to tag the row
+    confidences: np.ndarray  # minus infinity where the model declines to tag the row
     is_yes: np.ndarray
 
-    def where(self, flags: np.ndarray) -> "Judgements":
-        return Judgements(self.rows[flags], self.labels[flags], self.figures[flags], self.is_yes[flags])
+    def where(self, flags: np.ndarray) -> "JudgedCells":
+        return JudgedCells(self.rows[flags], self.labels[flags], self.confidences[flags], self.is_yes[flags])
 
 
-class Curve(NamedTuple):
-    """From the highest threshold down. A label is predicted when its figure exceeds the threshold."""
+class PrecisionCurve(NamedTuple):
+    """From the highest threshold down. A label is predicted when its confidence exceeds the threshold."""
 
     thresholds: np.ndarray
     precision: np.ndarray
@@ -60,21 +60,21 @@ class Thresholds(NamedTuple):
         )
 
 
-def precision_curve(cells: Judgements) -> Curve:
-    order = np.argsort(-cells.figures, kind="stable")[: np.isfinite(cells.figures).sum()]
-    figures, hits = cells.figures[order], cells.is_yes[order].cumsum()
-    below = np.append(figures[1:], np.nextafter(figures[-1:], -np.inf))
-    ends = np.flatnonzero(figures > below)
-    middles = np.minimum((figures + below) / 2, np.nextafter(figures, -np.inf))
-    return Curve(middles[ends], hits[ends] / (ends + 1), hits[ends] / max(cells.is_yes.sum(), 1))
+def precision_curve(cells: JudgedCells) -> PrecisionCurve:
+    order = np.argsort(-cells.confidences, kind="stable")[: np.isfinite(cells.confidences).sum()]
+    confidences, hits = cells.confidences[order], cells.is_yes[order].cumsum()
+    below = np.append(confidences[1:], np.nextafter(confidences[-1:], -np.inf))
+    ends = np.flatnonzero(confidences > below)
+    middles = np.minimum((confidences + below) / 2, np.nextafter(confidences, -np.inf))
+    return PrecisionCurve(middles[ends], hits[ends] / (ends + 1), hits[ends] / max(cells.is_yes.sum(), 1))
 
 
-def _best_f1(cells: Judgements) -> float:
+def _best_f1(cells: JudgedCells) -> float:
     curve = precision_curve(cells)
     return float(curve.thresholds[curve.f1.argmax()]) if len(curve.thresholds) else np.inf
 
 
-def _sure_precisions(cells: Judgements) -> tuple[np.ndarray, np.ndarray]:
+def _sure_precisions(cells: JudgedCells) -> tuple[np.ndarray, np.ndarray]:
     """Thresholds, and the lower Clopper-Pearson bound on each one's precision."""
     curve = precision_curve(cells)
     hits = np.rint(curve.recall * cells.is_yes.sum())
@@ -82,35 +82,37 @@ def _sure_precisions(cells: Judgements) -> tuple[np.ndarray, np.ndarray]:
     return curve.thresholds, np.nan_to_num(betaincinv(hits, misses + 1, 1 - _CONFIDENCE))
 
 
-def _pick(cells: Judgements, n_labels: int, precision: float | None, per_label: bool) -> np.ndarray:
+def _pick(cells: JudgedCells, n_labels: int, precision: float | None, per_label: bool) -> np.ndarray:
     if precision is not None:
         thresholds, bounds = _sure_precisions(cells)
         return np.full(n_labels, thresholds[bounds >= precision].min(initial=np.inf))
     values = np.full(n_labels, _best_f1(cells))
-    yeses = np.bincount(cells.labels[cells.is_yes & np.isfinite(cells.figures)], minlength=n_labels)
+    yeses = np.bincount(cells.labels[cells.is_yes & np.isfinite(cells.confidences)], minlength=n_labels)
     for j in np.flatnonzero(yeses) if per_label else ():
         values[j] += (_best_f1(cells.where(cells.labels == j)) - values[j]) * yeses[j] / (yeses[j] + _YESES_FOR_HALF)
     return values
 
 
-def _cross_validate(cells: Judgements, n_labels: int, aim: str, precision: float | None, per_label: bool) -> Thresholds:
+def _cross_validate(
+    cells: JudgedCells, n_labels: int, aim: str, precision: float | None, per_label: bool
+) -> Thresholds:
     hits = predictions = 0
     for repeat in range(_REPEATS):
         fold_of_cell = (generator(repeat, "thresholds").permutation(cells.rows.max() + 1) % _FOLDS)[cells.rows]
         for fold in range(_FOLDS):
             held = cells.where(fold_of_cell == fold)
             chosen = (
-                held.figures > _pick(cells.where(fold_of_cell != fold), n_labels, precision, per_label)[held.labels]
+                held.confidences > _pick(cells.where(fold_of_cell != fold), n_labels, precision, per_label)[held.labels]
             )
             hits, predictions = hits + int(held.is_yes[chosen].sum()), predictions + int(chosen.sum())
     yeses = _REPEATS * int(cells.is_yes.sum())
-    figures = hits / max(predictions, 1), hits / yeses, 2 * hits / (predictions + yeses)
-    return Thresholds(_pick(cells, n_labels, precision, per_label), aim, *figures)
+    metrics = hits / max(predictions, 1), hits / yeses, 2 * hits / (predictions + yeses)
+    return Thresholds(_pick(cells, n_labels, precision, per_label), aim, *metrics)
 
 
-def pick_thresholds(cells: Judgements, n_labels: int, least_precision: float | None) -> Thresholds:
+def pick_thresholds(cells: JudgedCells, n_labels: int, least_precision: float | None) -> Thresholds:
     """For the best micro-F1, or for the most recall at `least_precision` over all labels."""
-    if len(np.unique(cells.rows)) < _FEWEST_ROWS or not (cells.is_yes & np.isfinite(cells.figures)).any():
+    if len(np.unique(cells.rows)) < _FEWEST_ROWS or not (cells.is_yes & np.isfinite(cells.confidences)).any():
         raise MlcllError(f"picking thresholds needs {_FEWEST_ROWS} rows with true labels or answers, some of them yes")
     if least_precision is None:
         options = (_cross_validate(cells, n_labels, "the best F1", None, per_label) for per_label in (False, True))

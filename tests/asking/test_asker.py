@@ -39,7 +39,8 @@ def test_chosen_questions_beat_random_ones(worlds, tmp_path, described):
         play(asker, world.truth, 5)
         chosen = figures(asker.tagger(), new)[2]
     cells = world.truth.stack().rename_axis(["id", "label"]).reset_index(name="answer").sample(150, random_state=0)
-    assert chosen > figures(Tagger.fit(world.table, answers=cells, check=False, **keywords), new)[2] + 0.05
+    at_random = figures(Tagger.fit(world.table, answers=cells, check=False, **keywords), new)[2]
+    assert 1 - chosen < 0.6 * (1 - at_random)
 
 
 def test_questions_come_in_runs_reach_the_rare_label_and_never_repeat(worlds):
@@ -134,3 +135,10 @@ def test_ids_that_cannot_name_a_row_are_refused_and_the_log_let_go(world, cell, 
     with pytest.raises(MlcllError, match=cause):
         Asker(world.table.replace({"id": {"r0-3": cell}}), **world.keywords)
     Asker(world.table, **world.keywords).close()
+
+
+def test_a_list_of_labels_is_enough_to_start_without_a_log(worlds):
+    world = worlds(60)
+    asker = Asker(world.table, id="id", labels=list(world.truth))
+    assert len(play(asker, world.truth, 2)) == 60
+    assert asker.tagger().labels == tuple(world.truth)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from mlcll.asking.choice import draw_distinct
-from mlcll.asking.estimate import SpotChecks, Standing, draw_spot_checks
+from mlcll.asking.estimate import CellCounts, SpotChecks, draw_spot_checks
 
 
 def population(boldness):
@@ -23,8 +23,8 @@ def judge(truth, probabilities, count, seed):
     return SpotChecks(truth[rows, labels], one_in, probabilities[rows, labels]), (rows, labels)
 
 
-def standing(probabilities, predicted):
-    return Standing(0, predicted.sum(), (1 - probabilities[predicted]).sum(), probabilities[~predicted].sum())
+def counts(probabilities, predicted):
+    return CellCounts(0, predicted.sum(), (1 - probabilities[predicted]).sum(), probabilities[~predicted].sum())
 
 
 def test_meeting_no_miss_does_not_read_as_finding_everything():
@@ -32,7 +32,7 @@ def test_meeting_no_miss_does_not_read_as_finding_everything():
     predicted = probabilities > 0.5
     runs = (judge(truth, probabilities, 15, seed) for seed in range(20))
     checks, cells = next((own, cells) for own, cells in runs if not (truth & ~predicted)[cells].any())
-    recall = checks.estimate(standing(probabilities, predicted), predicted[cells]).recall
+    recall = checks.estimate(counts(probabilities, predicted), predicted[cells]).recall
     assert recall.value == pytest.approx((truth & predicted).sum() / truth.sum(), abs=0.15)
 
 
@@ -44,7 +44,7 @@ def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness):
     runs = []
     for seed in range(60):
         checks, cells = judge(truth, probabilities, 150, seed)
-        estimate = checks.estimate(standing(probabilities, predicted), predicted[cells])
+        estimate = checks.estimate(counts(probabilities, predicted), predicted[cells])
         runs.append([estimate.precision, estimate.recall])
     value, low, high = np.array(runs).transpose(2, 0, 1)
     assert (((low <= true) & (true <= high)).mean(0) >= 0.85).all()
@@ -55,7 +55,7 @@ def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness):
 def test_the_trend_tells_a_gain_from_none():
     truth, probabilities = population(1)
     checks, cells = judge(truth, probabilities, 300, seed=0)
-    good, timid = ((standing(probabilities, own), own[cells]) for own in (probabilities > 0.5, probabilities > 0.97))
+    good, timid = ((counts(probabilities, own), own[cells]) for own in (probabilities > 0.5, probabilities > 0.97))
     assert checks.trend(timid, good) == "rising"
     assert checks.trend(good, good) == "level"
 

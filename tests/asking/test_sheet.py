@@ -6,7 +6,7 @@ import pandas
 import pytest
 from helpers import python
 
-from mlcll.tabular.answers import read_answers
+from mlcll.evidence.answers import read_answers
 
 
 def read(path):

@@ -18,7 +18,7 @@ from mlcll.core.tables import dense
 from mlcll.datasets.formats import FileOptions
 from mlcll.datasets.formats import arff as arff_format
 from mlcll.datasets.labelled_files import read_labelled
-from mlcll.tabular.recipe import fit_recipe
+from mlcll.features.recipe import fit_recipe
 
 LABELS = "@attribute a {0,1}\n@attribute b {0,1}\n@attribute c {0,1}\n"
 

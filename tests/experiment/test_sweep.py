@@ -23,8 +23,8 @@ from mlcll.experiment.worker import Worker, assign_gpu
 from mlcll.losses import MAE
 from mlcll.methods.baselines.fpml import FPML
 from mlcll.methods.registry import find_method
-from mlcll.stack.settings import TrainingSettings
 from mlcll.store import Store
+from mlcll.training.settings import TrainingSettings
 
 # A method that takes as long as a file says, so that a test can stop a sweep in the middle of a job.
 WAITING = """

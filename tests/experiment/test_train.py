@@ -18,8 +18,8 @@ from mlcll.experiment import runner
 from mlcll.experiment.job import Job, Protocol
 from mlcll.methods.registry import find_method
 from mlcll.metrics.formulas import METRICS
-from mlcll.stack.settings import TrainingSettings
 from mlcll.store import Store
+from mlcll.training.settings import TrainingSettings
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_scrambled_true_labels_change_no_weight_and_no_choice(name, tmp_path, mo
     monkeypatch.setattr(runner, "out_of_fold", lambda *given: scorers.append(list(out_of_fold(*given))) or scorers[-1])
     job = Job({"name": "toy"}, Annotation(), find_method(name), "linear", TrainingSettings(epochs=3), Protocol(3), 0)
     scrambled = dataclasses.replace(table, labels=np.random.default_rng(0).permutation(table.labels))
-    honest, blind = (runner.run_job(job, own, tmp_path) for own in (table, scrambled))
+    honest, blind = (runner.run_jobs([job], own, tmp_path)[0] for own in (table, scrambled))
     assert honest.folds != blind.folds
     assert ([fold["lr"] for fold in honest.folds], honest.check) == ([fold["lr"] for fold in blind.folds], blind.check)
     for (first, scores), (second, other_scores) in zip(*scorers, strict=True):

@@ -26,8 +26,8 @@ from mlcll.datasets.folds import make_folds
 from mlcll.lightning import ComplementaryDataModule, ComplementaryModule
 from mlcll.lightning.loading import Batches, Part, ShuffledBatches
 from mlcll.losses import CTL, GDF, PBCE
-from mlcll.methods.network_scorer import SetRule
 from mlcll.metrics.formulas import all_metrics, label_average_precision, mark_exposure
+from mlcll.training.set_rule import SetRule
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*LeafSpec")
 TABLE = clusters(150)

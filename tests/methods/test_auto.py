@@ -17,6 +17,7 @@ from mlcll.methods.auto.likelihood import Choices
 from mlcll.methods.auto.method import Auto
 from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
+from mlcll.methods.auto.threads import threads_for
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
 from mlcll.validation.check import Check, run_check
@@ -31,7 +32,7 @@ def figures(scorer, features=TEST.features, labels=TEST.labels):
 
 
 def probabilities(scorer, features):
-    return scorer.figures(scorer.scores(features))
+    return scorer.confidences(scorer.scores(features))
 
 
 def calibration_error(p, labels):
@@ -49,7 +50,7 @@ def test_probabilities_are_calibrated_and_the_cardinality_is_near():
 @pytest.mark.parametrize("cardinality", [0.8, 1.2, 2.5])
 def test_probabilities_add_up_to_a_given_cardinality(cardinality):
     scorer = Auto(cardinality).fit(marked(clusters(600)), 0)
-    assert scorer.figures(scorer.scores(TEST.features)).sum(1).mean() == pytest.approx(cardinality, abs=0.1)
+    assert scorer.confidences(scorer.scores(TEST.features)).sum(1).mean() == pytest.approx(cardinality, abs=0.1)
 
 
 def test_an_impossible_cardinality_is_refused():
@@ -98,7 +99,7 @@ def test_a_label_that_is_never_marked_does_not_rank_first():
 def wide_design():
     scaled = as_matrix(sparse.random_array((400, 1500), density=0.02, rng=0) / 3)
     basis = fit_basis(scaled, np.random.default_rng(0))
-    return Design(basis, basis.transform(scaled), scaled, np.arange(400))
+    return Design(basis, basis.transform(scaled), scaled, np.arange(400), np.zeros(scaled.shape[1]), 0)
 
 
 def test_the_designs_two_products_are_transposes(wide_design):
@@ -112,15 +113,15 @@ def test_the_designs_two_products_are_transposes(wide_design):
 
 def marks_stage(design, mask):
     evidence = Evidence.of(mask)
-    return stage.Stage(design, Choices.of(evidence.marks, True, evidence), [], mask.shape[1], (1.2, 1.2))
+    return stage.Stage(design, Choices.of(evidence.marks, True, evidence), {}, mask.shape[1], (1.2, 1.2))
 
 
 def test_blocks_of_labels_change_only_what_labels_share(wide_design, monkeypatch):
     marks, prior = marks_stage(wide_design, marked(clusters(400)).mask), Prior(1.2, 0.6, 0.2, 0.15)
     monkeypatch.setattr(posterior, "_SHARING", 0)
-    whole = marks.uncalibrated_fit(prior, np.arange(5))
+    whole = marks._uncalibrated_fit(prior, np.arange(5))[0]
     monkeypatch.setattr(stage, "_BLOCK_CELLS", 1)
-    np.testing.assert_allclose(marks.uncalibrated_fit(prior, np.arange(5)).weights, whole.weights, atol=1e-3)
+    np.testing.assert_allclose(marks._uncalibrated_fit(prior, np.arange(5))[0], whole, atol=1e-3)
 
 
 @pytest.mark.parametrize("copies", [1, 3])
@@ -128,8 +129,8 @@ def test_left_out_logits_know_neither_their_own_marks_nor_their_copies(wide_desi
     # The marks are unrelated to the features, so only a leak can set marked cells apart.
     rows = np.tile(np.arange(400), copies)
     design, mask = wide_design.take(rows), marked(clusters(400)).mask[rows]
-    fit = marks_stage(design, mask).uncalibrated_fit(Prior(1.2, 0.9, 0.05, 0.4), np.arange(len(rows)))
-    inside, left_out = (z[~mask].mean() - z[mask].mean() for z in (design.times(fit.weights), fit.left_out_logits))
+    weights, _, logits = marks_stage(design, mask)._uncalibrated_fit(Prior(1.2, 0.9, 0.05, 0.4), np.arange(len(rows)))
+    inside, left_out = (z[~mask].mean() - z[mask].mean() for z in (design.times(weights), logits))
     assert abs(left_out) < inside / 3
 
 
@@ -137,7 +138,8 @@ def test_the_iteration_settles_under_a_strong_signal():
     features, labels = planted(4000, 3000, 20, 50, seed=1)
     scaled = features / np.float32(7.2)
     basis = fit_basis(scaled, np.random.default_rng(0))
-    marks = marks_stage(Design(basis, basis.transform(scaled), scaled, np.arange(4000)), Annotation().draw(labels, 0))
+    design = Design(basis, basis.transform(scaled), scaled, np.arange(4000), np.zeros(scaled.shape[1]), 0)
+    marks = marks_stage(design, Annotation().draw(labels, 0))
     fit = marks._posterior(Prior(2.2, 0.96, 0.11), stage._FINAL_ITERATIONS)
     final = fit.left_out_logits()
     assert max(np.abs(fit.iterate(1).left_out_logits() - final).mean() for _ in range(8)) < 0.06 * final.std()
@@ -186,3 +188,15 @@ def test_real_data(real, name, method, least):
         all_metrics(z, scorer.sets(z), table.labels[fold.test]) for fold, (scorer, z) in zip(folds, fitted, strict=True)
     ]
     assert np.mean([result["average_precision"] for result in results]) > least
+
+
+def test_overlapping_fits_give_the_threads_back():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        first, second = threads_for(10), threads_for(10)
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == {2}

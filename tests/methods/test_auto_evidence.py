@@ -14,9 +14,10 @@ from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.storable import flatten, restore
 from mlcll.core.tables import SupervisedTable, as_matrix
 from mlcll.datasets.annotation import Annotation
-from mlcll.methods.auto import keywords, method, stage
+from mlcll.methods.auto import keywords, stage
 from mlcll.methods.auto.likelihood import Answers, Choices
 from mlcll.methods.auto.method import Auto
+from mlcll.methods.auto.prepared import PreparedAuto
 from mlcll.metrics.formulas import all_metrics
 
 TRAIN, TEST = clusters(900, 6), clusters(600, 6, seed=1)
@@ -38,7 +39,7 @@ def precision(scorer, table=TEST):
 
 
 def chances(scorer, table=TEST):
-    return scorer.figures(scorer.scores(table.features))
+    return scorer.confidences(scorer.scores(table.features))
 
 
 def said(scorer):
@@ -58,7 +59,7 @@ def test_answers_give_calibrated_probabilities_even_where_labels_are_a_matter_of
     truth = expit(1.5 * features - [0, 1, 2])
     asked, yes = rng.random(truth.shape) < 0.5, rng.random(truth.shape) < truth
     scorer = Auto().fit(EvidenceTable(features, Evidence.of(yes=asked & yes, no=asked & ~yes)), 0)
-    assert np.abs(scorer.figures(scorer.scores(features)) - truth).mean() < 0.055
+    assert np.abs(scorer.confidences(scorer.scores(features)) - truth).mean() < 0.055
 
 
 def test_labels_of_cells_that_nobody_asked_about_change_nothing():
@@ -179,12 +180,11 @@ def test_descriptions_serve_with_no_evidence_and_beside_marks():
             assert np.isfinite(scorer.scores(test.features)).all()
 
 
-def test_a_warm_start_keeps_the_basis_and_the_accuracy(monkeypatch):
+def test_a_refit_of_a_prepared_table_is_as_accurate_as_a_first_fit():
     table = EvidenceTable(TRAIN.features, simulated(audit=40))
-    cold = Auto().learn(table, 0)
-    monkeypatch.delattr(method, "fit_basis")
-    warm = Auto().learn(table, 0, start=cold)
-    assert warm.basis is cold.basis
+    prepared, cold = PreparedAuto(table, 0), Auto().learn(table, 0)
+    first, warm = prepared.fit(simulated(audit=20)), prepared.fit(table.evidence)
+    assert warm.basis is first.basis
     assert precision(warm) == pytest.approx(precision(cold), abs=0.01)
 
 
@@ -206,8 +206,8 @@ def test_slopes_are_the_derivatives_of_the_log_likelihoods(kind):
     choices = dataclasses.replace(Choices.of(evidence.marks, kind == "marks", evidence), noise=0.3)
     likelihood = (Answers.of(evidence) if kind == "answers" else choices).likelihood(0.4)
     slopes, information = np.empty((2, 30, 5), np.float32)
-    likelihood.meet(logits, slopes, information)
-    numeric = (likelihood.log_likelihoods(logits + 0.01) - likelihood.log_likelihoods(logits - 0.01)) / 0.02
+    likelihood.derivatives(logits, slopes, information)
+    numeric = (likelihood.cell_log_likelihoods(logits + 0.01) - likelihood.cell_log_likelihoods(logits - 0.01)) / 0.02
     np.testing.assert_allclose(slopes, numeric, atol=1e-3)
 
 

@@ -8,9 +8,9 @@ from scipy import sparse
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.folds import make_folds
-from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
+from mlcll.training.set_rule import SetRule
 
 every_method = pytest.mark.parametrize("name", NAMES)
 

@@ -12,12 +12,12 @@ from mlcll.core.seeds import generator
 from mlcll.core.storable import flatten, restore
 from mlcll.datasets.folds import TrainingRows, make_folds
 from mlcll.losses import BCE, GDF, LUW, PBCE
-from mlcll.methods.gradient import GradientMethod, Together, loss_choices
-from mlcll.methods.network_scorer import SetRule
+from mlcll.methods.gradient import GradientMethod, SharedStack, loss_choices
 from mlcll.methods.registry import configured_method
-from mlcll.stack.selection import held_out_error, hold_out
-from mlcll.stack.settings import Hardware, TrainingSettings
-from mlcll.stack.targets import answer_shares
+from mlcll.training.selection import held_out_error, hold_out
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import Hardware, TrainingSettings
+from mlcll.training.targets import answer_shares
 from mlcll.validation.crossfit import out_of_fold
 
 TRUTH = clusters(600)
@@ -73,7 +73,7 @@ def test_answers_are_judged_by_log_loss_with_disagreement_audits_and_offers():
 def test_methods_trained_together_get_the_models_and_curves_that_they_get_alone(memory_gib):
     settings = dataclasses.replace(SETTINGS, hardware=Hardware("cpu", memory_gib=memory_gib))
     methods = [GradientMethod(BCE(), SetRule("raw", 0.1), settings), GradientMethod(LUW(), SetRule(), settings)]
-    together, notes = Together(methods), [Notes(), Notes()]
+    together, notes = SharedStack(methods), [Notes(), Notes()]
     fitted = list(out_of_fold(together, MARKED, FOLDS, together.watcher(notes)))
     for index, method in enumerate(methods):
         alone = out_of_fold(dataclasses.replace(method, settings=SETTINGS), MARKED, FOLDS, own := Notes())

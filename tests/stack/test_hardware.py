@@ -11,10 +11,10 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from mlcll import MlcllError, MlcllWarning
 from mlcll.losses import GDF
 from mlcll.methods.gradient import GradientMethod
-from mlcll.methods.network_scorer import SetRule
-from mlcll.stack import settings
-from mlcll.stack.quiet import quiet_lightning
-from mlcll.stack.settings import Hardware, TrainingSettings, resolve_accelerator
+from mlcll.training import settings
+from mlcll.training.quiet import quiet_lightning
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import Hardware, TrainingSettings, resolve_accelerator
 
 
 def fit(loss, **hardware):

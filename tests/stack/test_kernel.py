@@ -18,13 +18,13 @@ from mlcll.datasets.folds import TrainingRows
 from mlcll.experiment.curves import CurveRecorder
 from mlcll.losses import BCE, CTL, GDF, LUW, MAE, PBCE, ComRank
 from mlcll.methods.gradient import GradientMethod
-from mlcll.methods.network_scorer import SetRule
 from mlcll.metrics.formulas import all_metrics
 from mlcll.stack import fused
 from mlcll.stack.fused import can_fuse, has_formula
 from mlcll.stack.module import Member
-from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
 from mlcll.stack.training import train_stack
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import Hardware, OptimizerSettings, TrainingSettings
 
 MARK_LOSSES = [BCE(), MAE(), GDF(), LUW(), ComRank(), CTL(0.6)]
 SETTINGS = TrainingSettings(epochs=3, optimizer=OptimizerSettings(milestones=(2,)), hardware=Hardware("cpu"))

@@ -15,14 +15,14 @@ from mlcll.datasets.folds import TrainingRows, make_folds
 from mlcll.losses import BCE, CTL, GDF, LUW, MAE, ComRank
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.mlcl import TransitionModule, _mark_cross_entropy
-from mlcll.methods.network_scorer import SetRule
 from mlcll.methods.nmcb import MixupModule
 from mlcll.models.network import StackedNetwork
 from mlcll.stack.batches import ResidentTable, padded
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member, StackModule
-from mlcll.stack.settings import Hardware, OptimizerSettings, TrainingSettings
 from mlcll.stack.training import split_stack, train_stack
+from mlcll.training.set_rule import SetRule
+from mlcll.training.settings import Hardware, OptimizerSettings, TrainingSettings
 
 DENSE = marked(clusters(90, n_labels=5), count=2)
 SPARSE = EvidenceTable.of_marks(as_matrix(sparse.csr_array(DENSE.features)), DENSE.mask)

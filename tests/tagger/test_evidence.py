@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.tagger.fitting import read_training_data
-from mlcll.tagger.layout import Layout
+from mlcll.tagger.options import FitOptions
 
 TABLE = pd.DataFrame({"id": ["007", "b", "-c", "d"], "x": [1.0, 2, 3, 4]})
 WEEKS = pd.concat([pd.read_csv(EXAMPLES / f"shipping/week{n}.csv") for n in (1, 2)], ignore_index=True)
@@ -20,7 +20,7 @@ AUDITED = pd.read_csv(EXAMPLES / "shipping/audited.csv")
 
 def evidence(tmp_path, content, name="a.csv", table=TABLE, **layout):
     (tmp_path / name).write_text(content)
-    return read_training_data(table, Layout(id="id", answers=tmp_path / name, **layout)).table.evidence
+    return read_training_data(table, FitOptions(id="id", answers=tmp_path / name, **layout)).table.evidence
 
 
 def counts(known):
@@ -134,7 +134,7 @@ def test_two_label_studio_controls_are_named(tmp_path):
 
 def test_the_exports_of_other_tools(inputs):
     def read(name):
-        return read_training_data(inputs / "clean.csv", Layout(id="id", ignore="not_about", answers=inputs / name))
+        return read_training_data(inputs / "clean.csv", FitOptions(id="id", ignore="not_about", answers=inputs / name))
 
     table, prodigy, studio = (
         read(f"answers{name}").table.evidence for name in (".csv", "-prodigy.jsonl", "-label-studio.json")
@@ -148,13 +148,13 @@ def test_label_columns_of_every_role():
     table = TABLE.assign(
         no=["p", "", "p;q;r", ""], has=["q", "", "", ""], all=["", "none", "", "p;q"], later=["r", "", "", "r"]
     )
-    layout = Layout(id="id", not_labels="no", has_labels="has", true_labels="all", not_offered="later")
+    layout = FitOptions(id="id", not_labels="no", has_labels="has", true_labels="all", not_offered="later")
     known = read_training_data(table, layout).table.evidence
     assert (known.marks.sum(1).tolist(), known.named.nnz, known.audited.tolist()) == ([1, 0, 3, 0], 1, [0, 1, 0, 1])
     np.testing.assert_array_equal(known.answer_matrix()[[1, 3]], [[0, 0, 0], [1, 1, np.nan]])
     with pytest.raises(MlcllError, match=r"line 2: .*'p', which this row was not offered"):
         read_training_data(table.assign(later=["p", "", "", ""]), layout)
-    offered = read_training_data(TABLE.assign(no="p", shown=["p;q", "", "p;r", ""]), Layout("no", offered="shown"))
+    offered = read_training_data(TABLE.assign(no="p", shown=["p;q", "", "p;r", ""]), FitOptions("no", offered="shown"))
     assert offered.table.evidence.offered().sum(1).tolist() == [2, 3, 2, 3]
 
 

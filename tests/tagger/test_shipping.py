@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from mlcll import ComplementaryClassifier, MlcllError, MlcllWarning, Tagger
-from mlcll.tagger.predicting import _figure_lines
+from mlcll.tagger.predicting import _value_lines
 
 AUDITED = pd.read_csv(EXAMPLES / "shipping/audited.csv")
 TRUTH = AUDITED["about"].str.get_dummies(";")
@@ -123,7 +123,7 @@ def test_explain_puts_planted_words_first_and_its_effects_are_real(planted):
 @given(st.lists(st.sampled_from([0, 1, 0.9999996]) | st.floats(0, 1) | st.floats(-9, 9), min_size=2, max_size=2))
 def test_figures_are_written_to_six_decimals(values):
     figures = np.round([values, values[::-1]], 6)
-    assert [list(map(float, line.split(","))) for line in _figure_lines(figures)] == figures.tolist()
+    assert [list(map(float, line.split(","))) for line in _value_lines(figures)] == figures.tolist()
 
 
 def test_the_page_keeps_users_text_as_text(tmp_path):

@@ -11,11 +11,11 @@ from mlcll import MlcllError
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.datasets.annotation import Annotation
 from mlcll.methods.registry import configured_method
-from mlcll.validation import answer_figures
+from mlcll.validation import answer_metrics
 from mlcll.validation.advice import what_to_collect
 from mlcll.validation.check import run_check
 from mlcll.validation.copies import original_rows, split_units
-from mlcll.validation.thresholds import Judgements, pick_thresholds, precision_curve
+from mlcll.validation.thresholds import JudgedCells, pick_thresholds, precision_curve
 
 AUTO = configured_method("auto", {})
 
@@ -79,9 +79,9 @@ def test_intervals_hold_the_truth_when_a_rows_answers_err_together():
         chances = rng.random(n_rows)[rows]
         is_yes = rng.random(n_rows)[rows] < chances
         return [
-            answer_figures.accuracy((chances > 0.5) == is_yes, rows),
-            answer_figures.auc(chances, is_yes, rows),
-            answer_figures.log_loss(chances, is_yes, rows),
+            answer_metrics.accuracy((chances > 0.5) == is_yes, rows),
+            answer_metrics.auc(chances, is_yes, rows),
+            answer_metrics.log_loss(chances, is_yes, rows),
         ]
 
     rng = np.random.default_rng(0)
@@ -93,23 +93,25 @@ def test_intervals_hold_the_truth_when_a_rows_answers_err_together():
 def judgements(seed, n_rows=200, decimals=9):
     rng = np.random.default_rng(seed)
     (rows, labels), figures = np.indices((n_rows, 5)).reshape(2, -1), (rng.random(n_rows * 5) ** 3).round(decimals)
-    return Judgements(rows, labels, figures, rng.random(len(rows)) < figures)
+    return JudgedCells(rows, labels, figures, rng.random(len(rows)) < figures)
 
 
 @given(st.integers(0, 999))
 def test_the_curve_equals_scikit_learns_with_ties(seed):
     cells = judgements(seed, 30, decimals=1)
-    curve, (precision, recall, _) = precision_curve(cells), precision_recall_curve(cells.is_yes, cells.figures)
+    curve, (precision, recall, _) = precision_curve(cells), precision_recall_curve(cells.is_yes, cells.confidences)
     np.testing.assert_allclose([curve.precision, curve.recall], [precision[-2::-1], recall[-2::-1]])
-    assert [cells.is_yes[cells.figures > value].mean() for value in curve.thresholds] == pytest.approx(curve.precision)
+    assert [cells.is_yes[cells.confidences > value].mean() for value in curve.thresholds] == pytest.approx(
+        curve.precision
+    )
 
 
 def test_thresholds_keep_their_precision_on_new_rows():
     new = judgements(99, 20_000)
     picked = [pick_thresholds(judgements(seed, 600), 5, 0.8).values[0] for seed in range(20)]
-    precisions = np.array([new.is_yes[new.figures > value].mean() for value in picked])
+    precisions = np.array([new.is_yes[new.confidences > value].mean() for value in picked])
     assert (precisions >= 0.8).sum() >= 18
     assert precisions.mean() < 0.88
-    noise = Judgements(new.rows[:500], new.labels[:500], new.figures[:500], new.is_yes[500:1000])
+    noise = JudgedCells(new.rows[:500], new.labels[:500], new.confidences[:500], new.is_yes[500:1000])
     with pytest.raises(MlcllError, match="no threshold is sure to give"):
         pick_thresholds(noise, 5, 0.95)

@@ -1,7 +1,7 @@
 """A module per kind of labelled file. Each has `ENDINGS` and `read(paths, options)`, which gives a table a file.
 
 One that has no ending of its own knows its files by `recognises(path, options)`. Every format in
-tabular/formats is read by table.py, so a new kind of table needs nothing here.
+tables/formats is read by table.py, so a new kind of table needs nothing here.
 """
 
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.tables import FLOAT32_MAX, SupervisedTable, check_size, compact, join_columns
 from mlcll.datasets.cache import cached
 from mlcll.datasets.formats import FileOptions
-from mlcll.tabular.text import read_lines
+from mlcll.tables.text import read_lines
 
 ENDINGS = ("arff",)
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""

@@ -15,7 +15,7 @@ from mlcll.core.errors import MlcllError, file_error, listed
 from mlcll.core.tables import FLOAT32_MAX, SupervisedTable, check_size, compact, dense, stored_values
 from mlcll.datasets.cache import cached
 from mlcll.datasets.formats import FileOptions
-from mlcll.tabular.text import open_binary
+from mlcll.tables.text import open_binary
 
 ENDINGS = ("npz", "mat")
 _FEATURE_KEYS = ("X", "x", "features", "data")

@@ -10,9 +10,9 @@ from mlcll.core.errors import file_error
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.formats import FileOptions
 from mlcll.datasets.formats.table import labelled_table
-from mlcll.tabular.formats import Grid, Row
-from mlcll.tabular.sheet import Sheet
-from mlcll.tabular.text import InputFile, file_ending
+from mlcll.tables.formats import RawRows, Row
+from mlcll.tables.sheet import Sheet
+from mlcll.tables.text import InputFile, file_ending
 
 ENDINGS = ("fasttext", "ft")
 _OTHER_ENDINGS = ("txt", "train", "valid", "test")
@@ -40,5 +40,5 @@ def _rows(file: InputFile) -> Iterator[Row]:
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
     """One table for all the files."""
     files = [InputFile(path, options.encoding) for path in paths]
-    sheets = [Sheet(file.path, _COLUMNS, None, Grid(partial(_rows, file), encoding=file.encoding)) for file in files]
+    sheets = [Sheet(file.path, _COLUMNS, None, RawRows(partial(_rows, file), encoding=file.encoding)) for file in files]
     return [labelled_table(sheets, FileOptions(labels="labels", text=["text"], encoding=options.encoding))]

@@ -13,7 +13,7 @@ from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.tables import FLOAT32_MAX, MAX_FEATURES, SupervisedTable, as_matrix, check_size
 from mlcll.datasets.cache import cached
 from mlcll.datasets.formats import FileOptions
-from mlcll.tabular.text import read_lines
+from mlcll.tables.text import read_lines
 
 ENDINGS = ("svm", "libsvm", "svmlight", "txt")
 _COUNT_HEADER = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})")

@@ -10,11 +10,11 @@ from mlcll.core.errors import file_error, require_choice, warn
 from mlcll.core.tables import SupervisedTable, compact
 from mlcll.datasets.cache import cached
 from mlcll.datasets.formats import FileOptions
-from mlcll.tabular.cells import name_key
-from mlcll.tabular.formats import readers
-from mlcll.tabular.frame import Cells
-from mlcll.tabular.label_column import LabelColumn, LabelRules
-from mlcll.tabular.sheet import Sheet, open_sheet
+from mlcll.evidence.label_column import LabelColumn, LabelRules
+from mlcll.features.frame import Cells
+from mlcll.tables.cells import name_key
+from mlcll.tables.formats import readers
+from mlcll.tables.sheet import Sheet, open_sheet
 
 ENDINGS = tuple(readers())
 _TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(

@@ -1,38 +1,46 @@
 """What is believed about the labels of one table, updated with one kind of evidence after another."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import expit, logit
 
 from mlcll.core.tables import take_rows
+from mlcll.methods.auto.calibration import shift_to
+from mlcll.methods.auto.covariates import Covariate, constant
 from mlcll.methods.auto.design import Design
-from mlcll.methods.auto.guides import Guide, constant
 from mlcll.methods.auto.keywords import Keywords, find_keywords
 from mlcll.methods.auto.likelihood import Answers, Choices
+from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, softened
 from mlcll.methods.auto.prior import Prior
-from mlcll.methods.auto.stage import Fit, Stage, sample_of
+from mlcll.methods.auto.stage import Stage, StageResult, sample_of
 
-# Each guide's coefficient has a normal prior: its mean, and its standard deviation.
+# Each covariate's coefficient has a normal prior: its mean, and its standard deviation.
 _TRUST = 0.8, 0.6  # in how earlier evidence orders the rows; it may well be 0, or negative
 _TRUST_IN_FREQUENCIES = 0.8, 0.5  # in how it orders the labels
 _KEYWORDS = 0.7, 0.3
-_LIKENESS = 1.0, 0.4  # logits per standard deviation of a row's likeness to a label's description
-_LEVEL_DOUBT = 1.5  # in logits, about what all cells share
-_USUAL_CARDINALITY = 1.5
+# For likeness, in logits per standard deviation, the third number is the deviation of a label's own coefficient.
+_LIKENESSES = {"meaning": (0.4, 0.16, 0.35), "words": (0.4, 0.16, 0.35), "examples": (0.64, 0.16, 0.35)}
+_LEVEL_SCALES = 0.4, 1.5  # of what all cells share, in logits: under the prior for texts, and under a tuned one
+_USUAL_CARDINALITY, _USUAL_CARDINALITY_OF_TEXTS, _HIGHEST_USUAL_DENSITY = 1.5, 2.2, 0.35
 _DENSITIES = 1e-4, 0.9  # keeps a logit finite where the evidence all points one way
+_CHOICES_A_LABEL = 10  # so many marks or named labels count as much as the usual cardinality
+# Between these numbers of answers about texts, the prior goes from a fixed one to one that they choose.
+_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE = 2500, 10_000
+_PSEUDO_LABEL_SHARPNESS, _SELF_TRAINED_SHARE = 2.0, 0.7
 
 
 class Belief:
-    """Logits are `design.times(weights)`, plus the keywords' boosts, plus `likeness_slopes` times the likeness.
+    """Logits are `design.times(weights)`, plus the `likenesses` times their `slopes`, plus the keywords' boosts.
 
     Args:
         design: Of n rows.
         n_labels: K.
         watched: The rows whose logits are kept, in rising order.
-        word_counts: (scaled features,): the rows that hold each column, or 0 for one that cannot be a keyword.
-        likeness: (n, K), if labels have descriptions.
         cardinality: If it is known.
+        trainer: For texts or pictures. Its rows must be watched.
+        likenesses: To the descriptions and to the rows like them, if labels have descriptions.
     """
 
     def __init__(
@@ -40,21 +48,22 @@ class Belief:
         design: Design,
         n_labels: int,
         watched: np.ndarray,
-        word_counts: np.ndarray,
-        likeness: np.ndarray | None,
         cardinality: float | None,
+        trainer: SelfTrainer | None,
+        likenesses: Mapping[str, FittedLikeness],
     ) -> None:
-        self._design, self._watched, self._word_counts = design, watched, word_counts
-        self._likeness, self._cardinality = likeness, cardinality
+        self._design, self._watched, self._cardinality, self._trainer = design, watched, cardinality, trainer
+        usual = min(_USUAL_CARDINALITY_OF_TEXTS, _HIGHEST_USUAL_DENSITY * n_labels) if trainer else _USUAL_CARDINALITY
+        self._usual_density = (cardinality or min(usual, n_labels / 2)) / n_labels
+        self.likenesses, self._n_choices = dict(likenesses), 0
+        self.slopes = {name: np.full(n_labels, _LIKENESSES[name][0], np.float32) for name in likenesses}
+        self._from_descriptions = self._from_likeness(self.slopes)
         self.weights = np.zeros((len(design.population), n_labels), np.float32)
-        self.weights[0] = logit((cardinality or min(_USUAL_CARDINALITY, n_labels / 2)) / n_labels)
+        self.weights[0] = self._level(self._from_descriptions, self._usual_density)
+        self._logits = np.tile(self.weights[0], (len(watched), 1)) + self._from_descriptions
         self.keywords: list[Keywords] = []
-        self.likeness_slopes = np.full(n_labels, 0 if likeness is None else _LIKENESS[0], np.float32)
         self.priors: list[Prior] = []
         self.trust = 0.0  # that the last update put in the ones before it
-        self._logits = np.tile(self.weights[0], (len(watched), 1))
-        if likeness is not None:
-            self._logits += self.likeness_slopes * likeness[watched]
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """(rows, K), for watched rows. No row's logits know its own evidence."""
@@ -64,51 +73,102 @@ class Belief:
         self, rows: np.ndarray, evidence: Choices | Answers, start: Prior | None, rng: np.random.Generator
     ) -> None:
         """Take in the `evidence` on these rows. After the first update, they must be watched rows."""
-        n_labels, design = self.weights.shape[1], self._design.take(rows)
-        density = float(expit(self._logits if self.priors else self.weights[0]).mean().clip(*_DENSITIES))
-        guides, keywords = self._guides(rows, density, isinstance(evidence, Answers)), None
-        if self._word_counts.any():
+        n_labels, design, tuning = self.weights.shape[1], self._design.take(rows), 1.0
+        if self._trainer and isinstance(evidence, Answers):
+            tuning = float(np.interp(evidence.yes.nnz, (_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE), (0, 1)))
+        earlier_weight = self._n_choices / (self._n_choices + _CHOICES_A_LABEL * n_labels)
+        earlier_density = float(expit(self._logits).mean().clip(*_DENSITIES))
+        density = earlier_weight * earlier_density + (1 - earlier_weight) * self._usual_density
+        covariates, keywords = self._covariates(rows, density, isinstance(evidence, Answers), tuning), None
+        if tuning and self._design.word_counts.any():
             sample = sample_of(evidence.shape, rng)
-            keywords, boosts = find_keywords(design.scaled, self._word_counts, evidence, sample, density)
+            keywords, boosts = find_keywords(design.scaled, self._design.word_counts, evidence, sample, density)
             if keywords.chances.nnz:
-                guides["keywords"] = Guide(boosts, *_KEYWORDS, centre=boosts.mean(0))
+                covariates["keywords"] = Covariate(
+                    boosts, _KEYWORDS[0] * tuning, _KEYWORDS[1] * tuning, 0, boosts.mean(0)
+                )
         if isinstance(evidence, Answers):  # the level is fitted, so this only says where it starts
             cardinalities = (density * n_labels,) * 2
         else:
             cardinalities = (self._cardinality,) * 2 if self._cardinality else evidence.cardinalities()
-        stage = Stage(design, evidence, list(guides.values()), n_labels, cardinalities)
-        self.priors.append(stage.choose_prior(bool(self.priors), start, rng))
+            self._n_choices += evidence.chosen.nnz
+        stage = Stage(design, evidence, covariates, n_labels, cardinalities, tuning)
+        self.priors.append(stage.choose_prior(earlier_weight > 0.5, start, rng))
         _, wanted, places = np.intersect1d(rows, self._watched, assume_unique=True, return_indices=True)
-        fit = stage.fit(self.priors[-1], wanted, rng)
-        self._absorb(fit, guides, keywords)
-        self._logits[places] = fit.left_out_logits
+        result = stage.fit(self.priors[-1], wanted, rng)
+        if isinstance(evidence, Answers) and tuning < 1:
+            self._self_train(self._watched_logits(result, covariates, keywords), rows, evidence, 1 - tuning)
+            covariates |= self._likeness_covariates(rows)
+            result = stage.fit(self.priors[-1], wanted, rng)
+        self._logits = self._watched_logits(result, covariates, keywords)
+        self._logits[places] = result.left_out_logits
+        self._absorb(result, covariates, keywords)
 
-    def _guides(self, rows: np.ndarray, density: float, fits_level: bool) -> dict[str, Guide]:
-        guides = {"level": constant(0.0, _LEVEL_DOUBT)} if fits_level else {}
+    def _from_likeness(self, slopes: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Its part of the watched rows' logits."""
+        parts = (slopes[name] * softened(take_rows(own.values, self._watched)) for name, own in self.likenesses.items())
+        return sum(parts, np.zeros((), np.float32))
+
+    def _level(self, logits: np.ndarray, density: float) -> float:
+        """What to add to them, for the probabilities to average `density`."""
+        return shift_to(logits, density * logits.shape[1]) if logits.ndim else float(logit(density))
+
+    def _likeness_covariates(self, rows: np.ndarray) -> dict[str, Covariate]:
+        values = {name: softened(take_rows(own.values, rows)) for name, own in self.likenesses.items()}
+        return {name: Covariate(own, *_LIKENESSES[name]) for name, own in values.items()}
+
+    def _covariates(self, rows: np.ndarray, density: float, fits_level: bool, tuning: float) -> dict[str, Covariate]:
+        covariates, expected = self._likeness_covariates(rows), self._from_descriptions
         if self.priors:
-            means = self._logits.mean(0)
-            guides["level"] = constant(float(means.mean() - logit(density)), _LEVEL_DOUBT)
-            guides["frequencies"] = Guide((means - means.mean())[None], *_TRUST_IN_FREQUENCIES)
-            guides["earlier"] = Guide(self.logits(rows), *_TRUST, centre=means)
-        if self._likeness is not None:  # the earlier logits hold it already
-            expected = 0.0 if self.priors else _LIKENESS[0]
-            guides["likeness"] = Guide(take_rows(self._likeness, rows), expected, _LIKENESS[1])
-        return guides
+            learned = self._logits - self._from_descriptions
+            means, own = learned.mean(0), take_rows(learned, np.searchsorted(self._watched, rows))
+            covariates["frequencies"] = Covariate((means - means.mean())[None], *_TRUST_IN_FREQUENCIES)
+            covariates["earlier"] = Covariate(own, *_TRUST, centre=means)
+            expected = expected + _TRUST[0] * (learned - means.mean())
+        if self.priors or fits_level:
+            scale = float(np.interp(tuning, (0, 1), _LEVEL_SCALES))
+            covariates["level"] = constant(self._level(expected, density) - logit(density), scale)
+        return covariates
 
-    def _absorb(self, fit: Fit, guides: dict[str, Guide], keywords: Keywords | None) -> None:
-        """The new logits are the old ones times the trust, plus what was fitted."""
-        fitted, weights = dict(zip(guides, fit.coefficients.astype(np.float32), strict=True)), fit.weights
-        for name, guide in guides.items():
-            weights[0] += fitted[name] * (guide.values[0] if name in ("level", "frequencies") else -guide.centre)
-        trust, likeness_slopes = (fitted.get(name, np.float32(0)) for name in ("earlier", "likeness"))
-        watched = self._design.take(self._watched)
-        self._logits = trust * self._logits + watched.times(weights)
-        self.weights = trust * self.weights + weights
+    def _self_train(self, logits: np.ndarray, rows: np.ndarray, answers: Answers, share: float) -> None:
+        """Renew the likeness to examples, from the watched rows' `logits` and from the answers themselves."""
+        assert self._trainer
+        sample, share = self._trainer.rows, share * _SELF_TRAINED_SHARE
+        targets = expit(_PSEUDO_LABEL_SHARPNESS * logits[np.searchsorted(self._watched, sample)])
+        _, in_sample, answered = np.intersect1d(sample, rows, assume_unique=True, return_indices=True)
+        cells = answers.yes[answered].tocoo()
+        targets[in_sample[cells.row], cells.col] = cells.data - 1
+        renewed = self._trainer.likeness(targets)
+        before = self.likenesses.get("examples") or self._trainer.likeness(0 * targets)
+        self.likenesses["examples"] = before.moved_toward(renewed, share)
+
+    def _watched_logits(
+        self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None
+    ) -> np.ndarray:
+        """What earlier evidence added to the descriptions, times the trust in it, plus what was fitted."""
+        fitted, watched = result.coefficients, self._design.take(self._watched)
+        logits = fitted.get("earlier", 0) * (self._logits - self._from_descriptions) + self._from_likeness(fitted)
+        logits += watched.times(result.weights) + _intercepts(fitted, covariates)
+        if keywords and "keywords" in fitted:
+            logits += fitted["keywords"] * keywords.boosts(watched.scaled)
+        return logits
+
+    def _absorb(self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None) -> None:
+        """The same sum, for the model's parts."""
+        fitted = result.coefficients
+        trust = fitted.get("earlier", np.float32(0))
+        self.trust, self.weights = float(trust.mean()), trust * self.weights + result.weights
+        self.weights[0] += _intercepts(fitted, covariates)
+        for name in self.likenesses:
+            expected = _LIKENESSES[name][0]
+            self.slopes[name] = trust * (self.slopes.get(name, expected) - expected) + fitted[name]
         self.keywords = [dataclasses.replace(earlier, gains=trust * earlier.gains) for earlier in self.keywords]
         if keywords and "keywords" in fitted:
             self.keywords.append(dataclasses.replace(keywords, gains=fitted["keywords"]))
-            self._logits += self.keywords[-1].boosts(watched.scaled)
-        self.likeness_slopes = trust * self.likeness_slopes + likeness_slopes
-        if self._likeness is not None:
-            self._logits += likeness_slopes * self._likeness[self._watched]
-        self.trust = float(trust.mean())
+
+
+def _intercepts(fitted: Mapping[str, np.ndarray], covariates: Mapping[str, Covariate]) -> np.ndarray:
+    """(K,): the covariates' part that is the same on every row."""
+    constants = {name: -own.centre for name, own in covariates.items()}
+    constants |= {name: own.values[0] for name, own in covariates.items() if name in ("level", "frequencies")}
+    return sum((fitted[name] * own for name, own in constants.items()), np.zeros((), np.float32))

@@ -7,7 +7,7 @@ unlikeliest labels reveals the cardinality.
 import numpy as np
 from scipy.special import expit, softmax
 
-from mlcll.methods.auto.guides import Guide, constant, regress
+from mlcll.methods.auto.covariates import Covariate, constant, regress
 from mlcll.methods.auto.likelihood import Choices, Likelihood
 
 _BINS = 100
@@ -73,6 +73,6 @@ def calibrate_choices(logits: np.ndarray, choices: Choices, lowest: float, highe
 
 def calibrate_answers(logits: np.ndarray, likelihood: Likelihood) -> tuple[float, float]:
     """A slope and a shift for (n, K) left-out logits."""
-    guides = Guide(logits, 1.0, _LOG_SLOPE_SPREAD), constant(0.0, _SHIFT_SPREAD)
-    slope, shift = regress(guides, likelihood, logits.shape)
+    covariates = Covariate(logits, 1.0, _LOG_SLOPE_SPREAD), constant(0.0, _SHIFT_SPREAD)
+    slope, shift = regress(covariates, likelihood, logits.shape)
     return float(slope.clip(_SLOPES[0], _SLOPES[-1])), float(shift)

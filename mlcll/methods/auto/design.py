@@ -1,14 +1,38 @@
 """The model's inputs as one linear operator: an intercept, the smooth basis, and the rare features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.tables import Matrix, take_rows
+from mlcll.core.tables import Matrix, dense, take_rows
 from mlcll.methods.auto.basis import TOPICS, Basis
 from mlcll.methods.auto.scaling import blocks_of_rows, squared_lengths
+
+
+@dataclass(frozen=True)
+class SplitMatrix:
+    """A matrix as its dense first columns and the rest: an embedding stored sparse multiplies many times slower."""
+
+    left: np.ndarray
+    right: Matrix
+
+    @classmethod
+    def of(cls, matrix: Matrix, width: int) -> "SplitMatrix":
+        width *= not isinstance(matrix, np.ndarray)
+        return cls(dense(matrix[:, :width]), matrix[:, width:] if width else matrix)
+
+    def times(self, weights: Matrix) -> np.ndarray:
+        width = self.left.shape[1]
+        values = dense(self.right @ weights[width:])
+        return values + self.left @ dense(weights[:width]) if width else values
+
+    def transposed_times(self, values: np.ndarray) -> np.ndarray:
+        return np.vstack([self.left.T @ values, self.right.T @ values])
+
+    def inner(self, other: "SplitMatrix") -> np.ndarray:
+        return self.left @ other.left.T + dense(self.right @ other.right.T)
 
 
 @dataclass(frozen=True)
@@ -20,12 +44,31 @@ class Design:
     smooth: np.ndarray  # (n, axes)
     scaled: Matrix  # (n, scaled features)
     copies: np.ndarray  # (n,): equal for rows with equal features
+    word_counts: np.ndarray  # (scaled features,): the table's rows that hold each column of counts, else 0
+    n_measurements: int  # the first scaled features, which are dense
     reference: np.ndarray | None = None  # the `mean_squares` of the whole table, if these rows are a part of it
 
     def take(self, rows: np.ndarray) -> "Design":
         """These rows; the first ones, in order, share the memory of the smooth columns."""
         smooth = self.smooth[: len(rows)] if np.array_equal(rows, np.arange(len(rows))) else self.smooth[rows]
-        return Design(self.basis, smooth, take_rows(self.scaled, rows), self.copies[rows], self.population)
+        by_row = {"smooth": smooth, "scaled": take_rows(self.scaled, rows), "copies": self.copies[rows]}
+        return replace(self, reference=self.population, **by_row)
+
+    @cached_property
+    def scaled_parts(self) -> SplitMatrix:
+        return SplitMatrix.of(self.scaled, self.n_measurements)
+
+    @cached_property
+    def _rare_products(self) -> np.ndarray:
+        """(n, n): the inner products of the rare columns."""
+        mean, parts = self.basis.mean[:, None], self.scaled_parts
+        topics, along_mean = parts.times(self.basis.topic_axes) - mean.T @ self.basis.topic_axes, parts.times(mean)
+        return parts.inner(parts) - along_mean - along_mean.T + mean.T @ mean - topics @ topics.T
+
+    def covariance(self, variances: np.ndarray) -> np.ndarray:
+        """(n, n): of `times(weights)`, for independent weights of these variances. The rare ones have one variance."""
+        level, smooth, rare = np.split(variances.astype(np.float32), [1, 1 + self.smooth.shape[1]])
+        return (self.smooth * smooth) @ self.smooth.T + level + (rare[0] * self._rare_products if len(rare) else 0)
 
     @property
     def has_rare(self) -> bool:
@@ -79,14 +122,16 @@ class Design:
         values = self.smooth @ smooth
         values += intercept
         if self.has_rare:
-            values += self.scaled @ rare
+            values += self.scaled_parts.times(rare)
         return values
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         total = column_sums(values)
         parts = [total[None], self.smooth.T @ values]
         if self.has_rare:
-            parts.append(self.without_topics(self.scaled.T @ values - np.outer(self.basis.mean, total)))
+            parts.append(
+                self.without_topics(self.scaled_parts.transposed_times(values) - np.outer(self.basis.mean, total))
+            )
         return np.vstack(parts)
 
 

@@ -34,15 +34,15 @@ def estimate_favour(marks: Choices) -> np.ndarray:
     centres = logit(cardinalities / n_labels)[:, None] * np.sqrt(1 + spreads**2 * np.pi / 8)
     populations = softmax(-(((_LOGITS - centres) / spreads) ** 2) / 2, axis=-1).reshape(-1, len(_LOGITS)).T
     log_priors = np.tile(-_CARDINALITY_DECAY * np.log(cardinalities), len(_LOGIT_SPREADS))
-    merits, means = [], []
+    log_likelihoods, means = [], []
     for spread in _FAVOUR_SPREADS:
         variance = (spread**2 + _SLACK**2 + 1 / counts)[:, None]
         density = np.exp(-(excess**2) / (2 * variance)) / np.sqrt(variance)
         likelihoods = density @ populations + 1e-12  # (ceilings, labels, populations)
-        merits.append(np.log(likelihoods).sum(1) + log_priors)
+        log_likelihoods.append(np.log(likelihoods).sum(1) + log_priors)
         means.append((density * excess * spread**2 / variance) @ populations / likelihoods)
-    log_odds = logsumexp(merits[1:]) - np.log(len(merits) - 1) - logsumexp(merits[0])
+    log_odds = logsumexp(log_likelihoods[1:]) - np.log(len(log_likelihoods) - 1) - logsumexp(log_likelihoods[0])
     if (conviction := expit(_CONVICTION_RATE * (log_odds - _CONVINCING_LOG_ODDS))) > _LEAST_CONVICTION:
-        found = np.exp(conviction * np.einsum("scp,sclp->l", softmax(merits[1:]), means[1:]))
+        found = np.exp(conviction * np.einsum("scp,sclp->l", softmax(log_likelihoods[1:]), means[1:]))
         favour[seen] = found / found.mean()
     return favour

@@ -75,3 +75,9 @@ def about_wrong_answers(error: float) -> list[Finding]:
     """From the fitted chance that an answer is wrong."""
     text = f"Roughly {error:.0%} of the answers seem to be wrong, which is allowed for."
     return [Finding(text)] if error > _NOTABLE_ERROR else []
+
+
+def about_descriptions(unjudged: np.ndarray) -> list[Finding]:
+    """From the labels that have a description and no evidence, (K,)."""
+    text = "With no answer yet, these rest on their descriptions: {labels}."
+    return [Finding(text, tuple(np.flatnonzero(unjudged).tolist()))] if unjudged.any() else []

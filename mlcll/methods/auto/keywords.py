@@ -57,8 +57,10 @@ def _boosts(misses: np.ndarray, bases: np.ndarray) -> np.ndarray:
 
 def _fit_bases(likelihood: Likelihood, misses: np.ndarray, density: float) -> np.ndarray:
     options = expit(logit(density) + _BASE_SHIFTS).astype(np.float32)
-    merits = np.array([likelihood.log_likelihoods(_logits((1 - base) * misses)).sum(0) for base in options])
-    belief = softmax(merits - (_BASE_SHIFTS[:, None] - _BASE_SHIFT_EXPECTED) ** 2 / 2, axis=0)
+    log_likelihoods = np.array(
+        [likelihood.cell_log_likelihoods(_logits((1 - base) * misses)).sum(0) for base in options]
+    )
+    belief = softmax(log_likelihoods - (_BASE_SHIFTS[:, None] - _BASE_SHIFT_EXPECTED) ** 2 / 2, axis=0)
     return np.exp(np.log(options) @ belief).astype(np.float32)
 
 
@@ -66,8 +68,8 @@ def _fill_slot(
     presence: sparse.csr_array, log_priors: np.ndarray, likelihood: Likelihood, absence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slot's chances, (columns, labels), and each row's sum of them if it is left out, (n, labels)."""
-    without = likelihood.log_likelihoods(_logits(absence))
-    gains = [likelihood.log_likelihoods(_logits(absence * (1 - strength))) - without for strength in _STRENGTHS]
+    without = likelihood.cell_log_likelihoods(_logits(absence))
+    gains = [likelihood.cell_log_likelihoods(_logits(absence * (1 - strength))) - without for strength in _STRENGTHS]
     beliefs = np.array([presence.T @ gain + log_priors[:, None] for gain in gains])  # log odds against an empty slot
     highest = np.maximum(beliefs.max((0, 1)), 0)
     np.exp(beliefs - highest, out=beliefs)

@@ -24,13 +24,13 @@ _AUDIT_ERROR = 0.002  # so that one audited cell cannot rule a model out
 class Likelihood(Protocol):
     """The observations on n rows and some labels."""
 
-    def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
+    def derivatives(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
         """Fill `slopes` and `information` at these logits. All three are (n, labels)."""
 
-    def log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
+    def cell_log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
         """(n, labels): each cell's log-likelihood, up to a constant."""
 
-    def merit(self, logits: np.ndarray) -> float:
+    def log_likelihood(self, logits: np.ndarray) -> float:
         """A log-likelihood of all the cells that can be compared between priors."""
 
 
@@ -111,7 +111,7 @@ class ChoiceLikelihood:
         values = _absence(logits if self.are_marks else -logits)
         return self.noise + (1 - self.noise) * values if self.noise else values
 
-    def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
+    def derivatives(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
         for rows in row_blocks(len(logits), logits.shape[1], _CACHE_CELLS):
             eligible = self._eligibility(logits[rows])
             rate = eligible * self.chance[rows]
@@ -122,11 +122,11 @@ class ChoiceLikelihood:
             np.multiply(rate - self.chosen[rows], gain, out=slopes[rows])
             np.multiply(rate * steepness, gain, out=information[rows])
 
-    def log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
+    def cell_log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
         eligible = self._eligibility(logits)
         return np.log(np.where(self.chosen, eligible, 1 - eligible * self.chance))
 
-    def merit(self, logits: np.ndarray) -> float:
+    def log_likelihood(self, logits: np.ndarray) -> float:
         # Which labels were chosen, given how many: comparable across cardinalities.
         rates = self._eligibility(logits) * self.chance + np.float32(1e-20)
         totals = rates @ np.ones(rates.shape[1], np.float32)
@@ -189,12 +189,18 @@ class AnswerLikelihood:
     yes: np.ndarray
     errors: np.ndarray
 
-    def meet(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
-        absent = _absence(logits.take(self.cells))
+    def derivatives_of_cells(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes and the information, from the answered cells' logits."""
+        absent = _absence(logits)
         rate = 1 - self.errors - (1 - 2 * self.errors) * absent
         steepness = (1 - 2 * self.errors) * absent * (1 - absent)
         gain = steepness / (rate * (1 - rate))
-        for target, values in ((slopes, (self.yes - rate) * gain), (information, steepness * gain)):
+        return (self.yes - rate) * gain, steepness * gain
+
+    def derivatives(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
+        for target, values in zip(
+            (slopes, information), self.derivatives_of_cells(logits.take(self.cells)), strict=True
+        ):
             target.fill(0)
             target.reshape(-1)[self.cells] = values
 
@@ -203,10 +209,10 @@ class AnswerLikelihood:
         rate = 1 - self.errors - (1 - 2 * self.errors) * _absence(logits)
         return self.yes * np.log(rate) + (1 - self.yes) * np.log1p(-rate)
 
-    def log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
+    def cell_log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
         values = np.zeros(logits.shape, np.float32)
         values.reshape(-1)[self.cells] = self.of_cells(logits.take(self.cells))
         return values
 
-    def merit(self, logits: np.ndarray) -> float:
+    def log_likelihood(self, logits: np.ndarray) -> float:
         return float(self.of_cells(logits.take(self.cells)).sum(dtype=float))

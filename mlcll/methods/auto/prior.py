@@ -29,10 +29,12 @@ GUIDED_AXES: dict[str, Axis] = {
     "explained": {0.03: 0.0, 0.08: 0.0, 0.2: 0.0, 0.4: 0.0, 0.65: 0.0, 0.85: -0.5, 0.95: -1.5},
     "label_spread": {0.015: 0.0, 0.05: 0.0, 0.2: 0.0, 0.7: 0.0},
 }
+# For texts and pictures, until there are answers enough to choose by.
+PRIOR_FOR_TEXTS = {"explained": 0.85, "label_spread": 0.15, "rare_share": 0.15, "error": 0.01}
 _CARDINALITY_RATIO = 1.35  # between neighbours on the grid
 _CARDINALITY_DECAY = 3.0  # the likelihood is flat toward large cardinalities, and real rows have few labels
 _TEMPERING = 0.6  # below 1, because the likelihood is noisy and the model is not exactly right
-_WORTH_EXPLORING = 1.5  # a point's neighbours are tried if its merit is this close to the best
+_WORTH_EXPLORING = 1.5  # a point's neighbours are tried if its log posterior is this close to the best
 # The more variance lies in rare features, the flatter the spectrum of the smooth ones.
 _SPECTRUM_POWERS = (0.05, 0.15, 0.4), (1.25, 1.0, 0.7)
 
@@ -64,10 +66,12 @@ def cardinality_axis(lowest: float, highest: float) -> Axis:
     return {value: -_CARDINALITY_DECAY * math.log(value) for value in values}
 
 
-def choose_prior(merit: Callable[[Prior], float], axes: Mapping[str, Axis], start: Prior, most_fits: int) -> Prior:
+def choose_prior(
+    log_likelihood: Callable[[Prior], float], axes: Mapping[str, Axis], start: Prior, most_fits: int
+) -> Prior:
     """The posterior mean of the grid points visited on a walk from the one nearest to `start`."""
     grid = [np.array(list(axis.items())) for axis in axes.values()]
-    merits: dict[Point, float] = {}
+    log_posteriors: dict[Point, float] = {}
 
     def settings(point: Point) -> np.ndarray:
         return np.array([axis[index] for axis, index in zip(grid, point, strict=True)]).T
@@ -79,16 +83,16 @@ def choose_prior(merit: Callable[[Prior], float], axes: Mapping[str, Axis], star
         for position, axis in enumerate(grid):
             for index in (point[position] + 1, point[position] - 1):
                 other = (*point[:position], index, *point[position + 1 :])
-                if 0 <= index < len(axis) and other not in merits:
+                if 0 <= index < len(axis) and other not in log_posteriors:
                     yield other
 
     point: Point | None = tuple(
         int(np.abs(axis[:, 0] - getattr(start, name)).argmin()) for name, axis in zip(axes, grid, strict=True)
     )
-    while point and len(merits) < most_fits:
+    while point and len(log_posteriors) < most_fits:
         values, log_priors = settings(point)
-        merits[point] = _TEMPERING * (merit(prior_at(values)) + log_priors.sum())
-        least = max(merits.values()) - _WORTH_EXPLORING
-        promising = sorted((p for p in merits if merits[p] >= least), key=lambda p: -merits[p])
+        log_posteriors[point] = _TEMPERING * (log_likelihood(prior_at(values)) + log_priors.sum())
+        least = max(log_posteriors.values()) - _WORTH_EXPLORING
+        promising = sorted((p for p in log_posteriors if log_posteriors[p] >= least), key=lambda p: -log_posteriors[p])
         point = next((other for p in promising for other in neighbours(p)), None)
-    return prior_at(softmax(list(merits.values())) @ np.array([settings(point)[0] for point in merits]))
+    return prior_at(softmax(list(log_posteriors.values())) @ np.array([settings(point)[0] for point in log_posteriors]))

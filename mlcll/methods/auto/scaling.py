@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, dense, join_columns, row_blocks
-from mlcll.tabular.recipe import idf
+from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, row_blocks
+from mlcll.features.terms import idf
 
 # A block's share of a row's length grows with its non-zeros, but a long text must not drown all else.
 _MOST_WEIGHT = 20
@@ -117,6 +117,19 @@ class Scaler(Storable, tag="auto_scaler"):
                 typical_square = float(facts.dampened_squares[columns] @ weights**2 / facts.present[columns].sum())
                 blocks.append(CountBlock(used[columns], weights, max(typical_square / 4, 1e-30), gain))
         return cls(tuple(blocks))
+
+    @property
+    def n_measurements(self) -> int:
+        """The first of the scaled features."""
+        return sum(len(block.columns) for block in self.blocks if isinstance(block, MeasurementBlock))
+
+    def transform_directions(self, directions: Matrix) -> Matrix:
+        """Weights on the scaled features that score rows much as these do on the features."""
+        parts = [np.zeros((directions.shape[0], 0 if self.blocks else 1), np.float32)]
+        for block in self.blocks:
+            factors = block.spreads if isinstance(block, MeasurementBlock) else 1 / block.weights
+            parts.append(as_matrix(directions[:, block.columns] * factors))
+        return join_columns(parts)
 
     def word_counts(self, scaled: Matrix) -> np.ndarray:
         """(scaled features,): the rows that hold each column of counts, such as a word; 0 for a measurement."""

@@ -7,8 +7,10 @@ import numpy as np
 
 from mlcll.core.tables import Matrix, row_blocks
 from mlcll.methods.auto.basis import Basis
+from mlcll.methods.auto.design import SplitMatrix
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.keywords import Keywords
+from mlcll.methods.auto.likeness import Likeness, softened
 from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.sets import ProbabilityScorer
@@ -19,7 +21,7 @@ _LEAST_WIDTH = 200  # of a block of rows: that of its topics
 
 @dataclass(frozen=True)
 class AutoScorer(ProbabilityScorer, tag="auto"):
-    """Logits that are linear in the smooth basis and in the features, plus the keywords' boosts."""
+    """Logits that are linear in the smooth basis and in the features, plus the keywords' boosts and the likenesses."""
 
     scaler: Scaler
     basis: Basis
@@ -30,10 +32,11 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     threshold: float
     set_rule: str = "hamming"
     keywords: tuple[Keywords, ...] = ()
-    likeness_weights: np.ndarray | None = None  # (D, K), on the features as they come; from the descriptions
-    priors: tuple[Prior, ...] = ()  # one for each kind of evidence, for a later fit to start from
+    likeness_weights: np.ndarray | None = None  # (D, K), on the features as they come; only in files of version 2
+    priors: tuple[Prior, ...] = ()  # only in files before version 3
     found: tuple[Finding, ...] = ()
     hamming_threshold: float | None = None
+    likenesses: tuple[tuple[Likeness, np.ndarray], ...] = ()  # each with its (K,) slopes
 
     def scores(self, features: Matrix) -> np.ndarray:
         """(n, K) logits, from (n, D) features."""
@@ -46,10 +49,18 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
 
     def _logits(self, features: Matrix) -> np.ndarray:
         scaled = self.scaler.transform(features)
-        logits = self.basis.transform(scaled, self.smooth_weights) + scaled @ self.feature_weights + self.intercept
+        parts = SplitMatrix.of(scaled, self.scaler.n_measurements)
+        logits = self.basis.transform(scaled, self.smooth_weights) + self.other_logits(scaled, parts)
+        return logits if self.likeness_weights is None else logits + features @ self.likeness_weights
+
+    def other_logits(self, scaled: Matrix, parts: SplitMatrix) -> np.ndarray:
+        """All but the smooth basis' part, from the scaled features, whole and split."""
+        logits = parts.times(self.feature_weights) + self.intercept
         for keywords in self.keywords:
             logits += keywords.boosts(scaled)
-        return logits if self.likeness_weights is None else logits + features @ self.likeness_weights
+        for likeness, slopes in self.likenesses:
+            logits += slopes * softened(likeness(parts))
+        return logits
 
     def findings(self, labels: Sequence[object]) -> list[str]:
         """Sentences on what the fit found out about its evidence, or had to assume."""

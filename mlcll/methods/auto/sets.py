@@ -53,21 +53,19 @@ class ProbabilityScorer(Scorer):
     hamming_threshold: float | None  # None in files before version 3, whose `threshold` is that one
     gives_probabilities: ClassVar[bool] = True
 
-    def figures(self, scores: np.ndarray) -> np.ndarray:
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
         """(n, K) probabilities."""
         return expit(scores, dtype=np.float64)
 
     def sets(self, scores: np.ndarray) -> np.ndarray:
-        """(n, K): the labels above the threshold, or `f1_sets` if the model was fitted with `sets="f1"`."""
-        return self.f1_sets(scores) if self.set_rule == "f1" else self.figures(scores) > self.threshold
+        """(n, K): the labels above the threshold, or those for "f1" if the model was fitted with `sets="f1"`."""
+        return self.sets_for("f1", scores) if self.set_rule == "f1" else self.confidences(scores) > self.threshold
 
-    def hamming_sets(self, scores: np.ndarray) -> np.ndarray:
-        """(n, K): the labels that are about as likely as not, or likelier."""
-        return self.figures(scores) > (self.hamming_threshold or self.threshold)
-
-    def f1_sets(self, scores: np.ndarray) -> np.ndarray:
-        """(n, K): each row's k likeliest labels, for the k that maximises 2 E[hits] / (k + E[size of the true set])."""
-        probabilities = self.figures(scores)
+    def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
+        """(n, K). For "f1", each row's k likeliest, for the k that maximises 2 E[hits] / (k + E[true size])."""
+        probabilities = self.confidences(scores)
+        if aim == "hamming":
+            return probabilities > (self.hamming_threshold or self.threshold)
         ordered = -np.sort(-probabilities, axis=1)
         hits = ordered.cumsum(1)
         last = (hits / (np.arange(1, scores.shape[1] + 1) + hits[:, -1:])).argmax(1)

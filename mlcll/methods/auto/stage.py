@@ -1,7 +1,7 @@
 """Learning from one kind of evidence: choose the prior, find the posterior, calibrate."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,21 @@ from scipy.special import logit
 from mlcll.core.tables import row_blocks
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.methods.auto.calibration import calibrate_answers, calibrate_choices
+from mlcll.methods.auto.covariates import Covariate
 from mlcll.methods.auto.design import Design
-from mlcll.methods.auto.guides import Guide
+from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
+from mlcll.methods.auto.message_passing import MessagePassing
 from mlcll.methods.auto.posterior import Posterior
-from mlcll.methods.auto.prior import ANSWER_AXES, CHOICE_AXES, GUIDED_AXES, Prior, cardinality_axis, choose_prior
+from mlcll.methods.auto.prior import (
+    ANSWER_AXES,
+    CHOICE_AXES,
+    GUIDED_AXES,
+    PRIOR_FOR_TEXTS,
+    Prior,
+    cardinality_axis,
+    choose_prior,
+)
 
 # A few shared numbers, such as the prior's settings, are known well enough from a sample of this size.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 2_000_000
@@ -23,6 +33,8 @@ _SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 8  # priors are told apart sooner tha
 _MOST_FITS, _MOST_WARM_FITS = 16, 6
 # Labels are fitted in blocks, which bounds the memory and the cost of sharing between labels.
 _BLOCK_CELLS, _MOST_BLOCK_LABELS = 1 << 24, 512
+# Within these, expectation propagation is faster than message passing.
+_FEWEST_COLUMNS, _MOST_ROWS, _MOST_ANSWERS_A_LABEL = 2000, 5000, 400
 
 
 def sample_of(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
@@ -31,28 +43,41 @@ def sample_of(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """Logits are `design.times(weights)`, plus the guides' values times their coefficients."""
+class StageResult:
+    """Logits are `design.times(weights)`, plus the covariates' values times their coefficients."""
 
     weights: np.ndarray  # (columns, K)
-    coefficients: np.ndarray  # (guides, K)
+    coefficients: dict[str, np.ndarray]  # (K,) by covariate
     left_out_logits: np.ndarray  # (rows asked for, K)
+
+
+def choose_solver(design: Design, evidence: Choices | Answers) -> type[Posterior]:
+    """The faster one. Both find the same posterior."""
+    if isinstance(evidence, Choices) or len(design.population) <= _FEWEST_COLUMNS or evidence.shape[0] > _MOST_ROWS:
+        return MessagePassing
+    most_answers = np.bincount(evidence.yes.indices).max(initial=0)
+    return ExpectationPropagation if most_answers <= _MOST_ANSWERS_A_LABEL else MessagePassing
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Rows that all hold evidence of one kind, with guides to their prior mean."""
+    """Rows that all hold evidence of one kind, with the covariates of their prior mean."""
 
     design: Design
     evidence: Choices | Answers
-    guides: Sequence[Guide]
+    covariates: Mapping[str, Covariate]
     n_labels: int  # of the whole table, of whose labels `evidence` may hold a part
     cardinalities: tuple[float, float]  # the lowest and the highest that are possible
+    # From 0 to 1: how far leave-one-out predictions set the prior and the calibration, in place of the prior for
+    # texts. They mislead where each question was chosen by the answers before it.
+    tuning: float = 1.0
 
     def _take(self, rows: np.ndarray | None, labels: np.ndarray | slice) -> "Stage":
         design, kept = (self.design, slice(None)) if rows is None else (self.design.take(rows), rows)
-        guides = [guide.take(kept, labels) for guide in self.guides]
-        return dataclasses.replace(self, design=design, evidence=self.evidence.take(kept, labels), guides=guides)
+        covariates = {name: own.take(kept, labels) for name, own in self.covariates.items()}
+        return dataclasses.replace(
+            self, design=design, evidence=self.evidence.take(kept, labels), covariates=covariates
+        )
 
     def _likelihood(self, prior: Prior) -> Likelihood:
         if isinstance(self.evidence, Answers):
@@ -61,15 +86,19 @@ class Stage:
 
     def _posterior(self, prior: Prior, iterations: int) -> Posterior:
         offsets = np.broadcast_to(np.float32(logit(prior.cardinality / self.n_labels)), self.evidence.shape)
-        return Posterior(self.design, self._likelihood(prior), prior, offsets, self.guides).iterate(iterations)
+        solver, covariates = choose_solver(self.design, self.evidence), list(self.covariates.values())
+        return solver(self.design, self._likelihood(prior), prior, offsets, covariates).iterate(iterations)
 
-    def _merit(self, prior: Prior) -> float:
+    def _log_likelihood(self, prior: Prior) -> float:
         posterior = self._posterior(prior, _SEARCH_ITERATIONS)
-        return posterior.likelihood.merit(posterior.left_out_logits())
+        return posterior.likelihood.log_likelihood(posterior.left_out_logits())
 
     def choose_prior(self, follows: bool, start: Prior | None, rng: np.random.Generator) -> Prior:
         """`follows` says that other evidence came first; `start` is an earlier fit's choice."""
         (n_rows, n_labels), (lowest, highest) = self.evidence.shape, self.cardinalities
+        for_texts = Prior(lowest, **PRIOR_FOR_TEXTS)
+        if not self.tuning:
+            return for_texts
         axes = {"cardinality": cardinality_axis(lowest, highest)}
         axes |= (ANSWER_AXES if isinstance(self.evidence, Answers) else CHOICE_AXES) | (GUIDED_AXES if follows else {})
         if isinstance(self.evidence, Answers) and self.evidence.all_audited:
@@ -78,10 +107,12 @@ class Stage:
         first = Prior(cardinality, explained=0.2, label_spread=0.05) if follows else Prior(cardinality)
         most_labels = max(_FEWEST_SEARCH_LABELS, _SEARCH_CELLS // max(self.design.scaled.shape))
         part = self._take(sample_rows(n_rows, _SAMPLE_ROWS, rng), sample_rows(n_labels, most_labels, rng))
-        return choose_prior(part._merit, axes, start or first, _MOST_WARM_FITS if start else _MOST_FITS)
+        tuned = choose_prior(part._log_likelihood, axes, start or first, _MOST_WARM_FITS if start else _MOST_FITS)
+        both = np.array([dataclasses.astuple(tuned), dataclasses.astuple(for_texts)])
+        return Prior(*np.dot([self.tuning, 1 - self.tuning], both).tolist())
 
-    def uncalibrated_fit(self, prior: Prior, rows: np.ndarray) -> Fit:
-        """With the left-out logits of `rows`."""
+    def _uncalibrated_fit(self, prior: Prior, rows: np.ndarray) -> list[np.ndarray]:
+        """The weights, the coefficients, and the left-out logits of `rows`."""
         parts, length = [], max(*self.design.scaled.shape, _BLOCK_CELLS // _MOST_BLOCK_LABELS)
         for labels in row_blocks(self.evidence.shape[1], length, _BLOCK_CELLS):
             posterior = self._take(None, labels)._posterior(prior, _FINAL_ITERATIONS)
@@ -90,17 +121,19 @@ class Stage:
             weights[0] += logit(prior.cardinality / self.n_labels) * posterior.mean_gain
             parts.append((weights, posterior.coefficients, posterior.left_out_logits(rows)))
             del posterior  # before the next is built
-        return Fit(*map(np.hstack, zip(*parts, strict=True)))
+        return list(map(np.hstack, zip(*parts, strict=True)))
 
-    def fit(self, prior: Prior, rows: np.ndarray, rng: np.random.Generator) -> Fit:
+    def fit(self, prior: Prior, rows: np.ndarray, rng: np.random.Generator) -> StageResult:
         """Calibrated, with the left-out logits of `rows`."""
         sample = sample_of(self.evidence.shape, rng)
-        fit, evidence = self.uncalibrated_fit(prior, np.concatenate([sample, rows])), self.evidence.take(sample)
-        sampled, wanted = np.split(fit.left_out_logits, [len(sample)])
-        if isinstance(evidence, Answers):
-            slope, shift = calibrate_answers(sampled, evidence.likelihood(prior.error))
-        else:
+        weights, coefficients, left_out = self._uncalibrated_fit(prior, np.concatenate([sample, rows]))
+        (sampled, wanted), evidence = np.split(left_out, [len(sample)]), self.evidence.take(sample)
+        if isinstance(evidence, Choices):
             slope, shift = calibrate_choices(sampled, evidence, *self.cardinalities)
-        weights = slope * fit.weights
+        else:
+            slope, shift = calibrate_answers(sampled, evidence.likelihood(prior.error)) if self.tuning else (1, 0)
+            slope, shift = slope**self.tuning, shift * self.tuning
+        weights *= slope
         weights[0] += shift
-        return Fit(weights, slope * fit.coefficients, slope * wanted + shift)
+        named = dict(zip(self.covariates, (slope * coefficients).astype(np.float32), strict=True))
+        return StageResult(weights, named, slope * wanted + shift)

@@ -12,7 +12,7 @@ from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.baselines.least_squares import gram, ridge_inverse, soft_threshold
 from mlcll.methods.network_scorer import NetworkScorer
-from mlcll.stack.selection import held_out_error, hold_out
+from mlcll.training.selection import held_out_error, hold_out
 
 _TOLERANCE = 1e-3  # of a round's steps, as a share of what they change
 # Of the eta at which W vanishes. The loss is a sum over rows, so no fixed eta suits tables of every size.

@@ -1,0 +1,78 @@
+"""What one file of answers holds, once it is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.tables.cells import is_missing, name_key
+
+WORDS = {True: "yes", False: "no", None: "skip"}
+_YES, _NO = (
+    ("yes", "y", "true", "1", "1.0", "1,0", "accept", "accepted"),
+    ("no", "n", "false", "0", "0.0", "0,0", "reject", "rejected"),
+)
+_REPLIES = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_NO_REPLY = ("skip", "skipped", "ignore", "ignored")
+
+
+class Answer(NamedTuple):
+    place: str | int  # a line, or words such as "task 3"
+    id: str
+    label: str
+    is_yes: bool | None  # None for a skip
+    one_in: int = 0
+    request: str = ""
+    source: str = ""  # who gave it
+
+
+class WholeSet(NamedTuple):
+    place: str | int
+    id: str
+    labels: list[str]
+    annotation: str  # tells a second judgement of the row from a second export of this one
+    source: str = ""
+
+
+@dataclass
+class AnswerFile:
+    path: object
+    encoding: str = ""  # empty for UTF-8
+    answers: list[Answer] = field(default_factory=list)
+    is_from_ask: bool = False
+    skips: list[Answer] = field(default_factory=list)
+    requests: set[str] = field(default_factory=set)  # the names that a log has met
+    texts: dict[str | int, str] = field(default_factory=dict)  # by place, where a task has no sure id
+    sets: list[WholeSet] = field(default_factory=list)
+    # A hash of the whole line behind each answer: who gave it and when tells a second judgement from a copy.
+    lines: list[int] = field(default_factory=list)
+
+    def error(self, place: str | int, cause: str) -> MlcllError:
+        return (
+            file_error(self.path, cause, place)
+            if isinstance(place, int)
+            else file_error(self.path, f"{place}: {cause}")
+        )
+
+    def reply(self, place: str | int, text: object) -> bool | None:
+        """None for a skip."""
+        word = name_key(str(text))
+        if word not in _REPLIES and word not in _NO_REPLY and not is_missing(word):
+            raise self.error(
+                place, f"{text!r} is no answer; write yes or no, true or false, 1 or 0, accept or reject, or skip"
+            )
+        return _REPLIES.get(word)
+
+    def add(self, place: str | int, row_id: object, label: object, reply: object, line: object, *details: Any) -> None:
+        answer = Answer(place, str(row_id), str(label), self.reply(place, reply), *details)
+        if answer.is_yes is None:
+            self.skips.append(answer)
+        elif not answer.id.strip() or not answer.label.strip():
+            raise self.error(place, "the answer has no id or no label")
+        else:
+            self.answers.append(answer)
+            self.lines.append(hash(line))
+
+    def keep(self, wanted: Sequence[bool]) -> None:
+        self.answers = [answer for answer, is_kept in zip(self.answers, wanted, strict=True) if is_kept]
+        self.lines = [line for line, is_kept in zip(self.lines, wanted, strict=True) if is_kept]

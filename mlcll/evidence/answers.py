@@ -1,0 +1,109 @@
+"""Reading files of yes/no answers: tables, logs and exports."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from mlcll.core.errors import MlcllError, newer_format_error, warn
+from mlcll.core.files import spreadsheet_id
+from mlcll.evidence.answer_file import WORDS, AnswerFile
+from mlcll.evidence.exports import read_export
+from mlcll.evidence.withdrawals import Line, standing_lines
+from mlcll.tables.cells import column_key, name_key
+from mlcll.tables.formats import json_lines
+from mlcll.tables.sheet import open_sheet
+from mlcll.tables.text import InputFile, file_ending
+
+LOG_COLUMN, LOG_VERSION = "mlcll_log", 2
+_ASK_COLUMN = "one_in"
+_DETAILS = _ASK_COLUMN, "source", "time", "request", "withdraws"
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that kept a spreadsheet from running or rounding the cell."""
+    return cell[1:] if cell.startswith("'") and cell[1:] and spreadsheet_id(cell[1:]) == cell else cell
+
+
+def _whole_rows(sheet: Any, is_log: bool) -> Iterator[tuple[int, list[str]]]:
+    """A log that does not end in a line break was cut off while an answer was written, before it was acknowledged."""
+    content = sheet.path.read_bytes() if is_log and isinstance(sheet.path, Path) else b"\n"
+    last_line = None if content.endswith((b"\n", b"\r")) else len(content.splitlines())
+    try:
+        yield from sheet.rows()
+    except MlcllError as error:
+        if f", line {last_line}:" not in str(error):
+            raise
+        warn(f"{sheet.path}: its last line is cut short and was left out")
+
+
+def _is_from_ask(source: Any) -> bool:
+    """A log or a sheet, which mlcll wrote in its own encoding whatever that of the user's table."""
+    with suppress(MlcllError):
+        return isinstance(source, str | Path) and Path(source).is_file() and bool(open_sheet(source, [_ASK_COLUMN]))
+    return False
+
+
+def _read_table(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
+    sheet = open_sheet(source, ["label", "answer"], None if encoding and _is_from_ask(source) else encoding)
+    keys = list(map(column_key, sheet.names))
+    own_id = id_column if "id" not in keys and column_key(id_column) in keys else "id"
+    columns = [sheet.readable_column(name) for name in (own_id, "label", "answer")]
+    version = sheet.column(LOG_COLUMN) if column_key(LOG_COLUMN) in keys else None
+    optional = [keys.index(key) if (key := column_key(name)) in keys else None for name in _DETAILS]
+    file, lines, cells_of = AnswerFile(sheet.path, sheet.encoding, is_from_ask=optional[0] is not None), [], {}
+    for number, cells in _whole_rows(sheet, version is not None):
+        if version is not None and cells[version].strip().isdecimal() and int(cells[version]) > LOG_VERSION:
+            raise newer_format_error(sheet.path, cells[version].strip(), LOG_VERSION)
+        row_id, label, reply = (unguarded(cells[j]) for j in columns)
+        one_in, who, *details = ("" if j is None else unguarded(cells[j]).strip() for j in optional)
+        word = "undo" if name_key(reply) == "undo" else WORDS[file.reply(number, reply)]
+        # Only in a log do these columns mean what they say here.
+        lines.append(Line(number, row_id, label, word, *(details if version is not None else [""] * len(details))))
+        cells_of[number] = one_in, who, hash(tuple(cells))
+    file.requests = {name for line in lines for name in (line.request, line.withdraws)}
+    for line in standing_lines(lines):
+        one_in, who, identity = cells_of[line.number]
+        if not (count := one_in.removesuffix(".0").removesuffix(",0") or "0").isdecimal():
+            raise file.error(line.number, f"one_in is {one_in!r}; leave that column as mlcll wrote it")
+        file.add(line.number, line.id, line.label, line.word, identity, int(count), line.request, who)
+    return file
+
+
+def _read_one(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
+    if isinstance(source, str | Path) and file_ending(Path(source)) in json_lines.ENDINGS:
+        return read_export(InputFile(source, encoding), id_column)
+    return _read_table(source, id_column, encoding)
+
+
+def _drop_repeated_annotations(files: Sequence[AnswerFile]) -> None:
+    """Exports overlap. The last one has an annotation as it stands."""
+    seen: set[tuple[str, str]] = set()
+    for file in reversed(files):
+        latest = {(whole.id, whole.annotation): whole for whole in file.sets}
+        kept = [whole for key, whole in latest.items() if key not in seen]
+        if len(kept) < len(file.sets):
+            warn(f"{file.path}: {len(file.sets) - len(kept)} annotations were exported twice, and count once")
+        file.sets, seen = kept, seen | latest.keys()
+
+
+def read_answers(sources: Sequence[Any], id_column: str, encoding: str | None = None) -> list[AnswerFile]:
+    """Each source is a path or a DataFrame. Repeated answers are kept, unless every line is there several times."""
+    files = [_read_one(source, id_column, encoding) for source in sources]
+    seen: set[tuple[int, ...]] = set()
+    for file in files:
+        counts = Counter(file.lines)
+        copies = math.gcd(*counts.values()) if len(counts) > 1 else 1
+        if copies > 1:
+            warn(f"{file.path}: every line is there {copies} times; the copies were left out")
+            turns = {line: count() for line in counts}
+            file.keep([next(turns[line]) < counts[line] // copies for line in file.lines])
+        if len(counts) > 1 and tuple(file.lines) in seen:
+            warn(f"{file.path}: it repeats an earlier file of answers and was left out")
+            file.keep([False] * len(file.lines))
+        seen.add(tuple(file.lines))
+    _drop_repeated_annotations(files)
+    return files

@@ -1,0 +1,183 @@
+"""The ways in which one cell lists labels, and the signs that a "label" is really several."""
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from mlcll.core.errors import MlcllError
+from mlcll.tables.cells import cell_text, name_key, tidy
+
+PATH_JOINT = " > "
+_USUAL_SEPARATOR = re.compile("[;|\r\n]")
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_ONLY_QUOTED = re.compile(rf"(?:[\s,]*+(?:{_QUOTED}))++[\s,]*+", re.DOTALL)
+_ITEM = re.compile(rf"""\s*+({_QUOTED}|[^,;|\[\]{{}}'"][^,;|\[\]{{}}]*+)\s*+(?:[,;|]|$)""", re.DOTALL)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+_ONLY_NUMBERS = re.compile(r"(?:[\s,]*+(?:-?[\d.]++|True|False))++[\s,]*+")
+_BRACKETS = re.compile(r"\[(.*)\]|\{(.*)\}|c\((.*)\)|\(\s*+(['\"].*|[\d.\s]++,[\d.,\s]*+|)\)", re.DOTALL)
+_TAGS = re.compile("(?:<[^<>]+>)+")
+_EMPTY_LISTS = ("set()", "character(0)")
+_NULLS = ("None", "nan", "NaN", "null", "NULL", "NA", "<NA>")
+_LIST_KEYS = ("choices", "labels", "label", "tags")
+_BITS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+_JOINT = re.compile(r" and |(?<!\d)\.|\.(?!\d)|[^\w\s.]|_| ")
+# Exports join labels with these, so one "label" made of others is reason to stop. Other signs need more cases.
+_COMMON_JOINTS = (",", "#", " ", "\u3001")
+_FEW_COMBINATIONS = 3
+_MOST_JOINTS = 10
+# Where tags were joined, most rows have a "label" of their own; with few labels that can be chance.
+_OWN_NAME_SHARE, _MANY_LABELS = 0.7, 20
+
+
+def _unquoted(item: str) -> str | None:
+    if item[0] not in "'\"":
+        return None if item.strip() in _NULLS else item
+    return item[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape") if "\\" in item else item[1:-1]
+
+
+def _printed_items(inner: str) -> list[str | None] | None:
+    """What stands between the brackets of a list as Python, NumPy, R, Spark or PostgreSQL print it."""
+    inner = _NUMPY_SCALAR.sub(r"\1", inner).strip()
+    if _ONLY_QUOTED.fullmatch(inner):
+        items = re.findall(_QUOTED, inner, re.DOTALL)
+    elif _ONLY_NUMBERS.fullmatch(inner):
+        items = inner.replace(",", " ").split()
+    elif _ITEM.sub("", inner):
+        return None
+    else:
+        items = _ITEM.findall(inner)
+    return list(map(_unquoted, items))
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    """Of a JSON value: a list, Label Studio's `{"choices": [...]}`, or spaCy's `{"a": 1, "b": 0}`."""
+    if isinstance(value, list):
+        yield from (name for item in value for name in _names_in(item))
+    elif isinstance(value, dict) and isinstance(paths := value.get("taxonomy", value.get("choices")), list):
+        for path in paths:  # a taxonomy or a nested choice gives the way down to its label
+            yield from [PATH_JOINT.join(_names_in(path))] if isinstance(path, list) else _names_in(path)
+    elif not isinstance(value, dict):
+        yield cell_text(value)
+    elif all(cell_text(own).lower() in _BITS or own is None for own in value.values()):
+        yield from (name for name, own in value.items() if _BITS.get(cell_text(own).lower()))
+    elif key := next((key for key in _LIST_KEYS if key in value), None):
+        yield from _names_in(value[key])
+    else:
+        raise MlcllError(f'{json.dumps(value)[:60]} is no list of labels; expected a list, or {{"choices": [...]}}')
+
+
+def path_names(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
+    """A label in a tree goes by its own name, unless another branch has that name too."""
+    distinct = set(paths)
+    counts = Counter(name_key(path[-1]) for path in distinct)
+    return {path: path[-1] if counts[name_key(path[-1])] == 1 else PATH_JOINT.join(path) for path in distinct}
+
+
+def _json_items(text: str) -> list[str]:
+    # Numbers stay as written, since 250.00 may be a code.
+    return list(_names_in(json.loads(text, parse_float=str, parse_int=str)))
+
+
+def _as_json(text: str) -> str:
+    """Python's way of printing a dictionary, with JSON's quotes and constants."""
+    constants = {"True": "true", "False": "false", "None": "null"}
+    pattern = rf"{_QUOTED}|True|False|None"
+    return re.sub(pattern, lambda found: constants.get(found[0]) or json.dumps(_unquoted(found[0])), text)
+
+
+def listed_names(cell: str) -> list[str] | None:
+    """The names in a cell that is written as a list, or None if it is not one."""
+    text = cell.strip()
+    if text in _EMPTY_LISTS:
+        return []
+    if _TAGS.fullmatch(text) and text not in _NULLS:
+        return list(map(tidy, text[1:-1].split("><")))
+    if not (brackets := _BRACKETS.fullmatch(text)):
+        return None
+    inner = brackets[brackets.lastindex or 0]
+    for read in (lambda: _json_items(text), lambda: _json_items(_as_json(text)), lambda: _printed_items(inner)):
+        with suppress(json.JSONDecodeError, UnicodeError, RecursionError):
+            items = read()
+            return None if items is None else [name for name in map(tidy, filter(None, items)) if name]
+    return None
+
+
+def split_labels(cell: str, separator: str | None) -> list[str]:
+    """The names in a list, or between separators: by default `;`, `|` and line ends."""
+    if separator == "":
+        raise MlcllError("the label separator must not be empty")
+    if (names := listed_names(cell)) is not None:
+        return names
+    if re.match(r"""\s*[\[{]\s*['"]""", cell):
+        raise MlcllError(f"{cell[:60]!r} starts like a list of labels, but is cut short or malformed")
+    # Chinese and Japanese keyboards type separators in their wide forms.
+    cell, separator = (unicodedata.normalize("NFKC", text or "") for text in (cell, separator))
+    parts = cell.split(separator.strip(" ") or None) if separator else _USUAL_SEPARATOR.split(cell)
+    return [name for name in map(tidy, parts) if name]
+
+
+def bit_vectors(rows: Collection[list[str]]) -> list[list[bool]] | None:
+    """The rows as 0/1 vectors, if that is what they are: no list of labels names 0 or 1 twice."""
+    vectors = []
+    for names in rows:
+        if len(names) == 1:
+            names = list(names[0]) if re.fullmatch("[01]{3,}", names[0]) else names[0].replace(",", " ").split()
+        bits = [_BITS.get(name.lower().rstrip(".")) for name in names]
+        if None in bits:
+            return None
+        vectors.append(list(map(bool, bits)))
+    is_pair = [False, True] in vectors and [True, False] in vectors and all(len(bits) != 1 for bits in vectors)
+    return vectors if is_pair or any(len(set(bits)) < len(bits) for bits in vectors) else None
+
+
+class Combination(NamedTuple):
+    """A name that seems to be several labels."""
+
+    name: str
+    joint: str
+    is_likely: bool  # enough to stop for, rather than to warn of
+
+
+def _recombined(parts_of: dict[str, list[str]], n_names: int, n_rows: int) -> list[str]:
+    """Names made of parts that others share, where tags were joined but hardly ever stand alone."""
+    uses = Counter(part for parts in parts_of.values() for part in set(parts))
+    # In a hierarchy such as food#price, a part keeps its place.
+    moves = {parts[0] for parts in parts_of.values()} & {part for parts in parts_of.values() for part in parts[1:]}
+    if not moves or (len(parts_of) < len(uses) and n_names < max(_MANY_LABELS, _OWN_NAME_SHARE * n_rows)):
+        return []
+    shared = [name for name, parts in parts_of.items() if sum(uses[part] > 1 for part in parts) > len(parts) / 2]
+    return shared if len(shared) > n_names / 2 else []
+
+
+def find_combination(
+    names: Collection[str], sure: Collection[str], n_rows: int, shows_separator: bool
+) -> Combination | None:
+    """The clearest case among `names`, if there is one.
+
+    Args:
+        names: The distinct names that might be several labels.
+        sure: Names that are known to be one label each.
+        n_rows: The rows that have a name.
+        shows_separator: Whether other cells list their labels in a form that is understood.
+    """
+    keys, found = set(map(name_key, [*names, *sure])), []
+    joints = Counter(joint for name in names for joint in set(_JOINT.findall(name.casefold())))
+    for joint in sorted(dict(joints.most_common(_MOST_JOINTS)), key=lambda own: (own == " ", -joints[own], own)):
+        split = {name: list(map(name_key, name.casefold().split(joint))) for name in names}
+        parts_of = {name: parts for name, parts in split.items() if len(parts) > 1 and all(parts)}
+        if joint == ",":  # a comma is rare within a label, so a part need not also stand alone
+            uses = Counter(part for key in keys for part in set(map(name_key, key.split(","))))
+            whole = [name for name, parts in parts_of.items() if all(uses[part] > 1 for part in parts)]
+        else:
+            whole = [name for name, parts in parts_of.items() if keys.issuperset(parts)]
+        if recombined := _recombined(parts_of, len(keys), n_rows):
+            found.append(Combination((whole or recombined)[0], joint, True))
+        elif whole:
+            is_telling = joint in _COMMON_JOINTS or len(whole) >= _FEW_COMBINATIONS
+            is_likely = joint == "," or len(whole) > len(keys) / 2 or (is_telling and not shows_separator)
+            found.append(Combination(whole[0], joint, is_likely))
+    return max(found, key=lambda case: case.is_likely, default=None)

@@ -1,0 +1,1 @@
+"""From cells to features: recipes, terms, encoders and pictures."""

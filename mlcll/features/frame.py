@@ -1,0 +1,256 @@
+"""A user's feature columns: typed, but not yet turned into numbers."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError, file_error
+from mlcll.features.encoder import TextEncoder
+from mlcll.features.pictures import DEFAULT_IMAGE_ENCODER, PictureEncoder
+from mlcll.features.words import words_in
+from mlcll.tables.cells import (
+    category_key,
+    is_missing,
+    is_number,
+    is_too_large,
+    name_key,
+    read_number,
+    read_vector,
+    tidy,
+)
+from mlcll.tables.sheet import Row, Sheet
+
+KINDS = ("number", "category", "text", "image")
+_TEXT_KINDS = ("text", "embedding")
+_TYPING_SAMPLE, _TYPING_LENGTH, _VECTOR_SAMPLE = 2000, 500, 50
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
+_DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4},? \d{1,2}:\d\d\S*(?: \S{1,6})?")
+# Mean words a value, for a column to be text: always, or if its values are varied.
+_WORDS_OF_TEXT, _WORDS_OF_VARIED_TEXT = 4, 1.5
+_MOST_CATEGORIES = 50
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of n rows."""
+
+    name: str
+    kind: str  # one of KINDS, "vector" or "embedding"
+    values: np.ndarray  # floats with NaN, strings with "" for missing, or one vector a row
+    encoder: Any = None  # the Encoder that made the vectors
+
+    def with_texts(self, texts: Sequence[str]) -> "Column":
+        """This text or embedding column, holding other texts."""
+        clean = list(map(tidy, texts))
+        return replace(self, values=self.encoder.encode(clean) if self.encoder else np.array(clean, dtype=object))
+
+    def blank(self, n_rows: int) -> "Column":
+        """This column with `n_rows` missing cells."""
+        missing = {"number": np.nan, "vector": np.nan, "category": "", "text": ""}.get(self.kind, 0)
+        return replace(self, values=np.full((n_rows, *self.values.shape[1:]), missing, dtype=self.values.dtype))
+
+    def count_missing(self) -> int:
+        """The number of empty cells."""
+        if self.kind == "vector":
+            return int(np.isnan(self.values).all(1).sum())
+        if self.encoder:
+            return int((~self.values.any(1)).sum())
+        return int((np.isnan(self.values) if self.kind == "number" else self.values == "").sum())
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Typed columns of n rows. Under an encoder a text comes twice by one name: as "text", then as "embedding"."""
+
+    columns: tuple[Column, ...]
+    is_described: bool = False  # the rows are label descriptions, so nothing is imputed
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return len(self.columns[0].values), len(self.columns)
+
+    def __getitem__(self, rows: np.ndarray) -> "Frame":
+        return replace(self, columns=tuple(replace(column, values=column.values[rows]) for column in self.columns))
+
+    @property
+    def texts(self) -> list[Any]:
+        """The cells of each text column."""
+        return [column.values for column in self.columns if column.kind == "text"]
+
+    def described(self, texts: Sequence[str]) -> "Frame":
+        """K rows whose text columns hold the K label descriptions. Their other cells give features of zero."""
+        columns = (c.with_texts(texts) if c.kind in _TEXT_KINDS else c.blank(len(texts)) for c in self.columns)
+        return Frame(tuple(columns), is_described=True)
+
+    def with_texts(self, name: str, texts: Sequence[str]) -> "Frame":
+        """The same n rows with n other texts in the column `name`."""
+        return replace(self, columns=tuple(c.with_texts(texts) if c.name == name else c for c in self.columns))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The n rows of one or more sheets with the same columns, held column by column in the first one's order."""
+
+    sheets: tuple[Sheet, ...]
+    sizes: tuple[int, ...]  # each sheet's rows
+    lines: list[int]
+    by_column: list[list[str]]
+
+    @classmethod
+    def collect(cls, sheet: Sheet, rows: Iterable[Row]) -> "Cells":
+        """Some rows of one sheet."""
+        lines, flat, width = [], [], len(sheet.names)
+        for line, row in rows:
+            lines.append(line)
+            flat += row
+        return cls((sheet,), (len(lines),), lines, [flat[j::width] for j in range(width)])
+
+    @classmethod
+    def read(cls, first: Sheet, *others: Sheet) -> "Cells":
+        """Every row of every sheet."""
+        cells = cls.collect(first, first.rows())
+        sizes = list(cells.sizes)
+        for sheet in others:
+            for name in (name for name in sheet.names if name and not first.has(name)):
+                if name not in sheet.grid.index_names:
+                    cause = f"has the column {name!r}, which {first.path} lacks"
+                    raise file_error(sheet.path, cause, sheet.header_line)
+            absent = {"", *(name for name in first.grid.index_names if not sheet.has(name))}
+            positions = [0 if name in absent else sheet.column(name) for name in first.names]
+            more = cls.collect(sheet, sheet.rows())
+            for column, position in zip(cells.by_column, positions, strict=True):
+                column += more.by_column[position]
+            cells.lines.extend(more.lines)
+            sizes += more.sizes
+        if not cells.lines:
+            raise file_error(first.path, "has a header but no rows")
+        return replace(cells, sheets=(first, *others), sizes=tuple(sizes))
+
+    @property
+    def sheet(self) -> Sheet:
+        """The first."""
+        return self.sheets[0]
+
+    @property
+    def file_of_row(self) -> np.ndarray:
+        """(n,): an index into `sheets`."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def error(self, row: int, cause: str) -> MlcllError:
+        """An error that names the row's file and line."""
+        return file_error(self.sheets[self.file_of_row[row]].path, cause, self.lines[row])
+
+    def __getitem__(self, name: str) -> list[str]:
+        first, *_ = (sheet.readable_column(name) for sheet in self.sheets)
+        return self.by_column[first]
+
+    def _numbers(self, name: str, decimals: Sequence[str]) -> np.ndarray:
+        cells = self[name]
+        if set(decimals) == {"."} and "_" not in "".join(cells):
+            with suppress(ValueError):  # most columns hold plain numbers only
+                values = np.fromiter(map(float, cells), float, len(cells))
+                if not is_too_large(values).any():
+                    return values
+        values = np.empty(len(cells))
+        for row, (cell, decimal) in enumerate(zip(cells, np.repeat(decimals, self.sizes).tolist(), strict=True)):
+            value = read_number(cell, decimal)
+            if value is None or is_too_large(value):
+                fault = f"not a number with the decimal sign {decimal!r}" if value is None else "infinite or too large"
+                raise self.error(row, f"{cell!r} in column {name!r} is {fault}")
+            values[row] = value
+        return values
+
+    def _vectors(self, name: str, width: int) -> np.ndarray:
+        """(n, width), with NaN for what is missing. A `width` of 0 is that of the first."""
+        rows = [read_vector(cell) for cell in self[name]]
+        width = width or next((len(row) for row in rows if row is not None and len(row)), 1)
+        for row, values in enumerate(rows):
+            if values is None or len(values) not in (0, width) or is_too_large(values).any():
+                raise self.error(row, f"{self[name][row]!r:.60} in column {name!r} is not {width} finite numbers")
+        return np.array([row if row is not None and len(row) else np.full(width, np.nan) for row in rows], np.float32)
+
+    def paths(self, name: str) -> list[Path | None]:
+        """The files that a column names, each from its own table's folder. None for an empty cell."""
+        folders = (self.sheets[file].folder for file in self.file_of_row)
+        # A table made on Windows has backslashes.
+        names = (None if is_missing(cell) else cell.strip().replace("\\", "/") for cell in self[name])
+        return [folder / own if own else None for folder, own in zip(folders, names, strict=True)]
+
+    def column(self, name: str, kind: str, decimals: Sequence[str], encoder: Any = None, width: int = 0) -> Column:
+        """One column as `kind`. `decimals` holds each sheet's decimal sign."""
+        if kind == "number":
+            return Column(name, kind, self._numbers(name, decimals))
+        if kind == "vector":
+            return Column(name, kind, self._vectors(name, width))
+        if kind == "image":
+            return Column(name, kind, encoder.encode(self.paths(name), self.error), encoder)
+        if kind == "category":
+            keys = {cell: "" if is_missing(cell) else category_key(cell) for cell in set(self[name])}
+            return Column(name, kind, np.array(list(map(keys.__getitem__, self[name])), dtype=object))
+        texts = ["" if is_missing(cell) else tidy(cell) for cell in self[name]]
+        if kind == "embedding":
+            return Column(name, kind, encoder.encode(texts), encoder)
+        return Column(name, kind, np.array(texts, dtype=object))
+
+    def guess_kind(self, name: str) -> str:
+        """Number, vector, category or text."""
+        present = [cell for cell in self[name] if not is_missing(cell)]
+        sample = present[:: max(1, len(present) // _TYPING_SAMPLE)]
+        # A few bad cells leave a column numeric, so that they are reported and not learned as categories.
+        if 3 * sum(map(is_number, sample)) >= 2 * len(sample):
+            return "number"
+        lists = [own for own in map(read_vector, sample[:_VECTOR_SAMPLE]) if own is not None and len(own)]
+        # Lists of whole numbers that differ in length are ids, such as a row's products.
+        is_alike = (len(set(map(len, lists))) == 1 and len(lists[0]) > 1) or any((own % 1 > 0).any() for own in lists)
+        if is_alike and 3 * len(lists) >= 2 * len(sample[:_VECTOR_SAMPLE]):
+            return "vector"
+        distinct = set(map(name_key, sample))
+        if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):
+            return "number"
+        words = np.mean([_count_words(value[:_TYPING_LENGTH]) for value in distinct])
+        is_varied = len(distinct) > min(_MOST_CATEGORIES, len(sample) / 2)
+        return "text" if words >= (_WORDS_OF_VARIED_TEXT if is_varied else _WORDS_OF_TEXT) else "category"
+
+    def frame(
+        self,
+        aside: Sequence[str],
+        kinds: Mapping[str, str],
+        decimal: str | None,
+        encoder: str = "",
+        image_encoder: str = "",
+    ) -> Frame:
+        """Every named column but those set `aside`, of the given or guessed kind, in order of name."""
+        sheet = self.sheet
+        skipped = set(map(sheet.column, aside))
+        given = {sheet.column(name): kind for name, kind in kinds.items()}
+        skipped |= set(map(sheet.column, sheet.grid.index_names)) - given.keys()
+        used = {j: name for j, name in enumerate(sheet.names) if name and j not in skipped}
+        if not used:
+            raise file_error(sheet.path, "has no feature columns", sheet.header_line)
+        kind_of = {name: given.get(j) or self.guess_kind(name) for j, name in used.items()}
+        kind_of |= {
+            used[j]: "vector" for j in used if given.get(j) == "number" and self.guess_kind(used[j]) == "vector"
+        }
+        numeric = [name for name, kind in kind_of.items() if kind == "number"]
+        signs = [own.decimal_sign(list(map(own.column, numeric)), decimal) for own in self.sheets]
+        encoders = {"embedding": TextEncoder(encoder), "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)}
+        return Frame(
+            tuple(
+                self.column(name, kind, signs, encoders.get(kind))
+                for name in sorted(kind_of, key=name_key)
+                for kind in (_TEXT_KINDS if encoder and kind_of[name] == "text" else [kind_of[name]])
+            )
+        )
+
+
+def _count_words(text: str) -> int:
+    if _DATE_AND_TIME.fullmatch(text):
+        return 1
+    # Only in a script without spaces does a token hold several words: a path or an address is one.
+    return sum(1 if token.isascii() else max(len(words_in(token)), 1) for token in text.split())

@@ -1,0 +1,343 @@
+"""From typed columns to a feature matrix. Every statistic comes from the training rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.sparse_rows import SparseRows
+from mlcll.core.storable import Storable
+from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
+from mlcll.features.encoder import Encoder, TextEncoder, find_folder
+from mlcll.features.frame import Cells, Column, Frame
+from mlcll.features.pictures import PictureEncoder
+from mlcll.features.terms import MAX_TERMS, TermsStep
+from mlcll.tables.cells import category_key
+
+_FARTHEST = 1e6  # z-scores, which keeps their squares finite in 32 bits
+# An encoder gives gibberish a vector too. A text with no known word must be more typical than this share of the
+# training texts, as synonyms and translations mostly are and random letters are not.
+_UNTYPICAL_SHARE = 0.25
+# Version 1's words: two or more characters that start with a letter, and each CJK character on its own.
+_VERSION_1_WORD = re.compile("[\u2e80-\u9fff]|[^\\W\\d_\u2e80-\u9fff][^\\W_\u2e80-\u9fff]+")
+
+
+@dataclass(frozen=True)
+class NumberStep(Storable, tag="number"):
+    """A z-score, with the median for a missing value."""
+
+    name: str
+    median: float
+    mean: float
+    scale: float
+    kind = "number"
+    source = None
+    terms = ("",)
+
+    @classmethod
+    def fit(cls, column: Column) -> "NumberStep":
+        present = column.values[~np.isnan(column.values)]
+        if not len(present) or present.min() == present.max():
+            return cls(column.name, 0.0, 0.0, 0.0)
+        return cls(column.name, float(np.median(present)), float(present.mean()), 1 / max(present.std(), 1e-100))
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"number": 1}
+
+    def transform(self, values: np.ndarray) -> Matrix:
+        scores = (np.where(np.isnan(values), self.median, values) - self.mean) * self.scale
+        return scores.clip(-_FARTHEST, _FARTHEST)[:, None].astype(np.float32)
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return ~np.isnan(values) & bool(self.scale)
+
+    def describe(self) -> str:
+        return "number" if self.scale else "empty or constant, so not used"
+
+
+@dataclass(frozen=True)
+class _TermStep(Storable):
+    name: str
+    terms: tuple[str, ...]
+    source = None
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return {term: j for j, term in enumerate(self.terms)}
+
+    def transform(self, values: np.ndarray) -> sparse.csr_array:
+        raise NotImplementedError
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return np.diff(self.transform(values).indptr) > 0
+
+
+@dataclass(frozen=True)
+class CategoryStep(_TermStep, tag="category"):
+    """One feature for each value that two or more training rows have."""
+
+    kind = "category"
+
+    @classmethod
+    def fit(cls, column: Column) -> "CategoryStep":
+        commonest = Counter(column.values).most_common(MAX_TERMS)
+        return cls(column.name, tuple(value for value, count in commonest if value and count > 1))
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        # Version 1 files may hold a workbook's dates with their midnight.
+        return {key: j for spell in (category_key, str) for j, key in enumerate(map(spell, self.terms))}
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"category": len(self.terms)}
+
+    def transform(self, values: np.ndarray) -> sparse.csr_array:
+        columns = np.fromiter(map(self._position.get, values, repeat(-1)), np.int32, len(values))
+        known = columns >= 0
+        parts = np.ones(known.sum(), np.float32), columns[known], np.append(0, known.cumsum())
+        return as_matrix(sparse.csr_array(parts, shape=(len(values), len(self.terms))))
+
+    def describe(self) -> str:
+        return f"category, {len(self.terms)} values" if self.terms else "no value repeats, so not used"
+
+
+@dataclass(frozen=True)
+class TextStep(_TermStep, tag="text"):
+    """Tf-idf of words, as version 1 model files hold it."""
+
+    idf: np.ndarray
+    kind = "text"
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.terms
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"words": len(self.terms)}
+
+    def transform(self, values: np.ndarray) -> sparse.csr_array:
+        rows, position = SparseRows(), self._position
+        for text in values:
+            counts = Counter(position[word] for word in _VERSION_1_WORD.findall(text.casefold()) if word in position)
+            rows.append(counts.keys(), counts.values())
+        matrix = sparse.csr_array(as_matrix(rows.matrix(len(self.terms))))
+        matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
+        return unit_rows(matrix)
+
+    def describe(self) -> str:
+        return f"text, tf-idf of {len(self.terms)} words"
+
+
+@dataclass(frozen=True)
+class VectorStep(Storable, tag="vector"):
+    """A list of numbers a row, such as a user's own embedding. Each place is read like a column of numbers."""
+
+    name: str
+    places: tuple[NumberStep, ...]
+    kind = "vector"
+    source = None
+
+    @classmethod
+    def fit(cls, column: Column) -> "VectorStep":
+        return cls(column.name, tuple(NumberStep.fit(Column("", "number", own)) for own in column.values.T))
+
+    @property
+    def width(self) -> int:
+        return len(self.places)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"number": self.width}
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return ("",) * self.width
+
+    def transform(self, values: np.ndarray) -> Matrix:
+        return np.hstack([place.transform(own) for place, own in zip(self.places, values.T, strict=True)])
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(~np.isnan(values).all(1))
+
+    def describe(self) -> str:
+        return f"lists of {self.width} numbers"
+
+
+@dataclass(frozen=True)
+class EmbeddingStep(Storable, tag="embedding"):
+    """An encoder's unit vectors. Version 1 model files hold only its name."""
+
+    name: str
+    encoder: str
+    width: int = 0
+    revision: str = ""
+    fingerprint: np.ndarray | None = None
+    centre: np.ndarray | None = None  # the training texts' mean vector
+    least_likeness: float = 0.0  # to `centre`, for a text to be known
+    reads_whole: bool = False
+    kind = "embedding"
+    _content = "text"
+
+    @classmethod
+    def fit(cls, column: Column) -> Self:
+        source = column.encoder
+        step = cls(column.name, source.name, column.values.shape[1], source.revision, source.fingerprint)
+        step = replace(step, reads_whole=getattr(source, "reads_whole", False))
+        if cls.kind == "embedding" and (present := column.values.any(1)).any():
+            centre = column.values.mean(0)
+            least = float(np.quantile((column.values @ centre)[present], _UNTYPICAL_SHARE))
+            step = replace(step, centre=centre, least_likeness=least)
+        vars(step)["source"] = source  # it may be loaded already
+        return step
+
+    @cached_property
+    def source(self) -> Encoder:
+        """The encoder, at the revision that was fitted with. It refuses to encode if it has changed since."""
+        return TextEncoder(self.encoder, self.revision, self.fingerprint, self.reads_whole)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"embedding": self.width}
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return ("",) * self.width
+
+    def transform(self, values: np.ndarray) -> Matrix:
+        return values
+
+    def knows(self, values: np.ndarray) -> np.ndarray:
+        is_present = np.asarray(values.any(1))
+        return is_present if self.centre is None else is_present & (values @ self.centre >= self.least_likeness)
+
+    def describe(self) -> str:
+        return f"{self._content}, encoded by {self.encoder}"
+
+
+@dataclass(frozen=True)
+class ImageStep(EmbeddingStep, tag="image"):
+    """A backbone's unit vectors for the pictures that a column names."""
+
+    kind = "image"
+    _content = "pictures"
+
+    @cached_property
+    def source(self) -> Encoder:
+        return PictureEncoder(self.encoder, self.revision, self.fingerprint)
+
+
+Step = NumberStep | VectorStep | CategoryStep | TermsStep | TextStep | EmbeddingStep
+_STEPS: dict[str, Any] = {step.kind: step for step in (NumberStep, VectorStep, CategoryStep, EmbeddingStep, ImageStep)}
+
+
+@dataclass(frozen=True)
+class Recipe(Storable, tag="recipe"):
+    """One step for each column of a Frame.
+
+    A step has `transform`, from n values to (n, width) features; `widths`, by kind of block; `terms`, a name for each
+    feature; `knows`, (n,) booleans; `describe`, for `fit`'s account; and `source`, its encoder or None.
+    """
+
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def fit(cls, frame: Frame, descriptions: Frame | None = None) -> "Recipe":
+        """`descriptions` comes from `frame.described`; its words are kept however rare they are."""
+        steps = []
+        for j, column in enumerate(frame.columns):
+            if column.kind == "text":
+                described = descriptions.columns[j].values if descriptions else ()
+                steps.append(TermsStep.fit(column.name, column.values, described))
+            else:
+                steps.append(_STEPS[column.kind].fit(column))
+        return cls(tuple(steps))
+
+    @property
+    def names(self) -> list[str]:
+        """The table's columns that it reads."""
+        return list(dict.fromkeys(step.name for step in self.steps))
+
+    @property
+    def blocks(self) -> tuple[tuple[str, int, int], ...]:
+        """(kind, start, stop) of the features: number, category, words, ngrams or embedding. None is empty."""
+        blocks, start = [], 0
+        for kind, width in (block for step in self.steps for block in step.widths.items() if block[1]):
+            blocks.append((kind, start, start + width))
+            start += width
+        return tuple(blocks)
+
+    def moved_to(self, home: Path) -> "Recipe":
+        """For a model file in the folder `home`, whose encoders' folders may have moved with it."""
+        steps = list(self.steps)
+        for j, step in enumerate(steps):
+            if isinstance(step, EmbeddingStep):
+                steps[j] = replace(step, encoder=find_folder(step.encoder, step.revision, home))
+        return Recipe(tuple(steps))
+
+    def frame(self, cells: Cells, decimal: str) -> Frame:
+        """New rows, typed and encoded as the training rows were."""
+        return Frame(
+            tuple(
+                cells.column(own.name, own.kind, [decimal], own.source, getattr(own, "width", 0)) for own in self.steps
+            )
+        )
+
+    def _with_values(self, frame: Frame) -> Iterable[tuple[Step, np.ndarray]]:
+        return zip(self.steps, (column.values for column in frame.columns), strict=True)
+
+    def transform(self, frame: Frame) -> Matrix:
+        """(n, D) features."""
+        parts = [
+            np.zeros((len(values), step.widths["number"]), np.float32)
+            if frame.is_described and "number" in step.widths
+            else step.transform(values)
+            for step, values in self._with_values(frame)
+        ]
+        features = join_columns(parts)
+        return features if features.shape[1] else np.zeros((frame.shape[0], 1), dtype=np.float32)
+
+    def knows(self, frame: Frame) -> dict[str, np.ndarray]:
+        """For each of `names`, (n,): whether the cell holds anything that the training rows did."""
+        known: dict[str, np.ndarray] = {}
+        for step, values in self._with_values(frame):
+            known[step.name] = step.knows(values) | known.get(step.name, False)
+        return known
+
+
+def _median_imputer(features: Matrix) -> Any:
+    from sklearn.impute import SimpleImputer  # late: prediction needs no scikit-learn
+
+    return SimpleImputer(strategy="median", keep_empty_features=True).set_output(transform="default").fit(features)
+
+
+def needs_recipe(features: Frame | Matrix) -> bool:
+    """Whether they are not yet numbers, or have gaps."""
+    return isinstance(features, Frame) or bool(np.isnan(stored_values(features).sum(dtype=np.float64)))
+
+
+@dataclass(frozen=True)
+class Imputation:
+    """The recipe for a matrix with missing values."""
+
+    imputer: Any
+    blocks = ()
+
+    def transform(self, features: Matrix) -> Matrix:
+        return as_matrix(self.imputer.transform(features))
+
+
+def fit_recipe(training: Frame | Matrix, descriptions: Any = None) -> Any:
+    """A Recipe for a Frame, or an Imputation for an (n, D) matrix. Both have `transform` and `blocks`."""
+    if isinstance(training, Frame):
+        return Recipe.fit(training, descriptions)
+    return Imputation(_median_imputer(training))

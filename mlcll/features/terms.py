@@ -1,0 +1,166 @@
+"""Free text as tf-idf of words and of character n-grams."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import count
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.storable import Storable
+from mlcll.core.tables import as_matrix
+from mlcll.features.words import character_ngrams, count_tokens, split_words
+
+MAX_TERMS = 100_000
+# Adding 3-grams or 5-grams doubles the work and ranks no better.
+_NGRAM_SIZES = (4,)
+# A text of more words than this is told apart by its words; n-grams would multiply the work several times over.
+_SHORT_TEXT = 50
+# A word of seven letters keeps a third of its n-grams through any one wrong letter; random letters match fewer.
+_KNOWN_SHARE = 0.33
+_BLOCK_CHARACTERS = 2_000_000
+_REMEMBERED_TOKENS = 1 << 16
+
+
+def idf(document_counts: np.ndarray, n_rows: int) -> np.ndarray:
+    """Smoothed inverse document frequencies, of the shape of `document_counts`."""
+    return (1 + np.log((1 + n_rows) / (1 + document_counts))).astype(np.float32)
+
+
+def _blocks(texts: np.ndarray) -> list[np.ndarray]:
+    ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts))) // _BLOCK_CHARACTERS
+    return np.split(texts, np.flatnonzero(np.diff(ends)) + 1)
+
+
+def _incidence(packed: Sequence[bytes], width: int) -> sparse.csr_array:
+    """A row of counts for each packed list of columns."""
+    columns = np.frombuffer(b"".join(packed), np.intc)
+    ends = np.cumsum([0, *map(len, packed)], dtype=np.int32) // columns.itemsize
+    return sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape=(len(packed), width))
+
+
+def _packed(columns: Iterable[int]) -> bytes:
+    return array("i", columns).tobytes()
+
+
+def _vocabulary(
+    blocks: Sequence[tuple[sparse.csr_array, list[str]]], analyse: Callable[[str], list[str]], required: Iterable[str]
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The terms of the `required` texts and the commonest others, and the number of rows that hold each."""
+    position: dict[str, int] = defaultdict(count().__next__)
+    columns_of = lru_cache(_REMEMBERED_TOKENS)(lambda token: _packed(map(position.__getitem__, analyse(token))))
+    for text in required:
+        columns_of(text)
+    n_required, rows_with = len(position), np.zeros(len(position), dtype=np.int64)
+    for counts, tokens in blocks:
+        packed = list(map(columns_of, tokens))
+        own = np.bincount((counts @ _incidence(packed, len(position))).indices, minlength=len(position))
+        own[: len(rows_with)] += rows_with
+        rows_with = own
+    priority = np.where(np.arange(len(position)) < n_required, np.inf, rows_with)
+    kept = np.argsort(-priority, kind="stable")[:MAX_TERMS]
+    kept = kept[priority[kept] > 1]  # a term seen in one row links it to no other
+    terms = list(position)
+    return tuple(terms[j] for j in kept), rows_with[kept]
+
+
+class _Lookup:
+    """Counts the terms of one vocabulary, remembering the commonest tokens from call to call."""
+
+    def __init__(self, terms: Sequence[str], analyse: Callable[[str], list[str]]) -> None:
+        position = {term: j for j, term in enumerate(terms)}
+        self._width = len(terms)
+
+        @lru_cache(_REMEMBERED_TOKENS)
+        def look_up(token: str) -> tuple[bytes, int]:
+            own = analyse(token)
+            return _packed([position[term] for term in own if term in position]), len(own)
+
+        self._look_up = look_up
+
+    def counts(self, tokens: Sequence[str]) -> sparse.csr_array:
+        """(tokens, terms)."""
+        return _incidence([self._look_up(token)[0] for token in tokens], self._width)
+
+    def tally(self, tokens: Sequence[str]) -> np.ndarray:
+        """(tokens, 2): how many of a token's terms are known, and how many it has."""
+        found = np.array([(len(known), total) for known, total in map(self._look_up, tokens)]).reshape(-1, 2)
+        return found // (np.intc().itemsize, 1)
+
+
+def _weighted(counts: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+    """Sublinear tf-idf in rows of length 1, in place."""
+    values, sizes = counts.data, np.diff(counts.indptr)
+    np.log(values, out=values)
+    values += 1
+    values *= weights.take(counts.indices)
+    lengths = np.sqrt(np.add.reduceat(np.square(values), counts.indptr[:-1][sizes > 0]))
+    values /= np.repeat(lengths, sizes[sizes > 0])
+    return counts
+
+
+@dataclass(frozen=True)
+class TermsStep(Storable, tag="terms"):
+    """A text column's words, then its character n-grams. Each block's rows have length 1."""
+
+    name: str
+    words: tuple[str, ...]
+    word_idf: np.ndarray
+    ngrams: tuple[str, ...]
+    ngram_idf: np.ndarray
+    sizes: tuple[int, ...]  # of the n-grams in scripts with spaces
+    kind = "text"
+    source = None
+
+    @classmethod
+    def fit(cls, name: str, texts: np.ndarray, descriptions: Sequence[str] | np.ndarray = ()) -> "TermsStep":
+        """From n texts. The terms of `descriptions` are kept however rare they are."""
+        blocks = list(map(count_tokens, _blocks(texts)))
+        is_short = sum(text.count(" ") for text in texts) <= _SHORT_TEXT * np.count_nonzero(texts)
+        sizes = _NGRAM_SIZES if is_short else ()
+        words, rows_with_word = _vocabulary(blocks, split_words, descriptions)
+        ngrams, rows_with_ngram = _vocabulary(blocks, partial(character_ngrams, sizes=sizes), descriptions)
+        return cls(name, words, idf(rows_with_word, len(texts)), ngrams, idf(rows_with_ngram, len(texts)), sizes)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """The number of features in each block."""
+        return {"words": len(self.words), "ngrams": len(self.ngrams)}
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """What each feature counts."""
+        return self.words + self.ngrams
+
+    @cached_property
+    def _lookups(self) -> tuple[_Lookup, _Lookup]:
+        return _Lookup(self.words, split_words), _Lookup(self.ngrams, partial(character_ngrams, sizes=self.sizes))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_lookups"}
+
+    def _features(self, texts: np.ndarray) -> Iterator[sparse.csr_array]:
+        counts, tokens = count_tokens(texts)
+        for lookup, weights in zip(self._lookups, (self.word_idf, self.ngram_idf), strict=True):
+            # The transposed product comes back from CSC with its indices sorted, sooner than sorting would.
+            yield _weighted((lookup.counts(tokens).T.tocsr() @ counts.T.tocsr()).T.tocsr(), weights)
+
+    def transform(self, texts: np.ndarray) -> sparse.csr_array:
+        """(n, words + n-grams)."""
+        parts = [sparse.hstack(list(self._features(block)), format="csr") for block in _blocks(texts)]
+        return as_matrix(parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr"))
+
+    def knows(self, texts: np.ndarray) -> np.ndarray:
+        """(n,): whether the text has a known word, or a good share of known n-grams."""
+        known = []
+        for counts, tokens in map(count_tokens, _blocks(texts)):
+            words, ngrams = (counts @ lookup.tally(tokens) for lookup in self._lookups)
+            known.append((words[:, 0] > 0) | (ngrams[:, 0] >= _KNOWN_SHARE * np.maximum(ngrams[:, 1], 1)))
+        return np.concatenate(known)
+
+    def describe(self) -> str:
+        """For `fit`'s account of the columns."""
+        return f"text, tf-idf of {len(self.words)} words" + f" and {len(self.ngrams)} n-grams" * bool(self.ngrams)

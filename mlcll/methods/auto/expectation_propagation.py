@@ -1,0 +1,74 @@
+"""The solver for few answers: expectation propagation, whose time is cubic in a label's answers.
+
+Equation numbers are those of Rasmussen and Williams, Gaussian Processes for Machine Learning, 2006.
+"""
+
+from typing import Self
+
+import numpy as np
+
+from mlcll.methods.auto.covariates import weighted_sum
+from mlcll.methods.auto.likelihood import AnswerLikelihood
+from mlcll.methods.auto.posterior import PROBIT_SCALE, Posterior
+
+_DAMPING = 0.7  # all sites move at once, so each moves only part of the way
+
+
+def shrinkage(covariance: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """(m, m): the inverse of covariance + diag(1 / precisions), in a form that allows precisions of 0 (3.67)."""
+    roots = np.sqrt(precisions)
+    return roots[:, None] * np.linalg.inv(np.eye(len(roots)) + roots[:, None] * covariance * roots) * roots
+
+
+class ExpectationPropagation(Posterior):
+    """Each label is a Gaussian process on its answered cells. Arrays of cells are in the likelihood's order."""
+
+    likelihood: AnswerLikelihood
+
+    def iterate(self, iterations: int) -> Self:
+        shape, covariance = self._latent.shape, self._design.covariance(self._variances)
+        rows, labels = np.unravel_index(self.likelihood.cells, shape)
+        by_label = {label: np.flatnonzero(labels == label) for label in np.unique(labels).tolist()}
+        values = [np.broadcast_to(covariate.values, shape)[rows, labels] for covariate in self._covariates]
+        basis, prior_latent = np.column_stack(values) * self._latent_per_logit, self._latent[rows, labels].astype(float)
+        spread = basis * self._label_scales
+        kernels = {
+            label: covariance[np.ix_(rows[own], rows[own])] + spread[own] @ spread[own].T
+            for label, own in by_label.items()
+        }
+        prior_precision = np.diag([covariate.prior_scale**-2.0 for covariate in self._covariates])
+        mean, variance = prior_latent.copy(), covariance.diagonal()[rows] + (spread**2).sum(1)
+        precisions, pulls, alphas = np.zeros((3, len(rows)))  # the sites' tau and nu, and the dual weights
+        for _ in range(iterations):
+            cavity_variance = 1 / (1 / variance - precisions)  # (3.56)
+            cavity_mean = cavity_variance * (mean / variance - pulls)
+            sharpness = PROBIT_SCALE / np.sqrt(self._noise + cavity_variance)
+            slopes, information = self.likelihood.derivatives_of_cells(sharpness * cavity_mean)
+            curvature = information * sharpness**2
+            room = 1 - cavity_variance * curvature  # above 0, as the information is at most 1 / 4
+            precisions += _DAMPING * (curvature / room - precisions)  # (3.59)
+            pulls += _DAMPING * ((sharpness * slopes + cavity_mean * curvature) / room - pulls)
+            residuals = pulls / precisions - prior_latent
+            inverses = {label: shrinkage(kernels[label], precisions[own]) for label, own in by_label.items()}
+            weighted = np.empty_like(basis)
+            for label, own in by_label.items():
+                weighted[own] = inverses[label] @ basis[own]
+            step = np.linalg.solve(prior_precision + basis.T @ weighted, weighted.T @ residuals)  # (2.41)
+            for label, own in by_label.items():
+                kernel, inverse = kernels[label], inverses[label]
+                alphas[own] = inverse @ (residuals[own] - basis[own] @ step)
+                mean[own] = prior_latent[own] + basis[own] @ step + kernel @ alphas[own]
+                variance[own] = kernel.diagonal() - ((kernel @ inverse) * kernel).sum(1) + 1e-9
+        self._coefficients += step
+        np.add.at(self._label_coefficients.T, labels, alphas[:, None] * spread * self._label_scales)
+        self._influence[rows, labels] = alphas
+        self._weights = self._deviations * self._design.transposed_times(self._influence)
+        changes = (step[:, None] + self._label_coefficients) * self._latent_per_logit
+        self._latent += weighted_sum(self._covariates, changes) + covariance @ self._influence
+        # What the answers take from a row's variance, on average over the table. The rare columns lose next to none.
+        columns = np.column_stack([np.ones(shape[0]), self._design.smooth])
+        columns *= np.sqrt(self._variances * self._signal)[: columns.shape[1]]
+        for label, own in by_label.items():
+            self._variance[label] -= ((inverses[label] @ columns[rows[own]]) * columns[rows[own]]).sum()
+        self._influence[rows, labels] *= cavity_variance / self._variance[labels]
+        return self

@@ -1,0 +1,94 @@
+"""Sorting a table's evidence into what each update takes, and noting what that shows or assumes."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.evidence import Evidence
+from mlcll.core.tables import MIN_LABELS
+from mlcll.methods.auto import findings
+from mlcll.methods.auto.favour import estimate_favour
+from mlcll.methods.auto.findings import Finding
+from mlcll.methods.auto.likelihood import Answers, Choices
+
+# So many answers of one kind and none of the other do not come from questions whose every reply was kept.
+_TOO_MANY_YESES, _TOO_MANY_NOES_A_LABEL = 21, 50
+_CHANCE_HITS = 3.0  # added to the hits expected of blind marks, so that a few checked marks prove little
+_HIGHEST_NOISE = 0.7  # beyond it, the trust decides
+
+
+class KindOfEvidence(NamedTuple):
+    """One kind of evidence, on the rows that hold it."""
+
+    rows: np.ndarray
+    evidence: Choices | Answers
+
+
+def as_audit(evidence: Evidence) -> Evidence:
+    """For marks that are complete: every marked row becomes an audited one."""
+    fresh = (np.diff(evidence.marks.indptr) > 0) & ~evidence.audited
+    audit = Evidence.of(audit=evidence.offered() & ~evidence.mask & fresh[:, None])
+    return dataclasses.replace(
+        evidence, marks=audit.marks, audited=fresh | evidence.audited, audit=evidence.audit + audit.audit
+    )
+
+
+def _without_one_sided_answers(evidence: Evidence) -> tuple[Evidence, list[Finding]]:
+    """A log that kept only its yeses holds named labels, and one that kept only its noes holds marks."""
+    yes, no, n_labels = evidence.yes, evidence.no, evidence.shape[1]
+    if evidence.audited.any():
+        return evidence, []
+    if yes.nnz >= _TOO_MANY_YESES and not no.nnz:
+        return dataclasses.replace(evidence, named=evidence.named + (yes > 0), yes=no), [findings.ONLY_YES]
+    if no.nnz >= _TOO_MANY_NOES_A_LABEL * n_labels and not yes.nnz and n_labels >= MIN_LABELS:
+        return dataclasses.replace(evidence, marks=evidence.marks + (no > 0), no=yes), [findings.ONLY_NO]
+    if yes.nnz and not no.nnz and "marks" not in evidence.kinds:
+        return evidence, [findings.FEW_YESES]
+    return evidence, []
+
+
+def _held_by(cells: sparse.csr_array) -> np.ndarray:
+    return np.flatnonzero(np.diff(cells.indptr))
+
+
+def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOfEvidence:
+    marks = Choices.of(evidence.marks, True, evidence)
+    favour, noise = estimate_favour(marks), 0.0
+    found += findings.about_favour(favour)
+    # Where a marked cell was answered too, the answer shows whether the mark was wrong.
+    cells = answers.yes.tocoo()
+    if len(cells.data) and (checked := evidence.marks[cells.coords]).any():
+        yes = cells.data - 1
+        rates = np.bincount(cells.col, yes, len(favour)) / np.maximum(np.bincount(cells.col, minlength=len(favour)), 1)
+        hits, blind = float(yes[checked].sum()), float(rates[cells.col[checked]].sum())
+        noise = min(hits / (blind + _CHANCE_HITS), _HIGHEST_NOISE)
+        found.append(findings.about_wrong_marks(int(checked.sum()), hits, blind))
+    rows = _held_by(evidence.marks)
+    return KindOfEvidence(rows, dataclasses.replace(marks, favour=favour, noise=noise).take(rows))
+
+
+def _named(evidence: Evidence, found: list[Finding]) -> KindOfEvidence:
+    named, rows = Choices.of(evidence.named, False, evidence), _held_by(evidence.named)
+    if len(np.unique(evidence.named.indices)) >= MIN_LABELS:
+        found.append(findings.NAMED_AMONG_OTHERS)
+        return KindOfEvidence(rows, named.take(rows))
+    # With so few labels to choose from, only the rows where none was named show what a label's absence looks like.
+    found.append(findings.NAMED_AT_RANDOM)
+    shares = np.full_like(named.shares, named.shares.mean())
+    return KindOfEvidence(np.arange(len(shares)), dataclasses.replace(named, shares=shares))
+
+
+def kinds_of(evidence: Evidence) -> tuple[list[KindOfEvidence], list[Finding]]:
+    """Marks, named labels and answers, where there are any: those that need the most assumptions come first."""
+    kinds: list[KindOfEvidence] = []
+    evidence, found = _without_one_sided_answers(evidence)
+    answers = Answers.of(evidence)
+    if evidence.marks.nnz:
+        kinds.append(_marks(evidence, answers, found))
+    if evidence.named.nnz:
+        kinds.append(_named(evidence, found))
+    if len(rows := _held_by(answers.yes)):
+        kinds.append(KindOfEvidence(rows, answers.take(rows)))
+    return kinds, found

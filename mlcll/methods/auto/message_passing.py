@@ -1,0 +1,74 @@
+"""The solver for much evidence: approximate message passing (Rangan 2011), whose time is linear in the rows."""
+
+from typing import Self
+
+import numpy as np
+
+from mlcll.methods.auto.covariates import newton_step, weighted_sum
+from mlcll.methods.auto.design import column_sums
+from mlcll.methods.auto.posterior import TINY, Posterior
+
+# The likelihood is far from quadratic, so a step is limited: in the latent values' root mean square change, and in
+# its length beside Newton's.
+_LARGEST_MOVE, _LONGEST_STEP = 1.0, 1.5
+
+
+class MessagePassing(Posterior):
+    def iterate(self, iterations: int) -> Self:
+        self._signal_here = (self._variances * self._design.mean_squares).astype(np.float32)[:, None]
+        self._slopes, self._information = np.empty_like(self._latent), np.empty_like(self._latent)
+        self._step_coefficients()
+        for iteration in range(iterations):
+            if iteration % 2 == 0:  # the few coefficients settle sooner than the weights
+                self._step_coefficients()
+            self._step_weights()
+        return self
+
+    def _differentiate(self) -> None:
+        self.likelihood.derivatives(self._logits_without(self._influence), self._slopes, self._information)
+
+    def _step_coefficients(self) -> None:
+        if self._covariates:
+            self._differentiate()
+            self._slopes *= self.mean_gain
+            self._information *= self.mean_gain**2
+            step = newton_step(self._covariates, self._coefficients, self._slopes, self._information)
+            self._coefficients += step
+            self._latent += weighted_sum(self._covariates, step * self._latent_per_logit)
+            for place in np.flatnonzero(self._label_scales).tolist():
+                self._step_label_coefficients(place)
+
+    def _step_label_coefficients(self, place: int) -> None:
+        self._differentiate()
+        values, own = self._covariates[place].values, self._label_coefficients[place]
+        gain, precision = self.mean_gain, self._label_scales[place] ** -2
+        curvature = _column_dots(values * values, self._information) * gain**2 + precision
+        step = (_column_dots(values, self._slopes) * gain - precision * own) / curvature
+        own += step
+        self._latent += values * (step * self._latent_per_logit).astype(np.float32)
+
+    def _step_weights(self) -> None:
+        self._differentiate()
+        sharpness = self._sharpness
+        self._slopes *= sharpness
+        remaining = 1 / (1 + self._signal_here * (column_sums(self._information) * sharpness**2))
+        gradient = self._design.transposed_times(self._slopes)
+        gradient *= self._deviations
+        gradient -= self._weights
+        # No momentum: the variance follows the weights, and with it the two swing instead of settling.
+        direction = remaining * gradient
+        move = self._design.times(self._deviations * direction)
+        squares = np.square(move)
+        reach = _LARGEST_MOVE / np.sqrt(column_sums(squares) / len(move) + TINY)
+        curvature = _column_dots(direction, direction) + _column_dots(squares, self._information) * sharpness**2
+        length = (_column_dots(gradient, direction) / (curvature + TINY)).clip(0, np.minimum(reach, _LONGEST_STEP))
+        self._weights += length * direction
+        self._latent += np.multiply(move, length, out=move)
+        # The influence takes the same step as the weights, so leaving a row out is right at every iteration.
+        self._slopes -= self._influence
+        self._influence += np.multiply(self._slopes, length, out=move)
+        self._variance = self._signal @ remaining
+
+
+def _column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", left, right)

@@ -1,0 +1,46 @@
+"""A module per kind of table file.
+
+Each has `ENDINGS`, such as `("csv",)`, and `grids(file)`, which gives each way to read an `InputFile`. It may have
+`MAGIC`, a regular expression for the file's first bytes, which counts for more than the ending.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any
+
+Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
+
+HEADER_WITHIN = 50  # rows of title and notes above the header
+_DEFAULT_ENDING = "csv"
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """One way to read a file as rows of text: one worksheet, say, or one delimiter."""
+
+    rows: Callable[[], Iterator[Row]]
+    names: Sequence[str] | None = None  # where the format declares them; otherwise the header is among the rows
+    top: Sequence[Row] | None = None  # where to look for the header, if not in the first of `rows`
+    encoding: str = ""
+    favours_decimal_comma: bool = False
+    is_separate: bool = False  # a table of its own, so the first that has the wanted columns is the one
+    unreadable: Sequence[tuple[int, int, str]] = ()  # line, column and cause: a fault only if that column is used
+    index_names: Sequence[str] = ()  # of `names`: pandas' index, which is a feature only if it is given a kind
+
+
+def readers() -> dict[str, Any]:
+    """The modules, by file ending."""
+    modules = (import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__))
+    return {ending: module for module in modules for ending in module.ENDINGS}
+
+
+def reader_for(head: bytes, ending: str) -> Any:
+    """The module for a file with these first bytes and this ending."""
+    by_ending = readers()
+    recognised = (own for own in by_ending.values() if hasattr(own, "MAGIC") and re.match(own.MAGIC, head))
+    named = by_ending.get(ending, by_ending[_DEFAULT_ENDING])
+    # Many systems export text under a workbook's name.
+    return next(recognised, by_ending[_DEFAULT_ENDING] if ending.startswith("xls") and b"<" not in head[:8] else named)

@@ -1,0 +1,62 @@
+"""Parquet: a file, or a folder of them as Spark and Hive write it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from typing import Any
+
+from mlcll.core.errors import file_error
+from mlcll.tables.cells import cell_text
+from mlcll.tables.formats import RawRows, Row
+from mlcll.tables.text import InputFile
+
+ENDINGS = ("parquet", "pq")
+MAGIC = rb"PAR1\x15"
+_BATCH_ROWS = 5000
+_UNNAMED_INDEX = "__index_level_"  # as pandas stores it
+
+
+@contextmanager
+def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
+    """The schema, and a function that gives the batches."""
+    import pyarrow.parquet
+
+    try:
+        if file.is_folder:
+            import pyarrow.dataset
+
+            parts = pyarrow.dataset.dataset(file.path, format="parquet", partitioning="hive")
+            yield parts.schema, partial(parts.to_batches, batch_size=_BATCH_ROWS)
+        else:
+            with file.open() as content:
+                table = pyarrow.parquet.ParquetFile(content)
+                yield table.schema_arrow, partial(table.iter_batches, _BATCH_ROWS)
+    except (pyarrow.ArrowException, ValueError, OverflowError, OSError) as error:
+        kind = "folder of Parquet files" if file.is_folder else "Parquet file"
+        raise file_error(file.path, f"is not a readable {kind} ({error})") from error
+
+
+def _texts(column: Any) -> list[str]:
+    if column.type == "float":  # through text, or a 32-bit 0.1 becomes 0.10000000149
+        column = column.cast("string").cast("double")
+    return list(map(cell_text, column.to_pylist()))
+
+
+def _rows(file: InputFile, ranges: list[dict[str, Any]]) -> Iterator[Row]:
+    with _opened(file) as (_, batches):
+        rows = (row for own in batches() for row in zip(*map(_texts, own.columns), strict=True))
+        counters = (map(str, count(own["start"], own["step"])) for own in ranges)
+        yield from enumerate(([*row, *numbers] for row, *numbers in zip(rows, *counters, strict=False)), 1)
+
+
+def grids(file: InputFile) -> Iterator[RawRows]:
+    """The one table. A row's "line" is its number, from 1."""
+    with _opened(file) as (schema, _):
+        names = ["" if name.startswith(_UNNAMED_INDEX) else name for name in schema.names]
+        # pandas stores an index of evenly spaced numbers as its start and step alone, which a folder's order breaks.
+        index = [] if file.is_folder else (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = [own for own in index if isinstance(own, dict) and own.get("name") not in (None, *names)]
+    if names:
+        index_names = [str(own["name"]) for own in ranges]
+        yield RawRows(partial(_rows, file, ranges), [*names, *index_names], index_names=index_names)

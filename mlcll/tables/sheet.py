@@ -1,0 +1,188 @@
+"""Any table as a header and a stream of rows of text."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mlcll.core.errors import file_error, listed
+from mlcll.tables.cells import StoredNumber, cell_text, column_key, is_missing, is_number, read_number, tidy
+from mlcll.tables.formats import HEADER_WITHIN, RawRows, reader_for
+from mlcll.tables.formats import Row as Row
+from mlcll.tables.text import InputFile, file_ending
+
+_MAGIC_BYTES = 64
+_LONGEST_NAME = 1000
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
+
+def _is_blank(cells: list[str]) -> bool:
+    if len(cells) == 1 and cells[0].strip() in ("```", "```csv", "```tsv"):
+        return True
+    # Dashes alone are a rule under the header, or a row of units with none to give.
+    return not any(cell.strip().strip("\x1a\0-") for cell in cells)
+
+
+def _is_total(cells: list[str]) -> bool:
+    first, *rest = (cell.strip() for cell in cells if cell.strip())
+    return bool(rest and _TOTAL.fullmatch(first)) and all(map(is_number, rest))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table's header, and a way to read its rows."""
+
+    path: object  # what messages call the table
+    names: tuple[str, ...]  # empty for a column with no header
+    header_line: int | None  # None where the format declares the names
+    grid: RawRows
+
+    @property
+    def encoding(self) -> str:
+        """The encoding that was used, if it is worth telling: empty for UTF-8 and for binary formats."""
+        return self.grid.encoding
+
+    @property
+    def folder(self) -> Path:
+        """Where the relative paths in its cells start."""
+        return self.path.parent if isinstance(self.path, Path) else Path()
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, name in enumerate(self.names):
+            positions[column_key(name)].append(position)
+        return positions
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a column, in any spelling."""
+        return column_key(name) in self._positions
+
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """Column names as people type them: `a,b` is two columns, unless one has that very name."""
+        return [part for name in names for part in ([name] if self.has(name) else name.split(","))]
+
+    def column(self, name: str) -> int:
+        """The position of a column."""
+        positions = self._positions.get(column_key(name))
+        if not positions:
+            cause = f"has no column {name!r}; its columns are {listed(filter(None, self.names))}"
+            raise file_error(self.path, cause + f" (read as {self.encoding})" * bool(self.encoding), self.header_line)
+        if len(positions) > 1:
+            raise file_error(self.path, f"has two columns named {name!r}", self.header_line)
+        return positions[0]
+
+    def readable_column(self, name: str) -> int:
+        """The position of a column whose values are needed."""
+        position = self.column(name)
+        for line, column, cause in self.grid.unreadable:
+            if column == position and line > (self.header_line or 0):
+                raise file_error(self.path, cause, line)
+        return position
+
+    def rows(self) -> Iterator[Row]:
+        """The data rows, each as wide as the header."""
+        if self.header_line is None:  # written by a program, so every row is data
+            yield from self.grid.rows()
+            return
+        width = len(self.names)
+        previous: Row | None = None
+        for line, cells in self.grid.rows():
+            if line <= self.header_line or _is_blank(cells):
+                continue
+            if len(cells) != width:
+                if len(cells) < width or "".join(cells[width:]).strip():
+                    raise file_error(self.path, f"the row has {len(cells)} cells but the header has {width}", line)
+                cells = cells[:width]
+            if width > 1 and cells[0].strip() == self.names[0] and tuple(map(tidy, cells)) == self.names:
+                continue  # the header again, where two exports were joined
+            yield (previous := (line, cells))
+        if previous and _is_total(previous[1]):
+            raise file_error(self.path, "the last row looks like a row of totals; delete it", previous[0])
+
+    def decimal_sign(self, columns: Sequence[int], declared: str | None) -> str:
+        """Point or comma, from the first number in `columns` that can be read only one way."""
+        if declared or not columns:
+            return declared or "."
+        doubtful = None
+        for line, cells in self.rows():
+            for cell in (cells[j] for j in columns if "." in cells[j] or "," in cells[j]):
+                signs = [] if isinstance(cell, StoredNumber) else [s for s in ".," if read_number(cell, s) is not None]
+                if len(signs) == 1:
+                    return signs[0]
+                if signs and not is_missing(cell) and ("," in cell or self.grid.favours_decimal_comma):
+                    doubtful = doubtful or (line, cell)
+        if doubtful:
+            cause = f"{doubtful[1]!r} could have a decimal or a thousands separator; give --decimal . or --decimal ,"
+            raise file_error(self.path, cause, doubtful[0])
+        return "."
+
+
+def with_named_index(frame: Any) -> Any:
+    """A DataFrame whose index, if it has a name, is a column too."""
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(names) if names else frame
+
+
+def _frame_rows(frame: Any) -> Iterator[Row]:
+    """Lines count as in the frame's CSV file, where the header is line 1."""
+    return enumerate(([*map(cell_text, cells)] for cells in frame.itertuples(index=False, name=None)), 2)
+
+
+def _declared(path: object, grid: RawRows) -> Sheet:
+    return Sheet(path, tuple(tidy(str(name)) for name in grid.names or ()), None, grid)
+
+
+def _headers(path: object, grid: RawRows, keys: set[str]) -> Iterator[tuple[tuple[int, int], Sheet]]:
+    """Each row that could be the header, with the wanted columns that it names and then its width as its merit."""
+    if grid.names is not None:
+        yield (len(keys.intersection(map(column_key, grid.names))), len(grid.names)), _declared(path, grid)
+        return
+    rows = [row for row in grid.top or islice(grid.rows(), HEADER_WITHIN) if not _is_blank(row[1])]
+    widths = Counter(len(cells) for _, cells in rows)
+    for line, cells in rows:
+        names = [tidy(cell[:_LONGEST_NAME]) for cell in cells]
+        found = len(keys.intersection(map(column_key, names)))
+        is_usual = 2 * widths[len(cells)] >= len(rows)
+        while names and not names[-1]:
+            names.pop()
+        yield (found, sum(map(bool, names)) if found or is_usual else 0), Sheet(path, tuple(names), line, grid)
+
+
+def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str]) -> Sheet:
+    keys, head = set(map(column_key, wanted)), b"PAR1\x15" if file.is_folder else file.read(_MAGIC_BYTES)
+    best: tuple[tuple[int, int], Sheet] | None = None
+    for grid in reader_for(head, ending).grids(file) if head else ():
+        for candidate in _headers(file.path, grid, keys):
+            if best is None or candidate[0] > best[0]:
+                best = candidate
+        if best and best[0][0] == len(keys) and grid.is_separate:
+            break
+    if best is None:
+        raise file_error(file.path, "the folder holds no Parquet file" if file.is_folder else "the file is empty")
+    return best[1]
+
+
+def open_sheet(table: Any, wanted: Sequence[str], encoding: str | None = None, ending: str | None = None) -> Sheet:
+    """Find a table's format, delimiter and header.
+
+    Args:
+        table: A DataFrame, a path, an `InputFile`, or `-` for standard input.
+        wanted: Columns that it must have.
+        encoding: Overrules the detected encoding of a text file.
+        ending: Stands in for the ending of the file's name.
+    """
+    if hasattr(table, "itertuples"):
+        whole = with_named_index(table)
+        index_names = [str(name) for name in whole if name not in table.columns]
+        sheet = _declared("DataFrame", RawRows(partial(_frame_rows, whole), list(whole), index_names=index_names))
+    else:
+        file = table if isinstance(table, InputFile) else InputFile(table, encoding)
+        sheet = _best_sheet(file, ending or file_ending(Path(file.path)), wanted)
+    for name in wanted:
+        sheet.readable_column(name)
+    return sheet

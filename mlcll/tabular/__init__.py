@@ -1,1 +1,0 @@
-"""Users' tables: sheets, cells, label lists, feature recipes and encoders."""

@@ -1,0 +1,64 @@
+"""What a user says about a table: the keywords of `Tagger.fit`, which are the flags of `mlcll fit`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlcll.core.errors import MlcllError
+
+
+def several(value: Any) -> list[Any]:
+    """One path, name or DataFrame, or a list of them, as a list."""
+    if value is None:
+        return []
+    return (
+        [value]
+        if isinstance(value, str | Path) or hasattr(value, "itertuples") or not hasattr(value, "__iter__")
+        else list(value)
+    )
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    not_labels: str | None = None
+    id: str | None = None
+    has_labels: str | None = None
+    true_labels: str | None = None
+    answers: Sequence[Any] = ()
+    label_file: Any = None
+    offered: str | None = None
+    not_offered: str | None = None
+    trust_marks: bool = False
+    labels: Sequence[str] = ()
+    label_separator: str | None = None
+    ignore: Sequence[str] = ()
+    number: Sequence[str] = ()
+    category: Sequence[str] = ()
+    text: Sequence[str] = ()
+    encoder: str = ""
+    image: Sequence[str] = ()
+    image_encoder: str = ""
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "answers", several(self.answers))
+        for name in ("labels", "ignore", "number", "category", "text", "image"):
+            object.__setattr__(self, name, list(map(str, several(getattr(self, name)))))
+        if self.answers and not self.id:
+            raise MlcllError("--answers needs --id, the column that its ids refer to")
+
+    @property
+    def names_evidence(self) -> bool:
+        return any([self.not_labels, self.has_labels, self.true_labels, self.answers, self.label_file is not None])
+
+    @property
+    def label_columns(self) -> dict[str, str]:
+        """The columns that list labels, by their keyword."""
+        roles = ("not_labels", "has_labels", "true_labels", "offered", "not_offered")
+        return {role: getattr(self, role) for role in roles if getattr(self, role)}
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [*self.label_columns.values(), *filter(None, [self.id])]

@@ -1,0 +1,1 @@
+"""What the two engines share: settings, the hold-out, selection and rules for sets."""

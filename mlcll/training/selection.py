@@ -1,0 +1,68 @@
+"""How both engines choose with no true label: a good model ranks held-out marks low, and predicts held-out answers."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError, listed
+from mlcll.core.evidence import Evidence
+from mlcll.core.seeds import child_seed, generator
+from mlcll.datasets.folds import TrainingRows
+from mlcll.metrics.formulas import mark_exposure
+from mlcll.training.targets import answer_shares
+
+HELD_OUT_SHARE = 0.2
+Model = TypeVar("Model")
+Split = tuple[TrainingRows, np.ndarray]
+
+
+def hold_out(fold: TrainingRows, copies: np.ndarray | None = None, share: float = HELD_OUT_SHARE) -> Split:
+    """Split a fold's training rows into rows to fit on and rows to judge by.
+
+    With `copies`, from `first_copies`, equal rows stay on one side, unless too few rows differ to hold a share out.
+    """
+    if len(fold.rows) < 2:
+        raise MlcllError("holding rows out needs two with evidence, got 1 sample; set lr, or validation=0")
+    units = fold.rows if copies is None else copies[fold.rows]
+    if share * len(np.unique(units)) < 1:
+        units = fold.rows
+    order = generator(fold.seed, "selection").permutation(np.unique(units))
+    held = np.isin(units, order[: max(1, round(share * len(order)))])
+    return TrainingRows(fold.rows[~held], child_seed(fold.seed, "selection")), fold.rows[held]
+
+
+def held_out_error(scores: np.ndarray, evidence: Evidence) -> float:
+    """The marks' mean reciprocal rank, or else the answers' log loss, for logits (n, K). Infinite if they diverged."""
+    if not np.isfinite(scores).all():
+        return np.inf
+    if evidence.marks.nnz:
+        return float(mark_exposure(scores, evidence.mask).mean())
+    shares = answer_shares(evidence).tocoo()
+    logits = scores[shares.row, shares.col].astype(np.float64)
+    return float((np.logaddexp(0, logits) - shares.data * logits).sum() / max(shares.nnz, 1))
+
+
+class RateSelection:
+    """One method's choice of a learning rate on each fold, and the rates that diverged on the way."""
+
+    def __init__(self, rates: Sequence[float]) -> None:
+        self._rates, self._diverged, self._n_folds = rates, Counter[float](), 0
+
+    def choose(self, errors: np.ndarray, trained: Callable[[int], Model | None]) -> Model:
+        """`errors` are the rates' on held-out rows. `trained(index)` gives a rate's model, or None if it diverged."""
+        self._n_folds += 1
+        self._diverged.update(rate for rate, error in zip(self._rates, errors, strict=True) if np.isinf(error))
+        for index in np.argsort(errors, kind="stable")[: np.isfinite(errors).sum()].tolist():
+            if (model := trained(index)) is not None:
+                return model
+            self._diverged[self._rates[index]] += 1
+        raise MlcllError(f"training diverged at lr={listed(self._rates)}; try a lower rate, or scale the features")
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"training diverged at lr={rate} in {count} of {self._n_folds} folds; other rates were used"
+            for rate, count in self._diverged.items()
+        ]

@@ -1,0 +1,68 @@
+"""Accuracy, AUC and log loss on answers, with 95% intervals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+_Z = float(ndtri(0.975))
+_SUREST = 1e-6  # so that one confident mistake does not make the log loss infinite
+
+
+class Measured(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return "n/a" if math.isnan(self.value) else f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
+UNDEFINED = Measured(math.nan, math.nan, math.nan)
+
+
+def _variance(influences: np.ndarray, rows: np.ndarray) -> float:
+    """Answers about one row err together, so rows are the independent units."""
+    return float(np.square(np.bincount(rows, influences)).sum())
+
+
+def _share(value: float, variance: float, most: int) -> Measured:
+    """Wilson's interval, which keeps its width at 0 and 1, for the sample size that the variance implies."""
+    size = min(most, value * (1 - value) / variance) if variance > 1e-15 else most
+    centre, scale = value + _Z**2 / (2 * size), 1 + _Z**2 / size
+    margin = _Z * math.sqrt(max(value * (1 - value), 0) / size + (_Z / (2 * size)) ** 2)
+    return Measured(value, max((centre - margin) / scale, 0), min((centre + margin) / scale, 1))
+
+
+def accuracy(is_right: np.ndarray, rows: np.ndarray) -> Measured:
+    if not len(rows):
+        return UNDEFINED
+    value = float(is_right.mean())
+    return _share(value, _variance((is_right - value) / len(rows), rows), len(rows))
+
+
+def _shares_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = np.sort(others)
+    return (np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")) / (2 * len(others))
+
+
+def auc(scores: np.ndarray, is_yes: np.ndarray, rows: np.ndarray) -> Measured:
+    """The chance that a yes outscores a no, with the variance of DeLong, DeLong and Clarke-Pearson (1988)."""
+    yes, no = scores[is_yes], scores[~is_yes]
+    if not len(yes) or not len(no):
+        return UNDEFINED
+    wins, losses = _shares_below(yes, no), 1 - _shares_below(no, yes)
+    value = float(wins.mean())
+    influences = np.concatenate([(wins - value) / len(yes), (losses - value) / len(no)])
+    variance = _variance(influences, np.concatenate([rows[is_yes], rows[~is_yes]]))
+    return _share(value, variance, len(rows) if variance > 1e-15 else min(len(yes), len(no)))
+
+
+def log_loss(chances: np.ndarray, is_yes: np.ndarray, rows: np.ndarray) -> Measured:
+    if len(rows) < 2:
+        return UNDEFINED
+    losses = -np.log(np.where(is_yes, chances, 1 - chances).clip(_SUREST, 1))
+    value = float(losses.mean())
+    margin = _Z * math.sqrt(_variance((losses - value) / (len(rows) - 1), rows))
+    return Measured(value, max(value - margin, 0), value + margin)

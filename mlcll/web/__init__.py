@@ -1,0 +1,1 @@
+"""The page of `mlcll ask`: HTTP, templates and scripts."""

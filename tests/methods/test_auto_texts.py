@@ -1,0 +1,112 @@
+import dataclasses
+
+import numpy as np
+import pandas
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from mlcll import Tagger
+from mlcll.core.evidence import Evidence, EvidenceTable
+from mlcll.methods.auto import stage
+from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
+from mlcll.methods.auto.likeness import SelfTrainer
+from mlcll.methods.auto.message_passing import MessagePassing
+from mlcll.methods.auto.prepared import PreparedAuto
+
+pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
+
+
+def embedded(n_rows=200, n_labels=4):
+    """Rows near their labels' directions, and descriptions that share most of theirs."""
+    rng = np.random.default_rng(0)
+    truth, directions = rng.random((n_rows, n_labels)) < 0.2, rng.normal(size=(n_labels, 30))
+    features = (truth @ directions + rng.normal(size=(n_rows, 30)) + 2).astype(np.float32)
+    descriptions = (directions + 2 * rng.normal(size=30)).astype(np.float32)
+    return EvidenceTable(features, Evidence.of(shape=truth.shape), descriptions, (("embedding", 0, 30),)), truth
+
+
+def answered(truth, count, seed=0):
+    asked = np.zeros(truth.size, bool)
+    asked[np.random.default_rng(seed).permutation(truth.size)[:count]] = True
+    return Evidence.of(yes=truth & asked.reshape(truth.shape), no=~truth & asked.reshape(truth.shape))
+
+
+def probabilities(table, evidence):
+    return expit(PreparedAuto(table, 0).fit(evidence).scores(table.features))
+
+
+@pytest.mark.parametrize("count", [20, 100, 500])
+def test_the_solvers_agree(count, monkeypatch):
+    (table, truth), found = embedded(), []
+    for solver in ExpectationPropagation, MessagePassing:
+        monkeypatch.setattr(stage, "choose_solver", lambda *_, solver=solver: solver)
+        found.append(probabilities(table, answered(truth, count)))
+    assert 0 < np.abs(found[0] - found[1]).mean() < np.abs(found[0] - probabilities(table, table.evidence)).mean() / 2
+    assert np.abs(found[0] - found[1]).mean() < 0.015
+
+
+@pytest.mark.parametrize("count", [20, 100, 500])
+def test_one_more_mark_changes_little(count):
+    table, truth = embedded()
+    evidence, mark = answered(truth, count), np.zeros_like(truth)
+    mark[0, truth[0].argmin()] = True
+    change = probabilities(table, evidence.replace(marks=Evidence.of(mark).marks)) - probabilities(table, evidence)
+    assert np.abs(change).mean() < 0.015
+
+
+def test_self_training_leaves_each_row_out():
+    table, truth = embedded(40)
+    trainer, changed = SelfTrainer(PreparedAuto(table, 0).design, np.arange(40)), truth.astype(float)
+    changed[0] = 1 - changed[0]
+    before, after = trainer.likeness(truth.astype(float)), trainer.likeness(changed)
+    rows = trainer._design.scaled_parts
+    assert (
+        np.abs(after.values - before.values)[0].sum()
+        < np.abs(after.function(rows) - before.function(rows))[0].sum() / 3
+    )
+
+
+def test_likeness_is_blank_without_a_description():
+    table, truth = embedded()
+    table.descriptions[3] = 0
+    found = probabilities(table, table.evidence)
+    assert found[:, 3].std() == pytest.approx(0, abs=1e-6)
+    assert roc_auc_score(truth[:, :3], found[:, :3]) > 0.95
+
+
+@pytest.mark.parametrize("n_labels", [1, 2, 6])
+def test_a_label_is_usable_before_its_first_answer(n_labels):
+    table, truth = embedded(n_labels=n_labels)
+    table = dataclasses.replace(table, descriptions=truth.T @ (table.features - 2) / 40)
+    scorer = PreparedAuto(table, 0).fit(table.evidence)
+    assert roc_auc_score(truth.ravel(), scorer.scores(table.features).ravel()) > 0.95
+    assert "rest on their descriptions" in scorer.findings(range(n_labels))[0]
+
+
+def test_answers_take_over_from_wrong_descriptions():
+    table, truth = embedded()
+    table = dataclasses.replace(table, descriptions=np.roll(table.descriptions, 1, axis=0))
+    learner, asked = PreparedAuto(table, 0), (np.arange(200) < 80)[:, None]
+    before, after = (
+        learner.fit(known) for known in (table.evidence, Evidence.of(yes=truth & asked, no=~truth & asked))
+    )
+    assert roc_auc_score(truth[80:], before.scores(table.features[80:])) < 0.7
+    assert roc_auc_score(truth[80:], after.scores(table.features[80:])) > 0.95
+
+
+def test_two_answers_that_disagree_are_doubt():
+    table, _ = embedded()
+    learner, cell = PreparedAuto(table, 0), np.zeros((200, 4), int)
+    cell[0, 0] = 1
+    no, both, yes = (learner.fit(Evidence.of(yes=cell * y, no=cell * n)) for y, n in ((0, 1), (1, 1), (1, 0)))
+    assert no.scores(table.features)[0, 0] < both.scores(table.features)[0, 0] < yes.scores(table.features)[0, 0]
+
+
+def test_word_overlap_serves_without_an_encoder_and_survives_saving(worlds, tmp_path):
+    world, new = worlds(300), worlds(200, seed=1)
+    tagger = Tagger.fit(world.table, id="id", label_file=world.labels)
+    tagger.save(tmp_path / "model.mlcll")
+    tags = Tagger.load(tmp_path / "model.mlcll").predict(new.table)
+    pandas.testing.assert_frame_equal(tags, tagger.predict(new.table))
+    assert roc_auc_score(new.truth, tags[list(new.truth)].to_numpy(float)) > 0.85

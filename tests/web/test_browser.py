@@ -1,0 +1,145 @@
+import shutil
+
+import pytest
+
+from mlcll.evidence.answers import read_answers
+
+playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright: install the dev extra")
+expect = playwright.expect
+SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+PATIENCE = 30_000  # milliseconds
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on the PATH, as from Debian's package")
+    expect.set_options(timeout=PATIENCE)
+    with playwright.sync_playwright() as driver:
+        made, faults = driver.chromium.launch(executable_path=chromium).new_context().new_page(), []
+        made.on("pageerror", lambda error: faults.append(error))
+        made.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "blob:")) or faults.append(sent.url))
+        yield made
+        assert not faults
+
+
+def shown(page):
+    page.wait_for_selector("[data-state=ready]")
+    return page.inner_text("#row dd >> nth=-1"), page.inner_text("#label")
+
+
+def press(page, key):
+    question = shown(page)
+    page.keyboard.press(key)
+    shown(page)
+    return question
+
+
+def logged(world):
+    return [(answer.id, answer.label, answer.is_yes) for answer in read_answers([world.log], "id")[0].answers]
+
+
+def test_answering_by_keyboard_with_undo_reload_and_correction(page, serve, world):
+    world.table.assign(text=SCRIPT + " " + world.table.text + " " + "w" * 300).to_csv(world.path, index=False)
+    world.labels.assign(description=world.labels.description + SCRIPT).to_csv(world.flags[4], index=False)
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(serve(*world.flags).address)
+    first, second, third = press(page, "y"), press(page, "n"), press(page, "s")
+    assert logged(world) == [(*first, True), (*second, False)]
+    expect(page.locator("#row")).to_contain_text(SCRIPT)
+    expect(page.locator("#description")).to_contain_text(SCRIPT)
+    expect(page.get_by_role("button", name="Yes")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("[window.ran, document.images.length, document.documentElement.scrollWidth]") == [None, 0, 360]
+
+    fourth = press(page, "u")
+    assert press(page, "u") == third
+    assert (shown(page), logged(world)) == (second, [(*first, True)])
+    page.get_by_role("button", name="Yes").click()
+    assert [press(page, "s"), shown(page)] == [third, fourth]
+
+    page.reload()
+    expect(page.locator("#count")).to_have_text("2 answered")
+    assert press(page, "u") not in (first, second, third)
+    assert shown(page) == third
+
+    page.get_by_role("link", name="Progress").click()
+    expect(page.locator(".answer").last).to_contain_text(SCRIPT)
+    page.locator(".answer").last.get_by_role("button", name="No").click()
+    expect(page.get_by_role("status")).to_contain_text("Saved")
+    assert sorted(logged(world)) == sorted([(*first, False), (*second, True)])
+    assert page.evaluate("[window.ran, document.images.length, document.documentElement.scrollWidth]") == [None, 0, 360]
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download predictions").click()
+    assert download.value.path().read_text().startswith("id,labels,billing")
+
+
+def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
+    server = serve(*world.flags)
+    page.goto(server.address)
+    first, second = press(page, "y"), shown(page)
+    server.kill()
+    server.wait()
+    page.keyboard.press("n")
+    expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
+    page.keyboard.press("y")  # answers nothing: the question has not moved on
+    serve(*world.flags, port=server.port)
+    assert shown(page) not in (first, second)
+    expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
+    assert logged(world) == [(*first, True), (*second, False)]
+
+    page.route("**/answer", lambda route: route.abort())
+    third = shown(page)
+    page.keyboard.press("y")
+    expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
+    page.goto("about:blank")
+    page.unroute("**/answer")
+    page.goto(server.address)
+    assert shown(page) != third
+    assert logged(world)[2:] == [(*third, True)]
+
+
+def test_undo_after_a_reload_takes_back_the_answer_that_was_still_unsent(page, serve, world):
+    page.goto(serve(*world.flags).address)
+    right, mistaken = press(page, "y"), shown(page)
+    page.route("**/answer", lambda route: route.abort())
+    page.keyboard.press("n")
+    expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
+    page.reload()
+    page.unroute("**/answer")
+    press(page, "u")
+    assert (shown(page), logged(world)) == (mistaken, [(*right, True)])
+
+
+def test_corrections_made_while_the_server_is_away_are_all_kept_and_leave_the_trail(page, serve, world):
+    address = serve(*world.flags).address
+    page.goto(address)
+    asked = [press(page, key) for key in "syyy"]
+    page.goto(address + "progress")
+    page.route("**/answer", lambda route: route.abort())
+    for place in range(3):
+        page.locator(".answer").nth(place).get_by_role("button", name="No").click()
+    page.goto("about:blank")
+    page.unroute("**/answer")
+    page.goto(address)
+    shown(page)
+    assert sorted(logged(world)) == sorted((*question, False) for question in asked[1:])
+    expect(page.locator("#last b")).to_have_text("skip")
+
+
+def test_only_what_was_read_is_answered_and_the_line_beside_undo_follows_a_copy_of_the_tab(page, serve, world):
+    page.goto(serve(*world.flags).address)
+    first = shown(page)
+    page.get_by_role("button", name="Yes").click()
+    press(page, "Space")
+    page.get_by_role("button", name="No").focus()
+    for _ in range(4):
+        shown(page)
+        page.keyboard.down("Enter")  # again without `up`, it repeats
+    shown(page)
+    assert [is_yes for *_, is_yes in logged(world)] == [True, False]
+
+    with page.expect_popup() as opened:
+        page.evaluate("open(location.href)")
+    press(opened.value, "u")
+    expect(page.locator("#last b")).to_have_text("yes")
+    assert logged(world) == [(*first, True)]
