@@ -1,4 +1,4 @@
-"""The project's tasks, on Linux, macOS and Windows: python make.py demo | test | lint | docs | wheel | oldest
+"""The project's tasks, on Linux, macOS and Windows: python make.py demo | test | slow | lint | docs | wheel | oldest
 
 Each sets up the virtual environment that it needs. These variables adjust that:
 
@@ -75,6 +75,11 @@ def test() -> None:
     run("python", "-m", "pytest", *_WORKERS, *flags("PYTEST_FLAGS"), cwd=ROOT, **_ONE_THREAD)
 
 
+def slow() -> None:
+    """The tests that download pretrained models or start real servers."""
+    run("python", "-m", "pytest", "-m", "slow", *flags("PYTEST_FLAGS"))
+
+
 def lint() -> None:
     run("ruff", "check", ".")
     run("ruff", "format", "--check", ".")
@@ -131,7 +136,7 @@ def oldest() -> None:
 
 
 def main(names: list[str]) -> None:
-    tasks = {task.__name__: task for task in (install, demo, test, lint, docs, wheel, oldest)}
+    tasks = {task.__name__: task for task in (install, demo, test, slow, lint, docs, wheel, oldest)}
     if not names or set(names) - set(tasks):
         sys.exit(__doc__)
     if set(names) != {"oldest"}:

@@ -1,4 +1,4 @@
-"""How soon is an answer acknowledged while refits run, and how much faster than the first start is a restart?
+"""How soon is a screen acknowledged while refits run, and how much faster than the first start is a restart?
 
 python -m benchmarks.asking_speed [--rows 100000] [--labels 50] [--answers 600] [--encoder NAME]
 
@@ -24,20 +24,20 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.asking import ENCODER
+from benchmarks.tasks import ENCODER
 from mlcll.core.files import write_csv
 
 _VOCABULARY, _WORDS_A_LABEL, _OTHER_WORDS = 3000, 6, 3
-_PAUSE = 0.1  # seconds between answers: faster than anyone reads, so that a refit is always due
+_PAUSE = 0.1  # seconds between screens: faster than anyone reads, so that a refit is always due
 _LIMIT = 0.1
 
 
-def _write_tables(folder: Path, n_rows: int, n_labels: int) -> list[set[str]]:
+def write_tables(folder: Path, n_rows: int, n_labels: int) -> list[set[str]]:
     """Texts of two words for each of their one or two labels, and three others. Returns each row's labels."""
     rng = np.random.default_rng(0)
     with gzip.open(Path(os.environ["MLCLL_DATA"], "reuters/reuters.csv.gz"), "rt", encoding="utf-8") as file:
         counts = Counter(re.findall(r"\b[a-z]{4,}\b", file.read()))
-    words = rng.permutation([word for word, _ in counts.most_common(_VOCABULARY)])
+    words = rng.permutation([word for word, _ in counts.most_common(max(_VOCABULARY, n_labels * _WORDS_A_LABEL))])
     own = words[: n_labels * _WORDS_A_LABEL].reshape(n_labels, -1)
     labels = [rng.choice(n_labels, rng.integers(1, 3), replace=False) for _ in range(n_rows)]
     texts = (
@@ -89,23 +89,23 @@ def main() -> None:
     options, waits = parser.parse_args(), []
     starts: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as name:
-        truth = _write_tables(folder := Path(name), options.rows, options.labels)
+        truth = write_tables(folder := Path(name), options.rows, options.labels)
         with _server(folder, options.encoder, starts) as (post, reply):
-            for number in range(options.answers):
-                question = reply["question"]
-                body = {key: question[key] for key in ("id", "label", "one_in")} | {
-                    "request": str(number),
-                    "next": True,
-                }
-                body["answer"] = "yes" if question["label"] in truth[int(question["id"])] else "no"
+            for _ in range(options.answers):
+                screen = reply["screen"]
+                questions = [
+                    own | {"answer": "yes" if own["label"] in truth[int(screen["id"])] else "no"}
+                    for own in screen["questions"]
+                ]
+                body = {"id": screen["id"], "questions": questions, "next": True}
                 start = time.perf_counter()
                 reply = post("answer", body)
                 waits.append(time.perf_counter() - start)
                 time.sleep(_PAUSE)
         median, high, longest = 1000 * np.quantile(waits, [0.5, 0.95, 1])
         print(
-            f"{np.mean(np.array(waits) <= _LIMIT):.1%} of {len(waits)} answers acknowledged within 100 ms, with the "
-            f"next question, during {reply['refits']} refits: median {median:.1f} ms, 95% {high:.1f} ms, "
+            f"{np.mean(np.array(waits) <= _LIMIT):.1%} of {len(waits)} screens acknowledged within 100 ms, with the "
+            f"next one, during {reply['refits']} refits: median {median:.1f} ms, 95% {high:.1f} ms, "
             f"longest {longest:.0f} ms",
             flush=True,
         )

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas
 
-from benchmarks.asking import ENCODER
+from benchmarks.tasks import ENCODER
 from mlcll import MlcllWarning, Tagger
 from mlcll.core.seeds import generator
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas
 
-from benchmarks.asking import Task, load, score
+from benchmarks.tasks import Task, load, score
 from mlcll import Asker, MlcllWarning, Tagger
 from mlcll.methods.auto import stage
 from mlcll.methods.auto.expectation_propagation import ExpectationPropagation

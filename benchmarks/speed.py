@@ -31,7 +31,7 @@ class Run(NamedTuple):
     peak_gib: float
 
 
-def _process(*arguments: object, **variables: str) -> Run:
+def process(*arguments: object, **variables: str) -> Run:
     """A whole Python process."""
     command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(_ROOT)} | variables
     with tempfile.TemporaryFile("w+") as errors, tempfile.TemporaryFile("w+") as output:
@@ -46,7 +46,7 @@ def _process(*arguments: object, **variables: str) -> Run:
 
 
 def _figures(*arguments: object) -> dict[str, Any]:
-    return json.loads(_process(*arguments).output)
+    return json.loads(process(*arguments).output)
 
 
 @contextmanager
@@ -72,7 +72,7 @@ class Parts:
     def _table(self, kind: str, n_rows: int) -> Path:
         path = self.folder / f"{n_rows}.{kind}"
         if not path.exists():
-            _process("-m", "benchmarks.tables", kind, n_rows, path)
+            process("-m", "benchmarks.tables", kind, n_rows, path)
         return path
 
     def _task(self, kind: str, n_rows: int) -> dict[str, float]:
@@ -87,7 +87,7 @@ class Parts:
         print(f"{name}: one ordinary fit", ", ".join(f"{s:.2f} s on {n} threads" for n, s in by_threads.items()))
 
         def compare(title: str, fits: int, rounds: int, *command: str, **variables: str) -> None:
-            ours = median(_process(*command, self._fresh_output(), **variables).seconds for _ in range(rounds))
+            ours = median(process(*command, self._fresh_output(), **variables).seconds for _ in range(rounds))
             theirs = fits * min(by_threads.values())
             print(
                 f"{name}: {title} {ours:.1f} s, {fits} ordinary fits {theirs:.0f} s; {theirs / ours:.1f} times faster"
@@ -107,12 +107,12 @@ class Parts:
 
     def busy(self) -> None:
         stories = self._table("reuters", _LARGE)
-        _process("train.py", "epochs=1", self._fresh_output())  # fills the caches
+        process("train.py", "epochs=1", self._fresh_output())  # fills the caches
         fit = "-m", "mlcll", "fit", stories, "--not-labels", "topics", "--out", self.folder / "stories.mlcll"
         commands = {
-            "train.py": lambda: _process("train.py", self._fresh_output()),
-            "train.py method=auto": lambda: _process("train.py", "method=auto", self._fresh_output()),
-            "mlcll fit on Reuters": lambda: _process(*fit),
+            "train.py": lambda: process("train.py", self._fresh_output()),
+            "train.py method=auto": lambda: process("train.py", "method=auto", self._fresh_output()),
+            "mlcll fit on Reuters": lambda: process(*fit),
         }
         for title, command in commands.items():
             quiet = command().seconds
@@ -123,8 +123,8 @@ class Parts:
     def predict(self) -> None:
         few, rows, model = self._table("csv", 2000), self._table("csv", _LARGE), self.folder / "tickets.mlcll"
         reading = self._task("csv", _LARGE)["seconds"]
-        _process("-m", "mlcll", "fit", few, "--not-labels", "not_about", "--out", model)
-        run = _process("-m", "mlcll", "predict", model, rows, "--out", self.folder / "tags.csv")
+        process("-m", "mlcll", "fit", few, "--not-labels", "not_about", "--out", model)
+        run = process("-m", "mlcll", "predict", model, rows, "--out", self.folder / "tags.csv")
         print(f"predict: {_LARGE:,} rows {run.seconds:.1f} s, peak {run.peak_gib:.2f} GiB;", end="")
         print(f" reading them {reading:.1f} s; ratio {run.seconds / reading:.2f}")
 
@@ -138,7 +138,7 @@ class Parts:
             print(f"auto on {_LARGE:,} answers: {key} {figure:.3f}; ratio to as many marks {figure / large[key]:.2f}")
 
     def half(self) -> None:
-        run = _process("train.py", "dataset=delicious", "annotation=half", "epochs=2", self._fresh_output())
+        run = process("train.py", "dataset=delicious", "annotation=half", "epochs=2", self._fresh_output())
         print(f"half on delicious, ten folds, three rates, two epochs: peak {run.peak_gib:.2f} GiB")
 
 

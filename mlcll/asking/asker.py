@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mlcll.asking.agenda import Item
 from mlcll.asking.estimate import Estimate
+from mlcll.asking.history import Change
 from mlcll.asking.rows import Question
 from mlcll.asking.session import Session, open_log
-from mlcll.core.errors import MlcllError
-from mlcll.evidence.judgements import REPLIES
+from mlcll.core.errors import MlcllError, require_integer
+from mlcll.evidence.judgements import REPLIES, Reply
 from mlcll.tagger.options import FitOptions
 from mlcll.tagger.tagger import Tagger
 
@@ -19,6 +19,7 @@ class Asker:
 
     Args:
         table: A path or a DataFrame of n rows.
+        per_row: How many labels to ask about on one row. Five save most time where a person reads the rows.
         seed: Sets every random choice.
         **columns: The keywords of `Tagger.fit`, of which `id` and `label_file` (or `labels`) are needed. The first
             of `answers` is the log, which is started if there is none, and held until `close`. Without a log,
@@ -35,11 +36,11 @@ class Asker:
         ```
     """
 
-    def __init__(self, table: Any, *, seed: int = 0, **columns: Any) -> None:
+    def __init__(self, table: Any, *, per_row: int = 1, seed: int = 0, **columns: Any) -> None:
         options = FitOptions(**columns)
         self._log = open_log(options)
         try:
-            self._session = Session(table, options, self._log, seed)
+            self._session = Session(table, options, self._log, seed, per_row)
         except BaseException:
             self.close()
             raise
@@ -47,12 +48,21 @@ class Asker:
     def questions(self, count: int) -> list[Question]:
         """Refit on the answers so far, and give `count` new questions, or fewer if no more are open.
 
-        Each has the row's `id`, its `text` and `cells`, and the `label` with its `description`.
+        Each has the row's `id`, its `text` and `cells`, and the `label` with its `description`. Those about one
+        row, a screen, stand together.
         """
         return list(map(self._session.rows.question, self._session.questions(count)))
 
+    def search(self, query: str, count: int = 10, label: str | None = None) -> list[Question]:
+        """A screen for each of up to `count` rows that have the query's words or meaning. Each includes `label`."""
+        require_integer("count", count, 1)
+        rows = self._session.rows
+        screens = self._session.search(query, count, None if label is None else rows.label_number(label))
+        return [rows.question(item) for screen in screens for item in screen]
+
     def _record(self, question: Question, word: str) -> None:
-        self._session.record(Item(*self._session.rows.require(question.id, question.label), question.one_in), word)
+        cell = self._session.rows.require(question.id, question.label)
+        self._session.record([Change(Reply(*cell, word, question.one_in))])
 
     def answer(self, question: Question, reply: bool | str | None) -> None:
         """Record True or "yes", False or "no", None or "skip". It replaces an earlier reply to the question."""

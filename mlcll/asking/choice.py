@@ -5,6 +5,10 @@ how near it lies to the boundary between yes and no. Picking one lowers the wort
 """
 
 import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,12 +18,26 @@ from mlcll.methods.auto.prepared import PreparedAuto
 
 RUN = 6  # questions in a row about one label
 # For each label: rows that may be asked about, rows that stand for the table, and answers that shape the covariance.
-_CANDIDATES, _TARGETS, _MOST_ANSWERED = 60, 200, 200
-_FUNCTION_VARIANCE, _LEVEL_VARIANCE = 3.0, 0.5  # of a label's probits
-_STEEPNESS_VARIANCE = 0.5  # of a factor on the label's probits: they may all be too bold or too timid
+_CANDIDATES, _TARGETS, _MOST_ANSWERED = 80, 200, 200
+_FUNCTION_VARIANCE, _LEVEL_VARIANCE = 3.0, 0.8  # of a label's probits
+_STEEPNESS_VARIANCE = 0.8  # of a factor on the label's probits: they may all be too bold or too timid
 # 0 would serve each label by its number of doubtful rows, and 1 would serve all labels alike.
-_RARE_LABEL_BOOST = 0.5
+_RARE_LABEL_BOOST = 0.2
+_BOUNDARY = -0.4  # the probit at which a label starts to be predicted, roughly
+# Screens are chosen so many at a time, among so many rows, each with a few labels more than it shows.
+_ROUND, _SHORTLIST, _SPARE_LABELS = 30, 240, 3
+_ROW_POWER, _FREQUENCY_POWER = 2.0, 0.25  # in shortlisting: how far it favours promising rows, and common labels
+_TYPICAL_SHARE = (300, 700), (0.7, 0.3)  # of the screens, by the number of answers
 _SUREST = 1e-6
+
+
+class Item(NamedTuple):
+    row: int
+    label: int
+    one_in: int = 0
+
+
+Screen = list[Item]  # questions about one row, in the labels' order
 
 
 def _information(probits: np.ndarray, p: np.ndarray) -> np.ndarray:
@@ -35,83 +53,119 @@ def draw_distinct(weights: np.ndarray, count: int, rng: np.random.Generator) -> 
     return possible[first[np.argsort(keys[first])]]
 
 
+def _nearness(p: np.ndarray) -> np.ndarray:
+    """From 0 to 1: to the boundary between yes and no."""
+    return np.exp(-((ndtri(p.clip(_SUREST, 1 - _SUREST)) - _BOUNDARY) ** 2) / 2)
+
+
 class _Candidates:
-    """The rows that might be asked about one label, and the `worth` of the best; -1 when none is left."""
+    """Some `rows` that might be asked about one label, and the `worth` of each: -1 once it has been picked."""
 
     def __init__(
-        self,
-        auto: PreparedAuto,
-        p: np.ndarray,
-        is_open: np.ndarray,
-        answered: np.ndarray,
-        most: int,
-        rng: np.random.Generator,
+        self, auto: PreparedAuto, p: np.ndarray, rows: np.ndarray, answered: np.ndarray, rng: np.random.Generator
     ) -> None:
-        p = p.astype(np.float64).clip(_SUREST, 1 - _SUREST)
-        probits = ndtri(p)
-        nearness = np.exp(-(probits**2) / 2)
-        self._rows = draw_distinct(nearness**2 * is_open, most, rng)
-        chances = np.minimum(1, nearness * _TARGETS / nearness.sum())
-        targets = np.flatnonzero(rng.random(len(p)) < chances)
+        self.rows, nearness, p = rows, _nearness(p), p.astype(np.float64).clip(_SUREST, 1 - _SUREST)
+        probits, chances = ndtri(p), np.minimum(1, nearness * _TARGETS / nearness.sum())
+        targets, answered = np.flatnonzero(rng.random(len(p)) < chances), np.flatnonzero(answered)
         answered = answered[np.argsort(-nearness[answered], kind="stable")[:_MOST_ANSWERED]]
-        left, m = np.concatenate([answered, self._rows]), len(answered)
+        left, m = np.concatenate([answered, rows]), len(answered)
         right, lean = np.concatenate([left, targets]), probits - probits.mean()
         prior = _FUNCTION_VARIANCE * auto.correlation(left, right) + _LEVEL_VARIANCE
         prior = prior + _STEEPNESS_VARIANCE * np.outer(lean[left], lean[right])
         known = shrinkage(prior[:m, :m], _information(probits[answered], p[answered]))
-        self._covariance = prior[m:, m:] - prior[m:, :m] @ known @ prior[:m, m:]  # (candidates, candidates + targets)
+        covariance = prior[m:, m:] - prior[m:, :m] @ known @ prior[:m, m:]  # (candidates, candidates + targets)
         stakes = (nearness / chances)[targets] / nearness.sum() ** _RARE_LABEL_BOOST
-        self._stakes = np.concatenate([np.zeros(len(self._rows)), stakes])
-        self._information = _information(probits[self._rows], p[self._rows])
+        self._covariance, self._stakes = covariance.astype(np.float32), np.concatenate([np.zeros(len(rows)), stakes])
+        self._information = _information(probits[rows], p[rows])
         self._appraise()
 
     def _appraise(self) -> None:
         worth = self._information / (1 + self._covariance.diagonal()) * (self._covariance**2 @ self._stakes)
-        worth = np.append(np.where(self._information > 0, worth, -2), -1)
-        self._best = int(worth.argmax())
-        self.worth = float(worth[self._best])
+        self.worth = np.where(self._information > 0, worth, -1)
 
-    def pick(self, count: int) -> list[int]:
-        rows: list[int] = []
-        while len(rows) < count and self.worth >= 0:
-            best, column = self._best, self._covariance[:, self._best]
-            rows.append(int(self._rows[best]))
-            self._covariance -= np.outer(column / (1 + column[best]), self._covariance[best])
-            self._information[best] = 0
-            self._appraise()
-        return rows
+    def pick(self, place: int) -> int:
+        column = self._covariance[:, place]
+        self._covariance -= np.outer(column / (1 + column[place]), self._covariance[place])
+        self._information[place] = 0
+        self._appraise()
+        return int(self.rows[place])
 
 
-def choose_runs(
-    auto: PreparedAuto,
-    probabilities: np.ndarray,
-    is_open: np.ndarray,
-    answered: np.ndarray,
-    count: int,
-    rng: np.random.Generator,
-) -> list[tuple[int, list[int]]]:
-    """Runs of (label, rows), the best first, that hold `count` questions if so many are open.
+@dataclass
+class Chooser:
+    """For the n rows that `auto` was prepared on. The arrays are (n, K), and the two masks follow what is chosen."""
 
-    Args:
-        auto: Prepared on the n rows.
-        probabilities: (n, K), under the evidence so far.
-        is_open: (n, K): the questions that may be asked.
-        answered: (n, K): the questions whose answers the probabilities rest on.
-        count: How many questions are wanted.
-        rng: Draws the candidates.
-    """
-    n_labels, open_counts = probabilities.shape[1], is_open.sum(0)
-    most = max(_CANDIDATES, min(3 * count // n_labels, _TARGETS))
-    is_open, answered, runs = is_open.copy(), answered.copy(), []
+    auto: PreparedAuto
+    probabilities: np.ndarray  # under the evidence so far
+    is_open: np.ndarray  # the questions that may be asked
+    answered: np.ndarray  # those whose answers the probabilities rest on
+    rng: np.random.Generator
 
-    def candidates(j: int) -> _Candidates:
-        return _Candidates(auto, probabilities[:, j], is_open[:, j], np.flatnonzero(answered[:, j]), most, rng)
+    def _candidates(self, label: int, rows: np.ndarray) -> _Candidates:
+        return _Candidates(self.auto, self.probabilities[:, label], rows, self.answered[:, label], self.rng)
 
-    labels, left = list(map(candidates, range(n_labels))), min(count, int(open_counts.sum()))
-    while left > 0:
-        j = max(range(n_labels), key=lambda j: labels[j].worth)
-        runs.append((j, rows := labels[j].pick(RUN)))
-        is_open[rows, j], answered[rows, j], left = False, True, left - len(rows)
-        if labels[j].worth < 0:
-            labels[j] = candidates(j)
-    return runs
+    def runs(self, count: int) -> list[list[Screen]]:
+        """Runs of single questions about one label, the best first: `count` questions if so many are open."""
+        n_labels, runs = self.is_open.shape[1], []
+        most, left = max(_CANDIDATES, min(3 * count // n_labels, _TARGETS)), min(count, int(self.is_open.sum()))
+
+        def drawn(j: int) -> _Candidates:
+            weights = _nearness(self.probabilities[:, j]) ** 2 * self.is_open[:, j]
+            return self._candidates(j, draw_distinct(weights, most, self.rng))
+
+        labels = list(map(drawn, range(n_labels)))
+        best = np.array([own.worth.max(initial=-1) for own in labels])
+        while left > 0:
+            own = labels[j := int(best.argmax())]
+            rows = [own.pick(int(own.worth.argmax())) for _ in range(min(RUN, (own.worth >= 0).sum()))]
+            runs.append([[Item(row, j)] for row in rows])
+            self.is_open[rows, j], self.answered[rows, j], left = False, True, left - len(rows)
+            labels[j] = own if (own.worth >= 0).any() else drawn(j)
+            best[j] = labels[j].worth.max(initial=-1)
+        return runs
+
+    def screens(self, count: int, per_row: int) -> list[Screen]:
+        """Rows, each with up to `per_row` labels: `count` questions if so many are open."""
+        share = np.interp(self.answered.sum(), *_TYPICAL_SHARE)
+        is_typical = self.rng.random(math.ceil(count / per_row)) < share
+        typical = deque(self._typical(int(is_typical.sum()), per_row))
+        best = deque(self._best(count - sum(map(len, typical)), per_row))
+        return [own.popleft() for flag in is_typical if (own := typical if flag else best)] + [*best, *typical]
+
+    def _taken(self, row: int, labels: np.ndarray) -> Screen:
+        self.is_open[row, labels], self.answered[row, labels] = False, True
+        return [Item(row, j) for j in np.sort(labels).tolist()]
+
+    def _typical(self, n_screens: int, per_row: int) -> Iterator[Screen]:
+        """Random rows with their likeliest labels. They show which labels are common, whatever the descriptions say."""
+        for row in draw_distinct(self.is_open.sum(1) >= per_row, n_screens, self.rng).tolist():
+            yield self._taken(row, np.argsort(np.where(self.is_open[row], -self.probabilities[row], 1))[:per_row])
+
+    def _best(self, count: int, per_row: int) -> list[Screen]:
+        """The rows whose best labels are worth most together."""
+        nearness, screens = _nearness(self.probabilities), list[Screen]()
+        nearness *= nearness * nearness.sum(0) ** _FREQUENCY_POWER
+        while (left := count - sum(map(len, screens))) > 0 and self.is_open.any():
+            screens += self._round(nearness * self.is_open, min(math.ceil(left / per_row), _ROUND), per_row)
+        return screens
+
+    def _round(self, promise: np.ndarray, n_screens: int, per_row: int) -> Iterator[Screen]:
+        """`promise`, (n, K), is a rough worth, by which rows and their labels are shortlisted."""
+        width = min(per_row + _SPARE_LABELS, promise.shape[1])
+        totals = np.partition(promise, -width)[:, -width:].sum(1, dtype=float)
+        rows = draw_distinct(totals**_ROW_POWER, _SHORTLIST, self.rng)
+        shortlist = np.argsort(-promise[rows], kind="stable")[:, :width]
+        worth, is_open = np.full(shortlist.shape, -1.0), self.is_open[rows[:, None], shortlist]
+        cells = {j: np.nonzero((shortlist == j) & is_open) for j in np.unique(shortlist[is_open]).tolist()}
+        labels = {j: self._candidates(j, rows[places]) for j, (places, _) in cells.items()}
+        for j, own in labels.items():
+            worth[cells[j]] = own.worth
+        is_unread = np.ones(len(rows), dtype=bool)
+        for _ in range(min(n_screens, len(rows))):
+            best = int(np.where(is_unread, np.sort(worth.clip(0))[:, -per_row:].sum(1), -1).argmax())
+            row, slots, is_unread[best] = int(rows[best]), np.argsort(-worth[best])[:per_row], False
+            chosen = shortlist[best, slots[is_open[best, slots]]]
+            for j in chosen.tolist():
+                labels[j].pick(int(np.searchsorted(cells[j][0], best)))
+                worth[cells[j]] = labels[j].worth
+            yield self._taken(row, chosen)

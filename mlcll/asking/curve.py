@@ -29,6 +29,7 @@ def trend_stage(n_answers: int) -> list[int]:
 
 
 class _Point(NamedTuple):
+    learner: Learner
     learned_from: tuple[Reply, ...]
     answered: tuple[float, float, float]  # as in CellCounts
     cells: np.ndarray  # which are predicted, and which are open; packed into bits along the labels
@@ -37,7 +38,10 @@ class _Point(NamedTuple):
     def of(cls, fit: Snapshot) -> "_Point":
         disagreement = float((1 - fit.probabilities[fit.yes]).sum()), float(fit.probabilities[fit.no].sum())
         return cls(
-            fit.learned_from, (float(fit.yes.sum()), *disagreement), np.packbits([fit.predicted, fit.is_open], axis=2)
+            fit.learner,
+            fit.learned_from,
+            (float(fit.yes.sum()), *disagreement),
+            np.packbits([fit.predicted, fit.is_open], axis=2),
         )
 
     def unpacked(self, probabilities: np.ndarray) -> tuple[CellCounts, np.ndarray]:
@@ -51,13 +55,12 @@ class _Point(NamedTuple):
 class LearningCurve:
     """Keeps each stage's fit until one of its answers is corrected."""
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    def __init__(self) -> None:
         self._fits: dict[int, _Point] = {}
 
     def _stage(self, latest: Snapshot, size: int) -> _Point | None:
         stage = self._fits.get(size)
-        return stage if stage and stage.learned_from == latest.learned_from[:size] else None
+        return stage if stage and stage[:2] == (latest.learner, latest.learned_from[:size]) else None
 
     def missing(self, latest: Snapshot) -> list[int]:
         """The stages that are still to be fitted, the most useful first."""
@@ -65,11 +68,11 @@ class LearningCurve:
         return [size for size in sizes if not self._stage(latest, size)]
 
     def fit(self, latest: Snapshot, size: int) -> None:
-        self._fits[size] = _Point.of(self._learner.fit(latest.learned_from[:size]))
+        self._fits[size] = _Point.of(latest.learner.fit(latest.learned_from[:size]))
 
     def estimates(self, latest: Snapshot, replies: Sequence[Reply]) -> list[Estimate]:
         """For the stages fitted so far, and last for `latest`. Empty while there are too few spot checks."""
-        places, taught = self._learner.places, {(self._learner.places[r.row], r.label) for r in latest.learned_from}
+        places, taught = latest.learner.places, {(latest.learner.places[r.row], r.label) for r in latest.learned_from}
         checks = [
             (places[reply.row], reply.label, reply.word == "yes", reply.one_in)
             for reply in replies
@@ -79,7 +82,10 @@ class LearningCurve:
         if len(checks) < FEWEST_SPOT_CHECKS:
             return []
         rows, labels, is_yes, one_in = map(np.array, zip(*checks, strict=True))
-        judge, n_answers = SpotChecks(is_yes, one_in, latest.probabilities[rows, labels]), len(latest.learned_from)
+        judge, n_answers = (
+            SpotChecks(is_yes, one_in, latest.probabilities[rows, labels], rows),
+            len(latest.learned_from),
+        )
         now = _Point.of(latest).unpacked(latest.probabilities)[0], latest.predicted[rows, labels]
         curve, last = [], judge.estimate(*now)
         for stage in filter(None, (self._stage(latest, size) for size in _stages(n_answers))):

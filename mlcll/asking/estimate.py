@@ -5,16 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlcll.asking.choice import draw_distinct
 from mlcll.core.seeds import generator
 
-SPOT_CHECK_SHARE = 0.15
 FEWEST_SPOT_CHECKS = 15
-# Misses are scattered over many unlikely cells, so they need more draws than the predicted cells do.
-_ON_PREDICTED = 0.35
-# A power of 1 would find most misses, but give the unlikely ones enormous weights. The floor bounds every weight.
-_MISS_POWER, _MISS_FLOOR = 0.75, 0.002
-_HEAVIEST_HIT = 10.0  # against a sure miss, so that a handful of predicted cells does not draw a third of the checks
 _REPLICATES = 2000
 # The model's probabilities count as much as spot checks that met this many cells of a kind. The interval also holds
 # what the second number gives, in case they are far off.
@@ -74,18 +67,6 @@ class Estimate:
         return f"{metrics}\n{self.advice}".strip()
 
 
-def draw_spot_checks(
-    probabilities: np.ndarray, predicted: np.ndarray, is_open: np.ndarray, count: int, rng: np.random.Generator
-) -> list[tuple[int, int, int]]:
-    """Up to `count` of (row, label, one_in), the chance of that draw having been 1 / one_in. Arrays are (n, K)."""
-    hits, misses = predicted & is_open, (probabilities + _MISS_FLOOR) ** _MISS_POWER * (~predicted & is_open)
-    each_hit = min(misses.sum() * _ON_PREDICTED / (1 - _ON_PREDICTED) / max(hits.sum(), 1), _HEAVIEST_HIT) or 1.0
-    weights = (misses + hits * np.float32(each_hit)).ravel()
-    cells = draw_distinct(weights, count, rng)
-    one_in = np.rint(weights.sum(dtype=float) / weights[cells]).astype(int)
-    return list(zip(*(part.tolist() for part in (*np.unravel_index(cells, is_open.shape), one_in)), strict=True))
-
-
 class CellCounts(NamedTuple):
     """What can be counted of a model without spot checks."""
 
@@ -105,11 +86,12 @@ class SpotChecks:
     error does not read as making none.
     """
 
-    def __init__(self, is_yes: np.ndarray, one_in: np.ndarray, probabilities: np.ndarray) -> None:
+    def __init__(self, is_yes: np.ndarray, one_in: np.ndarray, probabilities: np.ndarray, rows: np.ndarray) -> None:
         rng = generator(0, "spot checks")
         self._is_yes, self._weights, self._probabilities = is_yes, one_in / len(one_in), probabilities
         # The first of each array's 1 + replicates entries gives the estimate itself.
-        self._resampled = np.vstack([np.ones(len(is_yes)), rng.standard_exponential((_REPLICATES, len(is_yes)))])
+        units, unit = np.unique(rows, return_inverse=True)  # a row's answers err together
+        self._resampled = np.vstack([np.ones(len(units)), rng.standard_exponential((_REPLICATES, len(units)))])[:, unit]
         self._priors = {
             size: np.vstack([[size] * 3, rng.standard_gamma(size, (_REPLICATES, 3))])
             for size in (_PRIOR_CELLS, _FEWEST_PRIOR_CELLS)

@@ -2,11 +2,19 @@
 
 import uuid
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from mlcll.evidence.judgements import Reply
 from mlcll.evidence.log import AnswerLog
 
 Cell = tuple[int, int]  # a row and a label
+
+
+class Change(NamedTuple):
+    """A reply, or with the word "undo" none. It replaces those named in `withdraws`, or else all to its question."""
+
+    reply: Reply
+    withdraws: Sequence[str] | None = None
 
 
 class History:
@@ -47,29 +55,30 @@ class History:
         """Those of these replies that were recorded, and stand no more."""
         return sorted((set(requests) & self._requests) - {reply.request for reply in self.logged})
 
-    def record(
-        self, cell: Cell, word: str, one_in: int = 0, request: str = "", withdraws: Sequence[str] | None = None
-    ) -> None:
-        """Add a reply, or with "undo" none. It replaces those named in `withdraws`, or else all to that question."""
-        before = self._standing.get(cell, [])
-        if request in self._requests:
-            return
-        if withdraws is None:
-            withdraws = [reply.request for reply in before]
-        if not withdraws and word == "undo":
-            return
-        reply = Reply(*cell, word, before[0].one_in if before else one_in, request or f"r{uuid.uuid4().hex}")
-        if self._log:
-            question = {"id": self._names[0][cell[0]], "label": self._names[1][cell[1]], "one_in": reply.one_in or ""}
-            lines = [question | {"answer": "undo", "withdraws": name} for name in withdraws]
-            lines += [question | {"answer": word}] * (word != "undo")
-            # Only the last line names the request: if a crash tears it off, the resent request must count.
-            self._log.append([*lines[:-1], lines[-1] | {"request": reply.request}])
-        self._requests |= {reply.request, *withdraws} - {""}
-        after = [own for own in before if own.request not in withdraws] + [reply] * (word != "undo")
-        if after:
-            self._standing[cell] = after
-        else:
-            self._standing.pop(cell, None)
-        self.version += 1
-        self.n_answers += sum(own.word != "skip" for own in after) - sum(own.word != "skip" for own in before)
+    def _resolved(self, change: Change) -> tuple[Reply, Sequence[str]]:
+        reply, before = change.reply, self._standing.get(change.reply[:2], [])
+        reply = reply._replace(one_in=(before or [reply])[0].one_in, request=reply.request or f"r{uuid.uuid4().hex}")
+        return reply, [own.request for own in before] if change.withdraws is None else change.withdraws
+
+    def _lines(self, reply: Reply, withdraws: Sequence[str]) -> list[dict[str, object]]:
+        question = {"id": self._names[0][reply.row], "label": self._names[1][reply.label], "one_in": reply.one_in or ""}
+        lines: list[dict[str, object]] = [{**question, "answer": "undo", "withdraws": name} for name in withdraws]
+        lines += [{**question, "answer": reply.word}] * (reply.word != "undo")
+        # Only the last line names the request: if a crash tears it off, the resent request must count.
+        return [*lines[:-1], lines[-1] | {"request": reply.request}]
+
+    def record(self, changes: Sequence[Change]) -> None:
+        """To different questions. They reach the disk together."""
+        new = (self._resolved(change) for change in changes if change.reply.request not in self._requests)
+        resolved = [(reply, withdraws) for reply, withdraws in new if withdraws or reply.word != "undo"]
+        if self._log and resolved:
+            self._log.append([line for own in resolved for line in self._lines(*own)])
+        for reply, withdraws in resolved:
+            self._requests |= {reply.request, *withdraws} - {""}
+            before = self._standing.get(reply[:2], [])
+            if after := [own for own in before if own.request not in withdraws] + [reply] * (reply.word != "undo"):
+                self._standing[reply[:2]] = after
+            else:
+                self._standing.pop(reply[:2], None)
+            self.version += 1
+            self.n_answers += sum(own.word != "skip" for own in after) - sum(own.word != "skip" for own in before)

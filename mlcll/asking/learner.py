@@ -8,23 +8,25 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.evidence.judgements import Reply
-from mlcll.features.recipe import fit_recipe
+from mlcll.features.recipe import encoded, fit_recipe
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.methods.auto.prepared import PreparedAuto
+from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.tagger.fitting import TrainingData
 
 # Every refit scores all the cells in play. A larger table is stood in for by a random sample of its rows.
-_MOST_CELLS, _MOST_ROWS = 5_000_000, 30_000
+_MOST_CELLS, _MOST_ROWS = 10_000_000, 30_000
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A fit's view of the rows in play. The arrays are (rows, K)."""
+    """A fit, and its view of its learner's rows. The arrays are (rows, K)."""
 
-    learned_from: tuple[Reply, ...]  # the answers that it learned from
+    learner: "Learner"
+    scorer: AutoScorer
+    learned_from: tuple[Reply, ...]
     probabilities: np.ndarray
     predicted: np.ndarray
     is_open: np.ndarray  # it was told nothing about the cell
@@ -41,32 +43,27 @@ class Learner:
     """
 
     def __init__(self, data: TrainingData, firsts: np.ndarray, answered_rows: Sequence[int], seed: int) -> None:
-        table = data.table
-        distinct, known = (
-            np.unique(firsts),
-            np.union1d(np.flatnonzero(table.evidence.informed), answered_rows).astype(int),
-        )
-        most = min(_MOST_ROWS, _MOST_CELLS // table.evidence.shape[1])
+        distinct, informed = np.unique(firsts), np.flatnonzero(data.table.evidence.informed)
+        most = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
         sample = distinct[sample_rows(len(distinct), most, generator(seed, "rows in play"))]
-        self.rows = np.unique(np.concatenate([sample, firsts[known], np.flatnonzero(table.evidence.informed)]))
+        self.rows = np.unique(np.concatenate([sample, informed, firsts[informed], firsts[list(answered_rows)]]))
         self.places = np.where(np.isin(firsts, self.rows), np.searchsorted(self.rows, firsts), -1)
-        table, self._judgements = table.take(self.rows), data.judgements.on_rows(self.rows)
-        recipe = fit_recipe(table.features, table.descriptions)
-        descriptions = None if table.descriptions is None else recipe.transform(table.descriptions)
-        self._table = EvidenceTable(recipe.transform(table.features), table.evidence, descriptions, recipe.blocks)
-        self.auto = PreparedAuto(self._table, seed)
+        table, self._judgements = data.table.take(self.rows), data.judgements.on_rows(self.rows)
+        self.recipe, self._evidence = fit_recipe(table.features, table.descriptions), table.evidence
+        self.auto = PreparedAuto(encoded(table, self.recipe), seed)
 
-    def fit(self, learned_from: Sequence[Reply]) -> Snapshot:
-        placed = (own._replace(row=self.places[own.row]) for own in learned_from if self.places[own.row] >= 0)
+    def fit(self, answers: Sequence[Reply]) -> Snapshot:
+        placed = (own._replace(row=self.places[own.row]) for own in answers if self.places[own.row] >= 0)
         scorer = self.auto.fit(self._judgements.with_replies(placed).evidence)
         logits = self.auto.logits(scorer)
-        probabilities, predicted = expit(logits), scorer.sets(logits)
-        yes, no = (self.cells([reply for reply in learned_from if reply.word == word]) for word in ("yes", "no"))
-        return Snapshot(tuple(learned_from), probabilities, predicted, ~(yes | no | self.settled), yes, no)
+        yes, no = (self.cells([reply for reply in answers if reply.word == word]) for word in ("yes", "no"))
+        return Snapshot(
+            self, scorer, tuple(answers), expit(logits), scorer.sets(logits), ~(yes | no | self.settled), yes, no
+        )
 
     def cells(self, questions: Sequence[Sequence]) -> np.ndarray:
         """(rows, K): true where a question, given as (row of the table, label, ...), lies."""
-        found = np.zeros(self._table.evidence.shape, dtype=bool)
+        found = np.zeros(self._evidence.shape, dtype=bool)
         places = self.places[[question[0] for question in questions]]
         found[places[places >= 0], np.array([question[1] for question in questions], dtype=int)[places >= 0]] = True
         return found
@@ -78,11 +75,11 @@ class Learner:
     @cached_property
     def answered(self) -> np.ndarray:
         """(rows, K): the cells of the table's own audited rows."""
-        return self._merged(sum(self._table.evidence.answer_counts()))
+        return self._merged(sum(self._evidence.answer_counts()))
 
     @cached_property
     def settled(self) -> np.ndarray:
         """(rows, K): questions that the table's own evidence settles, or that repeat those of an equal row."""
-        settled = self.answered | self._merged(self._table.evidence.marks + self._table.evidence.named)
+        settled = self.answered | self._merged(self._evidence.marks + self._evidence.named)
         settled[self.places[self.rows] != np.arange(len(self.rows))] = True
         return settled

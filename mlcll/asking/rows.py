@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlcll.asking.agenda import Item
+from mlcll.asking.choice import Item
 from mlcll.asking.history import Cell
 from mlcll.core.errors import MlcllError
 from mlcll.core.repeats import first_copies
@@ -71,6 +71,11 @@ class Rows:
         if (cell := self.locate(row_id, label)) is None:
             raise MlcllError(f"there is no question about the id {row_id!r} and the label {label!r}")
         return cell
+
+    def label_number(self, label: str) -> int:
+        if (number := self._labels.find(label)) is None:
+            raise MlcllError(self._labels.unknown(label))
+        return number
 
     def question(self, item: Item) -> Question:
         data, cells = self._data, {name: self._cells[name][item.row] for name in self.kinds}

@@ -2,19 +2,24 @@
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlcll.asking.agenda import Agenda, Item
-from mlcll.asking.choice import RUN, choose_runs
+import numpy as np
+
+from mlcll.asking.agenda import Agenda
+from mlcll.asking.choice import RUN, Chooser, Item, Screen
 from mlcll.asking.curve import LearningCurve, trend_stage
-from mlcll.asking.estimate import Estimate, draw_spot_checks
-from mlcll.asking.history import Cell, History
+from mlcll.asking.estimate import Estimate
+from mlcll.asking.history import Cell, Change, History
 from mlcll.asking.learner import Learner, Snapshot
 from mlcll.asking.rows import Rows
-from mlcll.core.errors import MlcllError, require_integer
+from mlcll.asking.search import Search
+from mlcll.asking.spot_checks import draw_spot_checks
+from mlcll.core.errors import MlcllError, require_integer, require_number
 from mlcll.core.seeds import generator
+from mlcll.core.tables import dense
 from mlcll.evidence.judgements import Reply
 from mlcll.evidence.log import AnswerLog
 from mlcll.methods.auto.method import Auto
@@ -24,6 +29,12 @@ from mlcll.tagger.tagger import Tagger, fit_model
 
 # Spot checks cost nothing to draw, so they also tide over someone who outruns the refits.
 _SPARE_SPOT_CHECKS = 1000
+_MOST_PER_ROW = 50
+
+
+def require_per_row(per_row: int) -> None:
+    require_integer("--per-row", per_row, 1)
+    require_number("--per-row", per_row, 1, _MOST_PER_ROW)
 
 
 def open_log(options: FitOptions) -> AnswerLog | None:
@@ -37,8 +48,10 @@ def open_log(options: FitOptions) -> AnswerLog | None:
 class Session:
     """One thread may refit while others take questions and record replies; those never wait for a fit."""
 
-    def __init__(self, table: Any, options: FitOptions, log: AnswerLog | None, seed: int) -> None:
+    def __init__(self, table: Any, options: FitOptions, log: AnswerLog | None, seed: int, per_row: int = 1) -> None:
         require_integer("--seed", seed, 0)
+        require_per_row(per_row)
+        self.per_row = per_row
         self.log, self._seed, self._lock = log, seed, threading.Lock()
         data = read_training_data(table, options, may_be_empty=True)
         if not data.labels:
@@ -50,11 +63,13 @@ class Session:
         # The replies live in the history, where they can change. The table keeps the other judgements.
         self.data = dataclasses.replace(data, judgements=data.judgements.without_replies)
         self._history = History(earlier, logged, data.requests if log else (), log, (data.ids, data.labels))
-        self._agenda = Agenda(self._history.__contains__)
-        self.learner = Learner(self.data, self.rows.firsts, [reply.row for reply in earlier + logged], seed)
-        self.curve = LearningCurve(self.learner)
-        self._fitted_version = 0
-        self.snapshot: Snapshot = self.learner.fit(self._training_answers(earlier + logged))
+        self._agenda = Agenda(self._history.__contains__, min(per_row, len(data.labels)))
+        self.curve, self._fitted_version = LearningCurve(), 0
+        self._search = Search(self.data, list(self.rows.kinds))
+        self.snapshot: Snapshot = self._new_learner(earlier + logged).fit(self._training_answers(earlier + logged))
+
+    def _new_learner(self, replies: Sequence[Reply]) -> Learner:
+        return Learner(self.data, self.rows.firsts, [reply.row for reply in replies], self._seed)
 
     @staticmethod
     def _training_answers(replies: list[Reply]) -> tuple[Reply, ...]:
@@ -81,54 +96,80 @@ class Session:
 
     def refit(self) -> None:
         with self._lock:
-            version, learned_from = self._history.version, self._training_answers(self._history.replies)
-        if learned_from != self.snapshot.learned_from:
-            self.snapshot = self.learner.fit(learned_from)
+            version, replies = self._history.version, self._history.replies
+        if (answers := self._training_answers(replies)) != self.snapshot.learned_from:
+            learner = self.snapshot.learner
+            if (learner.places[[answer.row for answer in answers]] < 0).any():  # a search went beyond the rows in play
+                learner = self._new_learner(replies)
+            self.snapshot = learner.fit(answers)
         self._fitted_version = version
 
     def plan(self, count: int) -> None:
         """Choose the next `count` questions from the latest fit, in place of those not yet handed out."""
         with self._lock:
-            replies, promised = self._history.replies, self._agenda.promised
-        learner, snapshot = self.learner, self.snapshot
-        rng = generator(self._seed, "questions", len(replies) + len(promised))
-        is_open = ~(learner.settled | learner.cells(replies + promised))
+            replies, promised, fit = self._history.replies, self._agenda.promised, self.snapshot
+        learner, rng = fit.learner, generator(self._seed, "questions", len(replies) + len(promised))
+        is_open, rows = ~(learner.settled | learner.cells(replies + promised)), learner.rows.tolist()
         # Questions that are out count as answered, so that the next ones are unlike them.
-        taught = learner.cells([*snapshot.learned_from, *(item for item in promised if not item.one_in)])
-        runs = choose_runs(learner.auto, snapshot.probabilities, is_open, taught | learner.answered, count + RUN, rng)
-        checks = draw_spot_checks(snapshot.probabilities, snapshot.predicted, is_open, count + _SPARE_SPOT_CHECKS, rng)
-        rows = learner.rows.tolist()
-        with self._lock:
-            self._agenda.replace(
-                ([Item(rows[place], label) for place in places] for label, places in runs),
-                (Item(rows[place], label, one_in) for place, label, one_in in checks),
-                (reply.one_in for reply in self._history.replies),
-            )
+        answered = learner.answered | learner.cells([*fit.learned_from, *(own for own in promised if not own.one_in)])
+        spare, per_row = count + _SPARE_SPOT_CHECKS, min(self.per_row, is_open.shape[1])
+        checks = draw_spot_checks(fit.probabilities, fit.predicted, is_open, spare, rng, per_row)
+        chooser = Chooser(learner.auto, fit.probabilities, is_open, answered, rng)
+        runs = chooser.runs(count + RUN) if per_row == 1 else [[own] for own in chooser.screens(count + RUN, per_row)]
 
-    def take(self) -> Item | None:
-        """The next planned question, which nobody else will be given."""
+        def in_table(screens: list[Screen]) -> list[Screen]:
+            return [[item._replace(row=rows[item.row]) for item in screen] for screen in screens]
+
+        with self._lock:
+            self._agenda.replace(map(in_table, runs), in_table(checks), (own.one_in for own in self._history.replies))
+
+    def take(self) -> Screen:
+        """The next planned screen, whose questions nobody else will be given. Empty if there is none."""
         with self._lock:
             return self._agenda.take()
 
     def questions(self, count: int) -> list[Item]:
-        """Refit, and take `count` questions, or all that are left."""
+        """Refit, and take `count` questions, or all that are left. Those of a screen stand together."""
         require_integer("--count", count, 1)
         self.refit()
         self.plan(count)
-        return [item for _, item in zip(range(count), iter(self.take, None), strict=False)]
+        items: list[Item] = []
+        while len(items) < count and (screen := self.take()):
+            items += screen
+        self.give_back(item[:2] for item in items[count:])
+        return items[:count]
 
-    def give_back(self, cell: Cell) -> None:
-        with self._lock:
-            self._agenda.give_back(cell)
+    def search(self, query: str, count: int, label: int | None = None) -> list[Screen]:
+        """Up to `count` rows that the query finds, each with `label` and its likeliest other open labels."""
+        fit, firsts, known = self.snapshot, self.rows.firsts, self.data.table.evidence
+        asked: dict[int, list[int]] = {}
+        for reply in self.replies:
+            asked.setdefault(firsts[reply.row], []).append(reply.label)
+        settled, screens = known.marks + known.named + sum(known.answer_counts()), list[Screen]()
+        for row in dict.fromkeys(firsts[self._search.rows(query)].tolist()):
+            is_open = dense(settled[[row]])[0] == 0
+            is_open[asked.get(row, [])] = False
+            if len(screens) == count:
+                break
+            if is_open.any() if label is None else is_open[label]:
+                scores = fit.scorer.scores(fit.learner.recipe.transform(self.data.frame[np.array([row])]))[0]
+                ranked = sorted(np.flatnonzero(is_open).tolist(), key=lambda j: (j != label, -scores[j]))
+                screens.append([Item(row, j) for j in sorted(ranked[: self.per_row])])
+        return screens
 
-    def record(self, item: Item, word: str, request: str = "", withdraws: Sequence[str] | None = None) -> None:
-        """Returns once the reply is on disk. After "undo" the question is the caller's to answer again."""
+    def give_back(self, cells: Iterable[Cell]) -> None:
         with self._lock:
-            self._history.record(item[:2], word, item.one_in, request, withdraws)
-            if item[:2] in self._history:
-                self._agenda.settle(item[:2])
-            else:
-                self._agenda.lend(item)
+            self._agenda.give_back(cells)
+
+    def record(self, changes: Sequence[Change]) -> None:
+        """Returns once they are on disk. After "undo" a question is the caller's to answer again."""
+        with self._lock:
+            self._history.record(changes)
+            for reply, _ in changes:
+                if reply[:2] in self._history:
+                    self._agenda.settle(reply[:2])
+                else:
+                    self._agenda.lend(Item(reply.row, reply.label, reply.one_in))
 
     def withdrawn(self, requests: Sequence[str]) -> list[str]:
         with self._lock:

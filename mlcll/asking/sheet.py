@@ -32,7 +32,7 @@ def require_sheet(out: Path) -> None:
 def _table(questions: Sequence[Question]) -> list[list[str]]:
     names = [f"{name} (row)" if column_key(name) in _TAKEN else name for name in questions[0].cells]
     rows = [[*_BEFORE, *names, *_AFTER]]
-    for number, question in enumerate(sorted(questions, key=lambda question: question.label), 1):
+    for number, question in enumerate(questions, 1):
         cells = (cell if len(cell) <= _LONGEST_CELL else cell[:_LONGEST_CELL] + "…" for cell in question.cells.values())
         subject = question.id, question.label, question.description
         rows.append([str(number), *subject, *cells, "", str(question.one_in or "")])
@@ -54,7 +54,11 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
         for column, text in enumerate(row, 1):
             cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
             cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # never a formula or a date
-        lines = max(len(text) // width + text.count("\n") + 1 for text, width in zip(row, widths, strict=True))
+        # A row's cells stand on each of its lines, so that sorting loses nothing. They need reading only once.
+        shown = len(_BEFORE) if number > 1 and row[1] == rows[number - 2][1] else len(row)
+        for column in range(shown + 1, len(row) - len(_AFTER) + 1):
+            sheet.cell(number, column).font = Font(color="BBBBBB")
+        lines = max(len(text) // width + text.count("\n") + 1 for text, width in zip(row[:shown], widths, strict=False))
         sheet.row_dimensions[number].height = _LINE_POINTS * min(lines, _MOST_LINES)
     for column, width in enumerate(widths, 1):
         sheet.column_dimensions[get_column_letter(column)].width = width
@@ -71,9 +75,9 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
         file.write(content.getvalue())
 
 
-def write_sheet(out: Path, questions: Sequence[Question]) -> None:
-    """One line a question, label by label."""
-    rows = _table(questions)
+def write_sheet(out: Path, questions: Sequence[Question], per_row: int) -> None:
+    """One line a question: screen by screen, or label by label if a row has one."""
+    rows = _table(questions if per_row > 1 else sorted(questions, key=lambda question: question.label))
     if out.suffix.lower() == ".xlsx":
         _write_workbook(out, rows)
         return

@@ -25,6 +25,7 @@ def add_flags(parser: ArgumentParser) -> None:
     sheet = parser.add_argument_group("by sheet")
     sheet.add_argument("--count", type=int, metavar="N", help="how many questions")
     sheet.add_argument("--out", type=Path, metavar="SHEET", help="the .csv or .xlsx file to write")
+    parser.add_argument("--per-row", type=int, default=5, metavar="N", help="labels to ask about on a row (default: 5)")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     add_fit_flags(parser)
 
@@ -35,7 +36,7 @@ def _write_sheet(session: "Session", count: int, out: Path) -> None:
     questions = list(map(session.rows.question, session.questions(count)))
     if not questions:
         raise MlcllError("no question is left: each has been asked, or is settled by other evidence")
-    write_sheet(out, questions)
+    write_sheet(out, questions, session.per_row)
     lines = [
         *filter(None, [session.estimate()]),
         f"Wrote {len(questions)} questions{', all that are left,' * (len(questions) < count)} to {out}.",
@@ -45,15 +46,23 @@ def _write_sheet(session: "Session", count: int, out: Path) -> None:
 
 
 def run(
-    file: Path, serve: bool, port: int | None, count: int | None, out: Path | None, seed: int, **flags: Any
+    file: Path,
+    serve: bool,
+    port: int | None,
+    count: int | None,
+    out: Path | None,
+    seed: int,
+    per_row: int,
+    **flags: Any,
 ) -> None:
     if (count is None, out is None) != (serve, serve) or (port is not None and not serve):
         raise MlcllError("give either --serve [--port N], or --count N with --out SHEET")
     if not (flags["id"] and flags["answers"]):
         raise MlcllError("give --id COLUMN and --answers LOG; the log is started if there is none")
-    from mlcll.asking.session import Session, open_log
+    from mlcll.asking.session import Session, open_log, require_per_row
     from mlcll.tagger.options import FitOptions
 
+    require_per_row(per_row)
     options = FitOptions(**flags)
     # What can be refused is refused before the table is encoded.
     with ExitStack() as stack:
@@ -68,10 +77,10 @@ def run(
             require_integer("--count", count, 1)
             protect(out, file, *flags["answers"], flags["label_file"])
             require_sheet(out)
-            _write_sheet(Session(file, options, log, seed), count, out)
+            _write_sheet(Session(file, options, log, seed, per_row), count, out)
             return
         from mlcll.web.server import reserve_port, serve_page
 
         listener = stack.enter_context(reserve_port(port, log.path))
         print(f"Reading {file} ...", file=sys.stderr, flush=True)
-        serve_page(Session(file, options, log, seed), listener, lambda line: print(line, flush=True))
+        serve_page(Session(file, options, log, seed, per_row), listener, lambda line: print(line, flush=True))

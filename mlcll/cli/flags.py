@@ -48,6 +48,7 @@ def add_fit_flags(parser: ArgumentParser) -> None:
     ):
         features.add_argument(flag, metavar="COLUMN", help=summary, **MANY)
     features.add_argument("--encoder", default="", metavar="NAME", help="a sentence-transformers model for text")
+    features.add_argument("--encoder-prompt", metavar="TEXT", help="put before each text, such as 'query: ' for e5")
     features.add_argument(
         "--image-encoder", default=SUPPRESS, metavar="NAME", help="a Hugging Face backbone for pictures"
     )

@@ -139,6 +139,8 @@ class EvidenceTable:
     descriptions: Any = None
     # What the D columns are, where a recipe made them: (kind, start, stop), the kind being that of its step.
     blocks: tuple[tuple[str, int, int], ...] = ()
+    # (K, D), sparse: how far each feature that counts a word means what the description does, if an encoder can tell.
+    related_words: Any = None
 
     @classmethod
     def of_marks(cls, features: Matrix, mask: np.ndarray) -> "EvidenceTable":
@@ -152,5 +154,6 @@ class EvidenceTable:
         return dataclasses.replace(self, features=take_rows(self.features, rows), evidence=self.evidence.take(rows))
 
     def take_labels(self, labels: np.ndarray) -> "EvidenceTable":
-        descriptions = None if self.descriptions is None else self.descriptions[labels]
-        return dataclasses.replace(self, evidence=self.evidence.take_labels(labels), descriptions=descriptions)
+        by_label = {"descriptions": self.descriptions, "related_words": self.related_words}
+        taken = {name: own[labels] for name, own in by_label.items() if own is not None}
+        return dataclasses.replace(self, evidence=self.evidence.take_labels(labels), **taken)

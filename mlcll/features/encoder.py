@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,12 +17,19 @@ import numpy as np
 from mlcll.core.errors import MlcllError, warn
 from mlcll.core.tables import unit_rows
 from mlcll.features.vector_cache import VectorCache, content_key
+from mlcll.features.words import split_words
 
 _MODEL_FILES = (".safetensors", ".json", ".txt", ".model")
 _FOLDER_REVISION = "sha256:"
 # Between unit vectors. Another processor or half precision moves them far less, and other weights far more.
 _SAME_VECTOR = 0.01
 _SPECIAL_TOKENS, _LONGEST_WORD = 2, 20
+_ENCODING = {"normalize_embeddings": True, "show_progress_bar": False}
+_MOST_CHARACTERS = 50_000  # of a text: about 8,000 words
+_OWN_PROMPTS = ("classification", "query")  # the names under which a model may bring one, best first
+# Random letters fall into pieces of under two letters. With a small vocabulary, so do foreign words into under three.
+_LEAST_PIECE, _MULTILINGUAL_VOCABULARY, _SAMPLED_CHARACTERS = (3, 2), 100_000, 500
+_DENSE_SCRIPTS = "\u0590"  # from Hebrew on, a character says about as much as two Latin letters
 # Part of the model format, as is what an encoder makes of it.
 _PROBE_TEXT = "My parcel never came, and I was charged 12.50 twice. ¿Dónde está? Где посылка? 包裹在哪里"
 
@@ -184,39 +191,63 @@ def _on_best_device(model: Any) -> Any:
     return model.to("cpu")
 
 
-def _windows(text: str, model: Any) -> list[str]:
-    """Parts of about equal length, each short enough for the model to read to its end."""
-    room = model.max_seq_length - _SPECIAL_TOKENS
+def _windows(text: str, model: Any, room: int) -> list[str]:
+    """Parts of about equal length, each of at most `room` tokens."""
     if len(text.encode()) <= room or (n_tokens := len(model.tokenizer.tokenize(text, verbose=False))) <= room:
         return [text]
     evenly = np.linspace(0, len(text), math.ceil(n_tokens / room) + 1).astype(int).tolist()
     cuts = [space if (space := text.find(" ", at, at + _LONGEST_WORD)) > 0 else at for at in evenly[1:-1]]
     parts = (text[start:stop].strip() for start, stop in pairwise([0, *cuts, len(text)]))
-    return [window for part in parts if part for window in _windows(part, model)]
+    return [window for part in parts if part for window in _windows(part, model, room)]
+
+
+class _WholeTexts:
+    """Encodes a text as the mean of its windows' vectors."""
+
+    def __init__(self, model: Any, prompt: str | None) -> None:
+        self._model, self.tokeniser = model, getattr(model, "tokenizer", None)
+        own = {name.lower(): text for name, text in getattr(model, "prompts", {}).items() if text}
+        names = (getattr(model, "default_prompt_name", None) or "").lower(), *_OWN_PROMPTS
+        self._prompt = next((own[name] for name in names if name in own), "") if prompt is None else prompt
+        self._room = 0
+        if math.isfinite(limit := getattr(model, "max_seq_length", None) or math.inf):
+            self._room = int(limit) - _SPECIAL_TOKENS - len(model.tokenizer.tokenize(self._prompt))
+            if self._room < limit // 2:
+                raise MlcllError(f"the prompt takes over half of the {limit} tokens that the encoder reads at once")
+
+    def __call__(self, texts: list[str]) -> np.ndarray:
+        texts = [text[:_MOST_CHARACTERS] for text in texts]
+        windows = [_windows(text, self._model, self._room) if self._room else [text] for text in texts]
+        vectors = self._model.encode(list(chain(*windows)), prompt=self._prompt, **_ENCODING)
+        return unit_rows(np.add.reduceat(vectors, np.cumsum([0, *map(len, windows[:-1])]), dtype=np.float32))
 
 
 @dataclass(frozen=True, eq=False)
 class TextEncoder(Encoder):
-    """A sentence-transformers model (the `encoder` extra). A long text gets the mean of its windows' vectors."""
+    """A sentence-transformers model (the `encoder` extra)."""
 
     reads_whole: bool = True  # before version 3, model files had each text's first window, in the stored precision
+    prompt: str | None = None  # put before every text; None for the model's own
     unit, batch_size = " texts", 256
     cache_variable = "SENTENCE_TRANSFORMERS_HOME"
 
     @property
     def method(self) -> str:  # type: ignore[override]
-        return f"sentence-transformers {1 + self.reads_whole}"
+        return f"sentence-transformers {1 + self.reads_whole}" + f" {self.prompt!r}" * (self.prompt is not None)
 
     def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
         model = _load(self.name, commit, "float32" if self.reads_whole else "auto")
-        is_limited = self.reads_whole and getattr(model, "max_seq_length", None)
+        return _WholeTexts(model, self.prompt) if self.reads_whole else partial(model.encode, **_ENCODING)
 
-        def encode(texts: list[str]) -> np.ndarray:
-            windows = [_windows(text, model) if is_limited else [text] for text in texts]
-            vectors = model.encode(list(chain(*windows)), normalize_embeddings=True, show_progress_bar=False)
-            return unit_rows(np.add.reduceat(vectors, np.cumsum([0, *map(len, windows[:-1])]), dtype=np.float32))
-
-        return encode
+    def knows_words(self, text: str) -> bool:
+        """Whether its tokeniser takes the text in pieces as long as those of a language that it knows."""
+        tokeniser: Any = getattr(self._model, "tokeniser", None)
+        words = " ".join(word for word in split_words(text[:_SAMPLED_CHARACTERS]) if not word.isdecimal())
+        if not words or not hasattr(tokeniser, "tokenize"):
+            return False
+        pieces = (own.strip("▁#") * (own != tokeniser.unk_token) for own in tokeniser.tokenize(words) if own != "▁")
+        sizes = [sum(1 + (letter >= _DENSE_SCRIPTS) for letter in piece) for piece in pieces]
+        return sum(sizes) >= _LEAST_PIECE[len(tokeniser) > _MULTILINGUAL_VOCABULARY] * max(len(sizes), 1)
 
     def _probe(self) -> str:
         return _PROBE_TEXT

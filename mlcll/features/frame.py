@@ -224,6 +224,7 @@ class Cells:
         decimal: str | None,
         encoder: str = "",
         image_encoder: str = "",
+        prompt: str | None = None,
     ) -> Frame:
         """Every named column but those set `aside`, of the given or guessed kind, in order of name."""
         sheet = self.sheet
@@ -239,7 +240,10 @@ class Cells:
         }
         numeric = [name for name, kind in kind_of.items() if kind == "number"]
         signs = [own.decimal_sign(list(map(own.column, numeric)), decimal) for own in self.sheets]
-        encoders = {"embedding": TextEncoder(encoder), "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)}
+        encoders = {
+            "embedding": TextEncoder(encoder, prompt=prompt),
+            "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER),
+        }
         return Frame(
             tuple(
                 self.column(name, kind, signs, encoders.get(kind))

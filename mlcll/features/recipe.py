@@ -12,15 +12,18 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from mlcll.core.evidence import EvidenceTable
 from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
 from mlcll.features.encoder import Encoder, TextEncoder, find_folder
 from mlcll.features.frame import Cells, Column, Frame
+from mlcll.features.meanings import relatedness
 from mlcll.features.pictures import PictureEncoder
 from mlcll.features.terms import MAX_TERMS, TermsStep
 from mlcll.tables.cells import category_key
 
+_MOST_ENCODED_WORDS = 10_000
 _FARTHEST = 1e6  # z-scores, which keeps their squares finite in 32 bits
 # An encoder gives gibberish a vector too. A text with no known word must be more typical than this share of the
 # training texts, as synonyms and translations mostly are and random letters are not.
@@ -185,6 +188,7 @@ class EmbeddingStep(Storable, tag="embedding"):
     centre: np.ndarray | None = None  # the training texts' mean vector
     least_likeness: float = 0.0  # to `centre`, for a text to be known
     reads_whole: bool = False
+    prompt: str | None = None
     kind = "embedding"
     _content = "text"
 
@@ -192,7 +196,7 @@ class EmbeddingStep(Storable, tag="embedding"):
     def fit(cls, column: Column) -> Self:
         source = column.encoder
         step = cls(column.name, source.name, column.values.shape[1], source.revision, source.fingerprint)
-        step = replace(step, reads_whole=getattr(source, "reads_whole", False))
+        step = replace(step, reads_whole=getattr(source, "reads_whole", False), prompt=getattr(source, "prompt", None))
         if cls.kind == "embedding" and (present := column.values.any(1)).any():
             centre = column.values.mean(0)
             least = float(np.quantile((column.values @ centre)[present], _UNTYPICAL_SHARE))
@@ -203,7 +207,7 @@ class EmbeddingStep(Storable, tag="embedding"):
     @cached_property
     def source(self) -> Encoder:
         """The encoder, at the revision that was fitted with. It refuses to encode if it has changed since."""
-        return TextEncoder(self.encoder, self.revision, self.fingerprint, self.reads_whole)
+        return TextEncoder(self.encoder, self.revision, self.fingerprint, self.reads_whole, self.prompt)
 
     @property
     def widths(self) -> dict[str, int]:
@@ -306,11 +310,29 @@ class Recipe(Storable, tag="recipe"):
         features = join_columns(parts)
         return features if features.shape[1] else np.zeros((frame.shape[0], 1), dtype=np.float32)
 
+    def related_words(self, descriptions: Frame) -> sparse.csr_array | None:
+        """(K, D): for each encoded text column's commonest words, their relatedness to each description."""
+        columns = {column.name: column for column in descriptions.columns if column.kind == "embedding"}
+        parts = []
+        for step in self.steps if columns else ():
+            width = sum(step.widths.values())
+            if isinstance(step, TermsStep) and step.words:
+                column = columns[step.name]
+                parts.append(relatedness(column.values, column.encoder.encode(step.words[:_MOST_ENCODED_WORDS])))
+                width -= parts[-1].shape[1]
+            parts.append(sparse.csr_array((descriptions.shape[0], width), dtype=np.float32))
+        return join_columns(parts) if parts else None
+
     def knows(self, frame: Frame) -> dict[str, np.ndarray]:
-        """For each of `names`, (n,): whether the cell holds anything that the training rows did."""
+        """For each of `names`, (n,): whether the cell holds anything that the training rows or an encoder know."""
         known: dict[str, np.ndarray] = {}
         for step, values in self._with_values(frame):
             known[step.name] = step.knows(values) | known.get(step.name, False)
+        texts = {column.name: column.values for column in frame.columns if column.kind == "text"}
+        for step in self.steps:
+            if isinstance(step.source, TextEncoder) and step.source.reads_whole:
+                rest = np.flatnonzero(~known[step.name] & (texts[step.name] != ""))
+                known[step.name][rest] = list(map(step.source.knows_words, texts[step.name][rest]))
         return known
 
 
@@ -341,3 +363,12 @@ def fit_recipe(training: Frame | Matrix, descriptions: Any = None) -> Any:
     if isinstance(training, Frame):
         return Recipe.fit(training, descriptions)
     return Imputation(_median_imputer(training))
+
+
+def encoded(table: EvidenceTable, recipe: Any) -> EvidenceTable:
+    """The table as a method gets it: in matrices."""
+    features, described = recipe.transform(table.features), table.descriptions
+    if described is None:
+        return EvidenceTable(features, table.evidence, None, recipe.blocks)
+    related = recipe.related_words(described)
+    return EvidenceTable(features, table.evidence, recipe.transform(described), recipe.blocks, related)

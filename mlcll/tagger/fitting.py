@@ -206,7 +206,12 @@ def read_training_data(tables: Any, options: FitOptions, may_be_empty: bool = Fa
     check_size(sheet.path, len(cells.lines), len(cells.by_column), len(labels))
     record = _judgements(cells, options, columns, labels)
     frame = cells.frame(
-        [*options.named_columns, *options.ignore], kinds, options.decimal, options.encoder, options.image_encoder
+        [*options.named_columns, *options.ignore],
+        kinds,
+        options.decimal,
+        options.encoder,
+        options.image_encoder,
+        options.encoder_prompt,
     )
     if options.id:
         check_audits(cells[options.id], record.evidence.audit, record.evidence.audited, cells.error)
@@ -216,6 +221,8 @@ def read_training_data(tables: Any, options: FitOptions, may_be_empty: bool = Fa
     has_text = any(column.kind == "text" for column in frame.columns)
     if options.encoder and not has_text:
         warn("--encoder has no effect, as no column was read as text; name one with --text")
+    if options.encoder_prompt and not options.encoder:
+        warn("--encoder-prompt has no effect without --encoder")
     if options.image_encoder and not options.image:
         warn("--image-encoder has no effect without --image, the column of pictures")
     descriptions = frame.described(texts) if described and has_text else None

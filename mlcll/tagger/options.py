@@ -37,6 +37,7 @@ class FitOptions:
     category: Sequence[str] = ()
     text: Sequence[str] = ()
     encoder: str = ""
+    encoder_prompt: str | None = None
     image: Sequence[str] = ()
     image_encoder: str = ""
     decimal: str | None = None

@@ -73,7 +73,8 @@ class Tagger:
             check: Whether to test the model against the floor, which costs up to five more fits.
             **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
                 `answers`, `label_file`, `offered`, `not_offered`, `trust_marks`, `id`, `labels`, `label_separator`,
-                `ignore`, `number`, `category`, `text`, `encoder`, `image`, `image_encoder`, `decimal` and `encoding`.
+                `ignore`, `number`, `category`, `text`, `encoder`, `encoder_prompt`, `image`, `image_encoder`,
+                `decimal` and `encoding`.
         """
         require_integer("--seed", seed, 0)
         own = {} if cardinality is None else {"cardinality": cardinality}

@@ -10,7 +10,7 @@ from mlcll.core.errors import MlcllError, listed
 from mlcll.core.evidence import KINDS, Evidence, EvidenceTable
 from mlcll.core.tables import Matrix, take_rows
 from mlcll.datasets.folds import Fold, TrainingRows
-from mlcll.features.recipe import fit_recipe, needs_recipe
+from mlcll.features.recipe import encoded, fit_recipe, needs_recipe
 from mlcll.methods.base import Method, Scorer
 from mlcll.training.watcher import SomeFolds, Watcher
 
@@ -45,7 +45,6 @@ def fit_models(
         return
     for index, fold in enumerate(folds):
         recipe = fit_recipe(take_rows(table.features, fold.rows), table.descriptions)
-        descriptions = None if table.descriptions is None else recipe.transform(table.descriptions)
-        own = EvidenceTable(recipe.transform(table.features), table.evidence, descriptions, recipe.blocks)
+        own = encoded(table, recipe)
         (scorer,) = method.fit_folds(own, [fold], SomeFolds(watcher, [index]) if watcher else None)
         yield recipe, own.features, scorer

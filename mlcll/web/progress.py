@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlcll.asking.agenda import Item
+from mlcll.asking.choice import Item
 from mlcll.asking.estimate import FEWEST_SPOT_CHECKS, Estimate
 from mlcll.asking.session import Session
 from mlcll.core.templates import Chart
@@ -35,12 +35,13 @@ def _excerpt(session: Session, row: int) -> dict[str, Any]:
 
 
 def _labels(session: Session, counts: Counter[tuple[int, str]]) -> list[dict[str, Any]]:
-    probabilities, data, labels = session.snapshot.probabilities, session.data, []
+    fit, data, labels = session.snapshot, session.data, []
+    probabilities = fit.probabilities
     own_yes, own_no = (part.sum(0) for part in data.table.evidence.answer_counts())
     for j, name in enumerate(data.labels):
         best = np.argpartition(-probabilities[:, j], min(_TOP_ROWS, len(probabilities) - 1))[:_TOP_ROWS]
         top = [
-            _excerpt(session, int(session.learner.rows[place])) | {"probability": float(probabilities[place, j])}
+            _excerpt(session, int(fit.learner.rows[place])) | {"probability": float(probabilities[place, j])}
             for place in sorted(best, key=lambda place: -probabilities[place, j])
         ]
         yes, no = counts[j, "yes"] + int(own_yes[j]), counts[j, "no"] + int(own_no[j])

@@ -15,12 +15,13 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from mlcll.asking.agenda import Item
+from mlcll.asking.choice import Item, Screen
+from mlcll.asking.history import Change
 from mlcll.asking.refitter import Refitter
 from mlcll.asking.session import Session
 from mlcll.core.errors import MlcllError
 from mlcll.core.templates import templates
-from mlcll.evidence.judgements import REPLIES
+from mlcll.evidence.judgements import REPLIES, Reply
 from mlcll.features.pictures import open_picture
 from mlcll.web.guard import Guard
 from mlcll.web.link import log_key
@@ -31,6 +32,7 @@ for _type, _ending in (("text/javascript", ".js"), ("text/css", ".css"), ("image
     mimetypes.add_type(_type, _ending)
 
 _PATIENCE = 3.0  # seconds that a page waits for a refit before it shows what there is
+_FOUND_ROWS = 20
 _THUMBNAIL_SIDE, _JPEG_QUALITY = 160, 92
 _LONGEST_REQUEST_NAME, _RAREST_DRAW = 64, 10**15
 
@@ -49,6 +51,14 @@ def _request_names(names: Any) -> list[str]:
     return names
 
 
+def _questions(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """A body is about one question, or lists a screen's `questions`, which share its other keys."""
+    questions = body.get("questions", [{}])
+    if not isinstance(questions, list) or not all(isinstance(own, dict) for own in questions):
+        raise HTTPException(400, "questions must be a list of objects.")
+    return [body | own for own in questions]
+
+
 class Site:
     """`app` serves a session that has a log."""
 
@@ -59,10 +69,11 @@ class Site:
         self._log_key = log_key(session.log.path)
         self._page_values = {"table": self._table.name, "log": session.log.path.name, "log_key": self._log_key}
         routes = [
-            Route("/", lambda request: self._render("ask.html")),
+            Route("/", self._ask),
             Route("/progress", self._progress),
             Route("/next", self._next, methods=["POST"]),
             Route("/answer", self._answer, methods=["POST"]),
+            Route("/search", self._search, methods=["POST"]),
             Route("/withdrawn", self._withdrawn, methods=["POST"]),
             Route("/give-back", self._give_back, methods=["POST"]),
             Route("/picture/{row:int}", self._picture),
@@ -78,6 +89,10 @@ class Site:
 
     def _render(self, name: str, **values: Any) -> Response:
         return HTMLResponse(templates(__package__).get_template(name).render(self._page_values | values))
+
+    def _ask(self, request: Request) -> Response:
+        labels = list(zip(self._session.data.labels, self._session.data.descriptions, strict=True))
+        return self._render("ask.html", labels=labels, has_screens=self._session.per_row > 1 and len(labels) > 1)
 
     def _progress(self, request: Request) -> Response:
         is_current = self._refitter.catch_up(_PATIENCE)
@@ -104,45 +119,63 @@ class Site:
         except MlcllError as error:
             raise HTTPException(400, str(error)) from None
 
-    def _status(self, item: Item | None) -> dict[str, Any]:
-        rows, question = self._session.rows, None
-        if item:
-            asked = rows.question(item)
-            cells = [{"name": name, "kind": rows.kinds[name], "value": cell} for name, cell in asked.cells.items()]
-            question = vars(asked) | {"cells": cells, "row": item.row, "label_number": item.label}
-        return {"question": question, "answers": self._session.n_answers, "refits": self._refitter.refits}
+    def _change(self, body: dict[str, Any]) -> Change:
+        item, word, (name,) = self._item(body), body.get("answer"), _request_names([body.get("request", "")])
+        if word not in (*REPLIES, "undo"):
+            raise HTTPException(400, "The answer must be yes, no, skip or undo.")
+        withdraws = _request_names(body["withdraws"]) if "withdraws" in body else None
+        return Change(Reply(item.row, item.label, word, item.one_in, name), withdraws)
 
-    def _wait_for_question(self) -> dict[str, Any]:
-        item, is_current = self._session.take(), True
-        if item is None:
+    def _shown(self, screen: Screen) -> dict[str, Any]:
+        rows = self._session.rows
+        asked = list(map(rows.question, screen))
+        cells = [{"name": name, "kind": rows.kinds[name], "value": cell} for name, cell in asked[0].cells.items()]
+        questions = [{"label": own.label, "one_in": own.one_in} for own in asked]
+        return {"id": asked[0].id, "row": screen[0].row, "cells": cells, "questions": questions}
+
+    def _status(self, screen: Screen) -> dict[str, Any]:
+        shown = self._shown(screen) if screen else None
+        return {"screen": shown, "answers": self._session.n_answers, "refits": self._refitter.refits}
+
+    def _wait_for_screen(self) -> dict[str, Any]:
+        screen, is_current = self._session.take(), True
+        if not screen:
             is_current = self._refitter.catch_up(_PATIENCE)
-            item = self._session.take()
-        if item is None and self._refitter.failure:
+            screen = self._session.take()
+        if not screen and self._refitter.failure:
             raise MlcllError(f"no more questions can be chosen ({self._refitter.failure})")
-        return self._status(item) | {"done": item is None and is_current}
+        return self._status(screen) | {"done": not screen and is_current}
 
     async def _next(self, request: Request) -> Response:
         await self._body(request)
-        return JSONResponse(await run_in_threadpool(self._wait_for_question))
+        return JSONResponse(await run_in_threadpool(self._wait_for_screen))
 
     async def _answer(self, request: Request) -> Response:
         body = await self._body(request)
-        item, word, (name,) = self._item(body), body.get("answer"), _request_names([body.get("request", "")])
-        withdraws = _request_names(body["withdraws"]) if "withdraws" in body else None
-        if word not in (*REPLIES, "undo"):
-            raise HTTPException(400, "The answer must be yes, no, skip or undo.")
+        changes = list(map(self._change, _questions(body)))
+        if len({reply[:2] for reply, _ in changes}) < len(changes):
+            raise HTTPException(400, "A question is there twice.")
         # On the event loop: the write is brief, and a hand-over to a thread would wait its turn behind a refit.
-        self._session.record(item, word, name, withdraws)
+        self._session.record(changes)
         self._refitter.notice_answer()
-        following = self._session.take() if body.get("next") else None
-        return JSONResponse(self._status(item if word == "undo" else following))
+        undone = [Item(reply.row, reply.label, reply.one_in) for reply, _ in changes if reply.word == "undo"]
+        return JSONResponse(self._status(undone or (self._session.take() if body.get("next") else [])))
+
+    async def _search(self, request: Request) -> Response:
+        body = await self._body(request)
+        try:
+            label = self._session.rows.label_number(str(body["label"])) if body.get("label") else None
+        except MlcllError as error:
+            raise HTTPException(400, str(error)) from None
+        screens = await run_in_threadpool(self._session.search, str(body.get("query", "")), _FOUND_ROWS, label)
+        return JSONResponse({"screens": list(map(self._shown, screens))})
 
     async def _withdrawn(self, request: Request) -> Response:
         names = _request_names((await self._body(request)).get("requests"))
         return JSONResponse({"withdrawn": self._session.withdrawn(names)})
 
     async def _give_back(self, request: Request) -> Response:
-        self._session.give_back(self._item(await self._body(request))[:2])
+        self._session.give_back([self._item(own)[:2] for own in _questions(await self._body(request))])
         return Response(status_code=204)
 
     def _picture(self, request: Request) -> Response:

@@ -3,6 +3,9 @@ from itertools import pairwise
 import numpy as np
 import pandas
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from worlds import make_world
 
 from mlcll import Asker, MlcllError, Tagger
 from mlcll.asking.choice import RUN
@@ -142,3 +145,43 @@ def test_a_list_of_labels_is_enough_to_start_without_a_log(worlds):
     asker = Asker(world.table, id="id", labels=list(world.truth))
     assert len(play(asker, world.truth, 2)) == 60
     assert asker.tagger().labels == tuple(world.truth)
+
+
+def test_a_screen_is_one_row_and_beats_as_many_single_questions(worlds):
+    world, new, results = worlds(400), worlds(400, seed=1), {}
+    for per_row in (1, 3):
+        asker = Asker(world.table, id="id", labels=list(world.truth), per_row=per_row)
+        asked = play(asker, world.truth, 6, 10 * per_row)
+        results[per_row] = figures(asker.tagger(), new)[2]
+    assert len(set(pairs(asked))) == 180
+    assert all(len({(own.id, bool(own.one_in)) for own in asked[at : at + 3]}) == 1 for at in range(0, 180, 3))
+    assert 0.1 <= np.mean([bool(own.one_in) for own in asked]) <= 0.2
+    assert asker.estimate().spot_checks == sum(bool(own.one_in) for own in asked)
+    assert results[3] > results[1] + 0.1
+
+
+@given(st.integers(2, 7), st.integers(1, 11))
+@settings(max_examples=8)
+def test_screens_reach_every_question_once_however_they_are_cut(per_row, count):
+    world = make_world(6)
+    asked = play(
+        Asker(world.table, id="id", label_file=world.labels, per_row=per_row), world.truth, 31 // count + 1, count
+    )
+    assert sorted(pairs(asked)) == sorted(world.truth.stack().index)
+
+
+def test_a_search_reaches_rows_that_are_not_in_play_and_the_model_learns_from_them(worlds, monkeypatch):
+    monkeypatch.setattr("mlcll.asking.learner._MOST_ROWS", 20)
+    world = worlds(300)
+    asker = Asker(world.table, id="id", labels=list(world.truth), per_row=2)
+    found = asker.search("SUPERB", 5, label="praise")
+    assert all("superb" in own.text and not own.one_in for own in found)
+    assert [own.label for own in found].count("praise") == len(found) / 2 > 0
+    for question in found:
+        asker.answer(question, world.truth.at[question.id, question.label])
+    asker.questions(1)
+    assert asker._session.snapshot.yes[:, -1].sum() == len(found) / 2
+    assert not set(pairs(found)) & set(pairs(asker.search("superb", 50)))
+    assert asker.search("zxqv") == asker.search(" ") == []
+    with pytest.raises(MlcllError, match="unknown label"):
+        asker.search("superb", label="prose")

@@ -24,7 +24,7 @@ def test_sheets_filled_partly_resorted_and_resaved_lead_to_a_model(cli, world, t
         sheet = read(path)
         assert list(sheet) == ["number", "id", "label", "description", "text", "answer", "one_in"]
         assert set(sheet.answer) == {""}
-        assert sheet.label.is_monotonic_increasing
+        assert (sheet.id != sheet.id.shift()).sum() == 70 / 5
         seen |= (asked := set(zip(sheet.id, sheet.label, strict=True)))
         assert len(asked) == 70
         assert len(seen) == 70 * (turn + 1)
@@ -91,3 +91,9 @@ def test_a_workbook_that_cannot_be_written_gives_one_line(world):
     world.log.write_text("id,label,answer\n")
     done = python("-m", "mlcll", "ask", *world.flags, "--count", 300, "--out", sheet, check=False)
     assert done.stderr.splitlines() == [f"error: {sheet}: cannot be written (No space left on device)"]
+
+
+def test_a_sheet_of_single_questions_goes_label_by_label(cli, world, tmp_path):
+    assert cli("ask", *world.flags, "--per-row", 1, "--count", 70, "--out", tmp_path / "s.csv")[0] == 0
+    assert read(tmp_path / "s.csv").label.is_monotonic_increasing
+    assert "--per-row must be" in cli("ask", *world.flags, "--per-row", 0, "--count", 5, "--out", tmp_path / "t.csv")[2]

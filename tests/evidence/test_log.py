@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlcll import Asker, MlcllError
-from mlcll.asking.history import History
+from mlcll.asking.history import Change, History
 from mlcll.evidence.answers import read_answers
 from mlcll.evidence.finding_rows import RowFinder
 from mlcll.evidence.joining import join_answers
-from mlcll.evidence.judgements import Judgements
+from mlcll.evidence.judgements import Judgements, Reply
 from mlcll.evidence.log import AnswerLog
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
@@ -25,6 +25,10 @@ def opened(path):
     log, (file,) = AnswerLog(path), read_answers([path], "id")
     logged = join_answers(Judgements.none(3, LABELS), [file], RowFinder(IDS, np.arange(3)), "").replies(True)
     return log, History([], logged, file.requests, log, (IDS, LABELS))
+
+
+def record(history, cell, word, one_in=0, request="", withdraws=None):
+    history.record([Change(Reply(*cell, word, one_in, request), withdraws)])
 
 
 def answers_in(path):
@@ -39,7 +43,7 @@ def test_the_log_only_grows_and_reads_as_each_questions_last_reply(steps):
         expected = {}
         for number, (row, label, word) in enumerate(steps):
             before = path.read_bytes()
-            history.record((row, label), word, one_in=row * 100, request=str(number))
+            record(history, (row, label), word, one_in=row * 100, request=str(number))
             assert path.read_bytes().startswith(before)
             expected[row, label] = word
         log.close()
@@ -55,34 +59,34 @@ def test_the_log_only_grows_and_reads_as_each_questions_last_reply(steps):
 
 def test_a_correction_torn_at_any_byte_counts_once_when_resent(tmp_path):
     log, history = opened(path := tmp_path / "log.csv")
-    history.record((0, 0), "no", request="first")
-    history.record((2, 1), "no", request="second")
+    record(history, (0, 0), "no", request="first")
+    record(history, (2, 1), "no", request="second")
     start = path.stat().st_size
-    history.record((2, 1), "yes", request="third")
+    record(history, (2, 1), "yes", request="third")
     log.close()
     whole = path.read_bytes()
     for size in range(start, len(whole) + 1):
         path.write_bytes(whole[:size])
         log, history = opened(path)
-        history.record((2, 1), "yes", request="third")
+        record(history, (2, 1), "yes", request="third")
         log.close()
         assert answers_in(path) == [(IDS[0], "-x", False), (IDS[2], "y", True)], size
 
 
 def test_a_resent_request_does_not_bring_back_what_was_undone(tmp_path):
     log, history = opened(path := tmp_path / "log.csv")
-    history.record((0, 0), "yes", request="a")
-    history.record((0, 0), "undo", request="b")
+    record(history, (0, 0), "yes", request="a")
+    record(history, (0, 0), "undo", request="b")
     log.close()
     log, history = opened(path)
-    history.record((0, 0), "yes", request="a")
+    record(history, (0, 0), "yes", request="a")
     log.close()
     assert answers_in(path) == []
 
 
 def test_a_failed_write_leaves_no_trace(tmp_path, monkeypatch):
     log, history = opened(path := tmp_path / "log.csv")
-    history.record((0, 0), "yes")
+    record(history, (0, 0), "yes")
     before = path.read_bytes()
 
     def full(_):
@@ -90,9 +94,9 @@ def test_a_failed_write_leaves_no_trace(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(MlcllError, match="No space left"):
         patch.setattr(os, "fsync", full)
-        history.record((1, 0), "yes", request="a")
+        record(history, (1, 0), "yes", request="a")
     assert path.read_bytes() == before
-    history.record((1, 0), "yes", request="a")
+    record(history, (1, 0), "yes", request="a")
     log.close()
     assert len(answers_in(path)) == 2
 
@@ -141,7 +145,7 @@ def test_a_log_means_the_same_in_any_order(steps):
         log, history = opened(path := Path(folder, "log.csv"))
         for number, (row, word, earlier) in enumerate(steps):
             own = [reply.request for reply in history.logged if reply.row == row][earlier : earlier + 1]
-            history.record((row, 0), word, request=f"k{number}", withdraws=None if earlier < 0 else own)
+            record(history, (row, 0), word, request=f"k{number}", withdraws=None if earlier < 0 else own)
         log.close()
         log, again = opened(shuffled(path, path, len(steps)))
         log.close()
@@ -158,11 +162,11 @@ def test_a_log_that_a_spreadsheet_sorted(inputs):
 @pytest.mark.parametrize("goes_on", [True, False])
 def test_lines_that_another_program_removes_are_put_back(tmp_path, harm, goes_on):
     log, history = opened(path := tmp_path / "log.csv")
-    history.record((0, 0), "yes")
-    history.record((1, 0), "yes")
+    record(history, (0, 0), "yes")
+    record(history, (1, 0), "yes")
     older = pandas.read_csv(path)
-    history.record((1, 0), "no")
-    history.record((2, 0), "yes")
+    record(history, (1, 0), "no")
+    record(history, (2, 0), "yes")
     expected = answers_in(path)
     path.unlink()
     if harm.startswith("older"):
@@ -170,6 +174,6 @@ def test_lines_that_another_program_removes_are_put_back(tmp_path, harm, goes_on
     elif harm == "emptied":
         path.touch()
     if goes_on:
-        history.record((2, 1), "no")
+        record(history, (2, 1), "no")
     log.close()
     assert answers_in(path) == sorted(expected + [(IDS[2], "y", False)] * goes_on)

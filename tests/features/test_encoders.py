@@ -223,15 +223,15 @@ def test_a_backbone_in_a_bin_file_serves_if_it_holds_only_tensors(cli, gallery, 
 
 @given(st.text("ab 猫", max_size=200).map(str.strip), st.integers(3, 40))
 def test_windows_hold_the_whole_text_and_each_fits(text, length):
-    model = SimpleNamespace(max_seq_length=length, tokenizer=SimpleNamespace(tokenize=lambda own, verbose: own.split()))
-    windows = encoder._windows(text, model)
+    model = SimpleNamespace(tokenizer=SimpleNamespace(tokenize=lambda own, verbose: own.split()))
+    windows = encoder._windows(text, model, length - 2)
     assert "".join(windows).replace(" ", "") == text.replace(" ", "")
     assert all(len(window.split()) <= length - 2 for window in windows)
     assert windows == [text] or len(text.split()) > length - 2
 
 
 def test_the_end_of_a_long_text_counts_but_not_under_a_model_file_of_version_2(counter, tmp_path):
-    counter.max_seq_length, counter.tokenizer = 12, SimpleNamespace(tokenize=lambda text, verbose: text.split())
+    counter.max_seq_length, counter.tokenizer = 12, SimpleNamespace(tokenize=lambda text, verbose=False: text.split())
     whole = counter.encode
     counter.encode = lambda texts, **_: whole([" ".join(text.split()[:10]) for text in texts])
     step = Tagger.load(fitted(tmp_path, str(counter.folder)))._model.recipe.steps[2]
@@ -240,3 +240,21 @@ def test_the_end_of_a_long_text_counts_but_not_under_a_model_file_of_version_2(c
     texts = ["a " * 30 + "e", "a " * 30 + "o"]
     assert not np.allclose(*step.source.encode(texts))
     assert np.allclose(*older.source.encode(texts))
+
+
+def test_an_encoder_reads_a_text_up_to_the_stated_limit(counter):
+    start = "a " * 25_000
+    one, other = TextEncoder(str(counter.folder)).encode([start + "e" * 9000, start + "o" * 9000])
+    assert (one == other).all()
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, "query: "), ("mine: ", "mine: "), ("", "")])
+def test_the_users_prompt_or_the_models_own_is_used_and_stays_with_the_model(counter, tmp_path, given, used):
+    prompts, plain = [], counter.encode
+    counter.prompts = {"document": "passage: ", "query": "query: "}
+    counter.encode = lambda texts, prompt, **_: prompts.append(prompt) or plain(texts)
+    columns = {"not_labels": "not_about", "id": "ticket", "encoder": str(counter.folder), "encoder_prompt": given}
+    Tagger.fit(TICKETS, method="fpml", check=False, **columns).save(tmp_path / "m")
+    fitting = len(prompts)
+    Tagger.load(tmp_path / "m").predict(NEW)
+    assert (set(prompts), len(prompts) > fitting) == ({used}, True)

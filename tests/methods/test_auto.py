@@ -121,7 +121,7 @@ def test_blocks_of_labels_change_only_what_labels_share(wide_design, monkeypatch
     monkeypatch.setattr(posterior, "_SHARING", 0)
     whole = marks._uncalibrated_fit(prior, np.arange(5))[0]
     monkeypatch.setattr(stage, "_BLOCK_CELLS", 1)
-    np.testing.assert_allclose(marks._uncalibrated_fit(prior, np.arange(5))[0], whole, atol=1e-3)
+    np.testing.assert_allclose(marks._uncalibrated_fit(prior, np.arange(5))[0].features, whole.features, atol=1e-3)
 
 
 @pytest.mark.parametrize("copies", [1, 3])
@@ -130,7 +130,7 @@ def test_left_out_logits_know_neither_their_own_marks_nor_their_copies(wide_desi
     rows = np.tile(np.arange(400), copies)
     design, mask = wide_design.take(rows), marked(clusters(400)).mask[rows]
     weights, _, logits = marks_stage(design, mask)._uncalibrated_fit(Prior(1.2, 0.9, 0.05, 0.4), np.arange(len(rows)))
-    inside, left_out = (z[~mask].mean() - z[mask].mean() for z in (design.times(weights), logits))
+    inside, left_out = (z[~mask].mean() - z[mask].mean() for z in (design.values(weights), logits))
     assert abs(left_out) < inside / 3
 
 

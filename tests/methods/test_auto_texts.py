@@ -3,24 +3,28 @@ import dataclasses
 import numpy as np
 import pandas
 import pytest
-from scipy.special import expit
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from mlcll import Tagger
 from mlcll.core.evidence import Evidence, EvidenceTable
-from mlcll.methods.auto import stage
+from mlcll.methods.auto import stage, weights
+from mlcll.methods.auto.design import SplitMatrix
 from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
-from mlcll.methods.auto.likeness import SelfTrainer
+from mlcll.methods.auto.likeness import SelfTrainer, StrongestWord
 from mlcll.methods.auto.message_passing import MessagePassing
 from mlcll.methods.auto.prepared import PreparedAuto
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 
 
-def embedded(n_rows=200, n_labels=4):
+def embedded(n_rows=200, n_labels=4, rate=0.2):
     """Rows near their labels' directions, and descriptions that share most of theirs."""
     rng = np.random.default_rng(0)
-    truth, directions = rng.random((n_rows, n_labels)) < 0.2, rng.normal(size=(n_labels, 30))
+    truth, directions = rng.random((n_rows, n_labels)) < rate, rng.normal(size=(n_labels, 30))
     features = (truth @ directions + rng.normal(size=(n_rows, 30)) + 2).astype(np.float32)
     descriptions = (directions + 2 * rng.normal(size=30)).astype(np.float32)
     return EvidenceTable(features, Evidence.of(shape=truth.shape), descriptions, (("embedding", 0, 30),)), truth
@@ -110,3 +114,46 @@ def test_word_overlap_serves_without_an_encoder_and_survives_saving(worlds, tmp_
     tags = Tagger.load(tmp_path / "model.mlcll").predict(new.table)
     pandas.testing.assert_frame_equal(tags, tagger.predict(new.table))
     assert roc_auc_score(new.truth, tags[list(new.truth)].to_numpy(float)) > 0.85
+
+
+@given(st.integers(0, 10**6), st.integers(0, 2))
+def test_a_label_takes_a_rows_strongest_word(seed, n_measurements):
+    rng = np.random.default_rng(seed)
+    rows, table = (rng.random(shape, np.float32) * (rng.random(shape) < 0.4) for shape in ((6, 9), (9, 4)))
+    table[:n_measurements] = 0
+    found = StrongestWord(sparse.csr_array(table), np.zeros(4))(SplitMatrix.of(sparse.csr_array(rows), n_measurements))
+    assert found == pytest.approx(((rows > 0)[:, :, None] * table).max(1))
+
+
+def test_with_very_many_weights_each_label_keeps_its_weightiest_and_scores_much_the_same(
+    data_dir, monkeypatch, tmp_path
+):
+    rows, labels = (pandas.read_csv(data_dir / "banking" / name).fillna("") for name in ("banking.csv", "labels.csv"))
+    table, tags = rows[["id", "text"]].assign(some=rows.intents.where(rows.index % 9 == 0))[::2], []
+    monkeypatch.setattr(weights, "_SPARSE_CELLS", 48 * 400)
+    for most in (10**9, 0):
+        monkeypatch.setattr(weights, "_MOST_DENSE_CELLS", most)
+        Tagger.fit(table, id="id", true_labels="some", label_file=labels, check=False).save(tmp_path / "m")
+        tags.append((tagger := Tagger.load(tmp_path / "m")).predict(rows[1::2])[labels.label].to_numpy().ravel())
+    assert tagger._model.scorer.feature_weights.nnz == 48 * 400
+    assert 0.99 < np.corrcoef(tags)[0, 1] < 1
+
+
+def test_a_label_of_a_few_keywords_is_learned_from_few_answers(inputs):
+    flats = inputs / "flats"
+    files = {"label_file": flats / "labels.csv", "answers": flats / "answers.csv"}
+    found = Tagger.fit(flats / "pool.csv", id="id", check=False, **files).evaluate(
+        flats / "test.csv", true_labels="about"
+    )
+    assert found.overall["average_precision"] > 0.925
+    assert found.overall["micro_f1"] > 0.78
+
+
+def test_a_rows_likeliest_label_needs_less_only_where_most_rows_have_a_label():
+    shares = []
+    for rate in (0.03, 0.4):
+        table, truth = embedded(400, rate=rate)
+        scorer = PreparedAuto(table, 0).fit(answered(truth, 900))
+        shares.append(scorer.first_share)
+    assert shares == [1, 0.5]
+    assert scorer.sets(logit(scorer.threshold * np.array([[0.6, 0.55, 0.1, 0.1], [0.4] * 4]))).sum(1).tolist() == [1, 0]

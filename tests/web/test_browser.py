@@ -43,7 +43,7 @@ def test_answering_by_keyboard_with_undo_reload_and_correction(page, serve, worl
     world.table.assign(text=SCRIPT + " " + world.table.text + " " + "w" * 300).to_csv(world.path, index=False)
     world.labels.assign(description=world.labels.description + SCRIPT).to_csv(world.flags[4], index=False)
     page.set_viewport_size({"width": 360, "height": 640})
-    page.goto(serve(*world.flags).address)
+    page.goto(serve(*world.flags, "--per-row", 1).address)
     first, second, third = press(page, "y"), press(page, "n"), press(page, "s")
     assert logged(world) == [(*first, True), (*second, False)]
     expect(page.locator("#row")).to_contain_text(SCRIPT)
@@ -74,7 +74,7 @@ def test_answering_by_keyboard_with_undo_reload_and_correction(page, serve, worl
 
 
 def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
-    server = serve(*world.flags)
+    server = serve(*world.flags, "--per-row", 1)
     page.goto(server.address)
     first, second = press(page, "y"), shown(page)
     server.kill()
@@ -82,7 +82,7 @@ def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
     page.keyboard.press("n")
     expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
     page.keyboard.press("y")  # answers nothing: the question has not moved on
-    serve(*world.flags, port=server.port)
+    serve(*world.flags, "--per-row", 1, port=server.port)
     assert shown(page) not in (first, second)
     expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
     assert logged(world) == [(*first, True), (*second, False)]
@@ -99,7 +99,7 @@ def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
 
 
 def test_undo_after_a_reload_takes_back_the_answer_that_was_still_unsent(page, serve, world):
-    page.goto(serve(*world.flags).address)
+    page.goto(serve(*world.flags, "--per-row", 1).address)
     right, mistaken = press(page, "y"), shown(page)
     page.route("**/answer", lambda route: route.abort())
     page.keyboard.press("n")
@@ -111,7 +111,7 @@ def test_undo_after_a_reload_takes_back_the_answer_that_was_still_unsent(page, s
 
 
 def test_corrections_made_while_the_server_is_away_are_all_kept_and_leave_the_trail(page, serve, world):
-    address = serve(*world.flags).address
+    address = serve(*world.flags, "--per-row", 1).address
     page.goto(address)
     asked = [press(page, key) for key in "syyy"]
     page.goto(address + "progress")
@@ -127,7 +127,7 @@ def test_corrections_made_while_the_server_is_away_are_all_kept_and_leave_the_tr
 
 
 def test_only_what_was_read_is_answered_and_the_line_beside_undo_follows_a_copy_of_the_tab(page, serve, world):
-    page.goto(serve(*world.flags).address)
+    page.goto(serve(*world.flags, "--per-row", 1).address)
     first = shown(page)
     page.get_by_role("button", name="Yes").click()
     press(page, "Space")
@@ -143,3 +143,49 @@ def test_only_what_was_read_is_answered_and_the_line_beside_undo_follows_a_copy_
     press(opened.value, "u")
     expect(page.locator("#last b")).to_have_text("yes")
     assert logged(world) == [(*first, True)]
+
+
+def screen(page):
+    page.wait_for_selector("[data-state=ready]")
+    assert not page.locator("#ticks :checked").count()
+    return page.inner_text("#row dd >> nth=-1"), page.locator("#ticks .name").all_inner_texts()
+
+
+def test_screens_by_keyboard_alone_with_another_label_an_undo_and_a_search(page, serve, world):
+    world.table.loc[77, "text"] += " zeppelin"
+    world.table.to_csv(world.path, index=False)
+    world.labels.assign(description=world.labels.description + SCRIPT).to_csv(world.flags[4], index=False)
+    page.goto(serve(*world.flags, "--per-row", 3).address)
+    row, labels = screen(page)
+    for key in ("1", "2", "3", "2", "Enter"):
+        page.keyboard.press(key)
+    second, more = screen(page)
+    first = [(row, label, is_yes) for label, is_yes in zip(labels, (True, False, True), strict=True)]
+    assert logged(world) == first
+
+    other = min(set(world.truth) - set(more))
+    page.keyboard.type(other[:4])
+    expect(page.get_by_role("option", selected=True)).to_contain_text(other)
+    page.keyboard.press("Enter")
+    assert logged(world) == first
+    page.keyboard.press("Enter")
+    third = screen(page)
+    assert logged(world)[3:] == [*((second, label, False) for label in more), (second, other, True)]
+
+    page.keyboard.press("ArrowLeft")
+    assert (screen(page), logged(world)) == ((second, [*more, other]), first)
+    page.keyboard.press("ArrowRight")
+    assert (screen(page), logged(world)) == (third, first)
+
+    page.keyboard.type("/Zeppelin")
+    page.keyboard.press("Tab")
+    page.keyboard.type("praise")
+    page.keyboard.press("Enter")
+    expect(page.locator("#flag")).to_have_text("Found: 1 of 1")
+    found, labels = screen(page)
+    page.keyboard.press(str(labels.index("praise") + 1))
+    page.keyboard.press("Enter")
+    assert screen(page) == third
+    assert logged(world)[3:] == [("r0-77", label, label == "praise") for label in labels]
+    assert (found, {own.one_in for own in read_answers([world.log], "id")[0].answers[3:]}) == ("r0-77", {0})
+    assert page.evaluate("[window.ran, document.images.length]") == [None, 0]

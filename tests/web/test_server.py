@@ -28,22 +28,22 @@ def test_a_killed_server_has_lost_no_acknowledged_answer(cli, serve, world):
         status, _, error = cli("ask", *world.flags, "--serve", "--port", 0)
         assert (status, "in use by another" in error) == (2, True)
         for turn in range(count):
-            question = reply["question"]
-            reply = post(server, "answer", question | {"answer": ("no", "yes")[turn % 2], "next": True})
-            acknowledged.append((question["id"], question["label"], bool(turn % 2)))
+            screen = reply["screen"]
+            reply = post(server, "answer", screen | {"answer": ("no", "yes")[turn % 2], "next": True})
+            acknowledged += [(screen["id"], own["label"], bool(turn % 2)) for own in screen["questions"]]
         server.kill()
         server.wait()
         assert [answer[1:4] for answer in read_answers([world.log], "id")[0].answers] == acknowledged
         with world.log.open("ab") as file:
             file.write(b"r0-1,bil")
-    assert len({answer[:2] for answer in acknowledged}) == 19
+    assert len({answer[:2] for answer in acknowledged}) == 19 * 5
 
 
 def test_a_restart_keeps_the_link_and_an_older_copy_of_the_log_is_made_whole(serve, world):
     first = serve(*world.flags)
     older, reply = world.log.read_bytes(), post(first, "next", {})
     for _ in range(3):
-        reply = post(first, "answer", reply["question"] | {"answer": "yes", "next": True})
+        reply = post(first, "answer", reply["screen"] | {"answer": "yes", "next": True})
     world.log.write_bytes(older)
     deadline = time.monotonic() + 60
     while world.log.read_bytes() == older and time.monotonic() < deadline:
@@ -52,7 +52,7 @@ def test_a_restart_keeps_the_link_and_an_older_copy_of_the_log_is_made_whole(ser
     first.wait()
     second = serve(*world.flags, port=None)
     assert second.address == first.address
-    assert post(second, "next", {})["answers"] == 3
+    assert post(second, "next", {})["answers"] == 3 * 5
     second.address = f"http://127.0.0.1:{second.port}/"
     with pytest.raises(urllib.error.HTTPError, match="403"):
         post(second, "next", {})

@@ -40,8 +40,13 @@ def client(world):
         yield made
 
 
+def first(response):
+    screen = response.json()["screen"]
+    return {"id": screen["id"], "cells": screen["cells"]} | screen["questions"][0]
+
+
 def take(client):
-    return client.post("/next", json={}).json()["question"]
+    return first(client.post("/next", json={}))
 
 
 def answer(client, question, word, **more):
@@ -54,10 +59,10 @@ def logged(world):
 
 
 def test_two_tabs_get_different_questions_and_a_closed_tabs_comes_back(client):
-    first, second = take(client), take(client)
-    assert (first["id"], first["label"]) != (second["id"], second["label"])
-    client.post("/give-back", json={"id": first["id"], "label": first["label"]})
-    assert take(client) == first
+    one, other = take(client), take(client)
+    assert (one["id"], one["label"]) != (other["id"], other["label"])
+    client.post("/give-back", json={"id": one["id"], "label": one["label"]})
+    assert take(client) == one
 
 
 def test_a_resent_answer_counts_once(client, world):
@@ -73,7 +78,7 @@ def test_answers_are_taken_while_a_refit_is_stuck(client, world, monkeypatch):
     assert entered.wait(60)
     question = take(client)
     for _ in range(250):  # more than were planned
-        question = answer(client, question, "no", next=True).json()["question"]
+        question = first(answer(client, question, "no", next=True))
     assert (len(logged(world)), client.refitter.refits) == (250, 0)
     released.set()
 
@@ -126,7 +131,7 @@ def test_nothing_is_served_or_changed_without_the_secret(client, world, start):
     question = take(client)
     for page in ("", "progress", "model", "predictions", "static/ask.js", "picture/0"):
         assert client.get(ADDRESS + start + page).status_code == 403
-    for page in ("next", "answer", "withdrawn", "give-back"):
+    for page in ("next", "answer", "search", "withdrawn", "give-back"):
         assert client.post(ADDRESS + start + page, json=question | {"answer": "yes"}).status_code == 403
     assert not logged(world)
 
@@ -146,6 +151,8 @@ def test_malformed_requests_are_refused(client, world):
         {"answer": "maybe"},
         {"id": "nobody"},
         {"label": 3},
+        {"questions": [{}, {}]},
+        {"questions": "x"},
         {"one_in": -1},
         {"request": "a\nb"},
     ):

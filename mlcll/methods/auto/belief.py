@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit
 
 from mlcll.core.tables import take_rows
@@ -15,24 +16,30 @@ from mlcll.methods.auto.likelihood import Answers, Choices
 from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, softened
 from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.stage import Stage, StageResult, sample_of
+from mlcll.methods.auto.weights import Weights
 
 # Each covariate's coefficient has a normal prior: its mean, and its standard deviation.
 _TRUST = 0.8, 0.6  # in how earlier evidence orders the rows; it may well be 0, or negative
 _TRUST_IN_FREQUENCIES = 0.8, 0.5  # in how it orders the labels
 _KEYWORDS = 0.7, 0.3
 # For likeness, in logits per standard deviation, the third number is the deviation of a label's own coefficient.
-_LIKENESSES = {"meaning": (0.4, 0.16, 0.35), "words": (0.4, 0.16, 0.35), "examples": (0.64, 0.16, 0.35)}
+_LIKENESSES = {
+    "meaning": (0.3, 0.16, 0.2),
+    "words": (0.3, 0.16, 0.2),
+    "strongest word": (0.25, 0.16, 0.15),
+    "examples": (0.64, 0.16, 0.3),
+}
 _LEVEL_SCALES = 0.4, 1.5  # of what all cells share, in logits: under the prior for texts, and under a tuned one
 _USUAL_CARDINALITY, _USUAL_CARDINALITY_OF_TEXTS, _HIGHEST_USUAL_DENSITY = 1.5, 2.2, 0.35
 _DENSITIES = 1e-4, 0.9  # keeps a logit finite where the evidence all points one way
 _CHOICES_A_LABEL = 10  # so many marks or named labels count as much as the usual cardinality
 # Between these numbers of answers about texts, the prior goes from a fixed one to one that they choose.
 _FEWEST_TO_TUNE, _ENOUGH_TO_TUNE = 2500, 10_000
-_PSEUDO_LABEL_SHARPNESS, _SELF_TRAINED_SHARE = 2.0, 0.7
+_PSEUDO_LABEL_SHARPNESS, _SELF_TRAINED_SHARE = 2.0, 0.9
 
 
 class Belief:
-    """Logits are `design.times(weights)`, plus the `likenesses` times their `slopes`, plus the keywords' boosts.
+    """Logits are `design.values(weights)`, plus the `likenesses` times their `slopes`, plus the keywords' boosts.
 
     Args:
         design: Of n rows.
@@ -58,9 +65,10 @@ class Belief:
         self.likenesses, self._n_choices = dict(likenesses), 0
         self.slopes = {name: np.full(n_labels, _LIKENESSES[name][0], np.float32) for name in likenesses}
         self._from_descriptions = self._from_likeness(self.slopes)
-        self.weights = np.zeros((len(design.population), n_labels), np.float32)
-        self.weights[0] = self._level(self._from_descriptions, self._usual_density)
-        self._logits = np.tile(self.weights[0], (len(watched), 1)) + self._from_descriptions
+        level = np.full(n_labels, self._level(self._from_descriptions, self._usual_density), np.float32)
+        no_features = sparse.csr_array((design.scaled.shape[1], n_labels), dtype=np.float32)
+        self.weights = Weights(level, np.zeros((design.smooth.shape[1], n_labels), np.float32), no_features)
+        self._logits = np.tile(level, (len(watched), 1)) + self._from_descriptions
         self.keywords: list[Keywords] = []
         self.priors: list[Prior] = []
         self.trust = 0.0  # that the last update put in the ones before it
@@ -73,19 +81,19 @@ class Belief:
         self, rows: np.ndarray, evidence: Choices | Answers, start: Prior | None, rng: np.random.Generator
     ) -> None:
         """Take in the `evidence` on these rows. After the first update, they must be watched rows."""
-        n_labels, design, tuning = self.weights.shape[1], self._design.take(rows), 1.0
+        n_labels, design, tuning = len(self.weights.intercept), self._design.take(rows), 1.0
         if self._trainer and isinstance(evidence, Answers):
             tuning = float(np.interp(evidence.yes.nnz, (_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE), (0, 1)))
         earlier_weight = self._n_choices / (self._n_choices + _CHOICES_A_LABEL * n_labels)
         earlier_density = float(expit(self._logits).mean().clip(*_DENSITIES))
         density = earlier_weight * earlier_density + (1 - earlier_weight) * self._usual_density
         covariates, keywords = self._covariates(rows, density, isinstance(evidence, Answers), tuning), None
-        if tuning and self._design.word_counts.any():
+        if self._design.word_counts.any():
             sample = sample_of(evidence.shape, rng)
             keywords, boosts = find_keywords(design.scaled, self._design.word_counts, evidence, sample, density)
             if keywords.chances.nnz:
                 covariates["keywords"] = Covariate(
-                    boosts, _KEYWORDS[0] * tuning, _KEYWORDS[1] * tuning, 0, boosts.mean(0)
+                    boosts, _KEYWORDS[0], _KEYWORDS[1] * (1 + tuning) / 2, centre=boosts.mean(0)
                 )
         if isinstance(evidence, Answers):  # the level is fitted, so this only says where it starts
             cardinalities = (density * n_labels,) * 2
@@ -148,7 +156,7 @@ class Belief:
         """What earlier evidence added to the descriptions, times the trust in it, plus what was fitted."""
         fitted, watched = result.coefficients, self._design.take(self._watched)
         logits = fitted.get("earlier", 0) * (self._logits - self._from_descriptions) + self._from_likeness(fitted)
-        logits += watched.times(result.weights) + _intercepts(fitted, covariates)
+        logits += watched.values(result.weights) + _intercepts(fitted, covariates)
         if keywords and "keywords" in fitted:
             logits += fitted["keywords"] * keywords.boosts(watched.scaled)
         return logits
@@ -156,9 +164,9 @@ class Belief:
     def _absorb(self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None) -> None:
         """The same sum, for the model's parts."""
         fitted = result.coefficients
-        trust = fitted.get("earlier", np.float32(0))
-        self.trust, self.weights = float(trust.mean()), trust * self.weights + result.weights
-        self.weights[0] += _intercepts(fitted, covariates)
+        trust = fitted.get("earlier", np.zeros((), np.float32))
+        self.trust = float(trust.mean())
+        self.weights = self.weights.rescaled(trust, _intercepts(fitted, covariates)) + result.weights
         for name in self.likenesses:
             expected = _LIKENESSES[name][0]
             self.slopes[name] = trust * (self.slopes.get(name, expected) - expected) + fitted[name]

@@ -9,6 +9,7 @@ from scipy import sparse
 from mlcll.core.tables import Matrix, dense, take_rows
 from mlcll.methods.auto.basis import TOPICS, Basis
 from mlcll.methods.auto.scaling import blocks_of_rows, squared_lengths
+from mlcll.methods.auto.weights import Weights, pruned
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,18 @@ class Design:
         return width > topics == TOPICS
 
     @cached_property
+    def feature_squares(self) -> np.ndarray:
+        """(scaled features,): their mean squares over these rows."""
+        return np.asarray(sum((self.scaled[rows] ** 2).sum(0) for rows in blocks_of_rows(self.scaled))) / len(
+            self.smooth
+        )
+
+    @cached_property
     def mean_squares(self) -> np.ndarray:
         """(columns,), over these rows; approximate for the rare columns."""
         sums = [np.array([len(self.smooth)]), np.einsum("ij,ij->j", self.smooth, self.smooth)]
         if self.has_rare:
-            squares = sum((self.scaled[rows] ** 2).sum(0) for rows in blocks_of_rows(self.scaled))
-            sums.append(squares * (1 - squared_lengths(self.basis.topic_axes)).clip(0))
+            sums.append(len(self.smooth) * self.feature_squares * (1 - squared_lengths(self.basis.topic_axes)).clip(0))
         return np.concatenate(sums) / len(self.smooth) + 1e-12
 
     @property
@@ -109,21 +116,24 @@ class Design:
     def without_topics(self, weights: np.ndarray) -> np.ndarray:
         return weights - self.basis.topic_axes @ (self.basis.topic_axes.T @ weights)
 
-    def split(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An intercept, and weights on the smooth basis and on the scaled features as they are."""
+    def split(self, weights: np.ndarray, n_labels: int = 0) -> Weights:
+        """Weights on the columns, as weights on the scaled features as they are. Pruned, if of `n_labels` in all."""
         intercept, smooth, rare = weights[0], *np.split(weights[1:], [self.smooth.shape[1]])
         if not self.has_rare:
-            return intercept, smooth, np.zeros((self.scaled.shape[1], weights.shape[1]), dtype=np.float32)
+            return Weights(intercept, smooth, np.zeros((self.scaled.shape[1], weights.shape[1]), dtype=np.float32))
         rare = self.without_topics(rare)
-        return intercept - self.basis.mean @ rare, smooth, rare
+        features = pruned(rare, self.population[-len(rare) :], n_labels) if n_labels else rare
+        return Weights(intercept - self.basis.mean @ features, smooth.copy(), features)
+
+    def values(self, weights: Weights) -> np.ndarray:
+        values = self.smooth @ weights.smooth
+        values += weights.intercept
+        if self.has_rare:
+            values += self.scaled_parts.times(weights.features)
+        return values
 
     def times(self, weights: np.ndarray) -> np.ndarray:
-        intercept, smooth, rare = self.split(weights)
-        values = self.smooth @ smooth
-        values += intercept
-        if self.has_rare:
-            values += self.scaled_parts.times(rare)
-        return values
+        return self.values(self.split(weights))
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         total = column_sums(values)

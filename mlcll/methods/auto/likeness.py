@@ -8,14 +8,15 @@ from scipy import linalg, sparse
 from scipy.special import expit
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, as_matrix, dense, unit_rows
+from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, row_blocks, unit_rows
+from mlcll.features.meanings import distinct_meanings
 from mlcll.methods.auto.design import Design, SplitMatrix
+from mlcll.methods.auto.weights import pruned
 
-# How far each description's embedding is turned away from the others': 0 would make them orthogonal.
-_DECORRELATION_RIDGE = 0.3
 # Self-training takes a row for an example of a label from about this many standard deviations of likeness.
 _EXAMPLE_FROM, _EXAMPLE_SHARPNESS = 2.0, 3.0
-_WORDS_AGAINST_MEANING = 0.7
+_SHARES = {"meaning": 1.0, "words": 0.7, "strongest word": 0.5}  # in choosing those rows
+_NO_OFFSET = np.zeros((), np.float32)
 _RIDGE = 6.0  # against a kernel whose mean diagonal is 1
 _LEAST_SPREAD = 0.003  # of smoothed probabilities, so that a label with no examples gets no likeness
 
@@ -31,6 +32,20 @@ class Likeness(Storable, tag="auto_likeness"):
         return scaled.times(self.weights) + self.offsets
 
 
+@dataclass(frozen=True)
+class StrongestWord(Likeness, tag="auto_strongest_word"):
+    """In place of a sum, the highest weight among a row's words, so that a long text does not drown it."""
+
+    def __call__(self, scaled: SplitMatrix) -> np.ndarray:
+        table = self.weights[scaled.left.shape[1] :]
+        words, values = sparse.csr_array(scaled.right), np.zeros((len(scaled.left), table.shape[1]), np.float32)
+        for rows in row_blocks(len(values), table.shape[1]):
+            present = words[rows].tocoo()
+            found = table[present.col].tocoo()
+            np.maximum.at(values[rows], (present.row[found.row], found.col), found.data)
+        return values + self.offsets
+
+
 def softened(likeness: np.ndarray) -> np.ndarray:
     """It counts in full up to about two standard deviations, and then by its logarithm. Part of the model format."""
     return 2 * np.arcsinh(likeness / 2)
@@ -41,9 +56,9 @@ class FittedLikeness(NamedTuple):
     values: np.ndarray  # (n, K), for the design's rows, each left out of whatever was fitted to it
 
     @classmethod
-    def standardised(cls, weights: Matrix, values: np.ndarray, rows: np.ndarray, least_spread: float = 1e-6) -> Self:
+    def standardised(cls, raw: Likeness, values: np.ndarray, rows: np.ndarray, least_spread: float = 1e-6) -> Self:
         means, factors = values[rows].mean(0), 1 / (values[rows].std(0) + np.float32(least_spread))
-        return cls(Likeness(as_matrix(weights * factors), -means * factors), (values - means) * factors)
+        return cls(type(raw)(as_matrix(raw.weights * factors), -means * factors), (values - means) * factors)
 
     def moved_toward(self, other: "FittedLikeness", share: float) -> "FittedLikeness":
         pairs = zip(*((own.function.weights, own.function.offsets, own.values) for own in (self, other)), strict=True)
@@ -67,23 +82,13 @@ class SelfTrainer:
         """To the rows whose (rows, K) targets are high, which brings in the words that come with them."""
         centred = (targets - targets.mean(0)).astype(np.float32)
         duals = self._precision @ centred
-        weights = self._sample.transposed_times(duals - duals.mean(0)) * self._scale
+        scaled_duals, squares = (duals - duals.mean(0)) * self._scale, self._design.feature_squares
+        blocks = (scaled_duals[:, labels] for labels in row_blocks(duals.shape[1], len(squares)))
+        weights = join_columns([pruned(self._sample.transposed_times(own), squares, duals.shape[1]) for own in blocks])
         values = self._design.scaled_parts.times(weights)
         left_out = centred - duals / self._precision.diagonal()[:, None]  # Rasmussen and Williams 2006, (5.12)
         values[self.rows] = left_out + values[self.rows].mean(0)
-        return FittedLikeness.standardised(weights, values, self.rows, _LEAST_SPREAD)
-
-
-def _distinct_meanings(embeddings: np.ndarray) -> np.ndarray:
-    """(K, width). Descriptions share most of their embedding ("the customer asks about ..."): drop that part."""
-    described = embeddings.any(1)
-    directions = np.zeros(embeddings.shape, dtype=np.float32)
-    if count := described.sum():
-        own = embeddings[described] - embeddings[described].mean(0) * (1 - 1 / count)
-        gram = own @ own.T
-        gram = gram / max(gram.diagonal().mean(), 1e-12) + _DECORRELATION_RIDGE * np.eye(count)
-        directions[described] = np.linalg.solve(gram, own)
-    return directions
+        return FittedLikeness.standardised(Likeness(weights, _NO_OFFSET), values, self.rows, _LEAST_SPREAD)
 
 
 def _distinct_terms(terms: sparse.csr_array) -> sparse.csr_array:
@@ -93,14 +98,22 @@ def _distinct_terms(terms: sparse.csr_array) -> sparse.csr_array:
     return unit_rows(terms)
 
 
-def description_likenesses(design: Design, descriptions: Matrix, trainer: SelfTrainer) -> dict[str, FittedLikeness]:
-    """To the (K, scaled features) descriptions in meaning and in words, and to the rows that those two single out."""
+def description_likenesses(
+    design: Design, descriptions: Matrix, related_words: Matrix | None, trainer: SelfTrainer
+) -> dict[str, FittedLikeness]:
+    """To the descriptions, and to the rows that they single out. Both matrices are (K, scaled features)."""
     width = design.n_measurements
-    meanings = sparse.csr_array(_distinct_meanings(dense(descriptions[:, :width])))
-    terms, likenesses = _distinct_terms(sparse.csr_array(descriptions[:, width:])), {}
-    for name, parts in (("meaning", [meanings, 0 * terms]), ("words", [0 * meanings, terms])):
-        weights = as_matrix(sparse.hstack(parts).T)
-        likenesses[name] = FittedLikeness.standardised(weights, design.scaled_parts.times(weights), trainer.rows)
-    both = (likenesses["meaning"].values + _WORDS_AGAINST_MEANING * likenesses["words"].values)[trainer.rows]
-    both /= both.std(0) + 1e-6
-    return likenesses | {"examples": trainer.likeness(expit(_EXAMPLE_SHARPNESS * (both - _EXAMPLE_FROM)) * both.any(0))}
+    meanings = sparse.csr_array(distinct_meanings(dense(descriptions[:, :width])))
+    terms = _distinct_terms(sparse.csr_array(descriptions[:, width:]))
+    raw = {
+        "meaning": Likeness(as_matrix(sparse.hstack([meanings, 0 * terms]).T), _NO_OFFSET),
+        "words": Likeness(as_matrix(sparse.hstack([0 * meanings, terms]).T), _NO_OFFSET),
+    }
+    if related_words is not None:
+        raw["strongest word"] = StrongestWord(as_matrix(related_words.T), _NO_OFFSET)
+    fitted = {
+        name: FittedLikeness.standardised(own, own(design.scaled_parts), trainer.rows) for name, own in raw.items()
+    }
+    total = np.asarray(sum(_SHARES[name] * own.values[trainer.rows] for name, own in fitted.items()))
+    total /= total.std(0) + 1e-6
+    return fitted | {"examples": trainer.likeness(expit(_EXAMPLE_SHARPNESS * (total - _EXAMPLE_FROM)) * total.any(0))}

@@ -10,6 +10,7 @@ from mlcll.core.evidence import KINDS, EvidenceTable
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.auto import stored  # noqa: F401 (a model file finds its scorer through this module)
 from mlcll.methods.auto.kinds import as_audit, kinds_of
+from mlcll.methods.auto.other_languages import for_other_languages
 from mlcll.methods.auto.prepared import PreparedAuto
 from mlcll.methods.auto.sets import SET_RULES
 from mlcll.methods.base import Method, Scorer
@@ -72,4 +73,5 @@ class Auto(Method):
         evidence = as_audit(table.evidence) if self.complete else table.evidence
         rows = np.concatenate([np.arange(0), *(kind.rows for kind in kinds_of(evidence)[0])])
         in_order = rows[np.sort(np.unique(rows, return_index=True)[1])]
-        return PreparedAuto(table, seed, in_order).fit(evidence, self.cardinality, self.threshold, self.sets)
+        scorer = PreparedAuto(table, seed, in_order).fit(evidence, self.cardinality, self.threshold, self.sets)
+        return for_other_languages(scorer, table)

@@ -23,7 +23,7 @@ from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, description
 from mlcll.methods.auto.prior import PRIOR_FOR_TEXTS, Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
-from mlcll.methods.auto.sets import set_fields
+from mlcll.methods.auto.sets import first_label_share, set_fields
 from mlcll.methods.auto.stage import sample_of
 from mlcll.methods.auto.threads import threads_for
 
@@ -66,7 +66,8 @@ class PreparedAuto:
                 if table.descriptions is not None:
                     self._described = np.asarray(abs(table.descriptions).sum(1) > 0)
                     descriptions = self._scaler.transform_directions(table.descriptions)
-                    self._likenesses = description_likenesses(self.design, descriptions, self._trainer)
+                    related = None if table.related_words is None else self._scaler.kept_columns(table.related_words)
+                    self._likenesses = description_likenesses(self.design, descriptions, related, self._trainer)
 
     def fit(
         self,
@@ -87,16 +88,18 @@ class PreparedAuto:
         self._priors, logits = tuple(belief.priors), belief.logits(self._sample)
         shift = shift_to(logits, cardinality) if cardinality else 0.0
         probabilities = expit(logits + shift)
-        intercept, smooth_weights, feature_weights = self.design.split(belief.weights)
         has_only_marks = [isinstance(own, Choices) and own.are_marks for _, own in kinds] == [True]
         unjudged = findings.about_descriptions(self._described & ~evidence.judged_labels)
+        cardinality_found = cardinality or float(probabilities.sum(1).mean())
+        is_eased = self._trainer and "answers" in evidence.kinds and threshold is None and sets in (None, "micro_f1")
         return AutoScorer(
             self._scaler,
             self.design.basis,
-            smooth_weights,
-            feature_weights,
-            intercept + shift,
-            cardinality=cardinality or float(probabilities.sum(1).mean()),
+            belief.weights.smooth,
+            belief.weights.features,
+            belief.weights.intercept + shift,
+            cardinality=cardinality_found,
+            first_share=first_label_share(cardinality_found) if is_eased else 1.0,
             keywords=tuple(belief.keywords),
             likenesses=tuple((own.function, belief.slopes[name]) for name, own in belief.likenesses.items()),
             found=(*found, *_what_answers_show(kinds, belief), *unjudged),

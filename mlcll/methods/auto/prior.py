@@ -30,7 +30,7 @@ GUIDED_AXES: dict[str, Axis] = {
     "label_spread": {0.015: 0.0, 0.05: 0.0, 0.2: 0.0, 0.7: 0.0},
 }
 # For texts and pictures, until there are answers enough to choose by.
-PRIOR_FOR_TEXTS = {"explained": 0.85, "label_spread": 0.15, "rare_share": 0.15, "error": 0.01}
+PRIOR_FOR_TEXTS = {"explained": 0.85, "label_spread": 0.3, "rare_share": 0.15, "error": 0.01}
 _CARDINALITY_RATIO = 1.35  # between neighbours on the grid
 _CARDINALITY_DECAY = 3.0  # the likelihood is flat toward large cardinalities, and real rows have few labels
 _TEMPERING = 0.6  # below 1, because the likelihood is noisy and the model is not exactly right

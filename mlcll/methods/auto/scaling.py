@@ -131,6 +131,10 @@ class Scaler(Storable, tag="auto_scaler"):
             parts.append(as_matrix(directions[:, block.columns] * factors))
         return join_columns(parts)
 
+    def kept_columns(self, matrix: Matrix) -> Matrix:
+        """The columns that become the scaled features, as they are."""
+        return join_columns([matrix[:, own.columns] for own in self.blocks] or [matrix[:, :1]])
+
     def word_counts(self, scaled: Matrix) -> np.ndarray:
         """(scaled features,): the rows that hold each column of counts, such as a word; 0 for a measurement."""
         kinds = [np.full(len(block.columns), isinstance(block, CountBlock)) for block in self.blocks]

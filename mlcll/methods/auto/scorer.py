@@ -26,7 +26,7 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     scaler: Scaler
     basis: Basis
     smooth_weights: np.ndarray  # (axes, K)
-    feature_weights: np.ndarray  # (scaled features, K)
+    feature_weights: Matrix  # (scaled features, K)
     intercept: np.ndarray  # (K,)
     cardinality: float
     threshold: float
@@ -37,6 +37,9 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     found: tuple[Finding, ...] = ()
     hamming_threshold: float | None = None
     likenesses: tuple[tuple[Likeness, np.ndarray], ...] = ()  # each with its (K,) slopes
+    first_share: float = 1.0  # of the threshold, for a row's likeliest label
+    word_columns: np.ndarray | None = None  # (D,): the features that count words, if there is an embedding too
+    wordless_shift: float = 0.0  # for a row that has none of them
 
     def scores(self, features: Matrix) -> np.ndarray:
         """(n, K) logits, from (n, D) features."""
@@ -51,6 +54,8 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
         scaled = self.scaler.transform(features)
         parts = SplitMatrix.of(scaled, self.scaler.n_measurements)
         logits = self.basis.transform(scaled, self.smooth_weights) + self.other_logits(scaled, parts)
+        if self.word_columns is not None:
+            logits[features @ self.word_columns == 0] += self.wordless_shift
         return logits if self.likeness_weights is None else logits + features @ self.likeness_weights
 
     def other_logits(self, scaled: Matrix, parts: SplitMatrix) -> np.ndarray:

@@ -12,6 +12,7 @@ _HAMMING_GAIN_KEPT = 0.67
 _HAMMING_THRESHOLDS = np.linspace(0.5, 0.39, 23)
 # Between these expected F1s, marks go from showing how many labels a row has to hiding it.
 _WEAK_F1, _CLEAR_F1 = 0.38, 0.48
+_SOME_ROWS_TO_MOST, _LEAST_FIRST_SHARE = (0.5, 0.9), 0.5
 _HEDGED_SIZE, _HEDGED_SHARE = 4.0, 1 / 3  # of a row's set then: in labels, and at most of all labels
 
 
@@ -45,12 +46,22 @@ def set_fields(probabilities: np.ndarray, rule: str | None, threshold: float | N
     return {"set_rule": rule or SET_RULES[0], "threshold": threshold, "hamming_threshold": hamming}
 
 
+def first_label_share(cardinality: float) -> float:
+    """The share of the threshold that a row's likeliest label must pass.
+
+    Labels are fitted one by one, so they do not know that a row which fits no other label probably has this one. That
+    holds only where most rows have a label.
+    """
+    return float(np.interp(cardinality, _SOME_ROWS_TO_MOST, (1, _LEAST_FIRST_SHARE)))
+
+
 class ProbabilityScorer(Scorer):
     """Scores are logits, which keep their order where probabilities would round to 0 or 1."""
 
     threshold: float
     set_rule: str
     hamming_threshold: float | None  # None in files before version 3, whose `threshold` is that one
+    first_share: float
     gives_probabilities: ClassVar[bool] = True
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
@@ -59,7 +70,12 @@ class ProbabilityScorer(Scorer):
 
     def sets(self, scores: np.ndarray) -> np.ndarray:
         """(n, K): the labels above the threshold, or those for "f1" if the model was fitted with `sets="f1"`."""
-        return self.sets_for("f1", scores) if self.set_rule == "f1" else self.confidences(scores) > self.threshold
+        if self.set_rule == "f1":
+            return self.sets_for("f1", scores)
+        probabilities = self.confidences(scores)
+        chosen, first = probabilities > self.threshold, (np.arange(len(scores)), scores.argmax(1))
+        chosen[first] = probabilities[first] > self.first_share * self.threshold
+        return chosen
 
     def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
         """(n, K). For "f1", each row's k likeliest, for the k that maximises 2 E[hits] / (k + E[true size])."""

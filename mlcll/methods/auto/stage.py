@@ -25,6 +25,7 @@ from mlcll.methods.auto.prior import (
     cardinality_axis,
     choose_prior,
 )
+from mlcll.methods.auto.weights import Weights
 
 # A few shared numbers, such as the prior's settings, are known well enough from a sample of this size.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 2_000_000
@@ -44,9 +45,9 @@ def sample_of(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class StageResult:
-    """Logits are `design.times(weights)`, plus the covariates' values times their coefficients."""
+    """Logits are `design.values(weights)`, plus the covariates' values times their coefficients."""
 
-    weights: np.ndarray  # (columns, K)
+    weights: Weights
     coefficients: dict[str, np.ndarray]  # (K,) by covariate
     left_out_logits: np.ndarray  # (rows asked for, K)
 
@@ -111,7 +112,7 @@ class Stage:
         both = np.array([dataclasses.astuple(tuned), dataclasses.astuple(for_texts)])
         return Prior(*np.dot([self.tuning, 1 - self.tuning], both).tolist())
 
-    def _uncalibrated_fit(self, prior: Prior, rows: np.ndarray) -> list[np.ndarray]:
+    def _uncalibrated_fit(self, prior: Prior, rows: np.ndarray) -> tuple[Weights, np.ndarray, np.ndarray]:
         """The weights, the coefficients, and the left-out logits of `rows`."""
         parts, length = [], max(*self.design.scaled.shape, _BLOCK_CELLS // _MOST_BLOCK_LABELS)
         for labels in row_blocks(self.evidence.shape[1], length, _BLOCK_CELLS):
@@ -119,9 +120,12 @@ class Stage:
             posterior.share_between_labels()
             weights = posterior.weights
             weights[0] += logit(prior.cardinality / self.n_labels) * posterior.mean_gain
-            parts.append((weights, posterior.coefficients, posterior.left_out_logits(rows)))
-            del posterior  # before the next is built
-        return list(map(np.hstack, zip(*parts, strict=True)))
+            parts.append(
+                (self.design.split(weights, self.n_labels), posterior.coefficients, posterior.left_out_logits(rows))
+            )
+            del posterior, weights  # before the next is built
+        blocks, coefficients, logits = zip(*parts, strict=True)
+        return Weights.side_by_side(blocks), np.hstack(coefficients), np.hstack(logits)
 
     def fit(self, prior: Prior, rows: np.ndarray, rng: np.random.Generator) -> StageResult:
         """Calibrated, with the left-out logits of `rows`."""
@@ -133,7 +137,5 @@ class Stage:
         else:
             slope, shift = calibrate_answers(sampled, evidence.likelihood(prior.error)) if self.tuning else (1, 0)
             slope, shift = slope**self.tuning, shift * self.tuning
-        weights *= slope
-        weights[0] += shift
         named = dict(zip(self.covariates, (slope * coefficients).astype(np.float32), strict=True))
-        return StageResult(weights, named, slope * wanted + shift)
+        return StageResult(weights.rescaled(slope, shift), named, slope * wanted + shift)

@@ -38,7 +38,7 @@ class StoredScorer(ProbabilityScorer, tag="auto_exact"):
     cardinality: float
     threshold: float
     set_rule: str
-    hamming_threshold = None
+    hamming_threshold, first_share = None, 1.0
 
     def scores(self, features: Matrix) -> np.ndarray:
         scaled = sparse.csr_array(sparse.csr_array(features) * self.axes.scales)

@@ -1,68 +1,38 @@
-// One question at a time. Users' text reaches the page only as textContent.
+// One screen after another: saving, undoing and searching.
 
 import { insist, log, newRequest, post, send, sendKept } from "./outbox.js";
+import { byId, element, showRow } from "./row.js";
 
-const KEYS = { y: "yes", n: "no", s: "skip", u: "undo" };
-const TRAIL = `mlcll ${log} replies`;
+const view = await import(byId("ticks") ? "./ticks.js" : "./single.js");
+const buttons = [...document.querySelectorAll("[data-answer]")];
+const KEYS = new Map(buttons.map((button) => [button.getAttribute("aria-keyshortcuts"), button.dataset.answer]));
+const TRAIL = `mlcll ${log} screens`;
 const UNDOABLE = 50;
-const LONG_TEXT = 400;
 const EXCERPT = 200;
-const GOLDEN_ANGLE = 137.5; // neighbouring labels get hues far apart
 
-const byId = (id) => document.getElementById(id);
-let trail = JSON.parse(sessionStorage.getItem(TRAIL) ?? "[]"); // this tab's replies, for undo
-const ahead = []; // questions that an undo pushed back
-let question = null;
+let trail = JSON.parse(sessionStorage.getItem(TRAIL) ?? "[]"); // this tab's screens, for undo
+let ahead = []; // screens that an undo or a search pushed back, the next one last
+let screen = null;
 let isBusy = true;
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-function showRow({ id, row, cells }) {
-  const main = cells.filter((cell) => cell.kind !== "detail");
-  const parts = main.map(({ name, kind, value }) => {
-    const part = element("div", { className: kind });
-    if (main.length > 1) part.append(element("h2", { dir: "auto" }, name));
-    if (!value.trim()) part.append(element("p", { className: "empty" }, `${name} is empty`));
-    else if (kind === "text") part.append(element("p", { dir: "auto" }, value));
-    else part.append(element("img", { alt: value, src: `picture/${row}?column=${encodeURIComponent(name)}` }));
-    return part;
-  });
-  const details = [...cells.filter((cell) => cell.kind === "detail"), { name: "id", value: id }].map(({ name, value }) => {
-    const shown = value.trim() ? element("dd", { dir: "auto" }, value) : element("dd", { className: "empty" }, "empty");
-    return element("div", {}, element("dt", { dir: "auto" }, name), shown);
-  });
-  byId("row").replaceChildren(...parts, element("dl", { className: main.length ? "" : "alone" }, ...details));
-  byId("row").classList.toggle("long", main.reduce((sum, cell) => sum + cell.value.length, 0) > LONG_TEXT);
-  byId("row").scrollTop = 0;
-}
-
-function showLabel({ label, label_number, description, one_in }) {
-  const isNew = byId("label").textContent !== label;
-  if (isNew) { // only then, so that a screen reader does not repeat it through a run
-    byId("label").textContent = label;
-    byId("description").textContent = description === label ? "" : description;
-    byId("subject").style.setProperty("--hue", 250 + label_number * GOLDEN_ANGLE);
-  }
-  byId("flag").textContent = one_in ? "Spot check" : "New label";
-  byId("flag").hidden = !one_in && !(isNew && trail.length);
-}
 
 function showTrail() {
   const last = trail.at(-1);
   byId("undo").setAttribute("aria-disabled", !last);
-  const parts = last ? [element("b", { className: last.answer }, last.answer), element("bdi", {}, last.text)] : [];
-  byId("last").replaceChildren(...parts);
+  byId("last").replaceChildren();
+  if (last) {
+    const ticked = last.questions.filter((own) => own.answer === "yes").map((own) => own.label);
+    const word = ticked.length ? "yes" : last.questions[0].answer;
+    const said = byId("ticks") && word !== "skip" ? ticked.join(", ") || "none" : word;
+    byId("last").append(element("b", { className: word }, said), element("bdi", {}, last.text));
+  }
   sessionStorage.setItem(TRAIL, JSON.stringify(trail));
 }
 
 // A reply may have been corrected on Progress, or undone in a copy of this tab.
 async function checkTrail() {
-  const reply = await insist("withdrawn", { requests: trail.map((own) => own.request) });
-  trail = trail.filter((own) => !reply?.withdrawn.includes(own.request));
+  const reply = await insist("withdrawn", { requests: trail.flatMap((own) => own.questions.map(({ request }) => request)) });
+  for (const own of trail) own.questions = own.questions.filter(({ request }) => !reply?.withdrawn.includes(request));
+  trail = trail.filter((own) => own.questions.length);
   showTrail();
 }
 
@@ -70,17 +40,19 @@ async function show(reply, next) {
   showTrail();
   while (!next && !reply?.done) {
     reply = await insist("next", {});
-    next = reply.question;
+    next = reply.screen;
   }
-  question = next;
+  screen = next;
   if (reply) byId("count").textContent = `${reply.answers.toLocaleString("en")} answered`;
-  byId("subject").hidden = byId("row").hidden = !question;
-  byId("done").hidden = Boolean(question);
-  if (question) {
-    showLabel(question);
-    showRow(question);
+  byId("subject").hidden = byId("row").hidden = !screen;
+  byId("done").hidden = Boolean(screen);
+  if (screen) {
+    const isNew = view.showLabels(screen.questions) && trail.length;
+    byId("flag").textContent = screen.found ?? (screen.questions[0].one_in ? "Spot check" : isNew ? "New label" : "");
+    byId("flag").hidden = !byId("flag").textContent;
+    showRow(screen);
   }
-  for (const button of document.querySelectorAll(".replies button")) button.disabled = !question;
+  for (const button of document.querySelectorAll(".replies button")) button.disabled = !screen;
   setBusy(false);
 }
 
@@ -89,51 +61,108 @@ function setBusy(value) {
   document.body.dataset.state = value ? "waiting" : "ready";
 }
 
-async function act(answer) {
-  // A key pressed while waiting would answer a question that nobody has read.
-  if (isBusy || (answer === "undo" ? !trail.length : !question)) return;
-  setBusy(true);
-  // The trail is stored before the server is tried, so that it is right after a reload too.
-  if (answer === "undo") {
-    const last = trail.pop();
-    showTrail();
-    if (question) ahead.push(question);
-    const reply = await send(last, answer, { withdraws: [last.request] });
-    await show(reply, reply?.question ?? ahead.pop());
-  } else {
-    const { id, label, one_in, cells } = question;
-    const text = cells.map((cell) => cell.value).filter(Boolean).join(" · ").slice(0, EXCERPT);
-    const request = newRequest();
-    trail = [...trail.slice(1 - UNDOABLE), { id, label, one_in, answer, request, text }];
-    showTrail();
-    const reply = await send(question, answer, { request, withdraws: [], next: !ahead.length });
-    if (!reply) trail.pop();
-    await show(reply, ahead.pop() ?? reply?.question);
+// In both of these the trail is stored before the server is tried, so that it is right after a reload too.
+async function undo() {
+  const { id, questions } = trail.pop();
+  showTrail();
+  if (screen) ahead.push(screen);
+  const undos = questions.map(({ label, one_in, request }) => ({ label, one_in, answer: "undo", request: newRequest(), withdraws: [request] }));
+  const reply = await send({ id, questions: undos });
+  if (reply?.screen && !byId("ticks") && reply.screen.questions.length > 1) { // saved before a restart with --per-row 1
+    ahead.push(...reply.screen.questions.map((own) => ({ ...reply.screen, questions: [own] })));
+    reply.screen = null;
   }
+  await show(reply, reply?.screen ?? ahead.pop());
 }
 
-for (const button of document.querySelectorAll("[data-answer]")) {
+async function save(answers) {
+  const chances = new Map(screen.questions.map((own) => [own.label, own.one_in]));
+  const questions = answers.map((own) => ({ ...own, one_in: chances.get(own.label) ?? 0, request: newRequest() }));
+  const text = screen.cells.map((cell) => cell.value).filter(Boolean).join(" · ").slice(0, EXCERPT);
+  trail = [...trail.slice(1 - UNDOABLE), { id: screen.id, questions, text }];
+  showTrail();
+  const reply = await send({ id: screen.id, questions, withdraws: [] }, !ahead.length);
+  if (!reply) trail.pop();
+  await show(reply, ahead.pop() ?? reply?.screen);
+}
+
+function act(answer) {
+  // A key pressed while waiting would answer a question that nobody has read.
+  if (isBusy || (answer === "undo" ? !trail.length : !screen)) return;
+  const answers = answer === "undo" ? [] : answer === "skip" ? screen.questions.map(({ label }) => ({ label, answer })) : view.answers(answer);
+  if (!answers) return;
+  setBusy(true);
+  return answer === "undo" ? undo() : save(answers);
+}
+
+// The rows that were found come next, in place of those of an earlier search.
+function showFound(screens) {
+  const found = screens.map((own, place) => ({ ...own, found: `Found: ${place + 1} of ${screens.length}` }));
+  ahead = [...[...ahead, screen].filter((own) => own && !own.found), ...found.reverse()];
+  return show(null, ahead.pop());
+}
+
+function openSearch() {
+  byId("search").hidden = false;
+  byId("query").select();
+}
+
+function closeSearch() {
+  byId("search").hidden = true;
+  byId("row").focus({ preventScroll: true });
+  if (isBusy || !screen?.found) return;
+  setBusy(true);
+  showFound([]);
+}
+
+byId("search").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  if (isBusy) return;
+  setBusy(true);
+  const screens = (await insist("search", { query: byId("query").value, label: byId("sought").value.trim() }))?.screens ?? [];
+  byId("found").textContent = screens.length ? "" : "No row with an open question was found.";
+  if (!screens.length) return setBusy(false);
+  await showFound(screens);
+  byId("row").focus({ preventScroll: true });
+});
+byId("start-search").addEventListener("click", openSearch);
+byId("end-search").addEventListener("click", closeSearch);
+
+for (const button of buttons) {
   button.addEventListener("click", (event) => {
     // After a click, Space must scroll the row and not press the button again.
     if (event.detail) byId("row").focus({ preventScroll: true });
     // The second half of a double click would answer the next question unread.
     if (event.detail !== 2 || button.id === "undo") act(button.dataset.answer);
   });
-  button.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 }
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || event.isComposing) return;
+  if (event.key === "Escape") return closeSearch();
+  if (event.target.closest("#search") || (event.key === "Enter" && event.target.closest("a, button"))) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    return openSearch();
+  }
   // On a keyboard without Latin letters, the key in that place serves.
-  const letter = /^[a-z]$/i.test(event.key) ? event.key : event.code.replace(/^Key/, "");
-  if (KEYS[letter.toLowerCase()]) act(KEYS[letter.toLowerCase()]);
+  const letter = (/^[a-z]$/i.test(event.key) ? event.key : event.code.replace(/^Key/, "")).toLowerCase();
+  const answer = KEYS.get(event.key) ?? KEYS.get(letter);
+  if (answer) act(answer);
+  else if (!isBusy) view.handleKey(event);
 });
 addEventListener("pagehide", () => {
-  for (const { id, label } of [...ahead, question].filter(Boolean)) post("give-back", { id, label }, { keepalive: true });
+  for (const { id, questions } of [...ahead, screen].filter((own) => own && !own.found)) post("give-back", { id, questions }, { keepalive: true });
 });
-addEventListener("pageshow", (event) => event.persisted && location.reload()); // its question was given back
+addEventListener("pageshow", (event) => event.persisted && location.reload()); // its screen was given back
 
 addEventListener("storage", (event) => event.newValue === null && checkTrail()); // another tab has saved something
 
 await sendKept();
 await checkTrail();
 await show(null, null);
+const sought = new URLSearchParams(location.search).get("find");
+if (sought !== null) {
+  byId("sought").value = sought;
+  openSearch();
+}

@@ -52,10 +52,10 @@ export function newRequest() {
   return `${lastSent.toString(36)}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
 }
 
-// `withdraws` names the replies that this one replaces. Without it, it replaces all those to the question.
-export function send({ id, label, one_in }, answer, { request = newRequest(), withdraws, next = false } = {}) {
-  const body = { id, label, one_in, answer, request, withdraws };
-  localStorage.setItem(KEPT + request, JSON.stringify(body));
+// A body is one reply, or a screen's `questions`. A reply replaces those that it `withdraws`, or else all to its question.
+export function send(replies, next = false) {
+  const body = { ...replies, request: newRequest() };
+  localStorage.setItem(KEPT + body.request, JSON.stringify(body));
   return deliver({ ...body, next });
 }
 

@@ -8,7 +8,7 @@ sendKept();
 for (const button of document.querySelectorAll(".choices button")) {
   button.addEventListener("click", async () => {
     const { id, label } = button.closest(".answer").dataset;
-    if (!(await send({ id, label }, button.dataset.answer))) return;
+    if (!(await send({ id, label, answer: button.dataset.answer }))) return;
     for (const other of button.parentElement.children) other.setAttribute("aria-pressed", other === button);
     news.textContent = `Saved: ${label} is ${button.dataset.answer} for ${id}.`;
   });

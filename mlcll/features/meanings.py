@@ -1,0 +1,32 @@
+"""What sets each label's description apart from the others, and the words that come nearest to that."""
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.tables import as_matrix, row_blocks, unit_rows
+
+# How far each description's embedding is turned away from the others': 0 would make them orthogonal.
+_DECORRELATION_RIDGE = 0.3
+_RELATED_FROM = 2.0  # standard deviations of likeness, over the vocabulary
+
+
+def distinct_meanings(embeddings: np.ndarray) -> np.ndarray:
+    """(K, width). Descriptions share most of their embedding ("the customer asks about ..."): drop that part."""
+    described = embeddings.any(1)
+    directions = np.zeros(embeddings.shape, dtype=np.float32)
+    if count := described.sum():
+        own = embeddings[described] - embeddings[described].mean(0) * (1 - 1 / count)
+        gram = own @ own.T
+        gram = gram / max(gram.diagonal().mean(), 1e-12) + _DECORRELATION_RIDGE * np.eye(count)
+        directions[described] = np.linalg.solve(gram, own)
+    return directions
+
+
+def relatedness(descriptions: np.ndarray, words: np.ndarray) -> sparse.csr_array:
+    """(K, words), from the embeddings of both: how far a word stands out for its likeness to a description."""
+    directions, centred, parts = distinct_meanings(descriptions), unit_rows(words - words.mean(0)), []
+    for labels in row_blocks(len(directions), len(words)):
+        likeness = unit_rows(directions[labels]) @ centred.T
+        scores = (likeness - likeness.mean(1, keepdims=True)) / (likeness.std(1, keepdims=True) + 1e-6)
+        parts.append(sparse.csr_array(np.maximum(scores - _RELATED_FROM, 0)))
+    return as_matrix(sparse.vstack(parts))

@@ -1,0 +1,94 @@
+// A screen's labels as boxes to tick, and the field that finds any other label.
+
+import { byId, element, labels } from "./row.js";
+
+const KEYS = "1234567890";
+const MOST_MATCHES = 6;
+
+const [finder, matches] = [byId("finder"), byId("matches")];
+const boxes = () => [...byId("ticks").querySelectorAll("input")];
+const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replace(/[_-]/g, " ").toLowerCase();
+let picked = 0; // among the matches
+
+function caption(label) {
+  const { description } = labels.get(label);
+  return element("span", {}, element("bdi", { className: "name" }, label), " ", element("bdi", { className: "muted" }, description === label ? "" : description));
+}
+
+function addBox(label) {
+  const box = element("input", { type: "checkbox", value: label });
+  const key = element("kbd", { ariaHidden: true }, KEYS[boxes().length] ?? "");
+  byId("ticks").append(element("label", { title: labels.get(label).description }, box, key, caption(label)));
+  return box;
+}
+
+function showMatches() {
+  const words = plain(finder.value).split(" ").filter(Boolean);
+  const has = (text) => words.every((word) => plain(text).includes(word));
+  const rank = (name) => (plain(name) === words.join(" ") ? 0 : plain(name).startsWith(words[0]) && has(name) ? 1 : has(name) ? 2 : 3);
+  const found = words.length ? [...labels.keys()].filter((name) => has(`${name} ${labels.get(name).description}`)) : [];
+  const shown = found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
+  picked = Math.max(0, Math.min(picked, shown.length - 1));
+  matches.replaceChildren(...shown.map((label, place) => {
+    const option = element("li", { id: `match-${place}`, role: "option", ariaSelected: place === picked }, caption(label));
+    option.dataset.label = label;
+    return option;
+  }));
+  if (words.length && !shown.length) matches.append(element("li", { className: "empty" }, "No label matches."));
+  matches.hidden = !words.length;
+  finder.setAttribute("aria-expanded", shown.length > 0);
+  finder.setAttribute("aria-activedescendant", shown.length ? `match-${picked}` : "");
+}
+
+function closeFinder() {
+  finder.value = "";
+  showMatches();
+  if (document.activeElement === finder) byId("row").focus({ preventScroll: true });
+}
+
+function add(label) {
+  if (label === undefined) return;
+  const box = boxes().find((own) => own.value === label) ?? addBox(label);
+  box.checked = true;
+  box.scrollIntoView({ block: "nearest" });
+  closeFinder();
+}
+
+// Nothing is ticked beforehand, since people accept what is.
+export function showLabels(questions) {
+  if (byId("ticks").contains(document.activeElement)) byId("row").focus({ preventScroll: true });
+  byId("ticks").replaceChildren();
+  for (const { label } of questions) addBox(label);
+  closeFinder();
+}
+
+// Null while a label is half typed: saving would lose it.
+export function answers() {
+  if (!finder.value.trim()) return boxes().map((box) => ({ label: box.value, answer: box.checked ? "yes" : "no" }));
+  finder.focus();
+  return null;
+}
+
+// A number ticks, by its place on the keyboard, and any other character starts the finder.
+export function handleKey(event) {
+  const digit = /^Digit\d$/.test(event.code) ? event.code.at(-1) : event.key;
+  if (/^\d$/.test(digit)) boxes()[KEYS.indexOf(digit)]?.click();
+  else if (/^(\S|Dead|Process)$/u.test(event.key)) finder.focus();
+}
+
+finder.addEventListener("input", () => {
+  picked = 0;
+  showMatches();
+});
+finder.addEventListener("keydown", (event) => {
+  if (event.isComposing || (event.key === "Enter" && !finder.value.trim())) return;
+  event.stopPropagation();
+  if (event.key === "Enter") add(matches.children[picked]?.dataset.label);
+  else if (event.key === "Escape") closeFinder();
+  else if (event.key === "ArrowDown" || event.key === "ArrowUp") {
+    event.preventDefault();
+    picked += event.key === "ArrowDown" ? 1 : -1;
+    showMatches();
+  }
+});
+matches.addEventListener("click", (event) => add(event.target.closest("li")?.dataset.label));
