@@ -57,10 +57,13 @@ nav:
       - Sweeps: sweeps.md
       - Reports: reports.md
       - Writing up a loss: paper.md
+  - Our figures:
+      - Results: results.md
       - Reproduction: reproduction.md
       - Speed: speed.md
   - Look up:
       - Glossary: glossary.md
+      - The model: model.md
       - API reference: reference.md
   - Develop:
       - Contributing: contributing.md

@@ -41,8 +41,9 @@ def test_chosen_questions_beat_random_ones(worlds, tmp_path, described):
     with Asker(world.table, answers=tmp_path / "log.csv", **keywords) as asker:
         play(asker, world.truth, 5)
         chosen = figures(asker.tagger(), new)[2]
-    cells = world.truth.stack().rename_axis(["id", "label"]).reset_index(name="answer").sample(150, random_state=0)
-    at_random = figures(Tagger.fit(world.table, answers=cells, check=False, **keywords), new)[2]
+    cells = world.truth.stack().rename_axis(["id", "label"]).reset_index(name="answer")
+    draws = (cells.sample(150, random_state=seed) for seed in range(4))  # one draw may be lucky
+    at_random = np.mean([figures(Tagger.fit(world.table, answers=own, check=False, **keywords), new)[2] for own in draws])
     assert 1 - chosen < 0.6 * (1 - at_random)
 
 

@@ -129,7 +129,7 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert "billing;login" in read(tmp_path, CLEAN, label_separator="|").labels
     with pytest.warns(MlcllWarning, match="'NA' was read as no label in 1 rows"):
         assert "NA" not in read(tmp_path, CLEAN + "7,1,web,hi,NA\n").labels
-    assert read(tmp_path, CLEAN + "7,1,web,hi,NA\n", labels=["NA", "other"]).mask[-1].tolist() == [0, 0, 0, 1, 0]
+    assert read(tmp_path, CLEAN + "7,1,web,hi,NA\n", labels=["NA", "other"]).table.mask[-1].tolist() == [0, 0, 0, 1, 0]
 
 
 def test_a_last_row_may_have_a_label_called_total(tmp_path):

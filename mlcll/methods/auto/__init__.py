@@ -1,1 +1,1 @@
-"""`method=auto`: a Bayesian kernel model of the hidden labels. docs/auto.md gives the method."""
+"""`method=auto`: a Bayesian kernel model of the hidden labels. docs/model.md gives the method."""
