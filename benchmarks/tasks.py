@@ -87,10 +87,16 @@ def load(name: str, descriptions: bool = True, encoder: str | None = None) -> Ta
     return Task(train, test, truth.set_axis(rows.id), keywords)
 
 
-def score(task: Task, tagger: Tagger) -> Score:
+def label_sets(task: Task, tagger: Tagger) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The test rows' (n, K) probabilities, predicted sets and true sets."""
     tags, labels = tagger.predict(task.test), list(tagger.labels)
     truth = task.truth.loc[task.test.id, labels].to_numpy()
     predicted = np.array([[label in own.split(";") for label in labels] for own in tags["labels"]])
-    metrics, hits = all_metrics(tags[labels].to_numpy(float), predicted, truth), (predicted & truth).sum()
+    return tags[labels].to_numpy(float), predicted, truth
+
+
+def score(task: Task, tagger: Tagger) -> Score:
+    probabilities, predicted, truth = label_sets(task, tagger)
+    metrics, hits = all_metrics(probabilities, predicted, truth), (predicted & truth).sum()
     precision, recall = hits / max(predicted.sum(), 1), hits / truth.sum()
     return Score(float(metrics["average_precision"]), float(metrics["micro_f1"]), precision, recall)

@@ -1,8 +1,9 @@
-"""The order in which screens are handed out, so that no two people get the same question."""
+"""The order in which screens are handed out, so that two people get the same question only on purpose."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from mlcll.asking.choice import RUN, Item, Screen
 from mlcll.asking.history import Cell
@@ -19,6 +20,7 @@ class Agenda:
         self._current: deque[Screen] = deque()
         self._runs: deque[list[Screen]] = deque()
         self._spot_checks: deque[Screen] = deque()
+        self._urgent: deque[Screen] = deque()
         self._loans: dict[Cell, tuple[float, Item]] = {}
         self._owed, self._due = 0.0, self._spot_run * per_row - 1  # in questions
 
@@ -26,7 +28,16 @@ class Agenda:
     def promised(self) -> list[Item]:
         """The questions that are out, and the rest of the current run."""
         self._loans = {cell: loan for cell, loan in self._loans.items() if time.monotonic() < loan[0]}
-        return [*(item for _, item in self._loans.values()), *(item for screen in self._current for item in screen)]
+        return [*(item for _, item in self._loans.values()), *chain(*self._current)]
+
+    @property
+    def n_out(self) -> int:
+        return len(self._loans)
+
+    def recall(self) -> None:
+        """Every question that is out comes next again."""
+        for row in {cell[0] for cell in self._loans}:
+            self.give_back([cell for cell in self._loans if cell[0] == row])
 
     def replace(self, runs: Iterable[list[Screen]], spot_checks: Iterable[Screen], replies: Iterable[int]) -> None:
         """`replies` holds the `one_in` of every reply so far. The current run is finished first."""
@@ -35,11 +46,16 @@ class Agenda:
         # Earlier answers that came without spot checks are made up for a little at a time.
         self._owed = min(SPOT_CHECK_SHARE * len(asked) - sum(map(bool, asked)), max(self._owed, self._due / 2))
 
+    def put_first(self, screens: Iterable[Screen]) -> None:
+        self._urgent.extend(screens)
+
     def take(self) -> Screen:
         """Empty if none is planned."""
         while True:
             if not self._current:
-                if self._spot_checks and (self._owed >= self._due or not self._runs):
+                if self._urgent:
+                    self._current.append(self._urgent.popleft())
+                elif self._spot_checks and (self._owed >= self._due or not self._runs):
                     count = min(self._spot_run, len(self._spot_checks))
                     self._current.extend(self._spot_checks.popleft() for _ in range(count))
                 elif self._runs:

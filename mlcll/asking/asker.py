@@ -1,25 +1,26 @@
-"""The loop as an object, for a script or a language model that answers."""
+"""The loop as an object, for a script or an interface of your own."""
 
 from typing import Any, Self
 
 import numpy as np
 
-from mlcll.asking.estimate import Estimate
 from mlcll.asking.history import Change
 from mlcll.asking.rows import Question
-from mlcll.asking.session import Session, open_log
+from mlcll.asking.session import Session, open_log, person
 from mlcll.core.errors import MlcllError, require_integer
 from mlcll.evidence.judgements import REPLIES, Reply
 from mlcll.tagger.options import FitOptions
 from mlcll.tagger.tagger import Tagger
+from mlcll.validation.estimate import Estimate
 
 
 class Asker:
     """Gives the yes/no questions that would teach most, and takes their answers.
 
     Args:
-        table: A path or a DataFrame of n rows.
+        table: A path or a DataFrame, or a list of them with the same columns.
         per_row: How many labels to ask about on one row. Five save most time where a person reads the rows.
+        source: Who answers, unless a call names someone else.
         seed: Sets every random choice.
         **columns: The keywords of `Tagger.fit`, of which `id` and `label_file` (or `labels`) are needed. The first
             of `answers` is the log, which is started if there is none, and held until `close`. Without a log,
@@ -36,8 +37,8 @@ class Asker:
         ```
     """
 
-    def __init__(self, table: Any, *, per_row: int = 1, seed: int = 0, **columns: Any) -> None:
-        options = FitOptions(**columns)
+    def __init__(self, table: Any, *, per_row: int = 1, source: str = "", seed: int = 0, **columns: Any) -> None:
+        options, self._source = FitOptions(**columns), person(source)
         self._log = open_log(options)
         try:
             self._session = Session(table, options, self._log, seed, per_row)
@@ -45,13 +46,14 @@ class Asker:
             self.close()
             raise
 
-    def questions(self, count: int) -> list[Question]:
+    def questions(self, count: int, source: str | None = None) -> list[Question]:
         """Refit on the answers so far, and give `count` new questions, or fewer if no more are open.
 
         Each has the row's `id`, its `text` and `cells`, and the `label` with its `description`. Those about one
-        row, a screen, stand together.
+        row, a screen, stand together. Once several named people answer, one in twenty is for a second opinion: a
+        question that someone other than `source` has answered.
         """
-        return list(map(self._session.rows.question, self._session.questions(count)))
+        return list(map(self._session.rows.question, self._session.questions(count, self._who(source))))
 
     def search(self, query: str, count: int = 10, label: str | None = None) -> list[Question]:
         """A screen for each of up to `count` rows that have the query's words or meaning. Each includes `label`."""
@@ -60,33 +62,40 @@ class Asker:
         screens = self._session.search(query, count, None if label is None else rows.label_number(label))
         return [rows.question(item) for screen in screens for item in screen]
 
-    def _record(self, question: Question, word: str) -> None:
-        cell = self._session.rows.require(question.id, question.label)
-        self._session.record([Change(Reply(*cell, word, question.one_in))])
+    def _who(self, source: str | None) -> str:
+        return self._source if source is None else person(source)
 
-    def answer(self, question: Question, reply: bool | str | None) -> None:
-        """Record True or "yes", False or "no", None or "skip". It replaces an earlier reply to the question."""
+    def _record(self, question: Question, word: str, source: str | None) -> None:
+        cell = self._session.rows.require(question.id, question.label)
+        self._session.record([Change(Reply(*cell, word, question.one_in, source=self._who(source)))])
+
+    def answer(self, question: Question, reply: bool | str | None, source: str | None = None) -> None:
+        """Record True or "yes", False or "no", None or "skip". It replaces the same person's earlier reply."""
         word = reply.strip().lower() if isinstance(reply, str) else "skip" if reply is None else ""
         if isinstance(reply, int | np.integer | np.bool_) and reply in (0, 1):
             word = "yes" if reply else "no"
         if word not in REPLIES:
             raise MlcllError(f'{reply!r} is no answer; give True or "yes", False or "no", None or "skip"')
-        self._record(question, word)
+        self._record(question, word, source)
 
-    def undo(self, question: Question) -> None:
-        """Take back the reply to `question`."""
-        self._record(question, "undo")
+    def undo(self, question: Question, source: str | None = None) -> None:
+        """Take back that person's reply to `question`."""
+        self._record(question, "undo", source)
 
     def estimate(self) -> Estimate | None:
-        """The `precision`, `recall` and `f1` so far, each (value, low, high), and their `trend`. Print it for words.
-
-        It is None until about 100 questions have been answered.
-        """
-        return self._session.estimate()
+        """How good `tagger()` would be on new rows. It is None until about 100 questions have been answered."""
+        return self._session.review().estimate
 
     def tagger(self) -> Tagger:
         """Fit a `Tagger` on all the evidence so far."""
         return self._session.tagger()
+
+    def labelled_table(self) -> Any:
+        """A DataFrame of each row's id and `labels`: as `answered_yes` and `answered_no`, and elsewhere `predicted`."""
+        import pandas
+
+        header, *rows = self._session.labelled_rows()
+        return pandas.DataFrame(rows, columns=header)
 
     def close(self) -> None:
         """Let go of the log."""

@@ -1,7 +1,8 @@
 """What has been asked and answered so far."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from mlcll.evidence.judgements import Reply
@@ -11,10 +12,18 @@ Cell = tuple[int, int]  # a row and a label
 
 
 class Change(NamedTuple):
-    """A reply, or with the word "undo" none. It replaces those named in `withdraws`, or else all to its question."""
+    """A reply, or with the word "undo" none. It replaces those named in `withdraws`, or else its source's."""
 
     reply: Reply
     withdraws: Sequence[str] | None = None
+
+
+def log_lines(question: dict[str, object], reply: Reply, withdraws: Sequence[str]) -> list[dict[str, object]]:
+    question = question | {"one_in": reply.one_in or "", "source": reply.source}
+    lines: list[dict[str, object]] = [{**question, "answer": "undo", "withdraws": name} for name in withdraws]
+    lines += [{**question, "answer": reply.word}] * (reply.word != "undo")
+    # Only the last line names the request: if a crash tears it off, the resent request must count.
+    return [*lines[:-1], lines[-1] | {"request": reply.request}]
 
 
 class History:
@@ -31,10 +40,13 @@ class History:
         logged: list[Reply],
         requests: Iterable[str],
         log: AnswerLog | None,
-        names: tuple[Sequence[str], Sequence[str]],
+        question: Callable[[int, int], dict[str, object]],
     ) -> None:
-        """`requests` are the names that the log has met, whose requests must not count again."""
-        self._earlier, self._requests, self._log, self._names = earlier, set(requests) - {""}, log, names
+        """`requests` are the names that the log has met, whose requests must not count again.
+
+        `question` gives the log's cells for a row and a label.
+        """
+        self._earlier, self._requests, self._log, self._question = earlier, set(requests) - {""}, log, question
         self._standing: dict[Cell, list[Reply]] = {}
         for reply in logged:
             self._standing.setdefault(reply[:2], []).append(reply)
@@ -51,6 +63,9 @@ class History:
     def __contains__(self, cell: Cell) -> bool:
         return cell in self._standing
 
+    def has_met(self, request: str) -> bool:
+        return request in self._requests
+
     def withdrawn(self, requests: Sequence[str]) -> list[str]:
         """Those of these replies that were recorded, and stand no more."""
         return sorted((set(requests) & self._requests) - {reply.request for reply in self.logged})
@@ -58,21 +73,16 @@ class History:
     def _resolved(self, change: Change) -> tuple[Reply, Sequence[str]]:
         reply, before = change.reply, self._standing.get(change.reply[:2], [])
         reply = reply._replace(one_in=(before or [reply])[0].one_in, request=reply.request or f"r{uuid.uuid4().hex}")
-        return reply, [own.request for own in before] if change.withdraws is None else change.withdraws
-
-    def _lines(self, reply: Reply, withdraws: Sequence[str]) -> list[dict[str, object]]:
-        question = {"id": self._names[0][reply.row], "label": self._names[1][reply.label], "one_in": reply.one_in or ""}
-        lines: list[dict[str, object]] = [{**question, "answer": "undo", "withdraws": name} for name in withdraws]
-        lines += [{**question, "answer": reply.word}] * (reply.word != "undo")
-        # Only the last line names the request: if a crash tears it off, the resent request must count.
-        return [*lines[:-1], lines[-1] | {"request": reply.request}]
+        earlier = [own.request for own in before if own.source == reply.source]
+        return reply, earlier if change.withdraws is None else change.withdraws
 
     def record(self, changes: Sequence[Change]) -> None:
         """To different questions. They reach the disk together."""
         new = (self._resolved(change) for change in changes if change.reply.request not in self._requests)
         resolved = [(reply, withdraws) for reply, withdraws in new if withdraws or reply.word != "undo"]
         if self._log and resolved:
-            self._log.append([line for own in resolved for line in self._lines(*own)])
+            lines = (log_lines(self._question(*reply[:2]), reply, withdraws) for reply, withdraws in resolved)
+            self._log.append(list(chain(*lines)))
         for reply, withdraws in resolved:
             self._requests |= {reply.request, *withdraws} - {""}
             before = self._standing.get(reply[:2], [])

@@ -9,12 +9,13 @@ from scipy import sparse
 from scipy.special import expit
 
 from mlcll.core.seeds import generator
-from mlcll.evidence.judgements import Reply
+from mlcll.evidence.judgements import Kind, Reply
 from mlcll.features.recipe import encoded, fit_recipe
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.methods.auto.prepared import PreparedAuto
 from mlcll.methods.auto.scorer import AutoScorer
-from mlcll.tagger.fitting import TrainingData
+from mlcll.tagger.training_data import TrainingData
+from mlcll.validation.review import Review, review
 
 # Every refit scores all the cells in play. A larger table is stood in for by a random sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 10_000_000, 30_000
@@ -29,9 +30,6 @@ class Snapshot:
     learned_from: tuple[Reply, ...]
     probabilities: np.ndarray
     predicted: np.ndarray
-    is_open: np.ndarray  # it was told nothing about the cell
-    yes: np.ndarray
-    no: np.ndarray
 
 
 class Learner:
@@ -45,21 +43,32 @@ class Learner:
     def __init__(self, data: TrainingData, firsts: np.ndarray, answered_rows: Sequence[int], seed: int) -> None:
         distinct, informed = np.unique(firsts), np.flatnonzero(data.table.evidence.informed)
         most = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
+        guessed = np.unique(np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses)]))
         sample = distinct[sample_rows(len(distinct), most, generator(seed, "rows in play"))]
+        if len(guessed) <= most:  # else the sample holds many of them
+            informed = np.union1d(informed, guessed)
         self.rows = np.unique(np.concatenate([sample, informed, firsts[informed], firsts[list(answered_rows)]]))
         self.places = np.where(np.isin(firsts, self.rows), np.searchsorted(self.rows, firsts), -1)
         table, self._judgements = data.table.take(self.rows), data.judgements.on_rows(self.rows)
         self.recipe, self._evidence = fit_recipe(table.features, table.descriptions), table.evidence
+        self._of_people = self._judgements.where(self._judgements.entries["kind"] != Kind.GUESS)
         self.auto = PreparedAuto(encoded(table, self.recipe), seed)
 
+    def _placed(self, answers: Sequence[Reply]) -> list[Reply]:
+        return [own._replace(row=self.places[own.row]) for own in answers if self.places[own.row] >= 0]
+
+    def _scorer(self, answers: Sequence[Reply]) -> AutoScorer:
+        return self.auto.fit(self._of_people.with_replies(self._placed(answers)).evidence)
+
     def fit(self, answers: Sequence[Reply]) -> Snapshot:
-        placed = (own._replace(row=self.places[own.row]) for own in answers if self.places[own.row] >= 0)
-        scorer = self.auto.fit(self._judgements.with_replies(placed).evidence)
-        logits = self.auto.logits(scorer)
-        yes, no = (self.cells([reply for reply in answers if reply.word == word]) for word in ("yes", "no"))
-        return Snapshot(
-            self, scorer, tuple(answers), expit(logits), scorer.sets(logits), ~(yes | no | self.settled), yes, no
-        )
+        logits = self.auto.logits(scorer := self._scorer(answers))
+        return Snapshot(self, scorer, tuple(answers), expit(logits), scorer.sets(logits))
+
+    def review(self, answers: Sequence[Reply]) -> Review:
+        """Of a fit on these answers. Its rows are the table's."""
+        scorer = self._scorer(answers)
+        found = review(self._judgements.with_replies(self._placed(answers)), scorer, scorer.left_out)
+        return found._replace(doubtful=[own._replace(row=int(self.rows[own.row])) for own in found.doubtful])
 
     def cells(self, questions: Sequence[Sequence]) -> np.ndarray:
         """(rows, K): true where a question, given as (row of the table, label, ...), lies."""

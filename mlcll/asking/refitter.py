@@ -10,7 +10,7 @@ _PLANNED = 30 * RUN  # enough for minutes of answering, should a refit take that
 
 
 class Refitter:
-    """A thread that refits and replans as answers come, and fills in the curve when it has time.
+    """A thread that refits and replans as answers come, and reviews the fit when asked.
 
     Attributes:
         refits: How many it has made.
@@ -19,7 +19,7 @@ class Refitter:
 
     def __init__(self, session: Session) -> None:
         self._session, self._changed = session, threading.Condition()
-        self._asked = self._served = 0
+        self._asked = self._served = self._review_turn = 0
         self.refits, self.failure, self._is_stopped = 0, "", False
         session.plan(_PLANNED)
         self._thread = threading.Thread(target=self._work, name="refit", daemon=True)
@@ -30,11 +30,12 @@ class Refitter:
         if self._session.changes_since_fit >= RUN - 1:
             self.catch_up(0)
 
-    def catch_up(self, seconds: float) -> bool:
-        """Ask for a refit, and wait at most `seconds`. Returns whether it is done, the curve included."""
+    def catch_up(self, seconds: float, with_review: bool = False) -> bool:
+        """Ask for a refit, and wait at most `seconds`. Returns whether it is done. A review brings the curve too."""
         with self._changed:
             self._asked += 1
             turn = self._asked
+            self._review_turn = turn if with_review else self._review_turn
             self._changed.notify_all()
             return self._changed.wait_for(lambda: self._served >= turn, seconds)
 
@@ -55,10 +56,11 @@ class Refitter:
                 session.refit()
                 session.plan(_PLANNED)
                 self.refits, self.failure = self.refits + 1, ""
-                for size in session.curve.missing(session.snapshot):
-                    if session.changes_since_fit >= RUN - 1 or self._is_stopped:
-                        break
-                    session.curve.fit(session.snapshot, size)
+                if turn >= self._review_turn > self._served:
+                    session.review()
+                    while session.changes_since_fit < RUN - 1 and not self._is_stopped:
+                        if not session.curve.add_stage(session.snapshot.learner, session.answers):
+                            break
             except Exception as error:  # answers must go on being taken
                 self.failure = f"{type(error).__name__}: {error}"
                 logging.getLogger(__name__).exception("A refit failed.")

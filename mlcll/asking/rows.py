@@ -8,10 +8,12 @@ from mlcll.asking.history import Cell
 from mlcll.core.errors import MlcllError
 from mlcll.core.repeats import first_copies
 from mlcll.evidence.finding_rows import RowFinder
+from mlcll.evidence.fingerprints import fingerprint
 from mlcll.evidence.label_column import LabelIndex
-from mlcll.tagger.fitting import TrainingData
+from mlcll.tagger.training_data import TrainingData
 
 _SHOWN_AS = {"image": "picture", "text": "text", "embedding": "text", "number": "detail", "category": "detail"}
+_FINGERPRINTED_DETAILS = 4
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,18 @@ class Rows:
     def question(self, item: Item) -> Question:
         data, cells = self._data, {name: self._cells[name][item.row] for name in self.kinds}
         return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
+
+    def log_cells(self, row: int, label: int) -> dict[str, object]:
+        """A question as the log names it."""
+        data, main = self._data, [name for name, kind in self.kinds.items() if kind != "detail"]
+        cells = sorted((self._cells[name][row] for name in main or self.kinds), key=len, reverse=True)
+        seen = fingerprint(cells[: 1 if main else _FINGERPRINTED_DETAILS])
+        return {
+            "id": data.ids[row],
+            "label": data.labels[label],
+            "fingerprint": seen,
+            "revision": data.lineage.revision or "",
+        }
 
     def picture(self, row: int, column: str) -> Path | None:
         """The file that this cell of a picture column names, if there is such a cell."""

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from mlcll.features.words import split_words
-from mlcll.tagger.fitting import TrainingData
+from mlcll.tagger.training_data import TrainingData
 
 _MOST_WORDS = 30
 

@@ -1,8 +1,11 @@
 """The loop of asking, answering and refitting, which the sheet, the page and `Asker` share."""
 
 import dataclasses
+import json
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +13,44 @@ import numpy as np
 
 from mlcll.asking.agenda import Agenda
 from mlcll.asking.choice import RUN, Chooser, Item, Screen
-from mlcll.asking.curve import LearningCurve, trend_stage
-from mlcll.asking.estimate import Estimate
+from mlcll.asking.curve import LearningCurve
 from mlcll.asking.history import Cell, Change, History
 from mlcll.asking.learner import Learner, Snapshot
 from mlcll.asking.rows import Rows
 from mlcll.asking.search import Search
+from mlcll.asking.second_opinions import SecondOpinions
 from mlcll.asking.spot_checks import draw_spot_checks
 from mlcll.core.errors import MlcllError, require_integer, require_number
 from mlcll.core.seeds import generator
 from mlcll.core.tables import dense
 from mlcll.evidence.judgements import Reply
 from mlcll.evidence.log import AnswerLog
+from mlcll.features.frame import Frame
 from mlcll.methods.auto.method import Auto
+from mlcll.tables.cells import tidy
 from mlcll.tagger.fitting import read_training_data
+from mlcll.tagger.labelled_table import labelled_rows
+from mlcll.tagger.new_topics import Topic, find_topics
 from mlcll.tagger.options import FitOptions
-from mlcll.tagger.tagger import Tagger, fit_model
+from mlcll.tagger.tagger import Tagger, fit_tagger
+from mlcll.tagger.training_data import TrainingData
+from mlcll.validation.review import Review
 
 # Spot checks cost nothing to draw, so they also tide over someone who outruns the refits.
 _SPARE_SPOT_CHECKS = 1000
-_MOST_PER_ROW = 50
+_MOST_PER_ROW, _LONGEST_NAME = 50, 100
 
 
 def require_per_row(per_row: int) -> None:
     require_integer("--per-row", per_row, 1)
     require_number("--per-row", per_row, 1, _MOST_PER_ROW)
+
+
+def person(name: object) -> str:
+    """A source's name, as the log can hold it."""
+    if len(text := tidy(str(name))) > _LONGEST_NAME or not text.isprintable():
+        raise MlcllError(f"a source's name must be at most {_LONGEST_NAME} printable characters, got {text[:80]!r}")
+    return text
 
 
 def open_log(options: FitOptions) -> AnswerLog | None:
@@ -43,6 +59,12 @@ def open_log(options: FitOptions) -> AnswerLog | None:
         raise MlcllError("asking needs --id, the column that names each row")
     first = next(iter(options.answers), None)
     return AnswerLog(Path(first)) if isinstance(first, str | Path) else None
+
+
+def _screens(cells: Iterable[Cell], per_row: int) -> Iterator[Screen]:
+    for _, own in groupby(sorted(cells), key=lambda cell: cell[0]):
+        items = [Item(*cell) for cell in own]
+        yield from (items[start : start + per_row] for start in range(0, len(items), per_row))
 
 
 class Session:
@@ -62,14 +84,27 @@ class Session:
             earlier, logged = logged + earlier, []
         # The replies live in the history, where they can change. The table keeps the other judgements.
         self.data = dataclasses.replace(data, judgements=data.judgements.without_replies)
-        self._history = History(earlier, logged, data.requests if log else (), log, (data.ids, data.labels))
+        self._history = History(earlier, logged, data.requests if log else (), log, self.rows.log_cells)
         self._agenda = Agenda(self._history.__contains__, min(per_row, len(data.labels)))
+        self._agenda.put_first(_screens(set(data.unsure) - {own[:2] for own in earlier + logged}, per_row))
+        self._second_opinions = SecondOpinions(generator(seed, "second opinions", len(logged)), per_row)
+        self._reviewed: tuple[tuple[Reply, ...], Review] | None = None
+        if log and data.lineage.new:
+            versions = data.lineage.new.items()
+            log.append(
+                [
+                    {"label": own.name, "answer": "label", "revision": own.revision, "parts": json.dumps(parts)}
+                    for own, parts in versions
+                ]
+            )
         self.curve, self._fitted_version = LearningCurve(), 0
         self._search = Search(self.data, list(self.rows.kinds))
         self.snapshot: Snapshot = self._new_learner(earlier + logged).fit(self._training_answers(earlier + logged))
 
     def _new_learner(self, replies: Sequence[Reply]) -> Learner:
-        return Learner(self.data, self.rows.firsts, [reply.row for reply in replies], self._seed)
+        return Learner(
+            self.data, self.rows.firsts, [own.row for own in replies] + [row for row, _ in self.data.unsure], self._seed
+        )
 
     @staticmethod
     def _training_answers(replies: list[Reply]) -> tuple[Reply, ...]:
@@ -122,19 +157,30 @@ class Session:
 
         with self._lock:
             self._agenda.replace(map(in_table, runs), in_table(checks), (own.one_in for own in self._history.replies))
+            self._second_opinions.notice(self._history.replies)
 
-    def take(self) -> Screen:
-        """The next planned screen, whose questions nobody else will be given. Empty if there is none."""
+    def take(self, source: str = "") -> Screen:
+        """The next screen for that person, which nobody else will be given meanwhile. Empty if there is none."""
         with self._lock:
-            return self._agenda.take()
+            return self._second_opinions.take(source) or self._agenda.take()
 
-    def questions(self, count: int) -> list[Item]:
+    @property
+    def n_out(self) -> int:
+        """The questions that were given out, and have had no reply."""
+        return self._agenda.n_out
+
+    def recall(self) -> None:
+        """Let those be given out again."""
+        with self._lock:
+            self._agenda.recall()
+
+    def questions(self, count: int, source: str = "") -> list[Item]:
         """Refit, and take `count` questions, or all that are left. Those of a screen stand together."""
         require_integer("--count", count, 1)
         self.refit()
         self.plan(count)
         items: list[Item] = []
-        while len(items) < count and (screen := self.take()):
+        while len(items) < count and (screen := self.take(source)):
             items += screen
         self.give_back(item[:2] for item in items[count:])
         return items[:count]
@@ -175,16 +221,48 @@ class Session:
         with self._lock:
             return self._history.withdrawn(requests)
 
-    def estimate(self) -> Estimate | None:
-        """Refit, and judge the fit by the spot checks."""
+    def has_met(self, request: str) -> bool:
+        return self._history.has_met(request)
+
+    @property
+    def answers(self) -> tuple[Reply, ...]:
+        return tuple(reply for reply in self.replies if reply.word != "skip")
+
+    @property
+    def last_review(self) -> Review | None:
+        return self._reviewed[1] if self._reviewed else None
+
+    def review(self) -> Review:
+        """Of a fit on every answer, the spot checks too, as the tagger is."""
         self.refit()
-        for size in set(trend_stage(len(self.snapshot.learned_from))) & set(self.curve.missing(self.snapshot)):
-            self.curve.fit(self.snapshot, size)
-        return next(reversed(self.curve.estimates(self.snapshot, self.replies)), None)
+        if not self._reviewed or self._reviewed[0] != self.answers:
+            self._reviewed = (answers := self.answers), self.snapshot.learner.review(answers)
+        return self._reviewed[1]
+
+    @property
+    def answered_data(self) -> TrainingData:
+        """With the replies in its record."""
+        return dataclasses.replace(self.data, judgements=self.data.judgements.with_replies(self.replies))
 
     def tagger(self) -> Tagger:
-        """What `mlcll fit` makes of the same files: it learns from every row, and from the spot checks too."""
-        data = dataclasses.replace(self.data, judgements=self.data.judgements.with_replies(self.replies))
-        if not data.table.evidence.informed.any() and data.table.descriptions is None:
+        """What `mlcll fit` makes of the same files."""
+        table = (data := self.answered_data).table
+        if not table.evidence.informed.any() and table.descriptions is None and not table.evidence.guesses:
             raise MlcllError("there is nothing to learn from yet: answer some questions first")
-        return Tagger(fit_model(Auto(), "auto", data, self._seed, check=False)[0])
+        return fit_tagger(Auto(), "auto", data, self._seed, check=False)
+
+    def labelled_rows(self) -> Iterator[list[str]]:
+        return labelled_rows(self.tagger()._model, self.answered_data)
+
+    @cached_property
+    def new_topics(self) -> list[Topic]:
+        """In the last table, beside those before it."""
+        data, fit = self.data, self.snapshot
+        if len(data.cells.sheets) < 2:
+            return []
+        is_new = data.cells.file_of_row == len(data.cells.sheets) - 1
+
+        def sets(frame: Frame) -> np.ndarray:
+            return fit.scorer.sets(fit.scorer.scores(fit.learner.recipe.transform(frame)))
+
+        return find_topics(data.frame, is_new, sets, self._seed)

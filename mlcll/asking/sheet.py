@@ -12,7 +12,7 @@ from mlcll.tables.cells import column_key
 
 # The running number comes first, so that a byte-order mark never sticks to a name that a script looks for.
 _BEFORE, _AFTER = ("number", "id", "label", "description"), ("answer", "one_in")
-_TAKEN = set(map(column_key, (*_BEFORE, *_AFTER, "request", LOG_COLUMN)))
+_TAKEN = set(map(column_key, (*_BEFORE, *_AFTER, "source", "revision", "request", LOG_COLUMN)))
 _LONGEST_CELL = 32_000  # a spreadsheet's cell holds 32,767 characters
 _WIDEST_COLUMN, _MOST_LINES, _LINE_POINTS = 70, 27, 15  # a row can be 409 points high
 
@@ -29,13 +29,13 @@ def require_sheet(out: Path) -> None:
         raise file_error(out, f"holds {len(answers)} answers; add it to --answers, and give --out a new name")
 
 
-def _table(questions: Sequence[Question]) -> list[list[str]]:
+def _table(questions: Sequence[Question], shared: dict[str, str]) -> list[list[str]]:
     names = [f"{name} (row)" if column_key(name) in _TAKEN else name for name in questions[0].cells]
-    rows = [[*_BEFORE, *names, *_AFTER]]
+    rows = [[*_BEFORE, *names, *_AFTER, *shared]]
     for number, question in enumerate(questions, 1):
         cells = (cell if len(cell) <= _LONGEST_CELL else cell[:_LONGEST_CELL] + "…" for cell in question.cells.values())
         subject = question.id, question.label, question.description
-        rows.append([str(number), *subject, *cells, "", str(question.one_in or "")])
+        rows.append([str(number), *subject, *cells, "", str(question.one_in or ""), *shared.values()])
     return rows
 
 
@@ -47,6 +47,7 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
     from openpyxl.worksheet.datavalidation import DataValidation
 
     book = Workbook()
+    answer_column = rows[0].index("answer") + 1
     sheet, wrapped = book.active, Alignment(wrap_text=True, vertical="top")
     sheet.title, sheet.freeze_panes = "questions", "A2"
     widths = [min(max(*map(len, column), 8) + 2, _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
@@ -56,14 +57,14 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
             cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # never a formula or a date
         # A row's cells stand on each of its lines, so that sorting loses nothing. They need reading only once.
         shown = len(_BEFORE) if number > 1 and row[1] == rows[number - 2][1] else len(row)
-        for column in range(shown + 1, len(row) - len(_AFTER) + 1):
+        for column in range(shown + 1, answer_column):
             sheet.cell(number, column).font = Font(color="BBBBBB")
         lines = max(len(text) // width + text.count("\n") + 1 for text, width in zip(row[:shown], widths, strict=False))
         sheet.row_dimensions[number].height = _LINE_POINTS * min(lines, _MOST_LINES)
     for column, width in enumerate(widths, 1):
         sheet.column_dimensions[get_column_letter(column)].width = width
         sheet.cell(1, column).font = Font(bold=True)
-    letter = get_column_letter(len(widths) - 1)
+    letter = get_column_letter(answer_column)
     for cell in sheet[letter]:
         cell.fill = PatternFill("solid", fgColor="FFF8DC")
     sheet.add_data_validation(
@@ -75,9 +76,10 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
         file.write(content.getvalue())
 
 
-def write_sheet(out: Path, questions: Sequence[Question], per_row: int) -> None:
+def write_sheet(out: Path, questions: Sequence[Question], per_row: int, source: str, revision: int) -> None:
     """One line a question: screen by screen, or label by label if a row has one."""
-    rows = _table(questions if per_row > 1 else sorted(questions, key=lambda question: question.label))
+    shared = {name: str(value) for name, value in (("source", source), ("revision", revision)) if value}
+    rows = _table(questions if per_row > 1 else sorted(questions, key=lambda question: question.label), shared)
     if out.suffix.lower() == ".xlsx":
         _write_workbook(out, rows)
         return

@@ -6,10 +6,10 @@ from mlcll.asking.choice import Item, Screen, draw_distinct
 
 SPOT_CHECK_SHARE = 0.15
 # Misses are scattered over many unlikely cells, so they need more draws than the predicted cells do.
-_ON_PREDICTED = 0.35
-# A power of 1 would find most misses, but give the unlikely ones enormous weights. The floor bounds every weight.
-_MISS_POWER, _MISS_FLOOR = 0.75, 0.002
-_HEAVIEST_HIT = 10.0  # against a sure miss, so that a handful of predicted cells does not draw a third of the checks
+_ON_PREDICTED = 0.2
+# A higher power would meet more misses, but say nothing of the unlikely cells. The floor gives every cell a chance.
+_MISS_POWER, _MISS_FLOOR = 1.1, 0.002
+_HEAVIEST_HIT = 10.0  # against a sure miss, so that a handful of predicted cells does not draw their whole share
 
 
 def _inclusion_chances(weights: np.ndarray, count: int) -> np.ndarray:

@@ -3,11 +3,12 @@
 import sys
 from argparse import ArgumentParser
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlcll.cli.flags import TABLE_HELP, add_fit_flags
-from mlcll.core.errors import MlcllError, require_integer
+from mlcll.core.errors import MlcllError, listed, require_integer
 from mlcll.core.files import protect
 
 if TYPE_CHECKING:
@@ -18,27 +19,31 @@ SUMMARY = "pick the yes/no questions that would teach most, and put them on a pa
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.epilog = "--id, --answers and --label-file (or --labels) are needed. The first of --answers is the log."
-    parser.add_argument("file", metavar="FILE", type=Path, help=TABLE_HELP)
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", type=Path, help=f"{TABLE_HELP}; or several with the same columns"
+    )
     page = parser.add_argument_group("by page")
-    page.add_argument("--serve", action="store_true", help="serve the questions to a browser on this machine")
+    page.add_argument("--serve", action="store_true", help="serve the questions to a browser")
+    page.add_argument("--host", metavar="ADDRESS", help="listen there, for colleagues (default: this machine alone)")
     page.add_argument("--port", type=int, metavar="N", help="default: as last time, 8377 at first, or any free one")
     sheet = parser.add_argument_group("by sheet")
     sheet.add_argument("--count", type=int, metavar="N", help="how many questions")
     sheet.add_argument("--out", type=Path, metavar="SHEET", help="the .csv or .xlsx file to write")
     parser.add_argument("--per-row", type=int, default=5, metavar="N", help="labels to ask about on a row (default: 5)")
+    parser.add_argument("--source", default="", metavar="NAME", help="who answers")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     add_fit_flags(parser)
 
 
-def _write_sheet(session: "Session", count: int, out: Path) -> None:
+def _write_sheet(session: "Session", count: int, out: Path, source: str) -> None:
     from mlcll.asking.sheet import write_sheet
 
-    questions = list(map(session.rows.question, session.questions(count)))
+    questions = list(map(session.rows.question, session.questions(count, source)))
     if not questions:
         raise MlcllError("no question is left: each has been asked, or is settled by other evidence")
-    write_sheet(out, questions, session.per_row)
+    write_sheet(out, questions, session.per_row, source, session.data.lineage.revision)
     lines = [
-        *filter(None, [session.estimate()]),
+        *filter(None, [session.review().estimate]),
         f"Wrote {len(questions)} questions{', all that are left,' * (len(questions) < count)} to {out}.",
         "Fill in `answer` with yes or no, then add the file to --answers: here for more questions, or in `mlcll fit`.",
     ]
@@ -46,8 +51,10 @@ def _write_sheet(session: "Session", count: int, out: Path) -> None:
 
 
 def run(
-    file: Path,
+    files: list[Path],
     serve: bool,
+    host: str | None,
+    source: str,
     port: int | None,
     count: int | None,
     out: Path | None,
@@ -55,15 +62,15 @@ def run(
     per_row: int,
     **flags: Any,
 ) -> None:
-    if (count is None, out is None) != (serve, serve) or (port is not None and not serve):
+    if (count is None, out is None) != (serve, serve) or ((port, host) != (None, None) and not serve):
         raise MlcllError("give either --serve [--port N], or --count N with --out SHEET")
     if not (flags["id"] and flags["answers"]):
         raise MlcllError("give --id COLUMN and --answers LOG; the log is started if there is none")
-    from mlcll.asking.session import Session, open_log, require_per_row
+    from mlcll.asking.session import Session, open_log, person, require_per_row
     from mlcll.tagger.options import FitOptions
 
     require_per_row(per_row)
-    options = FitOptions(**flags)
+    options, source = FitOptions(**flags), person(source)
     # What can be refused is refused before the table is encoded.
     with ExitStack() as stack:
         log = open_log(options)
@@ -75,12 +82,14 @@ def run(
             from mlcll.asking.sheet import require_sheet
 
             require_integer("--count", count, 1)
-            protect(out, file, *flags["answers"], flags["label_file"])
+            protect(out, *files, *flags["answers"], *flags["guesses"], flags["label_file"])
             require_sheet(out)
-            _write_sheet(Session(file, options, log, seed, per_row), count, out)
+            _write_sheet(Session(files, options, log, seed, per_row), count, out, source)
             return
+        from mlcll.asking.project import Project
         from mlcll.web.server import reserve_port, serve_page
 
-        listener = stack.enter_context(reserve_port(port, log.path))
-        print(f"Reading {file} ...", file=sys.stderr, flush=True)
-        serve_page(Session(file, options, log, seed, per_row), listener, lambda line: print(line, flush=True))
+        listener = stack.enter_context(reserve_port(host, port, log.path))
+        print(f"Reading {listed(files)} ...", file=sys.stderr, flush=True)
+        project = Project(partial(Session, files, options, log, seed, per_row))
+        serve_page(project, listener, source, host is not None, lambda line: print(line, flush=True))

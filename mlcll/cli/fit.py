@@ -7,7 +7,7 @@ from typing import Any
 from mlcll.cli.flags import TABLE_HELP, add_fit_flags
 from mlcll.core.files import protect
 
-SUMMARY = "learn a tagger from marks, yes/no answers, audited rows or label descriptions"
+SUMMARY = "learn a tagger from marks, yes/no answers, audited rows, guesses or label descriptions"
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(files: list[Path], out: Path, **flags: Any) -> None:
-    protect(out, *files, *flags["answers"], flags["label_file"])
+    protect(out, *files, *flags["answers"], *flags["guesses"], flags["label_file"])
     from mlcll import Tagger
 
     tagger = Tagger.fit(files, **flags)

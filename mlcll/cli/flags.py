@@ -29,7 +29,13 @@ def add_fit_flags(parser: ArgumentParser) -> None:
         help="columns id, label, answer; or a Prodigy or Label Studio export",
         **MANY,
     )
+    evidence.add_argument(
+        "--guesses", metavar="COLUMN_OR_FILE", help="what a language model, a rule or an old tagger says", **MANY
+    )
     evidence.add_argument("--label-file", type=Path, metavar="FILE", help="the columns label and description")
+    evidence.add_argument(
+        "--skip-unknown", action="store_true", help="leave out answers whose row or label is gone, or has changed"
+    )
     evidence.add_argument("--offered", metavar="COLUMN", help="the labels that a row was offered; empty means all")
     evidence.add_argument("--not-offered", metavar="COLUMN", help="or those that it was not offered")
     evidence.add_argument(

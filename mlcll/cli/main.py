@@ -6,11 +6,13 @@ import sys
 from collections.abc import Sequence
 
 from mlcll import __version__
-from mlcll.cli import ask, evaluate, explain, fit, predict, report
+from mlcll.cli import ask, evaluate, explain, fit, guess, predict, report, topics
 from mlcll.cli.console import plain_messages
 
 # Each module has SUMMARY, add_flags(parser) and run(**flags).
-_COMMANDS = {"ask": ask, "fit": fit, "predict": predict, "evaluate": evaluate, "explain": explain, "report": report}
+_COMMANDS = {
+    own.__name__.rpartition(".")[2]: own for own in (ask, guess, fit, predict, evaluate, explain, topics, report)
+}
 _HYDRA_COMMANDS = {
     "train": "benchmark one method on one dataset, with key=value settings",
     "sweep": "benchmark many methods, datasets and seeds, and write a report",

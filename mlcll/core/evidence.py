@@ -1,4 +1,4 @@
-"""What a learner is told about labels: marks, answers and audited rows, in any mix."""
+"""What a learner is told about labels: marks, answers, audited rows and guesses, in any mix."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -17,7 +17,11 @@ KINDS = {
     "named": "labels named as present (--has-labels)",
     "audit": "audited rows",
     "offers": "rows that were offered only some labels",
+    "guesses": "guesses (--guesses, or the label file's keywords)",
 }
+
+KEYWORDS = "keywords"  # the source of the guesses that the label file's keywords make
+_MATRICES = ("marks", "yes", "no", "named", "audit")
 
 
 def _cells(values: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array:
@@ -27,6 +31,39 @@ def _cells(values: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array
     if matrix.nnz < 2**31:
         matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     return matrix
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """What one machine says about n rows."""
+
+    source: str
+    cells: sparse.csr_array  # (n, K): 1 + the probability, so that no stored value is 0
+    whole: np.ndarray  # (n,): it gave the row's whole set, so any other label that it knows is a no
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Those that it speaks of."""
+        return np.flatnonzero(self.whole | (np.diff(self.cells.indptr) > 0))
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """(K,): those that it ever names."""
+        return np.bincount(self.cells.indices, minlength=self.cells.shape[1]) > 0
+
+    @property
+    def vary(self) -> bool:
+        """Whether it says different things about some label on different rows."""
+        cells = self.cells.tocoo()
+        counts, values = np.bincount(cells.col), np.bincount(cells.col, cells.data)
+        is_implied = np.bincount(cells.col, self.whole[cells.row]) < self.whole.sum()
+        means = values[cells.col] / counts[cells.col]
+        return bool((abs(cells.data - np.where(is_implied[cells.col], 1, means)) > 1e-3).any())
+
+    def on_rows(self, rows: np.ndarray) -> sparse.csr_array:
+        """As `cells`, with the noes of whole sets too."""
+        noes = sparse.csr_array(self.whole[rows, None]) @ sparse.csr_array(self.labels[None])
+        return sparse.csr_array(self.cells[rows].maximum(noes), dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -41,6 +78,9 @@ class Evidence:
     audit: sparse.csr_array  # the labels of the audited rows
     offers: np.ndarray  # (S, K): each list of labels that was on offer when rows were marked, named or audited
     offer_of_row: np.ndarray  # (n,): an index into `offers`
+    guesses: tuple[Guesses, ...] = ()
+    # If several people answered: (n, people * K), each one's yeses less their noes, one person after another.
+    votes: sparse.csr_array | None = None
 
     @classmethod
     def of(
@@ -80,17 +120,18 @@ class Evidence:
         """The keys of KINDS that occur."""
         offers_bind = not self.offers[np.unique(self.offer_of_row)].all()
         present = self.marks.nnz, self.yes.nnz + self.no.nnz, self.named.nnz, self.audited.any(), offers_bind
-        return {kind for kind, occurs in zip(KINDS, present, strict=True) if occurs}
+        return {kind for kind, occurs in zip(KINDS, (*present, self.guesses), strict=True) if occurs}
 
     @cached_property
     def informed(self) -> np.ndarray:
-        """(n,): whether anything is known about the row."""
+        """(n,): whether a person has said anything about the row."""
         return self.audited | (sum(np.diff(part.indptr) for part in (self.marks, self.yes, self.no, self.named)) > 0)
 
     @property
     def judged_labels(self) -> np.ndarray:
-        """(K,): whether anything is known about the label."""
-        return np.asarray((self.marks + self.named + sum(self.answer_counts())).sum(0) > 0)
+        """(K,): whether anything is known or guessed about the label."""
+        by_people = (self.marks + self.named + sum(self.answer_counts())).sum(0) > 0
+        return np.any([by_people, *(own.labels for own in self.guesses)], axis=0)
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -115,12 +156,16 @@ class Evidence:
             return yes / (yes + no)
 
     def take(self, rows: np.ndarray) -> "Evidence":
-        by_row = (field.name for field in dataclasses.fields(self) if field.name != "offers")
-        return self.replace(**{name: take_rows(getattr(self, name), rows) for name in by_row})
+        parts = {name: take_rows(getattr(self, name), rows) for name in (*_MATRICES, "audited", "offer_of_row")}
+        guesses = tuple(Guesses(own.source, take_rows(own.cells, rows), own.whole[rows]) for own in self.guesses)
+        return self.replace(guesses=guesses, votes=None if self.votes is None else self.votes[rows], **parts)
 
     def take_labels(self, labels: np.ndarray) -> "Evidence":
-        by_label = ("marks", "yes", "no", "named", "audit", "offers")
-        return self.replace(**{name: getattr(self, name)[:, labels] for name in by_label})
+        parts = {name: getattr(self, name)[:, labels] for name in (*_MATRICES, "offers")}
+        if self.votes is not None:
+            parts["votes"] = self.votes[:, np.arange(self.votes.shape[1]).reshape(-1, self.shape[1])[:, labels].ravel()]
+        guesses = tuple(Guesses(own.source, own.cells[:, labels], own.whole) for own in self.guesses)
+        return self.replace(guesses=guesses, **parts)
 
     def replace(self, **parts: Any) -> "Evidence":
         return dataclasses.replace(self, **parts)

@@ -13,7 +13,10 @@ class UnknownTagError(LookupError):
 
 
 class Storable:
-    """Base of the dataclasses in a model file. Tags and field names are part of its format."""
+    """Base of the dataclasses in a model file. Tags and field names are part of its format.
+
+    A field with `compare=False` is not stored.
+    """
 
     tag: ClassVar[str]
     by_tag: ClassVar[dict[str, type]] = {}
@@ -37,7 +40,7 @@ def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             "shape": flatten(value.shape, arrays),
         }
     if isinstance(value, Storable) and dataclasses.is_dataclass(value):
-        fields = {f.name: flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        fields = {f.name: flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value) if f.compare}
         return {"type": value.tag, "fields": fields}
     if isinstance(value, tuple | list):
         return [flatten(item, arrays) for item in value]

@@ -1,11 +1,12 @@
 """What one file of answers holds, once it is read."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mlcll.core.errors import MlcllError, file_error
-from mlcll.tables.cells import is_missing, name_key
+from mlcll.tables.cells import is_missing, name_key, read_number
 
 WORDS = {True: "yes", False: "no", None: "skip"}
 _YES, _NO = (
@@ -16,14 +17,23 @@ _REPLIES = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _NO_REPLY = ("skip", "skipped", "ignore", "ignored")
 
 
+class Version(NamedTuple):
+    """What a label meant from one revision of the label file on."""
+
+    name: str  # as a key
+    revision: int
+
+
 class Answer(NamedTuple):
     place: str | int  # a line, or words such as "task 3"
     id: str
     label: str
-    is_yes: bool | None  # None for a skip
+    is_yes: Any  # True or False, None for a skip, or a guess's probability
     one_in: int = 0
     request: str = ""
     source: str = ""  # who gave it
+    revision: int | None = None  # of the label file, if mlcll asked the question
+    fingerprint: str = ""  # of the row then
 
 
 class WholeSet(NamedTuple):
@@ -44,6 +54,7 @@ class AnswerFile:
     requests: set[str] = field(default_factory=set)  # the names that a log has met
     texts: dict[str | int, str] = field(default_factory=dict)  # by place, where a task has no sure id
     sets: list[WholeSet] = field(default_factory=list)
+    versions: dict[Version, tuple[Version, ...]] = field(default_factory=dict)  # that a log has kept, with their parts
     # A hash of the whole line behind each answer: who gave it and when tells a second judgement from a copy.
     lines: list[int] = field(default_factory=list)
 
@@ -63,8 +74,17 @@ class AnswerFile:
             )
         return _REPLIES.get(word)
 
-    def add(self, place: str | int, row_id: object, label: object, reply: object, line: object, *details: Any) -> None:
-        answer = Answer(place, str(row_id), str(label), self.reply(place, reply), *details)
+    def guess(self, place: str | int, text: str, is_trial: bool = False) -> float:
+        """The probability of a yes, or NaN. In a trial, a number out of range is no error."""
+        number = next((own for sign in ".," if (own := read_number(text, sign)) is not None), None)
+        if number is None:
+            return math.nan if (reply := self.reply(place, text)) is None else float(reply)
+        if (number < 0 or number > 1) and not is_trial:
+            raise self.error(place, f"{text!r} is no probability; a guess is yes, no, or a number from 0 to 1")
+        return number
+
+    def add(self, answer: Answer, line: object) -> None:
+        place = answer.place
         if answer.is_yes is None:
             self.skips.append(answer)
         elif not answer.id.strip() or not answer.label.strip():

@@ -1,7 +1,8 @@
 """Reading files of yes/no answers: tables, logs and exports."""
 
+import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
@@ -10,8 +11,9 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError, newer_format_error, warn
 from mlcll.core.files import spreadsheet_id
-from mlcll.evidence.answer_file import WORDS, AnswerFile
+from mlcll.evidence.answer_file import WORDS, Answer, AnswerFile, Version
 from mlcll.evidence.exports import read_export
+from mlcll.evidence.fingerprints import fingerprint
 from mlcll.evidence.withdrawals import Line, standing_lines
 from mlcll.tables.cells import column_key, name_key
 from mlcll.tables.formats import json_lines
@@ -20,7 +22,10 @@ from mlcll.tables.text import InputFile, file_ending
 
 LOG_COLUMN, LOG_VERSION = "mlcll_log", 2
 _ASK_COLUMN = "one_in"
-_DETAILS = _ASK_COLUMN, "source", "time", "request", "withdraws"
+_DETAILS = _ASK_COLUMN, "source", "revision"
+_LOG_DETAILS = "time", "request", "withdraws", "fingerprint", "parts"  # only in a log do they mean what they say here
+GUESS_REQUEST = "guess-"  # starts the name of each line that `mlcll guess` writes
+_SHORTEST_SHOWN_TEXT = 20
 
 
 def unguarded(cell: str) -> str:
@@ -47,36 +52,67 @@ def _is_from_ask(source: Any) -> bool:
     return False
 
 
-def _read_table(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
+def _count(file: AnswerFile, line: int, details: dict[str, str], name: str) -> int:
+    if not (digits := details[name].removesuffix(".0").removesuffix(",0") or "0").isdecimal() or len(digits) > 18:
+        raise file.error(line, f"{name} is {details[name]!r}; leave that column as mlcll wrote it")
+    return int(digits)
+
+
+def _add_version(file: AnswerFile, line: int, label: str, details: dict[str, str]) -> None:
+    version = Version(name_key(label), _count(file, line, details, "revision"))
+    with suppress(ValueError, TypeError):
+        parts = tuple(Version(str(name), int(revision)) for name, revision in json.loads(details["parts"]))
+        if all(0 <= part.revision < version.revision for part in parts):
+            file.versions[version] = parts
+            return
+    raise file.error(line, f"parts is {details['parts']!r}; leave that column as mlcll wrote it")
+
+
+def read_answer_table(source: Any, id_column: str, encoding: str | None, are_guesses: bool = False) -> AnswerFile:
+    """A plain table, a sheet or a log."""
     sheet = open_sheet(source, ["label", "answer"], None if encoding and _is_from_ask(source) else encoding)
     keys = list(map(column_key, sheet.names))
     own_id = id_column if "id" not in keys and column_key(id_column) in keys else "id"
     columns = [sheet.readable_column(name) for name in (own_id, "label", "answer")]
     version = sheet.column(LOG_COLUMN) if column_key(LOG_COLUMN) in keys else None
-    optional = [keys.index(key) if (key := column_key(name)) in keys else None for name in _DETAILS]
-    file, lines, cells_of = AnswerFile(sheet.path, sheet.encoding, is_from_ask=optional[0] is not None), [], {}
+    file = AnswerFile(sheet.path, sheet.encoding, is_from_ask=sheet.has(_ASK_COLUMN))
+    is_sheet, names = file.is_from_ask and version is None, _DETAILS + _LOG_DETAILS * (version is not None)
+    optional = {name: keys.index(column_key(name)) for name in names if sheet.has(name)}
+    shown = slice(keys.index("description") + 1, columns[2]) if is_sheet and "description" in keys else slice(0)
+    lines, answers = [], {}
     for number, cells in _whole_rows(sheet, version is not None):
         if version is not None and cells[version].strip().isdecimal() and int(cells[version]) > LOG_VERSION:
             raise newer_format_error(sheet.path, cells[version].strip(), LOG_VERSION)
         row_id, label, reply = (unguarded(cells[j]) for j in columns)
-        one_in, who, *details = ("" if j is None else unguarded(cells[j]).strip() for j in optional)
-        word = "undo" if name_key(reply) == "undo" else WORDS[file.reply(number, reply)]
-        # Only in a log do these columns mean what they say here.
-        lines.append(Line(number, row_id, label, word, *(details if version is not None else [""] * len(details))))
-        cells_of[number] = one_in, who, hash(tuple(cells))
+        details = defaultdict(str, {name: unguarded(cells[j]).strip() for name, j in optional.items()})
+        if details["request"].startswith(GUESS_REQUEST) and not are_guesses:
+            raise file.error(number, "this is a machine's guess, which is no answer; give the file to --guesses")
+        if version is not None and name_key(reply) == "label":
+            _add_version(file, number, label, details)
+            continue
+        word, value = "undo", None
+        if name_key(reply) != "undo":
+            value = file.guess(number, reply) if are_guesses else file.reply(number, reply)
+            value = None if value is None or math.isnan(value) else value
+            word = WORDS[None if value is None else bool(value)]
+        lines.append(Line(number, row_id, label, word, details["time"], details["request"], details["withdraws"]))
+        one_in, is_dated = _count(file, number, details, _ASK_COLUMN), is_sheet or details["time"]
+        seen = details["fingerprint"] or fingerprint(
+            own for own in cells[shown] if len(own) >= _SHORTEST_SHOWN_TEXT and " " in own
+        )
+        revision = _count(file, number, details, "revision") if is_dated else None
+        answer = Answer(number, row_id, label, value, one_in, details["request"], details["source"], revision, seen)
+        answers[number] = answer, hash(tuple(cells))
     file.requests = {name for line in lines for name in (line.request, line.withdraws)}
     for line in standing_lines(lines):
-        one_in, who, identity = cells_of[line.number]
-        if not (count := one_in.removesuffix(".0").removesuffix(",0") or "0").isdecimal():
-            raise file.error(line.number, f"one_in is {one_in!r}; leave that column as mlcll wrote it")
-        file.add(line.number, line.id, line.label, line.word, identity, int(count), line.request, who)
+        file.add(*answers[line.number])
     return file
 
 
 def _read_one(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
     if isinstance(source, str | Path) and file_ending(Path(source)) in json_lines.ENDINGS:
         return read_export(InputFile(source, encoding), id_column)
-    return _read_table(source, id_column, encoding)
+    return read_answer_table(source, id_column, encoding)
 
 
 def _drop_repeated_annotations(files: Sequence[AnswerFile]) -> None:

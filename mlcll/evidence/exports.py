@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from mlcll.core.errors import file_error, listed, warn
-from mlcll.evidence.answer_file import AnswerFile, WholeSet
+from mlcll.evidence.answer_file import Answer, AnswerFile, WholeSet
 from mlcll.evidence.label_cells import path_names
 from mlcll.tables.cells import column_key
 from mlcll.tables.formats import json_lines
@@ -39,12 +39,15 @@ def _add_prodigy_task(file: AnswerFile, place: str | int, task: dict[str, Any], 
             file.texts[place], row_id = task["text"], row_id or "?"
     if not row_id:
         raise file.error(place, f"the task has no key {id_column!r}, 'id' or 'text' to join it to the table")
+    who = str(task.get("_annotator_id") or task.get("_session_id") or "")
     if "options" not in task:
-        file.add(place, row_id, task["label"], reply, line)
+        file.add(Answer(place, row_id, str(task["label"]), file.reply(place, reply), source=who), line)
     elif reply == "accept":  # a rejected or ignored choice task says nothing certain about any one option
         for option in task["options"]:
             label = _option_label(option, len(task["options"]))
-            file.add(place, row_id, label, option["id"] in task.get("accept", ()), (line, label))
+            file.add(
+                Answer(place, row_id, str(label), option["id"] in task.get("accept", ()), source=who), (line, label)
+            )
 
 
 class _LabelStudio:
@@ -52,7 +55,7 @@ class _LabelStudio:
 
     def __init__(self, file: AnswerFile, id_column: str) -> None:
         self._file, self._id_column = file, id_column
-        self._sets: list[tuple[str | int, str, list[tuple[str, ...]], str]] = []
+        self._sets: list[tuple[str | int, str, list[tuple[str, ...]], str, str]] = []
         self._controls: set[str] = set()
         self._n_unused = 0
 
@@ -70,12 +73,14 @@ class _LabelStudio:
             self._controls |= {str(result.get("from_name")) for result in results}
             chosen = (choice for result in results for choice in result["value"][result["type"]])
             paths = [tuple(map(str, own if isinstance(own, list) else [own])) for own in chosen]
-            self._sets.append((place, row_id, paths, str(annotation.get("id", (number, annotation)))))
+            who = annotation.get("completed_by") or ""
+            who = str(who.get("email") or who.get("id", "") if isinstance(who, dict) else who)
+            self._sets.append((place, row_id, paths, str(annotation.get("id", (number, annotation))), who))
 
     def finish(self) -> None:
-        names = path_names(path for *_, paths, _ in self._sets for path in paths)
-        for place, row_id, paths, name in self._sets:
-            self._file.sets.append(WholeSet(place, row_id, [names[path] for path in paths], name))
+        names = path_names(path for _, _, paths, *_ in self._sets for path in paths)
+        for place, row_id, paths, *details in self._sets:
+            self._file.sets.append(WholeSet(place, row_id, [names[path] for path in paths], *details))
         if self._n_unused:
             cause = f"{self._n_unused} annotations hold no `choices` or `taxonomy` result"
             if not any(whole.labels for whole in self._file.sets):

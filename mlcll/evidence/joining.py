@@ -1,17 +1,24 @@
 """Joining answers to a table's rows and labels."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.repeats import first_copies
-from mlcll.evidence.answer_file import WORDS, Answer, AnswerFile
-from mlcll.evidence.finding_rows import UNKNOWN, RowFinder
+from mlcll.evidence.answer_file import WORDS, Answer, AnswerFile, Version, WholeSet
+from mlcll.evidence.finding_rows import AMBIGUOUS, RowFinder
+from mlcll.evidence.fingerprints import still_fits
 from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind, Reply
 from mlcll.evidence.label_column import LabelIndex
+from mlcll.evidence.lineage import Lineage
+
+RETIRED = "retired labels"
+_Located = tuple[Answer, int, Version]  # with its row and label
 
 
 def answered_labels(files: Sequence[AnswerFile]) -> list[str]:
@@ -20,46 +27,126 @@ def answered_labels(files: Sequence[AnswerFile]) -> list[str]:
     return named + [label for file in files for whole in file.sets for label in whole.labels]
 
 
-def join_answers(record: Judgements, files: Sequence[AnswerFile], rows: RowFinder, table: object) -> Judgements:
-    """`record` with the files' replies and whole sets. A row's second whole set counts as an answer for each label."""
-    columns, audited = LabelIndex(record.labels), record.evidence.audited.copy()
+class Joiner:
+    """Finds the rows and labels that answers are about.
 
-    def row_of(file: AnswerFile, place: str | int, text: str) -> int:
-        if (row := rows.find(text)) < 0:
-            cause = "is not in" if row == UNKNOWN else "names several different rows of"
-            raise file.error(place, f"the id {text.strip()!r} {cause} {table}")
+    Args:
+        rows: The table's.
+        lineage: Its labels.
+        table: What messages call it.
+        cells: Gives a row's cells, to notice if it has changed.
+        skips_unknown: Whether to leave out what cannot be joined. None for a command that has no such flag.
+
+    Attributes:
+        left_out: How many judgements were left out, by cause.
+        unsure: The questions, as (row, label), that a yes to a split label leaves open.
+    """
+
+    def __init__(
+        self,
+        rows: RowFinder,
+        lineage: Lineage,
+        table: object,
+        cells: Callable[[int], Iterable[str]] | None = None,
+        skips_unknown: bool | None = None,
+    ) -> None:
+        self._rows, self._lineage, self._table, self._skips_unknown = rows, lineage, table, skips_unknown
+        self._fits = cache(lambda row, earlier: not cells or still_fits(earlier, cells(row)))
+        self.left_out, self.unsure = Counter[str](), list[tuple[int, int]]()
+
+    def _refuse(self, file: AnswerFile, place: str | int, cause: str, kind: str) -> None:
+        if not self._skips_unknown:
+            advice = f". To leave out what is about {kind}, give --skip-unknown" * (self._skips_unknown is not None)
+            raise file.error(place, cause + advice)
+        self.left_out[kind] += 1
+
+    def row_of(self, file: AnswerFile, own: Answer | WholeSet) -> int:
+        """-1 if it is left out."""
+        row, name = self._rows.find(own.id), f"the id {own.id.strip()!r}"
+        if row == AMBIGUOUS:
+            raise file.error(own.place, f"{name} names several different rows of {self._table}")
+        if row < 0:
+            self._refuse(file, own.place, f"{name} is not in {self._table}", "rows that are gone")
+        elif isinstance(own, Answer) and own.fingerprint and not self._fits(row, own.fingerprint):
+            cause = (
+                f"the row with {name} in {self._table} has changed since then; if the ids are row numbers, restore them"
+            )
+            self._refuse(file, own.place, cause, "rows that have changed")
+            return -1
         return row
 
-    def column_of(file: AnswerFile, place: str | int, label: str) -> int:
-        if (column := columns.find(label)) is None:
-            raise file.error(place, columns.unknown(label))
-        return column
+    def _version(self, file: AnswerFile, place: str | int, label: str, revision: int | None = None) -> Version | None:
+        if (version := self._lineage.find(label, revision)) is None:
+            cause = LabelIndex(self._lineage.labels).unknown(label)
+            advice = ". If it has a new name, list the old one in the label file's column `formerly`"
+            self._refuse(file, place, cause + advice * (self._skips_unknown is not None), "labels that are gone")
+        elif not self._lineage.heirs(version):
+            self.left_out[RETIRED] += 1
+        return version
 
-    def reply(file: AnswerFile, own: Answer) -> Reply:
-        cell = row_of(file, own.place, own.id), column_of(file, own.place, own.label)
-        return Reply(*cell, WORDS[own.is_yes], own.one_in, own.request, own.source)
-
-    for file in files:
-        replies = [(own.place, reply(file, own)) for own in file.answers]
-        answered = {own[:2] for _, own in replies}
+    def _located(self, file: AnswerFile) -> list[_Located]:
+        found = [
+            (own, row, version)
+            for own in file.answers
+            if (row := self.row_of(file, own)) >= 0
+            and (version := self._version(file, own.place, own.label, own.revision))
+        ]
+        answered = {own[1:] for own in found}
         # A question that was skipped or left empty says nothing, so it need not be found.
-        for skip in (own for own in file.skips if rows.find(own.id) >= 0 and columns.find(own.label) is not None):
-            if (own := reply(file, skip))[:2] not in answered or skip.request:
-                replies.append((skip.place, own))
-        if all(isinstance(place, int) for place, _ in replies):
-            replies.sort()
-        record = record.with_replies((own for _, own in replies), is_logged=file is files[0])
-        audits, repeats = list[tuple[int, int, str]](), list[Reply]()
-        for place, text, names, _, source in file.sets:
-            row, present = row_of(file, place, text), {column_of(file, place, name) for name in names}
-            if audited[row]:
-                offered = np.flatnonzero(record.offers[record.offer_of_row[row]]).tolist()
-                repeats += [Reply(row, j, WORDS[j in present], source=source) for j in offered]
+        for skip in file.skips:
+            row, version = self._rows.find(skip.id), self._lineage.find(skip.label, skip.revision)
+            if row >= 0 and version and ((row, version) not in answered or skip.request):
+                found.append((skip, row, version))
+        return (
+            sorted(found, key=lambda own: own[0].place)
+            if all(isinstance(own[0].place, int) for own in found)
+            else found
+        )
+
+    def _replies(self, located: Sequence[_Located]) -> Iterator[tuple[int, Reply]]:
+        """Each with the place of the answer that it comes from."""
+        earlier = defaultdict(list)
+        for place, (own, row, version) in enumerate(located):
+            if (label := self._lineage.number(version)) is None:
+                earlier[row].append(place)
             else:
-                audits += [(row, j, source) for j in (WHOLE_ROW, *present)]
+                yield place, Reply(row, label, WORDS[own.is_yes], own.one_in, own.request, own.source)
+        for row, places in earlier.items():
+            carried = self._lineage.carry([(located[place][2], located[place][0].is_yes) for place in places])
+            self.unsure += [(row, label) for label in sorted(carried.unsure)]
+            for j, label, is_same in carried.answers:
+                own = located[places[j]][0]
+                yield places[j], Reply(row, label, WORDS[own.is_yes], own.one_in * is_same, own.request, own.source)
+
+    def whole_set(self, record: Judgements, row: int, present: Set[int], unsure: Set[int], source: str) -> list[Reply]:
+        """As an answer for each label on offer."""
+        self.unsure += [(row, label) for label in sorted(unsure)]
+        offered = np.flatnonzero(record.offers[record.offer_of_row[row]]).tolist()
+        return [Reply(row, j, WORDS[j in present], source=source) for j in offered if j not in unsure]
+
+    def _with_sets(self, record: Judgements, files: Sequence[AnswerFile]) -> Judgements:
+        """A row's only whole set is an audit. Where people gave several, each counts as an answer for each label."""
+        found = [(row, file, own) for file in files for own in file.sets if (row := self.row_of(file, own)) >= 0]
+        people = Counter(row for row, _ in {(row, own.source) for row, _, own in found})
+        audited, audits, replies = record.evidence.audited.copy(), list[tuple[int, int, str]](), list[Reply]()
+        for row, file, own in found:
+            versions = filter(None, (self._version(file, own.place, name) for name in own.labels))
+            answers, unsure = self._lineage.carry([(version, True) for version in versions])
+            present = {label for _, label, _ in answers}
+            if audited[row] or unsure or people[row] > 1:
+                replies += self.whole_set(record, row, present, unsure, own.source)
+            else:
+                audits += [(row, j, own.source) for j in (WHOLE_ROW, *present)]
             audited[row] = True
-        record = (record.added(Kind.AUDIT, *zip(*audits, strict=True)) if audits else record).with_replies(repeats)
-    return record
+        return (record.added(Kind.AUDIT, *zip(*audits, strict=True)) if audits else record).with_replies(replies)
+
+    def join(self, record: Judgements, files: Sequence[AnswerFile]) -> Judgements:
+        """`record` with the files' replies and whole sets. The first file is the log."""
+        by_file = list(map(self._located, files))
+        replies, n_logged = sorted(self._replies(list(chain(*by_file)))), len(by_file[0]) if files else 0
+        record = record.with_replies((own for place, own in replies if place < n_logged), is_logged=True)
+        record = record.with_replies(own for place, own in replies if place >= n_logged)
+        return self._with_sets(record, files) if any(file.sets for file in files) else record
 
 
 def check_audits(ids: Sequence[str], audit: Any, audited: np.ndarray, error: Callable[[int, str], MlcllError]) -> None:

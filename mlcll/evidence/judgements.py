@@ -1,6 +1,6 @@
 """The one record of what anyone has said about a table's labels. Learners, the page and the estimate read its views."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.evidence import Evidence
+from mlcll.core.evidence import Evidence, Guesses
 
-Kind = IntEnum("Kind", "MARK NAMED ANSWER AUDIT")
-WHOLE_ROW = -1  # the label of the entry which says that a row was audited. Each label that it has is a further entry
+Kind = IntEnum("Kind", "MARK NAMED ANSWER AUDIT GUESS")
+WHOLE_ROW = -1  # the label of an entry which says that a row's whole set is given, each label as a further entry
 _ENTRY = np.dtype(
     [
         ("row", "i4"),
         ("label", "i4"),
         ("kind", "u1"),
-        ("value", "f4"),  # 1 for yes, 0 for no and NaN for a skip
+        ("value", "f4"),  # 1 for yes, 0 for no and NaN for a skip; a guess may be a probability
         ("source", "i4"),
         ("is_logged", "?"),
         ("one_in", "i8"),
@@ -97,11 +97,40 @@ class Judgements:
         cells, shape = (entries["row"][own], entries["label"][own]), (len(self.offer_of_row), len(self.labels))
         return sparse.csr_array((np.ones(own.sum(), np.int32), cells), shape=shape)
 
+    def _whole_rows(self, entries: np.ndarray) -> np.ndarray:
+        return np.bincount(entries["row"][entries["label"] == WHOLE_ROW], minlength=len(self.offer_of_row)) > 0
+
+    def _guesses(self) -> Iterator[Guesses]:
+        """A source's repeated guesses are averaged."""
+        entries, shape = self.entries[self.entries["kind"] == Kind.GUESS], (len(self.offer_of_row), len(self.labels))
+        for source in np.unique(entries["source"]).tolist():
+            own = entries[entries["source"] == source]
+            cells = own[own["label"] != WHOLE_ROW]
+            sums = sparse.csr_array((cells["value"] + 1j, (cells["row"], cells["label"])), shape=shape)
+            means = (1 + sums.data.real / sums.data.imag).astype(np.float32), sums.indices, sums.indptr
+            if len(cells):
+                yield Guesses(self.sources[source], sparse.csr_array(means, shape=shape), self._whole_rows(own))
+
+    @property
+    def answers(self) -> np.ndarray:
+        """The entries of people's yeses and noes."""
+        return self.entries[(self.entries["kind"] == Kind.ANSWER) & ~np.isnan(self.entries["value"])]
+
+    def _votes(self) -> sparse.csr_array | None:
+        answers, n_labels = self.answers, len(self.labels)
+        people, places = np.unique(answers["source"], return_inverse=True)
+        if len(people) < 2:
+            return None
+        cells, shape = (
+            (answers["row"], places * n_labels + answers["label"]),
+            (len(self.offer_of_row), len(people) * n_labels),
+        )
+        return sparse.csr_array((2 * answers["value"] - 1, cells), shape=shape)
+
     @cached_property
     def evidence(self) -> Evidence:
         """What a learner is told."""
-        audited = np.zeros(len(self.offer_of_row), dtype=bool)
-        audited[self.entries["row"][self.entries["label"] == WHOLE_ROW]] = True
+        audited = self._whole_rows(self.entries[self.entries["kind"] == Kind.AUDIT])
         return Evidence.of(
             self._counts(Kind.MARK, 0),
             yes=self._counts(Kind.ANSWER, 1),
@@ -111,4 +140,4 @@ class Judgements:
             audit=self._counts(Kind.AUDIT, 1),
             offers=self.offers,
             offer_of_row=self.offer_of_row,
-        )
+        ).replace(guesses=tuple(self._guesses()), votes=self._votes())

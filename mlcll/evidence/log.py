@@ -19,7 +19,8 @@ from mlcll.tables.cells import column_key, id_key
 from mlcll.tables.sheet import open_sheet
 
 ANSWER_COLUMNS = ("id", "label", "answer")
-_COLUMNS = (*ANSWER_COLUMNS, "one_in", "time", "request", "withdraws", LOG_COLUMN)
+_DETAILS = "one_in", "source", "time", "request", "withdraws", "fingerprint", "revision", "parts"
+_COLUMNS = (*ANSWER_COLUMNS, *_DETAILS, LOG_COLUMN)
 _HEADER_START, _HEADER_END = ",".join(ANSWER_COLUMNS).encode(), f",{LOG_COLUMN}".encode()
 
 

@@ -41,13 +41,12 @@ def _in_order(lines: list[Line]) -> list[Line]:
 
 def standing_lines(lines: Sequence[Line]) -> list[Line]:
     """An undo takes back the reply that it names. If it names none, it takes its question's latest answer or skip."""
-    by_question = defaultdict(list)
-    for line in lines:
-        by_question[line.id.strip(), name_key(line.label)].append(line)
+    by_question, withdrawn = defaultdict(list), {line.withdraws for line in lines if line.word == "undo"} - {""}
+    for line in lines:  # a named reply is found even if its label has been renamed since
+        if (line.withdraws if line.word == "undo" else line.request) not in withdrawn:
+            by_question[line.id.strip(), name_key(line.label)].append(line)
     standing = []
     for own in by_question.values():
-        withdrawn = {line.withdraws for line in own if line.word == "undo"} - {""}
-        own = [line for line in own if (line.withdraws if line.word == "undo" else line.request) not in withdrawn]
         replies: list[Line] = []
         for line in _in_order(own) if len(own) > 1 else own:
             if line.word != "undo":

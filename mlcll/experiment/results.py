@@ -157,7 +157,7 @@ class Results:
                 outcome["folds"] = self._oracle_folds(self.curves)
         if self._gains:
             check = Check.from_gains(self._gains, self.task.near_misses)
-            check.warn_if_unproven()
+            check.warn_if_unproven(is_simulated=True)
             outcome["check"] = dataclasses.asdict(check)
         if not self.job.method.is_trained:  # a level line, to set beside the curves
             for epoch in sorted({0, self.job.training.epochs - 1}):

@@ -1,7 +1,7 @@
 """The fit-and-score interface."""
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,25 @@ from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.training.watcher import Watcher
+
+
+class LeftOut(NamedTuple):
+    """How a model scores some of its training rows without their own evidence: as it would score new rows."""
+
+    rows: np.ndarray  # (m,), in rising order
+    logits: np.ndarray  # (m, K)
+    is_sampled: np.ndarray  # (m,): the row is one of a random sample. The others are there for their answers
+    # If these logits are a weaker model's: gives the model's own, at the cost of some refits.
+    cross_fit: Callable[[], np.ndarray] | None = None
+
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "LeftOut":
+        cross_fit = self.cross_fit
+        return self._replace(logits=change(self.logits), cross_fit=(lambda: change(cross_fit())) if cross_fit else None)
+
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows are, or -1."""
+        places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
+        return np.where(self.rows[places] == rows, places, -1)
 
 
 class Scorer(Storable):

@@ -24,7 +24,10 @@ class SomeLabelsScorer(WrappingScorer, tag="some_labels"):
         return getattr(self.inner, "cardinality", None)
 
     def scores(self, features: Matrix) -> np.ndarray:
-        own = self.inner.scores(features)[:, self.known[self.fitted]]
+        return self.for_all_labels(self.inner.scores(features))
+
+    def for_all_labels(self, inner_scores: np.ndarray) -> np.ndarray:
+        own = inner_scores[:, self.known[self.fitted]]
         scores = np.repeat(np.minimum(own.min(1, keepdims=True) - 1, _NEVER), len(self.known), axis=1)
         scores[:, self.known] = own
         return scores

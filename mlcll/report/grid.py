@@ -87,6 +87,12 @@ class Grid:
         badness = {column: cell.badness(metric) for column, cell in cells.items() if column in self.contenders}
         return {column for column, value in badness.items() if value == min(badness.values())}
 
+    def is_below_floor(self, dataset: str, metric: str) -> bool:
+        """Whether even the best method is no better than the floor."""
+        cells = self.measured(dataset, metric)
+        floors = [cell.badness(metric) for cell in cells.values() if cell.records[0].method == FLOOR]
+        return any(cells[column].badness(metric) >= floor for column in self.best(dataset, metric) for floor in floors)
+
     def outcome(self, dataset: str, column: str, metric: str, test: str) -> str | None:
         """The reference's "win", "tie" or "loss" against a column."""
         own, reference = self.rows[dataset].get(column), self.rows[dataset].get(self.reference or "")

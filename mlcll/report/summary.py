@@ -7,7 +7,6 @@ from mlcll.metrics.formulas import METRICS
 from mlcll.report.grid import Cell, make_grids
 from mlcll.report.markup import one_line
 from mlcll.report.naming import OVER_LABELS, counted, departures, method_title, repeats_text, task_title, value_text
-from mlcll.report.statistics import mean_and_std
 from mlcll.report.tables import choices, set_notes
 from mlcll.store import Record
 
@@ -36,9 +35,7 @@ def _selection_notes(record: Record) -> list[str]:
         return [rate, *(f"{key} chosen in each fold: {text}." for key, text in chosen.items())]
     if record.selection == "oracle":
         return ["oracle: this method was given the true labels of its training rows."]
-    cardinalities = [fold["cardinality"] for fold in record.folds if fold.get("cardinality")]
-    source = "given" if record.settings["method"].get("cardinality") else "estimated from the evidence"
-    return [f"Labels a row: {mean_and_std(cardinalities)[0]:.2f}, {source}."] if cardinalities else []
+    return []
 
 
 def run_summary(records: Sequence[Record]) -> str:

@@ -14,6 +14,7 @@ from mlcll.report.series import Series
 from mlcll.report.statistics import LEVEL, TESTS
 from mlcll.report.view import View
 from mlcll.store import Record
+from mlcll.store.identity import dotted
 
 _SYMBOLS = {"win": "•", "loss": "∘"}
 
@@ -38,6 +39,10 @@ def _caption(view: View, metric: str) -> str:
     return f"{view.metrics[metric]} ({'higher' if higher_is_better(metric) else 'lower'} is better)"
 
 
+def _floor_note(places: Sequence[str]) -> str:
+    return f". No method beats the floor on {listed(places)}" * bool(places)
+
+
 def _entries(grid: Grid, dataset: str, metric: str, columns: Sequence[str]) -> Iterator[Entry]:
     cells, best = grid.rows[dataset], grid.best(dataset, metric)
     for column in columns:
@@ -55,6 +60,17 @@ def set_notes(records: Iterable[Record]) -> list[str]:
     return [note] * bool(methods)
 
 
+def _setting_notes(grid: Grid) -> list[str]:
+    """The settings that the user chose and that no column's title shows."""
+    columns: dict[str, dict[str, None]] = defaultdict(dict)
+    for column, record in ((column, cell.records[0]) for cells in grid.rows.values() for column, cell in cells.items()):
+        settings, title = dotted(record.settings["method"], "method."), grid.view.column_of[record.config_id].own_title
+        own = (setting_text(key, settings[key]) for key in record.chosen if key in settings)
+        if text := ", ".join(setting for setting in own if setting not in title.split()):
+            columns[text][column] = None
+    return [f"{listed(names)} ran with {text}." for text, names in columns.items()]
+
+
 def _notes(grid: Grid) -> list[str]:
     notes = ["The best method is in bold. The floor uses no features, and an oracle saw true labels."]
     if grid.reference and len(grid.columns) > 1:
@@ -63,13 +79,15 @@ def _notes(grid: Grid) -> list[str]:
     for dataset, cells in grid.rows.items():
         splits[max(repeats_text(cell.records[0]) for cell in cells.values())].append(dataset)
     notes += set_notes(cell.records[0] for cells in grid.rows.values() for cell in cells.values())
+    notes += _setting_notes(grid)
     return notes + [f"In {listed(own)}, {text}." for text, own in splits.items() if text] + grid.seed_notes()
 
 
 def _metric_table(grid: Grid, metric: str) -> Table:
     rows = [[Entry(dataset), *_entries(grid, dataset, metric, grid.columns)] for dataset in grid.rows]
     header = ["dataset", *grid.columns]
-    return Table(f"{grid.name}-{metric}", _caption(grid.view, metric), header, rows, " ".join(legend(grid)))
+    caption = _caption(grid.view, metric) + _floor_note([own for own in grid.rows if grid.is_below_floor(own, metric)])
+    return Table(f"{grid.name}-{metric}", caption, header, rows, " ".join(legend(grid)))
 
 
 def _win_table(grid: Grid, test: str) -> Table:
@@ -160,7 +178,10 @@ def series_tables(series: Series, view: View) -> Iterator[Table]:
         rows = [
             [Entry(value_text(value)), *_entries(series.grids[value], dataset, metric, columns)] for value in points
         ]
-        caption = f"{_caption(view, metric)} on {dataset}"
+        below = [
+            f"{series.axis} {value_text(own)}" for own in points if series.grids[own].is_below_floor(dataset, metric)
+        ]
+        caption = f"{_caption(view, metric)} on {dataset}{_floor_note(below)}"
         note = " ".join(legend(*(series.grids[value] for value in points)))
         yield Table(f"{series.name}-{view.slug(dataset)}-{metric}", caption, [series.axis, *columns], rows, note)
 

@@ -12,9 +12,10 @@ from mlcll.core.evidence import Evidence
 from mlcll.core.repeats import first_copies
 from mlcll.evidence.answers import read_answers
 from mlcll.evidence.finding_rows import RowFinder
-from mlcll.evidence.joining import check_audits, join_answers
+from mlcll.evidence.joining import Joiner, check_audits
 from mlcll.evidence.judgements import Judgements
 from mlcll.evidence.label_column import LabelColumn, LabelRules
+from mlcll.evidence.lineage import Lineage
 from mlcll.metrics.formulas import rankable_rows
 from mlcll.tables.text import encoding_note
 from mlcll.tagger.model_file import Model
@@ -22,7 +23,7 @@ from mlcll.tagger.reading import InputTable, id_column_in
 from mlcll.tagger.seen import row_digests
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation, Metrics, metrics_on_answers, set_metrics
-from mlcll.validation.thresholds import JudgedCells, precision_curve
+from mlcll.validation.thresholds import JudgedCells, Thresholds, precision_curve
 
 _TRAINING = "the model learned from all of this evidence"
 _CHOSEN = "mlcll ask chose these questions, for being hard"
@@ -41,6 +42,7 @@ class Scored:
     left_out: str = ""  # a sentence on what the model had learned from
     is_training: bool = False  # it had learned from all of it, so nothing was left out
     is_chosen: bool = False  # `mlcll ask` picked the questions
+    thresholds: Thresholds | None = None  # if some were picked here, the sets are theirs
 
     @property
     def unfit_for_thresholds(self) -> str:
@@ -65,7 +67,10 @@ class Scored:
 
     @property
     def sets(self) -> np.ndarray:
-        return self.choice.apply(self.model, self.scores, self.is_known)
+        if not self.thresholds:
+            return self.choice.apply(self.model, self.scores, self.is_known)
+        model = dataclasses.replace(self.model, thresholds=self.thresholds.without_own_row(len(self.scores)))
+        return SetChoice(self.choice.top_k, sets="model").apply(model, self.scores, self.is_known)
 
     @property
     def cells(self) -> JudgedCells:
@@ -93,6 +98,7 @@ class Scored:
                 set_metrics(self.scores, self.sets, self.truth),
                 set_metrics(floor_scores, floor_sets, self.truth),
             )
+            floor.overall["hamming_loss"] = min(floor.overall["hamming_loss"], float(self.truth.mean()))  # with no tag
             n_rows, ranked = len(self.truth), rankable_rows(self.truth).sum()
             heading = f"{n_rows} rows; the ranking metrics use the {ranked} that have some labels but not all."
             columns = (
@@ -111,7 +117,7 @@ class Scored:
             is_no_better = own.overall["auc"].value <= floor.overall["auc"].value
         if is_no_better:
             warn("on these rows the model ranks no better than the floor")
-        heading += self.left_out
+        heading += self.left_out + " The sets are those of the new thresholds, cross-validated." * bool(self.thresholds)
         if self.is_training:
             heading = f"Training figures: {heading}"
             warn(f"{_TRAINING}, so these figures flatter it; evaluate on other rows")
@@ -122,7 +128,16 @@ class Scored:
         per_label = {
             label: {name: values[j] for name, values in columns.items()} for j, label in enumerate(model.labels)
         }
-        return Evaluation(model.method, heading, n_rows, own.overall, floor.overall, per_label, precision_curve(cells))
+        return Evaluation(
+            model.method,
+            heading,
+            n_rows,
+            own.overall,
+            floor.overall,
+            per_label,
+            precision_curve(cells),
+            self.thresholds,
+        )
 
 
 def score_table(
@@ -155,7 +170,11 @@ def score_table(
         whole_columns: Any = list(map(np.concatenate, zip(*text_columns, strict=True)))
         rows = RowFinder(texts, first_copies(scores.round(3)), whole_columns)
         files = list(map(rows.with_table_ids, read_answers(answers, column, source.encoding)))
-        known = join_answers(Judgements.none(len(scores), model.labels), files, rows, sheet.path).evidence
+        known = (
+            Joiner(rows, Lineage(model.labels), sheet.path)
+            .join(Judgements.none(len(scores), model.labels), files)
+            .evidence
+        )
         for file in (file for file in files if file.encoding and not source.encoding):
             warn(encoding_note(file.path, file.encoding))
         if not known.informed.any():

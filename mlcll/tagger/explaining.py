@@ -62,7 +62,7 @@ class ExplainedRow:
     nearest: list[Neighbour] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:
-        yield f"{self.id}: {_excerpt(self.text)}"
+        yield f"{self.id}: {excerpt(self.text)}"
         if not self.reasons:
             yield "  no tag: the row holds nothing that the model knows"
         for reason in self.reasons:
@@ -70,7 +70,7 @@ class ExplainedRow:
             yield f"  {reason.label} {reason.figure:.3f}{verdict}: " + ", ".join(
                 map(str, reason.words + reason.columns)
             )
-        yield from (f"  near {row.id} ({row.similarity:.2f}): {_excerpt(row.text)}" for row in self.nearest)
+        yield from (f"  near {row.id} ({row.similarity:.2f}): {excerpt(row.text)}" for row in self.nearest)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Explanation:
         return f"{table}\n\nEach number is how far that word alone raises the label's figure."
 
 
-def _excerpt(text: str) -> str:
+def excerpt(text: str) -> str:
     line = "".join(filter(str.isprintable, " ".join(text.split())))
     return line if len(line) <= _EXCERPT else line[: _EXCERPT - 3] + "..."
 

@@ -1,102 +1,35 @@
 """From a user's tables to features and evidence."""
 
 import dataclasses
+import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mlcll.core.errors import MlcllError, file_error, listed, warn
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.evidence import KEYWORDS
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import MIN_LABELS, check_size
-from mlcll.evidence.answer_file import AnswerFile
 from mlcll.evidence.answers import read_answers
 from mlcll.evidence.finding_rows import RowFinder
-from mlcll.evidence.joining import answered_labels, check_audits, join_answers
+from mlcll.evidence.guesses import GuessJoiner, keyword_hits, read_guess_table
+from mlcll.evidence.joining import RETIRED, Joiner, answered_labels, check_audits
 from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind
 from mlcll.evidence.label_cells import split_labels
 from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules, distinct_labels
-from mlcll.evidence.label_file import read_label_file
+from mlcll.evidence.label_file import Label, read_label_file
+from mlcll.evidence.lineage import Lineage
 from mlcll.features.frame import KINDS, Cells, Frame
-from mlcll.features.recipe import Recipe
 from mlcll.tables.cells import name_key
-from mlcll.tables.sheet import open_sheet
-from mlcll.tables.text import encoding_note
+from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tagger.options import FitOptions, several
+from mlcll.tagger.training_data import TrainingData
 
 _KINDS = {"not_labels": Kind.MARK, "has_labels": Kind.NAMED, "true_labels": Kind.AUDIT}
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """Row i of `frame` is row i of `cells`."""
-
-    options: FitOptions
-    cells: Cells
-    frame: Frame
-    judgements: Judgements
-    descriptions: tuple[str, ...]  # by label; empty where there is none
-    encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
-    requests: frozenset[str] = frozenset()  # the names that the first file of answers has met
-    described: Frame | None = None  # the descriptions, as rows
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.judgements.labels
-
-    @property
-    def table(self) -> EvidenceTable:
-        return EvidenceTable(self.frame, self.judgements.evidence, self.described)
-
-    @cached_property
-    def ids(self) -> list[str]:
-        return [cell.strip() for cell in self.cells[self.options.id]] if self.options.id else []
-
-    def with_answers(self, files: Sequence[AnswerFile]) -> "TrainingData":
-        rows = RowFinder(self.ids, first_copies(self.frame), self.frame.texts)
-        files = list(map(rows.with_table_ids, files))
-        joined = join_answers(self.judgements, files, rows, listed(sheet.path for sheet in self.cells.sheets))
-        return dataclasses.replace(self, judgements=joined, requests=frozenset(files[0].requests))
-
-    def describe_columns(self, recipe: Recipe) -> Iterator[tuple[str, str]]:
-        for column, step in zip(self.frame.columns, recipe.steps, strict=True):
-            missing = column.count_missing()
-            filled = "imputed with the median" if column.kind in ("number", "vector") else "left blank"
-            yield column.name, step.describe() + f"; {missing} missing, {filled}" * bool(missing)
-        if self.options.id:
-            yield self.options.id, "id"
-        yield from ((name, "ignored") for name in self.options.ignore)
-        if unnamed := self.cells.sheet.names.count(""):
-            yield "(no name)", f"{unnamed} ignored"
-        yield from (("(encoding)", encoding_note(path, encoding)) for path, encoding in self.encodings)
-
-    def describe_evidence(self) -> Iterator[tuple[str, str]]:
-        known, options = self.table.evidence, self.options
-        for column, cells, words in (
-            (options.not_labels, known.marks, "marks"),
-            (options.has_labels, known.named, "named labels"),
-        ):
-            if column:
-                yield column, f"{cells.nnz} {words} on {np.count_nonzero(np.diff(cells.indptr))} rows"
-        if options.true_labels or known.audited.any():
-            yield options.true_labels or "(audit)", f"{known.audited.sum()} audited rows"
-        if options.answers and (known.yes.nnz + known.no.nnz or not known.audited.any()):
-            yes, no, torn = known.yes.sum(), known.no.sum(), known.yes.multiply(known.no).count_nonzero()
-            yield (
-                "(answers)",
-                f"{yes + no} answers, {yes} yes and {no} no" + f"; {torn} questions have both" * bool(torn),
-            )
-        for column in filter(None, (options.offered, options.not_offered)):
-            yield (
-                column,
-                f"{np.count_nonzero((~known.offers).sum(1)[known.offer_of_row])} rows were not offered every label",
-            )
-        described = f", {sum(map(bool, self.descriptions))} described" * any(self.descriptions)
-        yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"
 
 
 def _listed_labels(options: FitOptions, cells: Cells) -> list[str]:
@@ -121,41 +54,96 @@ def _label_columns(cells: Cells, options: FitOptions, known: Sequence[str]) -> d
 
 
 def _all_labels(
-    known: Sequence[str], is_whole_list: bool, columns: Mapping[str, LabelColumn], files: Sequence[AnswerFile]
+    known: Sequence[str], is_whole_list: bool, columns: Collection[LabelColumn], named: Counter[str]
 ) -> tuple[str, ...]:
-    used = sum((column.used for column in columns.values()), Counter(answered_labels(files)))
-    labels = distinct_labels(known, Counter() if is_whole_list else used)
-    if any(column.vector_order for column in columns.values()):  # so that later vectors mean the same
+    labels = distinct_labels(known, Counter() if is_whole_list else sum((column.used for column in columns), named))
+    if any(column.vector_order for column in columns):  # so that later vectors mean the same
         index = LabelIndex(known)
         return tuple(sorted(labels, key=lambda label: len(known) if (j := index.find(label)) is None else j))
     return labels
 
 
+def _with_offers(record: Judgements, offered: Any, not_offered: Any) -> Judgements:
+    if not (limits := [sets for sets in (offered, not_offered) if sets is not None]):
+        return record
+    firsts, offer_of_row = np.unique(first_copies(*limits), return_inverse=True)
+    offers = np.ones((len(firsts), len(record.labels)), dtype=bool)
+    if offered is not None:
+        listed_here = offered[firsts].toarray()
+        offers = listed_here | ~listed_here.any(1, keepdims=True)
+    if not_offered is not None:
+        offers &= ~not_offered[firsts].toarray()
+    return dataclasses.replace(record, offers=offers, offer_of_row=offer_of_row)
+
+
 def _judgements(
-    cells: Cells, options: FitOptions, columns: Mapping[str, LabelColumn], labels: Sequence[str]
-) -> Judgements:
-    sets = {role: column.matrix(labels) for role, column in columns.items()}
-    record = Judgements.none(len(cells.lines), labels)
-    if limits := [sets[role] for role in ("offered", "not_offered") if role in sets]:
-        firsts, offer_of_row = np.unique(first_copies(*limits), return_inverse=True)
-        offers = np.ones((len(firsts), len(labels)), dtype=bool)
-        if "offered" in sets:
-            listed_here = sets["offered"][firsts].toarray()
-            offers = listed_here | ~listed_here.any(1, keepdims=True)
-        if "not_offered" in sets:
-            offers &= ~sets["not_offered"][firsts].toarray()
-        record = dataclasses.replace(record, offers=offers, offer_of_row=offer_of_row)
+    cells: Cells, options: FitOptions, columns: Mapping[str, LabelColumn], lineage: Lineage
+) -> tuple[Judgements, Any]:
+    """Those in the table's own columns, and the (n, K) cells of audited rows that a split leaves open."""
+    sets, related, labels = {}, {}, lineage.labels
+    for role, column in columns.items():
+        names = column.names() if options.skip_unknown else lineage.names
+        is_gone = [lineage.find(name) is None for name in names]
+        matrix = column.matrix([*lineage.names, *compress(names, is_gone)])
+        if any(is_gone):
+            warn(
+                f"the column {getattr(options, role)!r} names labels that are gone: {listed(compress(names, is_gone))}"
+            )
+            matrix = matrix[:, : len(lineage.names)]
+        sets[role], related[role] = lineage.carry_sets(matrix, role in ("has_labels", "true_labels"))
+    record = _with_offers(Judgements.none(len(cells.lines), labels), related.get("offered"), related.get("not_offered"))
     for role in (role for role in _KINDS if role in sets):
         (rows, named), name = sets[role].nonzero(), getattr(options, role)
         for bad in np.flatnonzero(~record.offers[record.offer_of_row[rows], named])[:1]:
             cause = f"the column {name!r} names {labels[named[bad]]!r}, which this row was not offered"
             raise cells.error(rows[bad], cause)
         record = record.added(_KINDS[role], rows, named, [name])
-    if options.true_labels:
-        record = record.added(
-            Kind.AUDIT, np.flatnonzero(columns["true_labels"].filled), WHOLE_ROW, [options.true_labels]
-        )
-    return record
+    if not options.true_labels:
+        return record, sparse.csr_array((len(cells.lines), len(labels)), dtype=bool)
+    audited = np.flatnonzero(columns["true_labels"].filled)
+    return record.added(Kind.AUDIT, audited, WHOLE_ROW, [options.true_labels]), related["true_labels"] > sets[
+        "true_labels"
+    ]
+
+
+def _without_split_audits(record: Judgements, unsure: Any, joiner: Joiner, source: str) -> Judgements:
+    """An audited row that had a split label is no longer wholly known, so the rest of it becomes answers."""
+    rows, audit = np.unique(unsure.nonzero()[0]).tolist(), record.evidence.audit
+    replies = (
+        joiner.whole_set(record, row, set(audit[[row]].indices.tolist()), set(unsure[[row]].indices.tolist()), source)
+        for row in rows
+    )
+    is_kept = (record.entries["kind"] != Kind.AUDIT) | ~np.isin(record.entries["row"], rows)
+    return record.where(is_kept).with_replies(chain(*replies))
+
+
+def _add_keywords(guesses: GuessJoiner, labels: Sequence[Label], frame: Frame) -> None:
+    if not frame.texts:
+        return warn("the label file's keywords have no effect, as no column was read as text; name one with --text")
+    texts = list(map(" \n ".join, zip(*frame.texts, strict=True)))
+    if hits := list(keyword_hits([label.keywords for label in labels], texts)):
+        guesses.add(KEYWORDS, *np.transpose(hits))
+        guesses.add(KEYWORDS, np.arange(len(texts)), WHOLE_ROW)
+
+
+def _sort_guesses(options: FitOptions, sheet: Sheet) -> tuple[list[str], list[Any]]:
+    """Those that are columns of the table, and those that are tables of their own."""
+    columns = [own for own in options.guesses if isinstance(own, str) and sheet.has(own)]
+    tables = [own for own in options.guesses if not (isinstance(own, str) and sheet.has(own))]
+    for name in (own for own in tables if isinstance(own, str) and not os.path.exists(own)):
+        raise MlcllError(f"--guesses {name!r} is neither a file nor a column of {sheet.path}")
+    if tables and not options.id:
+        raise MlcllError("a table of guesses needs --id, the column that its ids refer to")
+    return columns, tables
+
+
+def _warn_of_idle_flags(options: FitOptions, frame: Frame) -> None:
+    if options.encoder and not frame.texts:
+        warn("--encoder has no effect, as no column was read as text; name one with --text")
+    if options.encoder_prompt and not options.encoder:
+        warn("--encoder-prompt has no effect without --encoder")
+    if options.image_encoder and not options.image:
+        warn("--image-encoder has no effect without --image, the column of pictures")
 
 
 def _once_per_id(record: Judgements, ids: Sequence[str], frame: Frame) -> Judgements:
@@ -169,7 +157,11 @@ def _once_per_id(record: Judgements, ids: Sequence[str], frame: Frame) -> Judgem
 
 def _require_enough(data: TrainingData) -> None:
     path, known, options = data.cells.sheet.path, data.table.evidence, data.options
-    if not known.informed.any() and data.table.descriptions is None:
+    if not known.informed.any() and data.table.descriptions is None and not any(own.vary for own in known.guesses):
+        if options.guesses:
+            raise file_error(
+                path, "there is nothing to learn from, as the guesses are missing or the same for every row"
+            )
         if options.label_file is not None and not (options.label_columns or options.answers):
             raise file_error(path, "has no text column for the labels' descriptions to match; name one with --text")
         places = [f"the column {name!r}" for name in options.label_columns.values()] + ["the answers"] * bool(
@@ -187,7 +179,8 @@ def read_training_data(tables: Any, options: FitOptions, may_be_empty: bool = Fa
     """`tables` is a path or a DataFrame, or a list of them with the same columns."""
     if not (may_be_empty or options.names_evidence):
         raise MlcllError(
-            "nothing to learn from: give --not-labels, --has-labels, --true-labels, --answers or --label-file"
+            "nothing to learn from: give --not-labels, --has-labels, --true-labels, --answers, --guesses or "
+            "--label-file"
         )
     sheets = [open_sheet(table, options.named_columns, options.encoding) for table in several(tables)]
     if not sheets:
@@ -197,39 +190,66 @@ def read_training_data(tables: Any, options: FitOptions, may_be_empty: bool = Fa
     options = dataclasses.replace(options, ignore=sheet.expand(options.ignore))
     cells = Cells.read(*sheets)
     label_sheet = None if options.label_file is None else open_sheet(options.label_file, ["label"], options.encoding)
-    described = read_label_file(label_sheet) if label_sheet else {}
+    in_file = read_label_file(label_sheet) if label_sheet else []
     files = read_answers(options.answers, options.id or "", options.encoding)
-    known = list({name_key(name): name for name in [*_listed_labels(options, cells), *described]}.values())
-    columns = _label_columns(cells, options, known)
-    # A label file is the whole list, so that a misspelt label elsewhere is caught.
-    labels = _all_labels(known, bool(described), columns, files)
-    check_size(sheet.path, len(cells.lines), len(cells.by_column), len(labels))
-    record = _judgements(cells, options, columns, labels)
-    frame = cells.frame(
-        [*options.named_columns, *options.ignore],
-        kinds,
-        options.decimal,
-        options.encoder,
-        options.image_encoder,
-        options.encoder_prompt,
+    live = {name_key(label.name): label for label in in_file if not label.is_retired}
+    known = list(
+        {
+            name_key(name): name for name in [*_listed_labels(options, cells), *(own.name for own in live.values())]
+        }.values()
     )
-    if options.id:
-        check_audits(cells[options.id], record.evidence.audit, record.evidence.audited, cells.error)
-        record = _once_per_id(record, cells[options.id], frame)
-    by_key = {name_key(label): text for label, text in described.items()}
-    texts = tuple(by_key.get(name_key(label), "") for label in labels)
-    has_text = any(column.kind == "text" for column in frame.columns)
-    if options.encoder and not has_text:
-        warn("--encoder has no effect, as no column was read as text; name one with --text")
-    if options.encoder_prompt and not options.encoder:
-        warn("--encoder-prompt has no effect without --encoder")
-    if options.image_encoder and not options.image:
-        warn("--image-encoder has no effect without --image, the column of pictures")
-    descriptions = frame.described(texts) if described and has_text else None
+    columns, (guess_names, guess_files) = _label_columns(cells, options, known), _sort_guesses(options, sheet)
+    rules = LabelRules(options.label_separator, known, is_whole_set=True)
+    guess_columns = {name: LabelColumn.of(cells, name, rules) for name in guess_names}
+    guess_tables = [
+        read_guess_table(own, j, options.id or "", rules, options.encoding) for j, own in enumerate(guess_files)
+    ]
+    # A label file is the whole list, so that a misspelt label elsewhere is caught. Machines add to no list.
+    labels = _all_labels(known, bool(in_file), columns.values(), Counter(answered_labels(files)))
+    if not known:
+        guessed: list[Any] = [*guess_columns.values(), *guess_tables]
+        labels = distinct_labels(labels, sum((own.used for own in guessed), Counter())) if guessed else labels
+    check_size(sheet.path, len(cells.lines), len(cells.by_column), len(labels))
+    asked = {name_key(own.label) for file in files for own in file.answers if own.revision is not None}
+    lineage = Lineage(labels, in_file, dict(chain(*(file.versions.items() for file in files))), asked)
+    record, unsure = _judgements(cells, options, columns, lineage)
+    encoders = options.encoder, options.image_encoder, options.encoder_prompt
+    frame = cells.frame([*options.named_columns, *options.ignore, *guess_names], kinds, options.decimal, *encoders)
+    _warn_of_idle_flags(options, frame)
+    ids = [cell.strip() for cell in cells[options.id]] if options.id else []
+    if ids:
+        check_audits(ids, record.evidence.audit, record.evidence.audited, cells.error)
+        record = _once_per_id(record, ids, frame)
+    rows = RowFinder(ids, first_copies(frame), frame.texts) if files or guess_tables else RowFinder([], np.arange(0))
+    paths = listed(own.path for own in sheets)
+    joiner = Joiner(rows, lineage, paths, lambda row: (own[row] for own in cells.by_column), options.skip_unknown)
+    if unsure.nnz:
+        record = _without_split_audits(record, unsure, joiner, options.true_labels or "")
+    guesses = GuessJoiner(joiner.join(record, list(map(rows.with_table_ids, files))), lineage)
+    for name, column in guess_columns.items():
+        guesses.add_sets(name, column, np.arange(len(cells.lines)))
+    for table in guess_tables:
+        guesses.add_table(table._replace(file=rows.with_table_ids(table.file)), joiner.row_of)
+    described = [live.get(name_key(label), Label(label)) for label in labels]
+    if any(label.keywords for label in described):
+        _add_keywords(guesses, described, frame)
+    for kind, count in joiner.left_out.items():
+        if kind != RETIRED:
+            warn(f"{count} judgements about {kind} were left out")
     read: list[Any] = [*sheets, *filter(None, [label_sheet]), *files]
-    encodings = tuple((own.path, own.encoding) for own in read if own.encoding)
-    data = TrainingData(options, cells, frame, record, texts, encodings, described=descriptions)
-    data = data.with_answers(files) if files else data
+    data = TrainingData(
+        options,
+        cells,
+        frame,
+        guesses.record,
+        lineage,
+        texts := tuple(label.description for label in described),
+        encodings=tuple((own.path, own.encoding) for own in read if own.encoding),
+        requests=frozenset(files[0].requests if files else ()),
+        described=frame.described(texts) if in_file and frame.texts else None,
+        unsure=tuple(joiner.unsure),
+        left_out=tuple(joiner.left_out.items()),
+    )
     if not may_be_empty:
         _require_enough(data)
     return data

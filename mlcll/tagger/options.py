@@ -26,7 +26,9 @@ class FitOptions:
     has_labels: str | None = None
     true_labels: str | None = None
     answers: Sequence[Any] = ()
+    guesses: Sequence[Any] = ()
     label_file: Any = None
+    skip_unknown: bool = False
     offered: str | None = None
     not_offered: str | None = None
     trust_marks: bool = False
@@ -44,7 +46,8 @@ class FitOptions:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "answers", several(self.answers))
+        for name in ("answers", "guesses"):
+            object.__setattr__(self, name, several(getattr(self, name)))
         for name in ("labels", "ignore", "number", "category", "text", "image"):
             object.__setattr__(self, name, list(map(str, several(getattr(self, name)))))
         if self.answers and not self.id:
@@ -52,7 +55,8 @@ class FitOptions:
 
     @property
     def names_evidence(self) -> bool:
-        return any([self.not_labels, self.has_labels, self.true_labels, self.answers, self.label_file is not None])
+        given = self.not_labels, self.has_labels, self.true_labels, self.answers, self.guesses
+        return any(given) or self.label_file is not None
 
     @property
     def label_columns(self) -> dict[str, str]:

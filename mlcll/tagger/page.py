@@ -1,6 +1,9 @@
 """An evaluation as one self-contained HTML page."""
 
+from collections import Counter
 from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +11,7 @@ from scipy.special import expit
 
 from mlcll.core.templates import Chart, templates
 from mlcll.tagger.evaluating import Scored
-from mlcll.tagger.explaining import Reason, numbered_chunks, reasons, row_text
+from mlcll.tagger.explaining import Cause, numbered_chunks, reasons, row_text
 from mlcll.tagger.reading import InputTable
 from mlcll.validation.audit import Evaluation, shown
 from mlcll.validation.thresholds import JudgedCells
@@ -16,14 +19,18 @@ from mlcll.validation.thresholds import JudgedCells
 _POINTS = 300  # of a curve: more cannot be seen
 _BINS = 10
 _MISTAKES_OF_A_KIND = 10
-_CAUSES = 5
+_CAUSES, _LEAST_EFFECT = 5, 0.02
+_MISTAKES_OF_A_LABEL = 3
 _LONGEST_TEXT = 600
 
 
 class Mistake(NamedTuple):
     id: str
     text: str
-    reason: Reason
+    label: str
+    figure: float
+    is_missed: bool
+    causes: list[Cause] | None  # only for the worst of all
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> list[tuple[float, float]]:
@@ -55,36 +62,46 @@ def _charts(result: Evaluation, cells: JudgedCells, are_chances: bool) -> Iterat
     yield Chart("Calibration", name, _ticks(0, 1), {"share that is true": points}, has_diagonal=True)
 
 
-def _mistakes(scored: Scored, source: InputTable) -> dict[bool, list[Mistake]]:
-    """The surest wrong tags and, under True, the true labels that scored lowest."""
+def _mistakes(scored: Scored, source: InputTable) -> list[Mistake]:
+    """The surest wrong tags and the true labels that scored lowest, of all labels and of each. The worst come first."""
     cells, sets, model = scored.cells, scored.sets, scored.model
     wrong = cells.where((sets[cells.rows, cells.labels] != cells.is_yes) & np.isfinite(cells.confidences))
-    wanted: dict[tuple[int, int], int] = {}
-    for is_missed, sign in ((False, 1), (True, -1)):
-        own = wrong.where(wrong.is_yes == is_missed)
-        worst = np.argsort(-sign * own.confidences, kind="stable")[:_MISTAKES_OF_A_KIND]
-        wanted |= {(int(own.rows[j]), int(own.labels[j])): sign for j in worst}
+    wanted: dict[tuple[int, int], tuple[float, bool, bool]] = {}
+    for is_missed in (False, True):
+        own, counts = wrong.where(wrong.is_yes == is_missed), Counter[int]()
+        for rank, j in enumerate(np.argsort(own.confidences * (1 if is_missed else -1), kind="stable").tolist()):
+            counts[label := int(own.labels[j])] += 1
+            if (is_worst := rank < _MISTAKES_OF_A_KIND) or counts[label] <= _MISTAKES_OF_A_LABEL:
+                wanted.setdefault((int(own.rows[j]), label), (float(own.confidences[j]), is_missed, is_worst))
     found, start = {}, 0
     for ids, chunk in numbered_chunks(model, source):
-        for (row, label), sign in wanted.items():
+        for (row, label), (figure, is_missed, is_worst) in wanted.items():
             if 0 <= (here := scored.rows[row] - start) < len(ids):
-                (reason,) = reasons(model, chunk.frame[np.array([here])], [label], sets[row], _CAUSES, sign)
-                found[row, label] = Mistake(ids[here], row_text(model, chunk.cells, here)[:_LONGEST_TEXT], reason)
+                causes, text = None, row_text(model, chunk.cells, here)[:_LONGEST_TEXT]
+                if is_worst:
+                    (why,) = reasons(
+                        model, chunk.frame[np.array([here])], [label], sets[row], _CAUSES, -1 if is_missed else 1
+                    )
+                    causes = [cause for cause in why.words + why.columns if abs(cause.effect) >= _LEAST_EFFECT]
+                found[row, label] = Mistake(ids[here], text, model.labels[label], figure, is_missed, causes)
         start += len(ids)
-    return {
-        is_missed: [found[cell] for cell, sign in wanted.items() if (sign < 0) == is_missed]
-        for is_missed in (False, True)
-    }
+    return [found[cell] for cell in wanted]
 
 
-def _sort_value(value: Any) -> float:
-    return float(np.nan_to_num(getattr(value, "value", value), nan=-1))
+def _sort_value(value: Any) -> float | str:
+    """Empty for a figure that is not defined, which sorts last either way."""
+    return "" if np.isnan(number := getattr(value, "value", value)) else float(number)
 
 
-def evaluation_page(result: Evaluation, scored: Scored, source: InputTable) -> str:
+def evaluation_page(result: Evaluation, scored: Scored, source: InputTable, model_name: str) -> str:
     environment = templates(__package__)
     environment.filters |= {"shown": shown, "sort_value": _sort_value}
     charts = _charts(result, scored.cells, scored.model.scorer.gives_probabilities)
     return environment.get_template("evaluation.html").render(
-        result=result, charts=charts, mistakes=_mistakes(scored, source)
+        result=result,
+        charts=charts,
+        mistakes=_mistakes(scored, source),
+        model=model_name or f"a tagger by {result.method}",
+        table="a DataFrame" if hasattr(source.table, "itertuples") else Path(source.table).name,
+        date=date.today(),
     )

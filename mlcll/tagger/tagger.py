@@ -1,5 +1,6 @@
 """The public face of users' tables. The commands are thin callers of it."""
 
+import copy
 import dataclasses
 import sys
 import warnings
@@ -14,16 +15,19 @@ from mlcll.methods.registry import configured_method, method_title
 from mlcll.tagger.account import account
 from mlcll.tagger.evaluating import score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
-from mlcll.tagger.fitting import TrainingData, read_training_data
+from mlcll.tagger.fitting import read_training_data
 from mlcll.tagger.model_file import Model, load_model, save_model
 from mlcll.tagger.options import FitOptions, several
 from mlcll.tagger.predicting import Prediction
 from mlcll.tagger.reading import InputTable
 from mlcll.tagger.seen import Seen
 from mlcll.tagger.sets import SetChoice
+from mlcll.tagger.training_data import TrainingData
 from mlcll.validation.audit import Evaluation
 from mlcll.validation.check import Check
-from mlcll.validation.pipeline import Fit, fit_and_check
+from mlcll.validation.estimate import Estimate
+from mlcll.validation.pipeline import fit_and_check
+from mlcll.validation.review import SourceError, review
 from mlcll.validation.thresholds import pick_thresholds
 
 
@@ -36,6 +40,11 @@ class Tagger:
         labels: The K label names, in the order of every output.
         check: After `fit`, the check against the floor: `gain`, `low`, `high`, `rows` and `beats_floor`. Else None.
         summary: After `fit`, what `mlcll fit` prints: how the columns were read, what was found, and advice.
+        estimate: After `fit` on answers that `ask` collected, the precision and recall to expect, as from `Asker`.
+        sources: After `fit`, a DataFrame by source: its `judgements`, and the share that are wrong as `error`, `low`
+            and `high`. A machine's is the share that differ from people's answers, on the `checked` that have one.
+        doubtful_answers: After `fit`, a DataFrame of those most likely to be wrong: `id`, `label`, `answer`,
+            `source` and `chance_wrong`.
 
     Example:
         ```python
@@ -47,6 +56,10 @@ class Tagger:
 
     def __init__(self, model: Model, check: Check | None = None, summary: str = "") -> None:
         self._model, self.labels, self.check, self.summary = model, model.labels, check, summary
+        self._file_name = ""
+        self.estimate: Estimate | None = None
+        self.sources: Any = None
+        self.doubtful_answers: Any = None
 
     @classmethod
     def fit(
@@ -72,21 +85,22 @@ class Tagger:
             seed: Sets every random choice.
             check: Whether to test the model against the floor, which costs up to five more fits.
             **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
-                `answers`, `label_file`, `offered`, `not_offered`, `trust_marks`, `id`, `labels`, `label_separator`,
-                `ignore`, `number`, `category`, `text`, `encoder`, `encoder_prompt`, `image`, `image_encoder`,
-                `decimal` and `encoding`.
+                `answers`, `guesses`, `label_file`, `skip_unknown`, `offered`, `not_offered`, `trust_marks`, `id`,
+                `labels`, `label_separator`, `ignore`, `number`, `category`, `text`, `encoder`, `encoder_prompt`,
+                `image`, `image_encoder`, `decimal` and `encoding`.
         """
         require_integer("--seed", seed, 0)
         own = {} if cardinality is None else {"cardinality": cardinality}
         learner = configured_method(method, own | dict(settings or {}), list(map(Path, several(config_dir))))
         data = read_training_data(table, FitOptions(**columns))
-        model, fit = fit_model(learner, method_title(method), data, seed, check)
-        return cls(model, fit.check, "\n".join(account(data, fit, cardinality is not None)))
+        return fit_tagger(learner, method_title(method), data, seed, check, cardinality)
 
     @classmethod
     def load(cls, path: str | Path, config_dir: str | Path | None = None) -> "Tagger":
         """Read a model file of any release. Nothing in it is run. A scorer of your own needs its `config_dir`."""
-        return cls(load_model(Path(path), list(map(Path, several(config_dir)))))
+        tagger = cls(load_model(Path(path), list(map(Path, several(config_dir)))))
+        tagger._file_name = Path(path).name
+        return tagger
 
     def save(self, path: str | Path) -> None:
         """Write the model file. An earlier file is replaced only once the new one is whole."""
@@ -166,27 +180,26 @@ class Tagger:
             protect(Path(report), table, *several(answers))
         source, choice = InputTable(table, decimal, encoding), SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
-        result = scored.evaluation()
         if (best_f1 or min_precision is not None) and scored.unfit_for_thresholds:
             warn(f"no thresholds were picked, as {scored.unfit_for_thresholds}")
         elif best_f1 or min_precision is not None:
-            result = dataclasses.replace(
-                result, thresholds=pick_thresholds(scored.cells, len(self.labels), min_precision)
-            )
+            thresholds = pick_thresholds(scored.cells, len(self.labels), min_precision)
+            scored = dataclasses.replace(scored, thresholds=thresholds)
+        result = scored.evaluation()
         if report is not None:
             from mlcll.tagger.page import evaluation_page
 
             with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # raised by the first reading
-                write_text(Path(report), evaluation_page(result, scored, source))
+                write_text(Path(report), evaluation_page(result, scored, source, self._file_name))
         return result
 
     def with_thresholds(self, evaluation: Evaluation) -> "Tagger":
         """A copy that predicts with the thresholds which `evaluate` picked for an aim. `save` keeps them."""
         if evaluation.thresholds is None or tuple(evaluation.per_label) != self.labels:
             raise MlcllError("there are no thresholds to keep; evaluate this model with --best-f1 or --min-precision")
-        return Tagger(
-            dataclasses.replace(self._model, thresholds=evaluation.thresholds.values), self.check, self.summary
-        )
+        tagger = copy.copy(self)
+        tagger._model, tagger.estimate = dataclasses.replace(self._model, thresholds=evaluation.thresholds.values), None
+        return tagger
 
     def explain(
         self,
@@ -223,11 +236,45 @@ class Tagger:
             raise MlcllError("--rows and --training need a table whose rows are to be explained")
         return explain_labels(self._model, chosen, top)
 
+    def new_topics(self, table: Any, *, earlier: Any, decimal: str | None = None, encoding: str | None = None) -> Any:
+        """Find groups of a table's rows that no label fits, and that are unlike those of the `earlier` tables.
 
-def fit_model(method: Method, title: str, data: TrainingData, seed: int, check: bool) -> tuple[Model, Fit]:
+        Returns:
+            A DataFrame with a line for each group, the strongest first: its typical `words`, its rows' `ids` and
+            `texts`, and how many `earlier` rows are like them.
+        """
+        import pandas
+
+        from mlcll.tagger.new_topics import topics_in
+
+        if not (before := [InputTable(own, decimal, encoding) for own in several(earlier)]):
+            raise MlcllError("give at least one table of earlier rows")
+        topics = topics_in(self._model, InputTable(table, decimal, encoding), before)
+        return pandas.DataFrame(topics, columns=["words", "ids", "texts", "earlier"])
+
+
+def fit_tagger(
+    method: Method, title: str, data: TrainingData, seed: int, check: bool, cardinality: float | None = None
+) -> Tagger:
+    import pandas
+
     options, described = data.options, list(map(bool, data.descriptions))
     fit = fit_and_check(
         method, data.table, data.labels, seed, check=check, trust_marks=options.trust_marks, described=described
     )
     parts, seen = (fit.recipe, fit.scorer, fit.floor), Seen.of(data.frame, data.table.evidence)
-    return Model(title, data.labels, options.id, options.label_separator, *parts, seen=seen), fit
+    model = Model(title, data.labels, options.id, options.label_separator, *parts, seen=seen)
+    found = review(data.judgements, fit.scorer, fit.left_out)
+    tagger = Tagger(model, fit.check, "\n".join(account(data, fit, found, cardinality)))
+    tagger.estimate, tagger.sources = (
+        found.estimate,
+        pandas.DataFrame(found.sources, columns=SourceError._fields).set_index("source"),
+    )
+    tagger.doubtful_answers = pandas.DataFrame(
+        [
+            (data.ids[own.row], data.labels[own.label], ("no", "yes")[own.is_yes], own.source, own.chance_wrong)
+            for own in found.doubtful
+        ],
+        columns=["id", "label", "answer", "source", "chance_wrong"],
+    )
+    return tagger

@@ -20,7 +20,7 @@ _CURVE_RECALLS = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 @dataclass(frozen=True)
 class Metrics:
-    overall: dict[str, Any]  # a number, or an Measured, by metric
+    overall: dict[str, Any]  # a number, or a Measured, by metric
     per_label: dict[str, list[Any]]  # K of them by metric
 
 
@@ -33,9 +33,11 @@ def set_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) ->
         per_label = {
             "precision": hits / predictions,
             "recall": hits / occurrences,
-            "f1": formulas.f1(hits, predictions, occurrences),
+            "f1": 2 * hits / (predictions + occurrences),
             "average_precision": formulas.average_precision_by_label(scores, truth),
         }
+        overall |= {"precision": float(hits.sum() / predictions.sum()), "recall": float(hits.sum() / occurrences.sum())}
+    overall["macro_f1"] = float(np.nanmean(per_label["f1"]))  # a label with no row and no mistake has no F1
     return Metrics(overall, {name: values.tolist() for name, values in per_label.items()})
 
 
@@ -131,7 +133,6 @@ class Evaluation:
         content = {"format": JSON_FORMAT, "version": JSON_VERSION, "method": self.method, "rows": self.n_rows}
         content |= {"overall": overall, "floor": self.floor, "per_label": self.per_label}
         if picked := self.thresholds:
-            content["thresholds"] = picked._asdict() | {
-                "values": dict(zip(self.per_label, picked.values.tolist(), strict=True))
-            }
+            figures = {name: getattr(picked, name) for name in ("aim", "precision", "recall", "f1")}
+            content["thresholds"] = {"values": dict(zip(self.per_label, picked.values.tolist(), strict=True))} | figures
         return dict(_plain(content))

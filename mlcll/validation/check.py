@@ -92,14 +92,17 @@ class Check:
             f"{self.high:+.3g}) on {self.rows} held-out rows: {verdict}.\n{assumption}"
         )
 
-    def warn_if_unproven(self) -> None:
+    def warn_if_unproven(self, is_simulated: bool = False) -> None:
         evidence = _WORDS[self.judge][1]
         if self.near_misses:
             warn(f"the check fails: {_NEAR_MISSES}")
         elif self.high < 0:
             warn(f"held-out {evidence} rate this model below the floor, which uses no features")
         elif not self.beats_floor:
-            warn(f"the data cannot tell this model from the floor, which uses no features; collect more {evidence}")
+            advice = f"; collect more {evidence}"
+            if is_simulated:
+                advice = f", on held-out {evidence} alone; the table is scored on true labels"
+            warn(f"the data cannot tell this model from the floor, which uses no features{advice}")
 
 
 def _judge(evidence: Evidence) -> tuple[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """From evidence to a checked model, for `Tagger` and the estimators. Experiments run the same steps per fold."""
 
+import dataclasses
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from mlcll.core.errors import listed, warn
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import MIN_LABELS
 from mlcll.datasets.folds import TrainingRows
-from mlcll.methods.base import Method, Scorer
+from mlcll.methods.base import LeftOut, Method, Scorer
 from mlcll.methods.floor import ConstantScorer, Floor, floor_scorer
 from mlcll.methods.some_labels import SomeLabelsScorer
 from mlcll.validation.check import Check, run_check
@@ -30,6 +31,7 @@ class Fit(NamedTuple):
     table: EvidenceTable  # vetted, and without its copied lines
     findings: list[str]  # on what was found out about the evidence, or had to be assumed
     unlearned: np.ndarray  # (K,): the labels that it learned nothing about
+    left_out: LeftOut | None  # for the rows and labels of the table as it was given
 
 
 def _unlearned(scorer: Scorer, features: Any, known: np.ndarray) -> np.ndarray:
@@ -50,7 +52,7 @@ def fit_and_check(
     described: Sequence[bool] | bool = False,
 ) -> Fit:
     """`described` says which labels have a description."""
-    table, notes = table.take(original_rows(table)), list[str]()
+    table, notes = table.take(originals := original_rows(table)), list[str]()
     if not trust_marks:
         table, notes = vetted(table, labels, "offers" in method.uses, seed)
     known = table.evidence.judged_labels
@@ -60,13 +62,18 @@ def fit_and_check(
     fitted = known if known.sum() >= MIN_LABELS else np.ones_like(known)
     own = table if fitted.all() else table.take_labels(np.flatnonzero(fitted))
     ((recipe, features, scorer),) = fit_models(method, own, [TrainingRows(np.arange(len(own.evidence.audited)), seed)])
+    if left_out := getattr(scorer, "left_out", None):
+        left_out = left_out._replace(rows=originals[left_out.rows])
+        scorer = dataclasses.replace(scorer, left_out=None)  # type: ignore[type-var]
     if not known.all():
         warn(f"there is no evidence about {listed(map(repr, compress(labels, ~known)))}, so no row is tagged with it")
         scorer = SomeLabelsScorer(scorer, fitted, known)
+        left_out = left_out and left_out.mapped(scorer.for_all_labels)
     unlearned = _unlearned(scorer, features, known)
     del features
-    outcome = run_check(method, own, seed) if check and type(method) is not Floor else None
+    can_check = type(method) is not Floor and (own.evidence.informed.any() or not own.evidence.guesses)
+    outcome = run_check(method, own, seed) if check and can_check else None
     if outcome:
         outcome.warn_if_unproven()
     floor = ConstantScorer(floor_scorer(table.evidence).values * known)
-    return Fit(recipe, scorer, floor, outcome, table, [*notes, *scorer.findings(labels)], unlearned)
+    return Fit(recipe, scorer, floor, outcome, table, [*notes, *scorer.findings(labels)], unlearned, left_out)

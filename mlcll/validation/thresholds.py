@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,12 @@ class PrecisionCurve(NamedTuple):
         return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
 
 
+def _folds(n_rows: int, repeat: int) -> np.ndarray:
+    """(n,). A row's fold does not depend on how many rows follow it."""
+    keys = generator(repeat, "thresholds").random((-(-n_rows // _FOLDS), _FOLDS))
+    return keys.argsort().ravel()[:n_rows]
+
+
 class Thresholds(NamedTuple):
     """What was picked, and what picking in this way gives on rows that had no say in it."""
 
@@ -50,6 +57,11 @@ class Thresholds(NamedTuple):
     precision: float
     recall: float
     f1: float
+    by_fold: np.ndarray  # (folds, K): what was picked without each fold's rows
+
+    def without_own_row(self, n_rows: int) -> np.ndarray:
+        """(n, K): the thresholds behind the figures."""
+        return self.by_fold[_folds(n_rows, _REPEATS)]
 
     def __str__(self) -> str:
         low, high = self.values.min(), self.values.max()
@@ -94,20 +106,14 @@ def _pick(cells: JudgedCells, n_labels: int, precision: float | None, per_label:
 
 
 def _cross_validate(
-    cells: JudgedCells, n_labels: int, aim: str, precision: float | None, per_label: bool
+    cells: JudgedCells, n_labels: int, aim: str, precision: float | None, per_label: bool, repeat: int = _REPEATS
 ) -> Thresholds:
-    hits = predictions = 0
-    for repeat in range(_REPEATS):
-        fold_of_cell = (generator(repeat, "thresholds").permutation(cells.rows.max() + 1) % _FOLDS)[cells.rows]
-        for fold in range(_FOLDS):
-            held = cells.where(fold_of_cell == fold)
-            chosen = (
-                held.confidences > _pick(cells.where(fold_of_cell != fold), n_labels, precision, per_label)[held.labels]
-            )
-            hits, predictions = hits + int(held.is_yes[chosen].sum()), predictions + int(chosen.sum())
-    yeses = _REPEATS * int(cells.is_yes.sum())
+    folds = _folds(cells.rows.max() + 1, repeat)[cells.rows]
+    by_fold = np.array([_pick(cells.where(folds != fold), n_labels, precision, per_label) for fold in range(_FOLDS)])
+    chosen = cells.confidences > by_fold[folds, cells.labels]
+    hits, predictions, yeses = int(cells.is_yes[chosen].sum()), int(chosen.sum()), int(cells.is_yes.sum())
     metrics = hits / max(predictions, 1), hits / yeses, 2 * hits / (predictions + yeses)
-    return Thresholds(_pick(cells, n_labels, precision, per_label), aim, *metrics)
+    return Thresholds(_pick(cells, n_labels, precision, per_label), aim, *metrics, by_fold)
 
 
 def pick_thresholds(cells: JudgedCells, n_labels: int, least_precision: float | None) -> Thresholds:
@@ -115,8 +121,8 @@ def pick_thresholds(cells: JudgedCells, n_labels: int, least_precision: float | 
     if len(np.unique(cells.rows)) < _FEWEST_ROWS or not (cells.is_yes & np.isfinite(cells.confidences)).any():
         raise MlcllError(f"picking thresholds needs {_FEWEST_ROWS} rows with true labels or answers, some of them yes")
     if least_precision is None:
-        options = (_cross_validate(cells, n_labels, "the best F1", None, per_label) for per_label in (False, True))
-        return max(options, key=lambda option: option.f1)
+        trial = partial(_cross_validate, cells, n_labels, "the best F1", None)
+        return trial(max((False, True), key=lambda per_label: sum(trial(per_label, own).f1 for own in range(_REPEATS))))
     option = _cross_validate(cells, n_labels, f"a precision of {least_precision:g}", least_precision, per_label=False)
     if not np.isfinite(option.values).all():
         best = _sure_precisions(cells)[1].max(initial=0)

@@ -1,12 +1,11 @@
-"""Keeping others out. Any account on the machine can reach a local port, and so can any page in a browser."""
+"""Keeping others out. Any account on the machine can reach a port, and so can any page in a browser."""
 
 import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_OWN_NAMES = ("127.0.0.1", "localhost")
 _LARGEST_BODY = 1 << 16
 _HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
@@ -17,18 +16,20 @@ _HEADERS = {
 }
 
 
-def _refusal(scope: Scope, secret: str) -> tuple[str, int] | None:
+def _page(path: str, secret: str) -> str | None:
+    """What follows the secret, which a proxy may have put under any prefix. None if it is not there."""
+    parts = path.split("/")
+    place = next((j for j, part in enumerate(parts) if secrets.compare_digest(part.encode(), secret.encode())), None)
+    return None if place is None else "/".join(["", *parts[place + 1 :]])
+
+
+def _refusal(scope: Scope, page: str | None) -> tuple[str, int] | None:
+    """Host and Origin prove nothing behind a proxy. The secret does their job: no other site can know it."""
     headers = Headers(scope=scope)
-    host = headers.get("host", "")
-    name, _, port = host.lower().partition(":")  # any port, so that a tunnel works
-    if name not in _OWN_NAMES or not (port or "0").isdecimal():
-        return "This server answers only to 127.0.0.1 and localhost.", 400
-    given, _, page = scope["path"].removeprefix("/").partition("/")
-    if not secrets.compare_digest(given.encode(), secret.encode()):
+    if page is None:
         return "Open the whole link that mlcll ask printed.", 403
-    follows_link = not page and headers.get("sec-fetch-dest") == "document"
-    is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not follows_link
-    if is_foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
+    follows_link = page in ("", "/") and headers.get("sec-fetch-dest") == "document"
+    if headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not follows_link:
         return "Requests from other sites are refused.", 403
     if scope["method"] == "POST":
         # No form can send this type, and a script on another site may not without asking first.
@@ -40,7 +41,7 @@ def _refusal(scope: Scope, secret: str) -> tuple[str, int] | None:
 
 
 class Guard:
-    """ASGI middleware. The secret starts every path: a cookie would also go to others' servers on this machine."""
+    """ASGI middleware. The secret is in every path: a cookie would also go to others' servers on this machine."""
 
     def __init__(self, app: ASGIApp, secret: str) -> None:
         self._app, self._secret = app, secret
@@ -51,5 +52,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = _refusal(scope, self._secret) if scope["type"] == "http" else None
-        await (PlainTextResponse(*refusal) if refusal else self._app)(scope, receive, send_with_headers)
+        app = self._app
+        if scope["type"] == "http":
+            if refusal := _refusal(scope, page := _page(scope["path"], self._secret)):
+                app = PlainTextResponse(*refusal)
+            elif not page:  # relative, as only the browser knows the whole address
+                app = RedirectResponse(f"{self._secret}/")
+            scope = {**scope, "path": page, "root_path": ""}
+        await app(scope, receive, send_with_headers)

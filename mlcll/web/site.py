@@ -1,40 +1,37 @@
 """The pages, and the requests that their scripts make."""
 
-import io
+import hashlib
 import mimetypes
-import tempfile
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from mlcll.asking.choice import Item, Screen
-from mlcll.asking.history import Change
-from mlcll.asking.refitter import Refitter
+from mlcll.asking.history import log_lines
+from mlcll.asking.project import Project
 from mlcll.asking.session import Session
 from mlcll.core.errors import MlcllError
 from mlcll.core.templates import templates
-from mlcll.evidence.judgements import REPLIES, Reply
-from mlcll.features.pictures import open_picture
+from mlcll.web import bodies, downloads
+from mlcll.web.bodies import Body
 from mlcll.web.guard import Guard
 from mlcll.web.link import log_key
-from mlcll.web.progress import progress
+from mlcll.web.progress import AnswerFilter, labels_page, progress
 
 # Windows' registry may call a script plain text, which a browser will not run.
 for _type, _ending in (("text/javascript", ".js"), ("text/css", ".css"), ("image/svg+xml", ".svg")):
     mimetypes.add_type(_type, _ending)
 
 _PATIENCE = 3.0  # seconds that a page waits for a refit before it shows what there is
-_FOUND_ROWS = 20
-_THUMBNAIL_SIDE, _JPEG_QUALITY = 160, 92
-_LONGEST_REQUEST_NAME, _RAREST_DRAW = 64, 10**15
+_FOUND_ROWS, _MOST_DETAILS = 20, 200
 
 
 def _number(request: Request, name: str) -> int | None:
@@ -42,168 +39,193 @@ def _number(request: Request, name: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
-def _request_names(names: Any) -> list[str]:
-    def is_name(name: Any) -> bool:
-        return isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_REQUEST_NAME
-
-    if not isinstance(names, list) or not all(map(is_name, names)):
-        raise HTTPException(400, f"A request's name must be a text of at most {_LONGEST_REQUEST_NAME} characters.")
-    return names
-
-
-def _questions(body: dict[str, Any]) -> list[dict[str, Any]]:
-    """A body is about one question, or lists a screen's `questions`, which share its other keys."""
-    questions = body.get("questions", [{}])
-    if not isinstance(questions, list) or not all(isinstance(own, dict) for own in questions):
-        raise HTTPException(400, "questions must be a list of objects.")
-    return [body | own for own in questions]
-
-
 class Site:
-    """`app` serves a session that has a log."""
+    """`app` serves a project that has a log. `source` answers for a browser that gives no name."""
 
-    def __init__(self, session: Session, refitter: Refitter, secret: str) -> None:
-        assert session.log is not None
-        self._session, self._refitter, self._table = session, refitter, Path(str(session.data.cells.sheet.path))
+    def __init__(self, project: Project, secret: str, source: str = "", needs_names: bool = False) -> None:
+        log, sheets = project.session.log, project.session.data.cells.sheets
+        assert log is not None
+        self._project, self._source, self._needs_names = project, source, needs_names
         # Answers that a browser keeps are for this log alone, whichever is served at the same address later.
-        self._log_key = log_key(session.log.path)
-        self._page_values = {"table": self._table.name, "log": session.log.path.name, "log_key": self._log_key}
+        self._log_key = log_key(log.path)
+        table = ", ".join(Path(str(sheet.path)).name for sheet in sheets)
+        self._page_values = {"table": table, "log": log.path.name, "log_key": self._log_key, "source": source}
+        posts = {
+            "next": self._next,
+            "answer": self._answer,
+            "search": self._search,
+            "withdrawn": self._withdrawn,
+            "give-back": self._give_back,
+            "recall": self._recall,
+            "edit-label": self._edit_label,
+        }
+        files = {
+            "picture/{row:int}": downloads.picture,
+            "model": downloads.model,
+            "predictions": downloads.predictions,
+            "labelled": downloads.labelled_table,
+        }
         routes = [
             Route("/", self._ask),
             Route("/progress", self._progress),
-            Route("/next", self._next, methods=["POST"]),
-            Route("/answer", self._answer, methods=["POST"]),
-            Route("/search", self._search, methods=["POST"]),
-            Route("/withdrawn", self._withdrawn, methods=["POST"]),
-            Route("/give-back", self._give_back, methods=["POST"]),
-            Route("/picture/{row:int}", self._picture),
-            Route("/model", self._model),
-            Route("/predictions", self._predictions),
+            Route("/labels", self._labels),
+            *(Route(f"/{name}", self._posted(handler), methods=["POST"]) for name, handler in posts.items()),
+            *(Route(f"/{name}", self._served(handler)) for name, handler in files.items()),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ]
         handlers = {MlcllError: lambda request, error: PlainTextResponse(str(error), 500)}
-        guard = Middleware(Guard, secret=secret)
-        self.app = Starlette(
-            routes=[Mount(f"/{secret}", routes=routes)], middleware=[guard], exception_handlers=handlers
-        )
+        inner = Starlette(routes=routes, exception_handlers=handlers)
+        inner.router.redirect_slashes = False  # its redirects would drop the secret and any prefix
+        self.app = Guard(inner, secret)
 
-    def _render(self, name: str, **values: Any) -> Response:
+    @property
+    def _session(self) -> Session:
+        return self._project.session
+
+    @property
+    def _edition(self) -> str:
+        """Changes with anything that the page holds of the labels."""
+        data = self._session.data
+        return hashlib.sha256(repr((data.labels, data.descriptions, data.lineage.revision)).encode()).hexdigest()[:12]
+
+    def _served(self, handler: Callable[[Session, Request], Response]) -> Callable[[Request], Response]:
+        return lambda request: handler(self._session, request)
+
+    def _posted(self, handler: Callable[[Body], Awaitable[Any]]) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            try:
+                body = await request.json()
+            except (ValueError, RecursionError):
+                body = None
+            if not isinstance(body, dict):
+                raise HTTPException(400, "Send a JSON object.")
+            if body.get("log", self._log_key) != self._log_key:
+                raise HTTPException(409, "This address serves another log than it did when the page was opened.")
+            return JSONResponse(await handler(body))
+
+        return endpoint
+
+    def _render(self, name: str, request: Request, **values: Any) -> Response:
+        is_proxied = (
+            request.url.hostname not in ("127.0.0.1", "localhost", "::1") or "x-forwarded-for" in request.headers
+        )
+        values |= {"needs_name": self._needs_names or is_proxied, "edition": self._edition}
+        values["revision"] = self._session.data.lineage.revision
         return HTMLResponse(templates(__package__).get_template(name).render(self._page_values | values))
 
     def _ask(self, request: Request) -> Response:
         labels = list(zip(self._session.data.labels, self._session.data.descriptions, strict=True))
-        return self._render("ask.html", labels=labels, has_screens=self._session.per_row > 1 and len(labels) > 1)
+        return self._render(
+            "ask.html", request, labels=labels, has_screens=self._session.per_row > 1 and len(labels) > 1
+        )
 
     def _progress(self, request: Request) -> Response:
-        is_current = self._refitter.catch_up(_PATIENCE)
-        values = progress(self._session, _number(request, "label"), _number(request, "page") or 1)
-        return self._render("progress.html", is_current=is_current, failure=self._refitter.failure, **values)
+        refitter, query = self._project.refitter, request.query_params.get("find", "")
+        is_current = refitter.catch_up(_PATIENCE, with_review=True)
+        values = progress(self._session, AnswerFilter(_number(request, "label"), query, _number(request, "page") or 1))
+        return self._render("progress.html", request, is_current=is_current, failure=refitter.failure, **values)
 
-    async def _body(self, request: Request) -> dict[str, Any]:
-        try:
-            body = await request.json()
-        except (ValueError, RecursionError):
-            body = None
-        if not isinstance(body, dict):
-            raise HTTPException(400, "Send a JSON object.")
-        if body.get("log", self._log_key) != self._log_key:
-            raise HTTPException(409, "This address serves another log than it did when the page was opened.")
-        return body
+    def _labels(self, request: Request) -> Response:
+        return self._render("labels.html", request, **labels_page(self._session))
 
-    def _item(self, body: dict[str, Any]) -> Item:
-        one_in = body.get("one_in", 0)
-        if type(one_in) is not int or not 0 <= one_in < _RAREST_DRAW:
-            raise HTTPException(400, "one_in must be as it was in the question.")
-        try:
-            return Item(*self._session.rows.require(str(body.get("id")), str(body.get("label"))), one_in)
-        except MlcllError as error:
-            raise HTTPException(400, str(error)) from None
-
-    def _change(self, body: dict[str, Any]) -> Change:
-        item, word, (name,) = self._item(body), body.get("answer"), _request_names([body.get("request", "")])
-        if word not in (*REPLIES, "undo"):
-            raise HTTPException(400, "The answer must be yes, no, skip or undo.")
-        withdraws = _request_names(body["withdraws"]) if "withdraws" in body else None
-        return Change(Reply(item.row, item.label, word, item.one_in, name), withdraws)
-
-    def _shown(self, screen: Screen) -> dict[str, Any]:
+    def _shown(self, screen: Screen) -> Body:
         rows = self._session.rows
         asked = list(map(rows.question, screen))
         cells = [{"name": name, "kind": rows.kinds[name], "value": cell} for name, cell in asked[0].cells.items()]
+        if (hidden := len(cells) - _MOST_DETAILS) > 0:
+            cells[_MOST_DETAILS:] = [{"name": "more", "kind": "detail", "value": f"{hidden} columns are not shown"}]
         questions = [{"label": own.label, "one_in": own.one_in} for own in asked]
         return {"id": asked[0].id, "row": screen[0].row, "cells": cells, "questions": questions}
 
-    def _status(self, screen: Screen) -> dict[str, Any]:
-        shown = self._shown(screen) if screen else None
-        return {"screen": shown, "answers": self._session.n_answers, "refits": self._refitter.refits}
+    def _status(self, screen: Screen) -> Body:
+        refitter = self._project.refitter
+        status = {"answers": self._session.n_answers, "refits": refitter.refits, "failure": refitter.failure}
+        return status | {"screen": self._shown(screen) if screen else None, "edition": self._edition}
 
-    def _wait_for_screen(self) -> dict[str, Any]:
-        screen, is_current = self._session.take(), True
+    def _is_stale(self, body: Body) -> bool:
+        return body.get("edition", self._edition) != self._edition
+
+    def _wait_for_screen(self, source: str) -> Body:
+        session, refitter = self._session, self._project.refitter
+        screen, is_current = session.take(source), True
         if not screen:
-            is_current = self._refitter.catch_up(_PATIENCE)
-            screen = self._session.take()
-        if not screen and self._refitter.failure:
-            raise MlcllError(f"no more questions can be chosen ({self._refitter.failure})")
-        return self._status(screen) | {"done": not screen and is_current}
+            is_current = refitter.catch_up(_PATIENCE)
+            screen = session.take(source)
+        if not screen and refitter.failure:
+            raise MlcllError(f"no more questions can be chosen ({refitter.failure})")
+        if session is not self._session:
+            return self._status([])
+        return self._status(screen) | {"done": not screen and is_current, "out": session.n_out}
 
-    async def _next(self, request: Request) -> Response:
-        await self._body(request)
-        return JSONResponse(await run_in_threadpool(self._wait_for_screen))
+    async def _next(self, body: Body) -> Body:
+        if self._is_stale(body):
+            return self._status([])
+        return await run_in_threadpool(self._wait_for_screen, bodies.source(body, self._source))
 
-    async def _answer(self, request: Request) -> Response:
-        body = await self._body(request)
-        changes = list(map(self._change, _questions(body)))
-        if len({reply[:2] for reply, _ in changes}) < len(changes):
-            raise HTTPException(400, "A question is there twice.")
-        # On the event loop: the write is brief, and a hand-over to a thread would wait its turn behind a refit.
-        self._session.record(changes)
-        self._refitter.notice_answer()
-        undone = [Item(reply.row, reply.label, reply.one_in) for reply, _ in changes if reply.word == "undo"]
-        return JSONResponse(self._status(undone or (self._session.take() if body.get("next") else [])))
+    def _earlier_lines(self, body: Body) -> list[Body]:
+        """For replies that were given before the labels changed."""
+        session, lines = self._session, []
+        for own in bodies.questions(body):
+            label = str(own.get("label"))
+            if type(own["revision"]) is not int or not session.data.lineage.find(label, own["revision"]):
+                raise HTTPException(400, f"The label {label!r} is gone, so its answer was not saved.")
+            reply, withdraws = bodies.change(own | {"label": session.data.labels[0]}, session.rows, self._source)
+            question = session.rows.log_cells(reply.row, 0) | {"label": label, "revision": own["revision"] or ""}
+            if not session.has_met(reply.request) and (withdraws or reply.word != "undo"):
+                lines += log_lines(question, reply, withdraws or [])
+        return lines
 
-    async def _search(self, request: Request) -> Response:
-        body = await self._body(request)
+    async def _answer(self, body: Body) -> Body:
+        lock = self._project.lock
+        if not lock.acquire(blocking=False):  # a label is being changed
+            await run_in_threadpool(lock.acquire)
+        try:
+            session = self._session
+            if body.get("revision", session.data.lineage.revision) != session.data.lineage.revision or any(
+                session.data.lineage.is_retired(str(own.get("label"))) for own in bodies.questions(body)
+            ):
+                lines = self._earlier_lines({"revision": session.data.lineage.revision} | body)
+                await run_in_threadpool(self._project.record_earlier, lines)
+                return self._status([])
+            changes = [bodies.change(own, session.rows, self._source) for own in bodies.questions(body)]
+            if len({reply[:2] for reply, _ in changes}) < len(changes):
+                raise HTTPException(400, "A question is there twice.")
+            # On the event loop: the write is brief, and a hand-over to a thread would wait its turn behind a refit.
+            session.record(changes)
+            self._project.refitter.notice_answer()
+            screen = [Item(reply.row, reply.label, reply.one_in) for reply, _ in changes if reply.word == "undo"]
+            if not screen and body.get("next") and not self._is_stale(body):
+                screen = session.take(bodies.source(body, self._source))
+            return self._status(screen)
+        finally:
+            lock.release()
+
+    async def _search(self, body: Body) -> Body:
+        if self._is_stale(body):
+            return self._status([])
         try:
             label = self._session.rows.label_number(str(body["label"])) if body.get("label") else None
         except MlcllError as error:
             raise HTTPException(400, str(error)) from None
         screens = await run_in_threadpool(self._session.search, str(body.get("query", "")), _FOUND_ROWS, label)
-        return JSONResponse({"screens": list(map(self._shown, screens))})
+        return {"screens": list(map(self._shown, screens))}
 
-    async def _withdrawn(self, request: Request) -> Response:
-        names = _request_names((await self._body(request)).get("requests"))
-        return JSONResponse({"withdrawn": self._session.withdrawn(names)})
+    async def _withdrawn(self, body: Body) -> Body:
+        return {"withdrawn": self._session.withdrawn(bodies.request_names(body.get("requests")))}
 
-    async def _give_back(self, request: Request) -> Response:
-        self._session.give_back([self._item(own)[:2] for own in _questions(await self._body(request))])
-        return Response(status_code=204)
+    async def _give_back(self, body: Body) -> Body:
+        self._session.give_back([bodies.item(own, self._session.rows)[:2] for own in bodies.questions(body)])
+        return {}
 
-    def _picture(self, request: Request) -> Response:
-        """Decoded and written anew, so that nothing but a picture is ever sent, in a form that browsers show."""
-        path = self._session.rows.picture(request.path_params["row"], request.query_params.get("column", ""))
-        if path is None:
-            raise HTTPException(404)
+    async def _recall(self, body: Body) -> Body:
+        self._session.recall()
+        return {}
+
+    async def _edit_label(self, body: Body) -> Body:
+        if self._is_stale(body):
+            raise HTTPException(400, "The labels have changed since this page was opened. Reload it.")
         try:
-            picture, content = open_picture(path), io.BytesIO()
-        except OSError:  # it has gone since the table was read
-            raise HTTPException(404) from None
-        if "small" in request.query_params:
-            picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        picture.save(content, "JPEG", quality=_JPEG_QUALITY)
-        return Response(content.getvalue(), media_type="image/jpeg")
-
-    def _download(self, path: Path, media_type: str) -> Response:
-        disposition = {"content-disposition": f'attachment; filename="{path.name}"'}
-        return Response(path.read_bytes(), headers=disposition, media_type=media_type)
-
-    def _model(self, request: Request) -> Response:
-        with tempfile.TemporaryDirectory() as folder:
-            self._session.tagger().save(path := Path(folder, "tagger.mlcll"))
-            return self._download(path, "application/octet-stream")
-
-    def _predictions(self, request: Request) -> Response:
-        options = self._session.data.options
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "predictions.csv")
-            self._session.tagger().predict(self._table, decimal=options.decimal, encoding=options.encoding, out=path)
-            return self._download(path, "text/csv")
+            await run_in_threadpool(self._project.edit_label, bodies.label_edit(body))
+        except MlcllError as error:
+            raise HTTPException(400, str(error)) from None
+        return {}

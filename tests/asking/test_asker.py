@@ -43,7 +43,9 @@ def test_chosen_questions_beat_random_ones(worlds, tmp_path, described):
         chosen = figures(asker.tagger(), new)[2]
     cells = world.truth.stack().rename_axis(["id", "label"]).reset_index(name="answer")
     draws = (cells.sample(150, random_state=seed) for seed in range(4))  # one draw may be lucky
-    at_random = np.mean([figures(Tagger.fit(world.table, answers=own, check=False, **keywords), new)[2] for own in draws])
+    at_random = np.mean(
+        [figures(Tagger.fit(world.table, answers=own, check=False, **keywords), new)[2] for own in draws]
+    )
     assert 1 - chosen < 0.6 * (1 - at_random)
 
 
@@ -101,7 +103,7 @@ def test_the_estimate_holds_the_true_figures_and_survives_a_restart(worlds, tmp_
         assert asker.estimate() is None
         play(asker, world.truth, 4, count=60)
         estimate, true = asker.estimate(), figures(asker.tagger(), worlds(600, seed=1))
-    assert estimate.answers + estimate.spot_checks == 240
+    assert estimate.answers == 240
     for interval, value in zip((estimate.precision, estimate.recall, estimate.f1), true, strict=True):
         assert 0.4 < interval.low <= value <= interval.high
     with Asker(world.table, **keywords) as asker:

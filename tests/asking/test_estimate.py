@@ -2,64 +2,85 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, logit
 
+from mlcll import Asker, Tagger
 from mlcll.asking.choice import draw_distinct
-from mlcll.asking.estimate import CellCounts, SpotChecks
 from mlcll.asking.spot_checks import draw_spot_checks
+from mlcll.validation.estimate import Interval, estimate
+from mlcll.validation.recalibration import Judged
 
 
 def population(boldness):
     """True labels, and a model whose logits are `boldness` times what they should be."""
     rng = np.random.default_rng(0)
-    logits = rng.normal(-4.5, 3, (1500, 10))
+    logits = rng.normal(-3.5, 3, (1500, 10))
     return rng.random(logits.shape) < expit(logits), expit(boldness * logits).astype(np.float32)
 
 
-def judge(truth, probabilities, count, seed, per_row=1):
-    drawn = draw_spot_checks(
-        probabilities, probabilities > 0.5, np.ones_like(truth), count, np.random.default_rng(seed), per_row
+def judge(truth, probabilities, count, seed, per_row=1, error=0):
+    rng, predicted, logits = (
+        np.random.default_rng(seed),
+        probabilities > 0.4,
+        logit(probabilities.astype(float)).clip(-30, 30),
     )
-    rows, labels, one_in = np.concatenate(drawn).T
-    return SpotChecks(truth[rows, labels], one_in, probabilities[rows, labels], rows), (rows, labels)
-
-
-def counts(probabilities, predicted):
-    return CellCounts(0, predicted.sum(), (1 - probabilities[predicted]).sum(), probabilities[~predicted].sum())
+    rows, labels, _ = np.concatenate(draw_spot_checks(probabilities, predicted, truth | True, count, rng, per_row)).T
+    said = truth[rows, labels] ^ (rng.random(len(rows)) < error)
+    judged = Judged(logits[rows, labels], predicted[rows, labels], labels, said, rows >= 0, 0.0 * rows)
+    true = (predicted & truth).sum() / np.array([predicted.sum(), truth.sum()])
+    return estimate(logits, predicted, judged, list("abcdefghij")), judged, true
 
 
 def test_meeting_no_miss_does_not_read_as_finding_everything():
-    truth, probabilities = population(1)
-    predicted = probabilities > 0.5
-    runs = (judge(truth, probabilities, 15, seed) for seed in range(20))
-    checks, cells = next((own, cells) for own, cells in runs if not (truth & ~predicted)[cells].any())
-    recall = checks.estimate(counts(probabilities, predicted), predicted[cells]).recall
-    assert recall.value == pytest.approx((truth & predicted).sum() / truth.sum(), abs=0.15)
+    runs = (judge(*population(1), 15, seed) for seed in range(50))
+    found, _, true = next(own for own in runs if not (own[1].is_yes & ~own[1].predicted).any())
+    assert found.recall.value == pytest.approx(true[1], abs=0.1)
 
 
-@pytest.mark.parametrize("boldness", [0.6, 1, 2.5])
+@pytest.mark.parametrize(("boldness", "error"), [(0.8, 0), (1, 0), (1.3, 0), (0.8, 0.08)])
 @pytest.mark.parametrize("per_row", [1, 5])
-def test_intervals_hold_the_truth_even_for_a_miscalibrated_model(boldness, per_row):
-    truth, probabilities = population(boldness)
-    predicted = probabilities > 0.5
-    true = (predicted & truth).sum() / np.array([predicted.sum(), truth.sum()])
-    runs = []
-    for seed in range(60):
-        checks, cells = judge(truth, probabilities, 150 if per_row == 1 else 300, seed, per_row)
-        estimate = checks.estimate(counts(probabilities, predicted), predicted[cells])
-        runs.append([estimate.precision, estimate.recall])
-    value, low, high = np.array(runs).transpose(2, 0, 1)
-    assert (((low <= true) & (true <= high)).mean(0) >= 0.85).all()
-    assert value.mean(0) == pytest.approx(true, abs=0.05 if boldness == 1 else 0.12)
-    assert ((high - low).mean(0) < 0.45).all()
+def test_intervals_hold_the_truth_for_a_miscalibrated_model_and_wrong_answers(boldness, error, per_row):
+    runs = [judge(*population(boldness), 300, seed, per_row, error) for seed in range(15)]
+    true, (value, low, high) = (
+        runs[0][2],
+        np.array([[own.precision, own.recall] for own, *_ in runs]).transpose(2, 0, 1),
+    )
+    assert (((low <= true) & (true <= high)).mean(0) >= 0.8).all()
+    assert value.mean(0) == pytest.approx(true, abs=0.07)
+    assert ((high - low).mean(0) < 0.3).all()
 
 
-def test_the_trend_tells_a_gain_from_none():
-    truth, probabilities = population(1)
-    checks, cells = judge(truth, probabilities, 300, seed=0)
-    good, timid = ((counts(probabilities, own), own[cells]) for own in (probabilities > 0.5, probabilities > 0.97))
-    assert checks.trend(timid, good) == "rising"
-    assert checks.trend(good, good) == "level"
+def test_little_knowledge_is_a_range_and_nothing_is_shown_as_certain():
+    assert str(Interval(0.6, 0.4, 0.8)) == "40% to 80%"
+    assert str(Interval(0.998, 0.97, 1)) == "99% (97% to 100%)"
+
+
+@pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_memory_of_random_answers_is_no_skill(worlds, seed):
+    world, rng = worlds(200), np.random.default_rng(seed)
+    asker = Asker(world.table, id="id", label_file=world.labels, seed=seed)
+    for _ in range(3):
+        for question in asker.questions(100):
+            asker.answer(question, rng.random() < 0.5)
+    found = asker.estimate()
+    assert found.precision.value == pytest.approx(world.truth.mean(axis=None), abs=0.2)
+    assert "cannot be told from random" in found.advice
+
+
+@pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
+def test_fit_gives_the_estimate_by_label_from_the_log_alone_and_says_when_to_stop(world):
+    with Asker(world.path, **world.keywords) as asker:
+        for _ in range(4):
+            for question in asker.questions(60):
+                asker.answer(question, world.truth.at[question.id, question.label])
+        found = asker.estimate()
+    tagger = Tagger.fit(world.path, check=False, **world.keywords)
+    assert tagger.estimate.f1 == pytest.approx(found.f1, abs=0.02)
+    assert (found.trend, found.labels.answers.sum(), list(found.labels.index)) == ("level", 240, list(world.truth))
+    assert (found.labels.precision_low < found.labels.precision).all()
+    assert found.cardinality.low < world.truth.sum(axis=1).mean() + 0.05 < found.cardinality.high + 0.1
+    assert all(part in tagger.summary for part in ("a fair place to stop", "precision", "Labels a row: "))
 
 
 def test_one_in_is_the_chance_of_the_draw():

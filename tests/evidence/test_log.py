@@ -13,8 +13,9 @@ from mlcll import Asker, MlcllError
 from mlcll.asking.history import Change, History
 from mlcll.evidence.answers import read_answers
 from mlcll.evidence.finding_rows import RowFinder
-from mlcll.evidence.joining import join_answers
+from mlcll.evidence.joining import Joiner
 from mlcll.evidence.judgements import Judgements, Reply
+from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.log import AnswerLog
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
@@ -23,8 +24,10 @@ IDS, LABELS = ["=1+1", 'a,"b"', "żółć 猫"], ["-x", "y"]
 
 def opened(path):
     log, (file,) = AnswerLog(path), read_answers([path], "id")
-    logged = join_answers(Judgements.none(3, LABELS), [file], RowFinder(IDS, np.arange(3)), "").replies(True)
-    return log, History([], logged, file.requests, log, (IDS, LABELS))
+    logged = Joiner(RowFinder(IDS, np.arange(3)), Lineage(LABELS), "").join(Judgements.none(3, LABELS), [file])
+    return log, History(
+        [], logged.replies(True), file.requests, log, lambda row, j: {"id": IDS[row], "label": LABELS[j]}
+    )
 
 
 def record(history, cell, word, one_in=0, request="", withdraws=None):

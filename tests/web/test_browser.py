@@ -1,42 +1,6 @@
-import shutil
-
-import pytest
+from browsing import SCRIPT, expect, logged, page, press, shown  # noqa: F401
 
 from mlcll.evidence.answers import read_answers
-
-playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright: install the dev extra")
-expect = playwright.expect
-SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-PATIENCE = 30_000  # milliseconds
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on the PATH, as from Debian's package")
-    expect.set_options(timeout=PATIENCE)
-    with playwright.sync_playwright() as driver:
-        made, faults = driver.chromium.launch(executable_path=chromium).new_context().new_page(), []
-        made.on("pageerror", lambda error: faults.append(error))
-        made.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "blob:")) or faults.append(sent.url))
-        yield made
-        assert not faults
-
-
-def shown(page):
-    page.wait_for_selector("[data-state=ready]")
-    return page.inner_text("#row dd >> nth=-1"), page.inner_text("#label")
-
-
-def press(page, key):
-    question = shown(page)
-    page.keyboard.press(key)
-    shown(page)
-    return question
-
-
-def logged(world):
-    return [(answer.id, answer.label, answer.is_yes) for answer in read_answers([world.log], "id")[0].answers]
 
 
 def test_answering_by_keyboard_with_undo_reload_and_correction(page, serve, world):

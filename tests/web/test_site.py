@@ -7,7 +7,7 @@ import pandas
 import pytest
 
 from mlcll import Tagger
-from mlcll.asking.refitter import Refitter
+from mlcll.asking.project import Project
 from mlcll.asking.session import Session, open_log
 from mlcll.evidence.answers import read_answers
 from mlcll.features.pictures import PictureEncoder
@@ -26,11 +26,11 @@ def served(world, **keywords):
 
     layout = FitOptions(**world.keywords, **keywords)
     with closing(open_log(layout)) as log:
-        refitter = Refitter(session := Session(world.path, layout, log, 0))
-        with TestClient(Site(session, refitter, "s3cret").app, base_url=f"{ADDRESS}/s3cret/") as made:
-            made.session, made.refitter = session, refitter
+        project = Project(lambda: Session(world.path, layout, log, 0))
+        with TestClient(Site(project, "s3cret").app, base_url=f"{ADDRESS}/s3cret/") as made:
+            made.session, made.refitter = project.session, project.refitter
             yield made
-        refitter.stop()
+        project.stop()
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_progress_shows_the_curve_and_offers_the_model(client, world, tmp_path):
     for _ in range(130):
         question = take(client)
         answer(client, question, "yes" if world.truth.at[question["id"], question["label"]] else "no")
-    assert client.refitter.catch_up(60)
+    assert client.refitter.catch_up(60, with_review=True)
     page = client.get("/progress?page=999").text
     assert "130 answers" in page
     assert "Page 6 of 6" in page
@@ -107,31 +107,58 @@ def test_progress_shows_the_curve_and_offers_the_model(client, world, tmp_path):
     assert ((tags.billing > 0.5) == world.truth.billing.to_numpy()).mean() > 0.9
 
 
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"host": "elsewhere.example:8377"}, 400),
-        ({"host": "127.0.0.1.elsewhere.example"}, 400),
-        ({"origin": "http://elsewhere.example"}, 403),
-        ({"origin": "http://127.0.0.1:9999"}, 403),
-        ({"origin": "null"}, 403),
-        ({"sec-fetch-site": "same-site"}, 403),
-    ],
-)
-def test_other_sites_and_names_are_refused(client, world, headers, status):
-    question = take(client)
-    assert client.post("/answer", json=question | {"answer": "yes"}, headers=headers).status_code == status
-    assert client.get("/predictions", headers=headers).status_code == status
+@pytest.mark.parametrize("site", ["same-site", "cross-site"])
+def test_other_sites_are_refused(client, world, site):
+    question, headers = take(client), {"sec-fetch-site": site}
+    assert client.post("/answer", json=question | {"answer": "yes"}, headers=headers).status_code == 403
+    assert client.get("/predictions", headers=headers).status_code == 403
     assert not logged(world)
-    assert client.post("/answer", json=question | {"answer": "yes"}, headers={"origin": ADDRESS}).status_code == 200
+
+
+def test_the_page_works_under_any_name_and_prefix(client, world):
+    headers, address = {"host": "tools.example", "origin": "https://tools.example"}, f"{ADDRESS}/team/tags/s3cret"
+    assert client.get(address, follow_redirects=False).headers["location"] == "s3cret/"
+    assert "data-needs-name" in client.get(f"{address}/", headers=headers).text
+    assert "data-needs-name" not in client.get("/").text
+    assert client.get(f"{address}/static/ask.js").status_code == 200
+    client.post(f"{address}/answer", json=take(client) | {"answer": "yes", "source": "desk 2"}, headers=headers)
+    assert [own.source for own in logged(world)] == ["desk 2"]
+
+
+def test_the_labelled_table_never_has_a_label_that_was_refused(client, world):
+    row = world.truth.index[world.truth.billing & world.truth.crash][0]
+    for label, word in (("billing", "no"), ("praise", "yes")):
+        answer(client, {"id": row, "label": label, "one_in": 0}, word)
+    table = pandas.read_csv(io.BytesIO(client.get("/labelled").content), index_col="id").fillna("")
+    assert table.loc[row, ["answered_yes", "answered_no"]].tolist() == ["praise", "billing"]
+    assert set(table["labels"][row].split(";")) == {"praise", *table.predicted[row].split(";")} - {"billing", ""}
+    assert (table["labels"] == table.predicted).sum() == 149
+
+
+def test_an_answer_given_before_a_change_of_labels_counts_for_what_it_meant(client, world):
+    edit = {"action": "merge", "labels": ["billing", "crash"], "names": ["billing"]}
+    assert client.post("/edit-label", json=edit).status_code == 200
+    assert client.post("/edit-label", json={"action": "retire", "labels": ["login"]}).status_code == 200
+    for row, label, word in ((0, "billing", "no"), (1, "crash", "yes"), (2, "login", "yes")):
+        for _ in range(2):
+            reply = answer(client, {"id": f"r0-{row}", "label": label, "one_in": 0}, word, revision=0, request=label)
+    assert (len(logged(world)), reply.json()["answers"]) == (3, 1)
+
+
+def test_an_edit_that_cannot_be_used_leaves_the_label_file_as_it_was(client, world):
+    for label in world.truth.columns[:-1]:
+        client.post("/edit-label", json={"action": "retire", "labels": [label]})
+    before = world.keywords["label_file"].read_bytes()
+    assert "only retired" in client.post("/edit-label", json={"action": "retire", "labels": ["praise"]}).text
+    assert (world.keywords["label_file"].read_bytes(), take(client)["label"]) == (before, "praise")
 
 
 @pytest.mark.parametrize("start", ["/", "/s3cre/", "/s3cretx/", "/é/", "/static/../"])
 def test_nothing_is_served_or_changed_without_the_secret(client, world, start):
     question = take(client)
-    for page in ("", "progress", "model", "predictions", "static/ask.js", "picture/0"):
+    for page in ("", "progress", "labels", "model", "predictions", "labelled", "static/ask.js", "picture/0"):
         assert client.get(ADDRESS + start + page).status_code == 403
-    for page in ("next", "answer", "search", "withdrawn", "give-back"):
+    for page in ("next", "answer", "search", "withdrawn", "give-back", "recall", "edit-label"):
         assert client.post(ADDRESS + start + page, json=question | {"answer": "yes"}).status_code == 403
     assert not logged(world)
 

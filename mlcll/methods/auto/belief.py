@@ -1,7 +1,7 @@
 """What is believed about the labels of one table, updated with one kind of evidence after another."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from mlcll.core.tables import take_rows
 from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.covariates import Covariate, constant
 from mlcll.methods.auto.design import Design
+from mlcll.methods.auto.imitation import Imitation, Sloped, merged, reliance
 from mlcll.methods.auto.keywords import Keywords, find_keywords
 from mlcll.methods.auto.likelihood import Answers, Choices
 from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, softened
@@ -35,6 +36,7 @@ _DENSITIES = 1e-4, 0.9  # keeps a logit finite where the evidence all points one
 _CHOICES_A_LABEL = 10  # so many marks or named labels count as much as the usual cardinality
 # Between these numbers of answers about texts, the prior goes from a fixed one to one that they choose.
 _FEWEST_TO_TUNE, _ENOUGH_TO_TUNE = 2500, 10_000
+_EXPLAINED_BESIDE_GUESSES = 0.2  # good guesses leave little to learn
 _PSEUDO_LABEL_SHARPNESS, _SELF_TRAINED_SHARE = 2.0, 0.9
 
 
@@ -72,15 +74,68 @@ class Belief:
         self.keywords: list[Keywords] = []
         self.priors: list[Prior] = []
         self.trust = 0.0  # that the last update put in the ones before it
+        # If the last update self-trained: its rows' places among the watched ones, and their left-out logits before it.
+        self._before_self_training: tuple[np.ndarray, np.ndarray] | None = None
+        self.trust_in_guesses: list[np.ndarray] = []  # (K,) for each source
+        self._imitations: Sequence[Imitation] = ()
+        self._imitated: list[Sloped] = []
+
+    @property
+    def sloped_likenesses(self) -> list[Sloped]:
+        return merged([*((own.function, self.slopes[name]) for name, own in self.likenesses.items()), *self._imitated])
+
+    def imitation(self, rows: np.ndarray, guesses: Answers, rng: np.random.Generator) -> Imitation:
+        """Learn from one source's guesses as if they were answers. Every row must be watched."""
+        level, likenesses, is_guessed = self.weights.intercept, self.sloped_likenesses, guesses.yes.sum(0) > 0
+        self.update(rows, guesses, None, rng)
+        described = np.broadcast_to(self._from_descriptions, self._logits.shape)
+        own, usual = ((part - part.mean(0))[:, is_guessed] for part in (self._logits, described))
+        # Only what the descriptions do not say already, so that a source which says nothing takes nothing from them.
+        overlap = np.float32(np.clip((own * usual).sum() / ((usual**2).sum() + 1e-6), -1, 1))
+        terms = self.sloped_likenesses + [(function, -overlap * slopes) for function, slopes in likenesses]
+        logits = self._logits - level - overlap * described
+        imitation = Imitation(self.weights.rescaled(1.0, -level), self.keywords, terms, logits, float(own.std()))
+        return imitation.scaled(is_guessed.astype(np.float32))
+
+    def adopt(self, imitations: Sequence[Imitation], trusts: Sequence[np.ndarray]) -> None:
+        """Add them to the model, each times its (K,) trust."""
+        self.trust_in_guesses = list(trusts)
+        for own in map(Imitation.scaled, imitations, trusts):
+            self.weights += own.weights
+            self.keywords += own.keywords
+            self._imitated += own.likenesses
+            if not self.priors:  # else the update has counted them
+                self._logits = self._logits + take_rows(own.logits, self._watched)
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, K), for watched rows. No row's logits know its own evidence."""
+        """(rows, K), for watched rows. Each row's own evidence is left out."""
         return take_rows(self._logits, np.searchsorted(self._watched, rows))
 
+    @property
+    def has_self_trained(self) -> bool:
+        """Then a row's answers reach its own `logits`, by way of its neighbours' pseudo-labels."""
+        return self._before_self_training is not None
+
+    def strictly_left_out(self, rows: np.ndarray) -> np.ndarray:
+        """As `logits`, but from before any self-training where a row has answers."""
+        logits = self._logits.copy()
+        if self._before_self_training:
+            logits[self._before_self_training[0]] = self._before_self_training[1]
+        return logits[np.searchsorted(self._watched, rows)]
+
     def update(
-        self, rows: np.ndarray, evidence: Choices | Answers, start: Prior | None, rng: np.random.Generator
+        self,
+        rows: np.ndarray,
+        evidence: Choices | Answers,
+        start: Prior | None,
+        rng: np.random.Generator,
+        imitations: Sequence[Imitation] = (),
     ) -> None:
-        """Take in the `evidence` on these rows. After the first update, they must be watched rows."""
+        """Take in the `evidence` on these rows. After the first update, they must be watched rows.
+
+        The last update is given the `imitations`, and finds how far to trust each.
+        """
+        self._imitations = imitations
         n_labels, design, tuning = len(self.weights.intercept), self._design.take(rows), 1.0
         if self._trainer and isinstance(evidence, Answers):
             tuning = float(np.interp(evidence.yes.nnz, (_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE), (0, 1)))
@@ -105,12 +160,31 @@ class Belief:
         _, wanted, places = np.intersect1d(rows, self._watched, assume_unique=True, return_indices=True)
         result = stage.fit(self.priors[-1], wanted, rng)
         if isinstance(evidence, Answers) and tuning < 1:
-            self._self_train(self._watched_logits(result, covariates, keywords), rows, evidence, 1 - tuning)
+            self._before_self_training = places, result.left_out_logits
+            self._retrain(self._watched_logits(result, covariates, keywords), result, rows, evidence, 1 - tuning)
+            if imitations:  # the level's prior follows from the trust
+                covariates |= self._covariates(rows, density, True, tuning)
             covariates |= self._likeness_covariates(rows)
             result = stage.fit(self.priors[-1], wanted, rng)
         self._logits = self._watched_logits(result, covariates, keywords)
         self._logits[places] = result.left_out_logits
         self._absorb(result, covariates, keywords)
+
+    def _trusts(self, result: StageResult) -> list[np.ndarray]:
+        return [result.coefficients[f"guesses {number}"] for number in range(len(self._imitations))]
+
+    def _retrain(
+        self, logits: np.ndarray, result: StageResult, rows: np.ndarray, answers: Answers, share: float
+    ) -> None:
+        """Self-train on a first fit, as far as guesses do not do that job."""
+        trusts, prior = self._trusts(result), self.priors[-1]
+        guessed = share * reliance(self._imitations, trusts, logits)
+        self._imitations = [
+            own.trusted(trust, len(trusts)) for own, trust in zip(self._imitations, trusts, strict=True)
+        ]
+        self._self_train(logits, rows, answers, share - guessed)
+        explained = prior.explained + guessed * (_EXPLAINED_BESIDE_GUESSES - prior.explained)
+        self.priors[-1] = dataclasses.replace(prior, explained=explained)
 
     def _from_likeness(self, slopes: Mapping[str, np.ndarray]) -> np.ndarray:
         """Its part of the watched rows' logits."""
@@ -133,7 +207,12 @@ class Belief:
             covariates["frequencies"] = Covariate((means - means.mean())[None], *_TRUST_IN_FREQUENCIES)
             covariates["earlier"] = Covariate(own, *_TRUST, centre=means)
             expected = expected + _TRUST[0] * (learned - means.mean())
-        if self.priors or fits_level:
+        for number, imitation in enumerate(self._imitations):
+            frequencies, own_rows = imitation.covariates(rows, self._watched, len(self._imitations))
+            covariates |= {f"frequencies {number}": frequencies, f"guesses {number}": own_rows}
+            ordering = take_rows(imitation.logits, self._watched) - own_rows.centre
+            expected = expected + own_rows.prior_mean * (ordering + frequencies.values)
+        if self.priors or fits_level or self._imitations:
             scale = float(np.interp(tuning, (0, 1), _LEVEL_SCALES))
             covariates["level"] = constant(self._level(expected, density) - logit(density), scale)
         return covariates
@@ -145,7 +224,8 @@ class Belief:
         targets = expit(_PSEUDO_LABEL_SHARPNESS * logits[np.searchsorted(self._watched, sample)])
         _, in_sample, answered = np.intersect1d(sample, rows, assume_unique=True, return_indices=True)
         cells = answers.yes[answered].tocoo()
-        targets[in_sample[cells.row], cells.col] = cells.data - 1
+        places, weights = (in_sample[cells.row], cells.col), np.minimum(answers.lead[answered].data, 1)
+        targets[places] = weights * (cells.data - 1) + (1 - weights) * targets[places]
         renewed = self._trainer.likeness(targets)
         before = self.likenesses.get("examples") or self._trainer.likeness(0 * targets)
         self.likenesses["examples"] = before.moved_toward(renewed, share)
@@ -159,6 +239,8 @@ class Belief:
         logits += watched.values(result.weights) + _intercepts(fitted, covariates)
         if keywords and "keywords" in fitted:
             logits += fitted["keywords"] * keywords.boosts(watched.scaled)
+        for trust, imitation in zip(self._trusts(result), self._imitations, strict=True):
+            logits += trust * take_rows(imitation.logits, self._watched)
         return logits
 
     def _absorb(self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None) -> None:
@@ -173,10 +255,11 @@ class Belief:
         self.keywords = [dataclasses.replace(earlier, gains=trust * earlier.gains) for earlier in self.keywords]
         if keywords and "keywords" in fitted:
             self.keywords.append(dataclasses.replace(keywords, gains=fitted["keywords"]))
+        self.adopt(self._imitations, self._trusts(result))
 
 
 def _intercepts(fitted: Mapping[str, np.ndarray], covariates: Mapping[str, Covariate]) -> np.ndarray:
     """(K,): the covariates' part that is the same on every row."""
     constants = {name: -own.centre for name, own in covariates.items()}
-    constants |= {name: own.values[0] for name, own in covariates.items() if name in ("level", "frequencies")}
+    constants |= {name: own.values[0] for name, own in covariates.items() if name.startswith(("level", "frequencies"))}
     return sum((fitted[name] * own for name, own in constants.items()), np.zeros((), np.float32))

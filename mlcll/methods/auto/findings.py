@@ -12,6 +12,7 @@ from mlcll.core.storable import Storable
 _NOTABLE_FAVOUR, _NOTABLE_ERROR = 1.5, 0.04
 _YESES_TO_JUDGE = 20
 _NO_TRUST, _FULL_TRUST = 0.15, 0.6
+_LEAST_EFFECT_OF_GUESSES = 0.3  # in logits
 
 
 @dataclass(frozen=True)
@@ -81,3 +82,18 @@ def about_descriptions(unjudged: np.ndarray) -> list[Finding]:
     """From the labels that have a description and no evidence, (K,)."""
     text = "With no answer yet, these rest on their descriptions: {labels}."
     return [Finding(text, tuple(np.flatnonzero(unjudged).tolist()))] if unjudged.any() else []
+
+
+def about_guesses(source: str, trust: np.ndarray | None, spread: float) -> Finding:
+    """From the (K,) trust that people's evidence put in a source, or None if there is none."""
+    start = f"The guesses of {source!r}".replace("{labels}", "{ labels }")
+    if not spread:
+        return Finding(f"{start} are the same for every row, and are left out.")
+    if trust is None:
+        return Finding(
+            f"{start} are taken much as they stand: nothing has checked them. `mlcll ask` collects answers that do."
+        )
+    mean = float(trust.mean())
+    if abs(mean) * spread < _LEAST_EFFECT_OF_GUESSES:
+        return Finding(f"{start} add little to the other evidence, and are all but ignored.")
+    return Finding(f"{start} get a trust of {mean:.2f}" + (": they are read in reverse." if mean < 0 else "."))

@@ -138,7 +138,7 @@ class Answers:
     """The cells that were answered or audited. The two matrices are (n, K), with the same stored cells."""
 
     yes: sparse.csr_array  # 1 + the share of a cell's answers that are yes, so that no stored value is 0
-    lead: sparse.csr_array  # by how many answers the majority leads, at least 1; infinite for an audited cell
+    lead: sparse.csr_array  # by how many answers the majority leads; infinite for an audited cell
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Answers":
@@ -146,7 +146,7 @@ class Answers:
         both = sparse.csr_array(yes + 1j * no)  # one matrix, so that the two counts line up
         rows = np.repeat(np.arange(both.shape[0]), np.diff(both.indptr))
         yeses, noes = both.data.real, both.data.imag
-        shares, leads = yeses / (yeses + noes), np.maximum(np.abs(yeses - noes), 1)
+        shares, leads = yeses / (yeses + noes), np.maximum(np.abs(yeses - noes), np.minimum(yeses + noes, 1))
         audited = evidence.audited[rows] & evidence.offers[evidence.offer_of_row[rows], both.indices]
         if audited.any():  # an audit overrules the answers
             shares[audited], leads[audited] = evidence.audit[rows[audited], both.indices[audited]], np.inf

@@ -56,7 +56,7 @@ class Auto(Method):
     ) -> Iterator[Scorer]:
         """One model for each fold."""
         for fold in folds:
-            if table.descriptions is None:
+            if table.descriptions is None and not table.evidence.guesses:
                 fold.informed(table.evidence)  # rows without evidence stay, for the basis, but some must have it
             yield self.learn(table.take(fold.rows), fold.seed)
 

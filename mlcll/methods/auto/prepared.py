@@ -1,13 +1,14 @@
 """`auto` on one table: what depends on the features alone is done once, and `fit` follows the evidence as it comes."""
 
 import copy
-from collections.abc import Sequence
-from functools import cached_property
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit
 
-from mlcll.core.evidence import Evidence, EvidenceTable
+from mlcll.core.evidence import KEYWORDS, Evidence, EvidenceTable, Guesses
 from mlcll.core.repeats import row_hashes
 from mlcll.core.seeds import generator
 from mlcll.core.tables import as_matrix, take_rows
@@ -17,25 +18,34 @@ from mlcll.methods.auto.belief import Belief
 from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.findings import Finding
+from mlcll.methods.auto.imitation import Imitation
 from mlcll.methods.auto.kinds import KindOfEvidence, kinds_of
 from mlcll.methods.auto.likelihood import Answers, Choices
 from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, description_likenesses
+from mlcll.methods.auto.people import weighed, weights_of_people
 from mlcll.methods.auto.prior import PRIOR_FOR_TEXTS, Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.methods.auto.sets import first_label_share, set_fields
 from mlcll.methods.auto.stage import sample_of
 from mlcll.methods.auto.threads import threads_for
+from mlcll.methods.base import LeftOut
 
 _TEXT_OR_PICTURE = ("words", "ngrams", "embedding")
 _SELF_TRAINING_ROWS = 2500  # their Gram matrix is inverted once
+_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS = 100_000, 10_000_000  # of a source; beyond that a sample stands for them
+_MOST_WATCHED_ROWS = 50_000  # with answers; beyond that, the sample holds enough of them
+_MOST_REWEIGHINGS, _SAME_WEIGHT = 2, 0.1
+_FOLDS = 5
+_UNCHECKED_TRUST = 0.9
+_CREDIT_OF_KEYWORDS = 0.3  # they say much what the descriptions say, and miss most rows
 
 
 class PreparedAuto:
     """The scaling, the basis and the likeness to the descriptions.
 
     Args:
-        table: Its evidence is not used.
+        table: Of its evidence, only the guesses are used.
         seed: Sets every random choice.
         rows: Those that will have evidence, if not any. Taking the first of them, in order, copies nothing.
 
@@ -50,8 +60,10 @@ class PreparedAuto:
             scaled = self._scaler.transform(table.features)
             basis, word_counts = fit_basis(scaled, self._rng), self._scaler.word_counts(scaled)
             sample = sample_of(table.evidence.shape, self._rng)
-            used = np.arange(n_rows) if rows is None else np.concatenate([rows, np.setdiff1d(sample, rows)])
-            self._places = np.empty(n_rows, np.intp)
+            guessed = [(own, _guessed_rows(own, seed)) for own in table.evidence.guesses if own.vary]
+            others = np.concatenate([sample, *(own for _, own in guessed)])
+            used = np.arange(n_rows) if rows is None else np.concatenate([rows, np.setdiff1d(others, rows)])
+            self._places, self._rows = np.empty(n_rows, np.intp), used
             self._places[used], scaled = np.arange(len(used)), take_rows(scaled, used)
             copies, width = row_hashes(table.features)[used], self._scaler.n_measurements
             self.design = Design(basis, basis.transform(scaled), scaled, copies, word_counts, width)
@@ -68,6 +80,14 @@ class PreparedAuto:
                     descriptions = self._scaler.transform_directions(table.descriptions)
                     related = None if table.related_words is None else self._scaler.kept_columns(table.related_words)
                     self._likenesses = description_likenesses(self.design, descriptions, related, self._trainer)
+            self._imitations = {own.source: self._imitate(own, own_rows) for own, own_rows in guessed}
+
+    def _imitate(self, guesses: Guesses, rows: np.ndarray) -> Imitation:
+        everything, cells = np.arange(len(self.design.smooth)), guesses.on_rows(rows)
+        belief = Belief(self.design, self._n_labels, everything, None, self._trainer, self._likenesses)
+        answers = Answers(cells, cells.astype(bool).astype(np.float32))
+        imitation = belief.imitation(self._places[rows], answers, copy.deepcopy(self._rng))
+        return dataclasses.replace(imitation, credit=_CREDIT_OF_KEYWORDS if guesses.source == KEYWORDS else 1.0)
 
     def fit(
         self,
@@ -76,15 +96,59 @@ class PreparedAuto:
         threshold: float | None = None,
         sets: str | None = None,
     ) -> AutoScorer:
+        """Fit, and again if some of those who answered prove careless."""
+        scorer = self._fit(evidence, cardinality, threshold, sets)
+        weights: np.ndarray | float = 1.0
+        for _ in range(_MOST_REWEIGHINGS):
+            if evidence.votes is None or scorer.left_out is None:
+                break
+            before, weights = weights, weights_of_people(evidence.votes[scorer.left_out.rows], scorer.left_out.logits)
+            if np.abs(weights - before).max() < _SAME_WEIGHT:
+                break
+            scorer = self._fit(weighed(evidence, np.asarray(weights)), cardinality, threshold, sets)
+        return scorer
+
+    def _believe(self, kinds: Sequence[KindOfEvidence], watched: np.ndarray, cardinality: float | None) -> Belief:
         """Marks, then named labels, then answers, each starting from what the ones before it gave."""
-        (kinds, found), rng = kinds_of(evidence), copy.deepcopy(self._rng)
-        watched = np.unique(np.concatenate([self._sample, *(self._places[kind.rows] for kind in kinds[1:])]))
         # An earlier fit's priors are near the best, which shortens the search.
         starts = self._priors if len(self._priors) == len(kinds) else [None] * len(kinds)
+        imitations, rng = list(self._imitations.values()), copy.deepcopy(self._rng)
         with threads_for(len(self._places)):
             belief = Belief(self.design, self._n_labels, watched, cardinality, self._trainer, self._likenesses)
             for kind, start in zip(kinds, starts, strict=True):
-                belief.update(self._places[kind.rows], kind.evidence, start, rng)
+                belief.update(self._places[kind.rows], kind.evidence, start, rng, imitations * (kind is kinds[-1]))
+            if not kinds:
+                trust = np.full(self._n_labels, _UNCHECKED_TRUST / max(len(imitations), 1), np.float32)
+                belief.adopt(imitations, [own.credit * trust for own in imitations])
+        return belief
+
+    def _cross_fit(self, kinds: Sequence[KindOfEvidence], places: np.ndarray, cardinality: float | None) -> np.ndarray:
+        """The logits of these rows of the design, each from a fit without the answers of its fold."""
+        *earlier, (rows, answers) = kinds
+        logits, folds = np.empty((len(places), self._n_labels), np.float32), self.design.copies % np.uint64(_FOLDS)
+        for fold in range(_FOLDS):
+            kept, is_held = np.flatnonzero(folds[self._places[rows]] != fold), folds[places] == fold
+            rest = [KindOfEvidence(rows[kept], answers.take(kept))] if len(kept) else []
+            logits[is_held] = self._believe([*earlier, *rest], np.sort(places), cardinality).logits(places[is_held])
+        return logits + np.float32(shift_to(logits, cardinality) if cardinality else 0)
+
+    def _left_out(
+        self, belief: Belief, kinds: Sequence[KindOfEvidence], watched: np.ndarray, cardinality: float | None
+    ) -> LeftOut:
+        places = watched[np.argsort(self._rows[watched])]
+        logits = belief.strictly_left_out(places)
+        logits += shift_to(logits, cardinality) if cardinality else 0
+        cross_fit = partial(self._cross_fit, kinds, places, cardinality) if belief.has_self_trained else None
+        return LeftOut(self._rows[places], logits, np.isin(places, self._sample), cross_fit)
+
+    def _fit(
+        self, evidence: Evidence, cardinality: float | None, threshold: float | None, sets: str | None
+    ) -> AutoScorer:
+        kinds, found = kinds_of(evidence)
+        has_answers = bool(kinds) and isinstance(kinds[-1].evidence, Answers)
+        followed = kinds if has_answers and len(kinds[0].rows) <= _MOST_WATCHED_ROWS else kinds[1:]
+        watched = np.unique(np.concatenate([self._sample, *(self._places[kind.rows] for kind in followed)]))
+        belief = self._believe(kinds, watched, cardinality)
         self._priors, logits = tuple(belief.priors), belief.logits(self._sample)
         shift = shift_to(logits, cardinality) if cardinality else 0.0
         probabilities = expit(logits + shift)
@@ -101,10 +165,17 @@ class PreparedAuto:
             cardinality=cardinality_found,
             first_share=first_label_share(cardinality_found) if is_eased else 1.0,
             keywords=tuple(belief.keywords),
-            likenesses=tuple((own.function, belief.slopes[name]) for name, own in belief.likenesses.items()),
-            found=(*found, *_what_answers_show(kinds, belief), *unjudged),
+            likenesses=tuple(belief.sloped_likenesses),
+            found=(*found, *_what_answers_show(kinds, belief), *self._about_guesses(evidence, belief), *unjudged),
+            left_out=self._left_out(belief, kinds, watched, cardinality) if has_answers else None,
             **set_fields(probabilities, sets, threshold, bool(cardinality) or not has_only_marks),
         )
+
+    def _about_guesses(self, evidence: Evidence, belief: Belief) -> Iterator[Finding]:
+        trusts = dict(zip(self._imitations, belief.trust_in_guesses, strict=True)) if belief.priors else {}
+        for source in (own.source for own in evidence.guesses):
+            spread = self._imitations[source].spread if source in self._imitations else 0
+            yield findings.about_guesses(source, trusts.get(source), spread)
 
     def correlation(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(rows, others): the prior covariance of a label's function on the design's rows, for a mean variance of 1."""
@@ -121,6 +192,11 @@ class PreparedAuto:
         """What one of its own scorers gives for the design's rows, without transforming them again."""
         smooth_part = self.design.smooth @ scorer.smooth_weights
         return smooth_part + scorer.other_logits(self.design.scaled, self.design.scaled_parts)
+
+
+def _guessed_rows(guesses: Guesses, seed: int) -> np.ndarray:
+    most = min(_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS // len(guesses.labels))
+    return guesses.rows[sample_rows(len(guesses.rows), most, generator(seed, "guessed rows"))]
 
 
 def _what_answers_show(kinds: Sequence[KindOfEvidence], belief: Belief) -> list[Finding]:

@@ -1,7 +1,7 @@
 """A fitted `auto`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.sets import ProbabilityScorer
 from mlcll.methods.auto.threads import threads_for
+from mlcll.methods.base import LeftOut
 
 _LEAST_WIDTH = 200  # of a block of rows: that of its topics
 
@@ -40,6 +41,7 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     first_share: float = 1.0  # of the threshold, for a row's likeliest label
     word_columns: np.ndarray | None = None  # (D,): the features that count words, if there is an embedding too
     wordless_shift: float = 0.0  # for a row that has none of them
+    left_out: LeftOut | None = field(default=None, compare=False)  # after a fit on answers
 
     def scores(self, features: Matrix) -> np.ndarray:
         """(n, K) logits, from (n, D) features."""

@@ -1,12 +1,12 @@
 // One screen after another: saving, undoing and searching.
 
-import { insist, log, newRequest, post, send, sendKept } from "./outbox.js";
+import { edition, insist, log, newRequest, post, send, sendKept } from "./outbox.js";
 import { byId, element, showRow } from "./row.js";
 
 const view = await import(byId("ticks") ? "./ticks.js" : "./single.js");
 const buttons = [...document.querySelectorAll("[data-answer]")];
 const KEYS = new Map(buttons.map((button) => [button.getAttribute("aria-keyshortcuts"), button.dataset.answer]));
-const TRAIL = `mlcll ${log} screens`;
+const TRAIL = `mlcll ${log} screens ${edition}`;
 const UNDOABLE = 50;
 const EXCERPT = 200;
 
@@ -38,14 +38,21 @@ async function checkTrail() {
 
 async function show(reply, next) {
   showTrail();
-  while (!next && !reply?.done) {
+  const isStale = () => (reply?.edition ?? edition) !== edition; // someone has changed the labels
+  while (!next && !reply?.done && !isStale()) {
     reply = await insist("next", {});
     next = reply.screen;
   }
+  if (isStale()) return location.reload();
   screen = next;
-  if (reply) byId("count").textContent = `${reply.answers.toLocaleString("en")} answered`;
+  if (reply) {
+    byId("count").textContent = `${reply.answers.toLocaleString("en")} answered`;
+    byId("failure").hidden = !reply.failure;
+    byId("failure").textContent = `The last refit failed (${reply.failure}). Answers are saved, but the questions no longer follow them.`;
+  }
   byId("subject").hidden = byId("row").hidden = !screen;
-  byId("done").hidden = Boolean(screen);
+  byId("done").hidden = Boolean(screen) || reply.out > 0;
+  byId("elsewhere").hidden = Boolean(screen) || !reply.out;
   if (screen) {
     const isNew = view.showLabels(screen.questions) && trail.length;
     byId("flag").textContent = screen.found ?? (screen.questions[0].one_in ? "Spot check" : isNew ? "New label" : "");
@@ -119,7 +126,9 @@ byId("search").addEventListener("submit", async (event) => {
   event.preventDefault();
   if (isBusy) return;
   setBusy(true);
-  const screens = (await insist("search", { query: byId("query").value, label: byId("sought").value.trim() }))?.screens ?? [];
+  const reply = await insist("search", { query: byId("query").value, label: byId("sought").value.trim() });
+  if (reply?.edition) return location.reload();
+  const screens = reply?.screens ?? [];
   byId("found").textContent = screens.length ? "" : "No row with an open question was found.";
   if (!screens.length) return setBusy(false);
   await showFound(screens);
@@ -127,6 +136,11 @@ byId("search").addEventListener("submit", async (event) => {
 });
 byId("start-search").addEventListener("click", openSearch);
 byId("end-search").addEventListener("click", closeSearch);
+byId("recall").addEventListener("click", async () => {
+  setBusy(true);
+  await insist("recall", {});
+  await show(null, null);
+});
 
 for (const button of buttons) {
   button.addEventListener("click", (event) => {
@@ -138,7 +152,7 @@ for (const button of buttons) {
 }
 document.addEventListener("keydown", (event) => {
   if (event.repeat && event.key === "Enter") event.preventDefault();
-  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || event.isComposing) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || event.isComposing || event.target.closest("dialog")) return;
   if (event.key === "Escape") return closeSearch();
   if (event.target.closest("#search") || (event.key === "Enter" && event.target.closest("a, button"))) return;
   if (event.key === "/") {

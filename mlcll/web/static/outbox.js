@@ -1,8 +1,11 @@
 // Talking to the server. An answer stays in the browser's storage until the server has said that it is on disk.
 
-export const log = document.body.dataset.log;
+import { person } from "./person.js";
+
+export const { log, edition } = document.body.dataset;
 const KEPT = `mlcll ${log} unsent `;
 const RETRY_MS = 1000;
+const PATIENCE_MS = 10_000;
 
 let lastSent = 0;
 let queue = Promise.resolve(); // answers are delivered one after another, so that the last one wins
@@ -14,14 +17,14 @@ export function warn(text) {
 
 export function post(path, body, options = {}) {
   const headers = { "content-type": "application/json" };
-  return fetch(path, { method: "POST", headers, body: JSON.stringify({ ...body, log }), ...options });
+  return fetch(path, { method: "POST", headers, body: JSON.stringify({ source: person(), ...body, log, edition }), ...options });
 }
 
 // Tries until the server replies. Gives null if it finds the request itself at fault.
 export async function insist(path, body, reassurance = "") {
   for (;;) {
     try {
-      const response = await post(path, body, { signal: AbortSignal.timeout(10 * RETRY_MS) });
+      const response = await post(path, body, { signal: AbortSignal.timeout(PATIENCE_MS) });
       if (response.ok) {
         const reply = await response.json();
         warn("");
@@ -52,9 +55,9 @@ export function newRequest() {
   return `${lastSent.toString(36)}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
 }
 
-// A body is one reply, or a screen's `questions`. A reply replaces those that it `withdraws`, or else all to its question.
+// A body is one reply, or a screen's `questions`. A reply replaces those that it `withdraws`, or else its person's.
 export function send(replies, next = false) {
-  const body = { ...replies, request: newRequest() };
+  const body = { ...replies, source: person(), revision: Number(document.body.dataset.revision), request: newRequest() };
   localStorage.setItem(KEPT + body.request, JSON.stringify(body));
   return deliver({ ...body, next });
 }

@@ -1,16 +1,32 @@
 // Corrections and downloads.
 
-import { send, sendKept, warn } from "./outbox.js";
+import { newRequest, send, sendKept, warn } from "./outbox.js";
 
 const news = document.getElementById("news");
-sendKept();
+await sendKept();
+
+function count(word, label, step) {
+  const details = [...document.querySelectorAll("details")].find((own) => own.dataset.label === label);
+  for (const home of [document.getElementById("words"), details]) {
+    const tally = home.querySelector(`[data-count=${word}]`);
+    if (tally) tally.textContent = Number(tally.textContent) + step;
+  }
+}
 
 for (const button of document.querySelectorAll(".choices button")) {
   button.addEventListener("click", async () => {
-    const { id, label } = button.closest(".answer").dataset;
-    if (!(await send({ id, label, answer: button.dataset.answer }))) return;
-    for (const other of button.parentElement.children) other.setAttribute("aria-pressed", other === button);
-    news.textContent = `Saved: ${label} is ${button.dataset.answer} for ${id}.`;
+    const { id, label, request: before, word } = button.closest(".answer").dataset;
+    const [answer, request] = [button.dataset.answer, newRequest()];
+    // An answer can be listed twice. A further correction must name this one, even before it is delivered.
+    const copies = [...document.querySelectorAll(".answer")].filter(({ dataset: own }) => own.request === before && own.id === id && own.label === label);
+    for (const copy of copies) Object.assign(copy.dataset, { request, word: answer });
+    const reply = await send({ id, questions: [{ label, answer, request, withdraws: [before] }] });
+    if (!reply) return;
+    for (const other of copies.flatMap((copy) => [...copy.querySelectorAll("button")])) other.setAttribute("aria-pressed", other.dataset.answer === answer);
+    count(word, label, -1);
+    count(answer, label, 1);
+    document.getElementById("total").textContent = `${reply.answers.toLocaleString("en")} answer${reply.answers === 1 ? "" : "s"}`;
+    news.textContent = `Saved: ${label} is ${answer} for ${id}.`;
   });
 }
 
@@ -34,3 +50,4 @@ for (const link of document.querySelectorAll("[data-file]")) {
     link.textContent = caption;
   });
 }
+document.body.dataset.state = "ready";

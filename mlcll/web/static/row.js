@@ -19,7 +19,10 @@ export function showRow({ id, row, cells }) {
     if (main.length > 1) part.append(element("h2", { dir: "auto" }, name));
     if (!value.trim()) part.append(element("p", { className: "empty" }, `${name} is empty`));
     else if (kind === "text") part.append(element("p", { dir: "auto" }, value));
-    else part.append(element("img", { alt: value, src: `picture/${row}?column=${encodeURIComponent(name)}` }));
+    else {
+      const href = `picture/${row}?column=${encodeURIComponent(name)}`;
+      part.append(element("a", { href, target: "_blank", title: "Enlarge" }, element("img", { alt: value, src: href })));
+    }
     return part;
   });
   const details = [...cells.filter((cell) => cell.kind === "detail"), { name: "id", value: id }].map(({ name, value }) => {

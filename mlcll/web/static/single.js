@@ -14,6 +14,7 @@ export function showLabels(questions) {
   const { description, number } = labels.get(label);
   byId("label").textContent = label;
   byId("description").textContent = description === label ? "" : description;
+  byId("subject").scrollTop = 0;
   byId("subject").style.setProperty("--hue", 250 + number * GOLDEN_ANGLE);
   return true;
 }

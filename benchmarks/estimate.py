@@ -1,0 +1,146 @@
+"""Is the estimate true of new rows, and is the advice sound? Simulated answers, judged on the tasks' test rows.
+
+python -m benchmarks.estimate [TASK ...] [--seeds 20] [--only single screens careless random example]
+
+"Careless" is a third of the answers from someone unnamed who is 25% wrong. It and the forecast use five seeds.
+"""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas
+from joblib import Parallel, delayed
+
+from benchmarks.tasks import Task, label_sets, load
+from mlcll import Asker
+from mlcll.core.seeds import generator
+from mlcll.validation.estimate import Estimate
+
+_TASKS = ("banking", "words", "goemotions", "litcovid", "threats")  # words is banking with no encoder
+_SIZES = {"single": (300, 1000), "screens": (1500,), "careless": (300, 1000), "random": (300,)}
+_ERRORS = {"careless": 0.25 / 3, "random": 0.5}
+_FEW_SEEDS, _FEW_ROWS, _FEWEST_TEST_ROWS = 5, 200, 10
+_EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+_CLUES = {
+    "billing": "invoice|payment|charge|refund",
+    "crash": "crash|freez|error",
+    "delivery": "parcel|deliver|track",
+    "login": "sign|password|locked",
+}
+
+
+def _totals(task: Task, asker: Asker) -> np.ndarray:
+    """(3, K): the hits, predictions and true labels on the test rows."""
+    _, predicted, truth = label_sets(task, asker.tagger())
+    return np.array([(predicted & truth).sum(0), predicted.sum(0), truth.sum(0)])
+
+
+def _f1(totals: np.ndarray) -> float:
+    return float(2 * totals[0].sum() / totals[1:].sum())
+
+
+def _judged(estimate: Estimate, totals: np.ndarray) -> dict[str, float]:
+    figures, labels = {"stop": estimate.trend == "level", "shown": estimate.precision.value}, estimate.labels
+    for name, sizes in zip(("precision", "recall"), totals[1:], strict=True):
+        (value, low, high), true = getattr(estimate, name), totals[0].sum() / max(sizes.sum(), 1)
+        figures |= {
+            f"{name} error": abs(value - true),
+            f"{name} holds": low <= true <= high,
+            f"{name} width": high - low,
+        }
+        holds = (labels[f"{name}_low"] <= (own := totals[0] / np.maximum(sizes, 1))) & (own <= labels[f"{name}_high"])
+        figures[f"label {name} holds"] = holds[(sizes >= _FEWEST_TEST_ROWS) & labels[name].notna()].mean()
+        figures[f"rare label {name} holds"] = holds[(sizes > 0) & labels[name].notna()].mean()
+    return figures
+
+
+def _run(task: Task, way: str, seed: int) -> list[dict[str, float]]:
+    warnings.simplefilter("ignore")
+    rng, rows = generator(seed, "benchmark errors"), task.train.sample(_FEW_ROWS, random_state=seed)
+    asker = Asker(
+        rows if way == "random" else task.train, per_row=5 if way == "screens" else 1, seed=seed, **task.keywords
+    )
+    sizes, estimates, totals = list(_SIZES[way]), {}, {}
+    for done, size in _steps(sizes):
+        for start in range(done, size, batch := max(100, size // 6)):
+            for question in asker.questions(min(batch, size - start)):
+                is_wrong = rng.random() < _ERRORS.get(way, 0)
+                asker.answer(question, task.truth.at[question.id, question.label] != is_wrong)
+        totals[size] = _totals(task, asker)
+        if size in _SIZES[way] and (estimate := asker.estimate()):
+            estimates[size] = estimate
+            if way not in _ERRORS and (seed < _FEW_SEEDS or estimate.trend == "level"):
+                sizes.append(2 * size)
+    results = []
+    for size, estimate in estimates.items():
+        figures = {"answers": size, "chance": totals[size][2].mean() / len(task.test)} | _judged(estimate, totals[size])
+        if 2 * size in totals:
+            gain, before, after = _f1(totals[2 * size]) - _f1(totals[size]), totals[size], totals[2 * size]
+            mended = (before[1:].sum(0) - 2 * before[0]) - (after[1:].sum(0) - 2 * after[0])
+            is_needy = estimate.labels.index.isin(estimate.neediest)
+            figures |= {
+                "gain": gain,
+                "forecast": estimate.gain.value,
+                "forecast holds": estimate.gain.low <= gain <= estimate.gain.high,
+            }
+            figures |= {"stopped too soon": figures["stop"] and gain > 0.02}
+            figures |= {"mended, neediest": mended[is_needy].mean(), "mended, others": mended[~is_needy].mean()}
+        results.append(figures)
+    return results
+
+
+def _steps(sizes: list[int]) -> Iterator[tuple[int, int]]:
+    """From each size to the next, of a list that may grow meanwhile."""
+    done = 0
+    while step := next((own for own in pairwise([0, *sorted(sizes)]) if own[0] == done), None):
+        yield step
+        done = step[1]
+
+
+def _answers_until_stop(seed: int, per_row: int) -> float:
+    """On the README's example, whose texts' stock phrases give their labels away."""
+    table = pandas.read_csv(_EXAMPLES / "tickets.csv").set_index("ticket")
+    keywords = {"id": "ticket", "label_file": _EXAMPLES / "ticket_labels.csv", "ignore": "not_about"}
+    asker = Asker(_EXAMPLES / "tickets.csv", per_row=per_row, seed=seed, **keywords)  # type: ignore[arg-type]
+    for count in range(20, 601, 20):
+        for question in asker.questions(20):
+            asker.answer(question, table.message.str.contains(_CLUES[question.label])[question.id])
+        if (estimate := asker.estimate()) and estimate.trend == "level":
+            return count
+    return np.inf
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="*", default=_TASKS)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--only", nargs="+", choices=[*_SIZES, "example"], default=[*_SIZES, "example"])
+    options = parser.parse_args()
+    few = range(min(options.seeds, _FEW_SEEDS))
+    if "example" in options.only:
+        for per_row in (1, 5):
+            print(
+                f"example, {per_row} a row: answers until told to stop",
+                [_answers_until_stop(seed, per_row) for seed in few],
+            )
+    for name in options.tasks:
+        task = load("banking", encoder="") if name == "words" else load(name)
+        for way in (way for way in options.only if way in _SIZES):
+            runs = Parallel(-1)(
+                delayed(_run)(task, way, seed) for seed in (few if way in _ERRORS else range(options.seeds))
+            )
+            table = pandas.DataFrame([own for run in runs for own in run]).astype(float)
+            for size, means in table.groupby("answers").mean().iterrows():
+                print(
+                    f"{name}, {way}, {size:.0f}:",
+                    ", ".join(f"{key} {own:.3f}" for key, own in means.dropna().items()),
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

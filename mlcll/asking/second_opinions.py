@@ -1,0 +1,41 @@
+"""Giving a small share of the questions to a second person, which shows how far each can be trusted."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlcll.asking.choice import Item, Screen
+from mlcll.asking.history import Cell
+from mlcll.evidence.judgements import Reply
+
+_SHARE = 0.05
+
+
+class SecondOpinions:
+    def __init__(self, rng: np.random.Generator, per_row: int) -> None:
+        self._rng, self._per_row, self._owed = rng, per_row, 0.0
+        self._candidates: list[Reply] = []
+        self._people, self._given = set[str](), set[Cell]()
+
+    def notice(self, replies: Sequence[Reply]) -> None:
+        """All the replies so far."""
+        counts = Counter(reply[:2] for reply in replies)
+        self._people = {reply.source for reply in replies} - {""}
+        single = (own for own in replies if counts[own[:2]] == 1 and own[:2] not in self._given)
+        self._candidates = [own for own in single if own.source and own.word != "skip" and not own.one_in]
+
+    def take(self, source: str) -> Screen:
+        """For the next screen's turn: now and then, one that someone else has answered. Else it is empty."""
+        self._owed = min(self._owed + _SHARE, 1) if len(self._people | {source} - {""}) > 1 else 0
+        others = (
+            [own for own in self._candidates if own.source != source and own[:2] not in self._given]
+            if self._owed >= 1
+            else []
+        )
+        if not others:
+            return []
+        row, self._owed = others[self._rng.integers(len(others))].row, 0
+        cells = sorted(own[:2] for own in others if own.row == row)[: self._per_row]
+        self._given.update(cells)
+        return [Item(*cell) for cell in cells]

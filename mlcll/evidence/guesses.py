@@ -1,0 +1,154 @@
+"""Reading what machines say: columns of label sets, tables of answers or probabilities, and keywords."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+from scipy import sparse
+
+from mlcll.core.errors import MlcllError, file_error, listed, warn
+from mlcll.evidence.answer_file import Answer, AnswerFile
+from mlcll.evidence.answers import read_answer_table, unguarded
+from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind
+from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules
+from mlcll.evidence.lineage import Lineage
+from mlcll.tables.cells import column_key, is_missing, is_number, tidy
+from mlcll.tables.sheet import Sheet, open_sheet
+
+_SPACED_LETTER = r"[[\p{L}\p{N}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+
+
+class GuessTable(NamedTuple):
+    """One file's guesses. In `file` each line's id stands as a skip, unless the line is a guess itself."""
+
+    file: AnswerFile
+    sets: dict[str, LabelColumn]  # by source, a cell for each of the skips
+    probabilities: dict[str, np.ndarray]  # by label, likewise
+    name: str  # of the source, where a line names none
+
+    @property
+    def used(self) -> Counter[str]:
+        named = Counter([*self.probabilities, *(own.label for own in self.file.answers)])
+        return sum((column.used for column in self.sets.values()), named)
+
+
+def _wide_table(sheet: Sheet, id_column: str, rules: LabelRules, name: str) -> GuessTable:
+    """An id, and then a probability for each label, as `predict` writes; or else a set of labels for each source."""
+    own_id, rows, file = (
+        sheet.column(id_column if sheet.has(id_column) else "id"),
+        list(sheet.rows()),
+        AnswerFile(sheet.path),
+    )
+    file.skips = [Answer(line, unguarded(cells[own_id]), "", None) for line, cells in rows]
+    columns = {
+        unguarded(own): [cells[j] for _, cells in rows] for j, own in enumerate(sheet.names) if own and j != own_id
+    }
+    known = LabelIndex(rules.known)
+
+    def is_label(column: str) -> bool:
+        if rules.known:
+            return known.find(column) is not None
+        return all(
+            is_missing(cell) or (is_number(cell) and 0 <= file.guess(0, cell, True) <= 1) for cell in columns[column]
+        )
+
+    def values(label: str) -> np.ndarray:
+        return np.array([file.guess(line, cell) for (line, _), cell in zip(rows, columns[label], strict=True)])
+
+    if labels := list(filter(is_label, columns)):
+        return GuessTable(file, {}, dict(zip(labels, map(values, labels), strict=True)), name)
+    if not columns:
+        raise file_error(sheet.path, "holds no guesses: give it the columns label and answer, or one for each label")
+    sets = {
+        name if column_key(source) in ("labels", "label") else source: LabelColumn(
+            cells, rules, lambda row, cause: file.error(rows[row][0], cause)
+        )
+        for source, cells in columns.items()
+    }
+    return GuessTable(file, sets, {}, name)
+
+
+def read_guess_table(source: Any, number: int, id_column: str, rules: LabelRules, encoding: str | None) -> GuessTable:
+    """`source` is a path or a DataFrame, and `number` its place among them."""
+    is_file = isinstance(source, str | Path)
+    name = Path(source).name.partition(".")[0] if is_file else f"guesses {number + 1}" if number else "guesses"
+    sheet = open_sheet(source, [], encoding)
+    if sheet.has("label") and sheet.has("answer"):
+        return GuessTable(read_answer_table(source, id_column, encoding, are_guesses=True), {}, {}, name)
+    return _wide_table(sheet, id_column, rules, name)
+
+
+class GuessJoiner:
+    """Adds guesses to a record. A label that a machine made up is left out, with a warning."""
+
+    def __init__(self, record: Judgements, lineage: Lineage) -> None:
+        self.record, self._lineage = record, lineage
+
+    def _heirs(self, name: str, unknown: set[str]) -> list[int]:
+        if (version := self._lineage.find(name)) is None:
+            unknown.add(name)
+        return self._lineage.heirs(version) if version else []
+
+    def _warn(self, source: str, unknown: set[str], n_known: int) -> None:
+        names = listed(map(repr, sorted(unknown)), 5)
+        if unknown and not n_known:
+            raise MlcllError(f"the guesses of {source!r} name none of the labels, but {names}")
+        if unknown:
+            warn(f"the guesses of {source!r} name {len(unknown)} unknown labels, which were left out: {names}")
+
+    def add_sets(self, source: str, column: LabelColumn, rows: np.ndarray) -> None:
+        """`rows` has the table's row for each cell, or -1."""
+        names, unknown = column.names(), set[str]()
+        mapping = sparse.lil_array((len(names), len(self.record.labels)), dtype=bool)
+        for j, name in enumerate(names):
+            mapping[j, self._heirs(name, unknown)] = True
+        sets = column.matrix(names)
+        places, labels = (sets @ mapping.tocsr()).nonzero()
+        # A cell with none but made-up labels is a malformed reply, and no list of noes.
+        is_whole = column.filled & ((np.bincount(places, minlength=len(rows)) > 0) | (np.diff(sets.indptr) == 0))
+        self._warn(source, unknown, len(places))
+        self.add(source, rows[places], labels)
+        self.add(source, rows[is_whole], WHOLE_ROW)
+
+    def add(self, source: str, rows: np.ndarray, labels: Any, values: Any = 1.0) -> None:
+        rows, labels, values = np.broadcast_arrays(rows, labels, values)
+        kept = (rows >= 0) & ~np.isnan(values)
+        self.record = self.record.added(Kind.GUESS, rows[kept], labels[kept], [source], value=values[kept])
+
+    def add_table(self, table: GuessTable, row_of: Callable[[AnswerFile, Answer], int]) -> None:
+        file, unknown = table.file, set[str]()
+        if table.sets or table.probabilities:
+            rows = np.array(list(map(partial(row_of, file), file.skips)), dtype=int)
+        for source, column in table.sets.items():
+            self.add_sets(source, column, rows)
+        for label, values in table.probabilities.items():
+            for heir in self._heirs(label, unknown):
+                self.add(table.name, rows, heir, values)
+        by_source: dict[str, list[tuple[int, int, float]]] = {}
+        for own in file.answers:
+            cells = ((row_of(file, own), heir, float(own.is_yes or 0)) for heir in self._heirs(own.label, unknown))
+            by_source.setdefault(own.source or table.name, []).extend(cells)
+        self._warn(table.name, unknown, len(table.probabilities) + sum(map(len, by_source.values())))
+        for source, found in by_source.items():
+            if found:
+                self.add(source, *map(np.array, zip(*found, strict=True)))
+
+
+def keyword_hits(keywords: Sequence[Sequence[str]], texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Each row and label with a hit. A keyword matches whole words in any case; a last `*` is any ending."""
+    folded = [text.casefold() for text in texts]
+    for label, phrases in enumerate(keywords):
+        rows = set()
+        for phrase in (tidy(own).casefold() for own in phrases):
+            if stem := phrase.rstrip("*"):
+                ending = f"(?!{_SPACED_LETTER})" * (
+                    stem == phrase and bool(regex.match(_SPACED_LETTER, stem[-1], regex.V1))
+                )
+                start = f"(?<!{_SPACED_LETTER})" * bool(regex.match(_SPACED_LETTER, stem, regex.V1))
+                pattern = regex.compile(start + regex.escape(stem) + ending, regex.V1)
+                rows |= {row for row, text in enumerate(folded) if stem in text and pattern.search(text)}
+        yield from ((row, label) for row in sorted(rows))

@@ -1,0 +1,84 @@
+"""How often each person is wrong: one rate each, judged by the model's left-out logits and by others' answers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit, logsumexp, softmax
+
+from mlcll.core.evidence import Evidence
+
+_ERRORS = np.linspace(0, 1, 101)
+# Most people are seldom wrong, some guess, and a very few have the keys the wrong way round.
+_PRIOR = 0.8 * np.exp(-_ERRORS / 0.03) / 0.03 + np.where(_ERRORS < 0.55, 0.35, 0.01)
+# The logits may be too bold, too timid, too high or too low, which is no one's error.
+_SLOPES, _SHIFTS = np.geomspace(0.4, 2.5, 9), np.linspace(-1.2, 1.2, 9)
+_LOG_SLOPE_SPREAD, _SHIFT_SPREAD = 0.35, 0.5
+_BINS = np.linspace(-10, 10, 81)
+_USUAL_ERROR, _CARELESS_FROM, _LEAST_WEIGHT = 0.01, 0.04, 0.1
+_ROUNDS = 3
+
+
+class Reliability(NamedTuple):
+    """The first three are by person: the share of wrong answers, with its 95% interval."""
+
+    error: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    chance_wrong: np.ndarray  # by answer
+
+    @property
+    def weights(self) -> np.ndarray:
+        """What each person's answer counts for. Only those who are clearly careless get less than 1."""
+        weights = logit(self.error) / logit(_USUAL_ERROR)
+        is_careless = self.low > _CARELESS_FROM
+        if is_careless.all():  # then the model may as well be at fault
+            is_careless = self.low > self.high.min()
+        return np.where(is_careless, weights * (weights > _LEAST_WEIGHT), 1).clip(0, 1)
+
+
+def _posteriors(counts: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """From (people, no or yes, bins) counts: (people, errors) chances, and the logits' likeliest slope and shift."""
+    slopes, shifts = (own.ravel() for own in np.meshgrid(_SLOPES, _SHIFTS))
+    chances = expit(slopes[:, None] * _BINS + shifts[:, None])[:, :, None]
+    rates = _ERRORS + (1 - 2 * _ERRORS) * chances
+    fits = counts[:, 0] @ np.log1p(-rates) + counts[:, 1] @ np.log(rates) + np.log(_PRIOR)
+    evidences = logsumexp(fits, axis=2, keepdims=True)
+    belief = softmax(
+        evidences.sum((1, 2)) - ((np.log(slopes) / _LOG_SLOPE_SPREAD) ** 2 + (shifts / _SHIFT_SPREAD) ** 2) / 2
+    )
+    return np.tensordot(belief, np.exp(fits - evidences), 1), float(belief @ slopes), float(belief @ shifts)
+
+
+def judge_people(people: np.ndarray, cells: np.ndarray, is_yes: np.ndarray, logits: np.ndarray) -> Reliability:
+    """Each array has an entry for each answer. `cells` is equal for answers to one question."""
+    signs, cells = np.where(is_yes, 1, -1), np.unique(cells, return_inverse=True)[1]
+    errors = np.full(people.max() + 1, 0.1)
+    for _ in range(_ROUNDS):
+        votes = -signs * logit(errors.clip(0.03, 0.97))[people]
+        others = logits + np.bincount(cells, votes)[cells] - votes
+        counts = np.zeros((len(errors), 2, len(_BINS)))
+        np.add.at(counts, (people, is_yes.astype(int), np.searchsorted((_BINS[1:] + _BINS[:-1]) / 2, others)), 1)
+        posteriors, slope, shift = _posteriors(counts)
+        errors = posteriors @ _ERRORS
+    low, high = (_ERRORS[(posteriors.cumsum(1) < level).sum(1)] for level in (0.025, 0.975))
+    chance_wrong = expit(logit(errors)[people] - signs * (slope * others + shift))
+    return Reliability(errors, np.minimum(low, errors), np.maximum(high, errors), chance_wrong)
+
+
+def weights_of_people(votes: sparse.csr_array, logits: np.ndarray) -> np.ndarray:
+    """From `Evidence.votes` and the same rows' (n, K) left-out logits."""
+    cells, n_labels = votes.tocoo(), logits.shape[1]
+    (people, labels), weights = np.divmod(cells.col, n_labels), np.ones(votes.shape[1] // n_labels)
+    if len(people):
+        places = np.ravel_multi_index((cells.row, labels), logits.shape)
+        weights[: people.max() + 1] = judge_people(people, places, cells.data > 0, logits.take(places)).weights
+    return weights
+
+
+def weighed(evidence: Evidence, weights: np.ndarray) -> Evidence:
+    """With each person's answers counting for their weight."""
+    assert evidence.votes is not None
+    summing = sparse.kron(weights[:, None], sparse.eye_array(evidence.shape[1]), format="csr")
+    yes, no = (sparse.csr_array((sign * evidence.votes).maximum(0) @ summing) for sign in (1, -1))
+    return evidence.replace(yes=yes, no=no)

@@ -1,0 +1,33 @@
+"""The table with its labels: what people said where they did, the model's predictions elsewhere, and which is which."""
+
+from collections.abc import Iterator
+from itertools import compress
+
+import numpy as np
+from scipy import sparse
+
+from mlcll.core.repeats import first_copies
+from mlcll.core.tables import row_blocks
+from mlcll.tagger.model_file import Model
+from mlcll.tagger.sets import SetChoice
+from mlcll.tagger.training_data import TrainingData
+
+_COLUMNS = "labels", "answered_yes", "answered_no", "predicted"
+_BLOCK_CELLS = 250_000
+
+
+def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
+    """A header, and a line for each row. Where people disagree evenly, the model decides."""
+    known, firsts, join = data.table.evidence, first_copies(data.frame), (model.label_separator or ";").join
+    yes, no = known.answer_counts()
+    copies = sparse.csr_array(
+        (np.ones(len(firsts), np.int32), (firsts, np.arange(len(firsts)))), shape=(len(firsts),) * 2
+    )
+    leads = copies @ (yes + known.named - no - known.marks)  # equal rows share their answers
+    yield [data.options.id or "id", *_COLUMNS]
+    for block in row_blocks(len(firsts), len(model.labels), _BLOCK_CELLS):
+        frame, said = data.frame[np.arange(block.start, block.stop)], leads[firsts[block]].toarray()
+        features = model.recipe.transform(frame)
+        predicted = SetChoice().apply(model, model.scorer.scores(features), model.knows(frame, features)) & (said == 0)
+        for name, *sets in zip(data.ids[block], predicted | (said > 0), said > 0, said < 0, predicted, strict=True):
+            yield [name, *(join(compress(model.labels, own)) for own in sets)]

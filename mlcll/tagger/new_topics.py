@@ -1,0 +1,142 @@
+"""Groups of new rows that are unlike the earlier ones, and that no label fits.
+
+A candidate is a row with its nearest neighbours, or the rows that hold a word. It counts if it has more new rows than
+the best candidate has when rows are called new at random, which allows for trying so many (Westfall and Young 1993).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+from mlcll.core.repeats import first_copies
+from mlcll.core.seeds import generator
+from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks, unit_rows
+from mlcll.features.frame import Frame
+from mlcll.features.recipe import Recipe
+from mlcll.features.words import words_in
+from mlcll.methods.auto.basis import sample_rows
+from mlcll.tagger.explaining import numbered_chunks, row_text
+from mlcll.tagger.model_file import Model
+from mlcll.tagger.reading import InputTable
+from mlcll.tagger.sets import SetChoice
+
+_MOST_ROWS = 5000  # new ones, and as many earlier ones
+_SIZES, _FEWEST_ROWS = (6, 10, 16, 25, 40, 64), 5
+_SHUFFLES, _FALSE_ALARMS = 200, 0.03
+_MOST_EARLIER, _MOST_TAGGED = 0.25, 0.7  # a new topic's rate among the earlier rows beside the new; of one label in it
+_MOST_TOPICS, _OVERLAP, _TYPICAL_WORDS = 10, 0.3, 6
+
+
+class Topic(NamedTuple):
+    rows: list[int]  # the new ones, the most typical first
+    words: list[str]
+    n_earlier: int  # earlier rows that are like them
+
+
+def _word_presence(frame: Frame) -> tuple[sparse.csr_array, list[str]]:
+    places: dict[str, int] = {}
+    cells = [
+        (row, places.setdefault(word, len(places)))
+        for row, texts in enumerate(zip(*frame.texts, strict=True))
+        for word in dict.fromkeys(words_in(" ".join(texts)))
+        if not word.isdecimal()
+    ]
+    rows, columns = np.array(cells, dtype=int).reshape(-1, 2).T
+    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (frame.shape[0], len(places))), list(
+        places
+    )
+
+
+def _content(frame: Frame) -> Matrix:
+    """Unit rows of the texts and pictures, or else of all columns. A date or a channel would make every row new."""
+    by_kinds = ([own for own in frame.columns if own.kind in kinds] for kinds in (("embedding", "image"), ("text",)))
+    frame = Frame(tuple(next(filter(None, by_kinds), frame.columns)))
+    features = as_matrix(Recipe.fit(frame).transform(frame))
+    return unit_rows(features - features.mean(0) if isinstance(features, np.ndarray) else features.copy())
+
+
+def _neighbourhoods(features: Matrix) -> sparse.csr_array:
+    """(candidates, n): for each row and size, the rows nearest to it."""
+    n_rows, most, parts = features.shape[0], min(_SIZES[-1], features.shape[0] - 1), []
+    for rows in row_blocks(n_rows, n_rows):
+        likeness = dense(features[rows] @ features.T)
+        nearest = np.argpartition(-likeness, most)[:, :most]
+        values = np.take_along_axis(likeness, nearest, 1)
+        nearest, values = (np.take_along_axis(own, np.argsort(-values), 1) for own in (nearest, values))
+        for size in (size for size in _SIZES if size <= most):
+            arrays = (
+                (values[:, :size] > 0).ravel().astype(np.float32),
+                nearest[:, :size].ravel(),
+                size * np.arange(len(values) + 1),
+            )
+            parts.append(sparse.csr_array(arrays, (len(values), n_rows)))
+    return sparse.vstack(parts, format="csr") if parts else sparse.csr_array((0, n_rows), dtype=np.float32)
+
+
+def _surprise(new: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:
+    """The log-likelihood ratio of so many new rows in groups of these sizes, or 0 if earlier rows are like them too."""
+    earlier, sizes = sizes - new, np.maximum(sizes, 1)
+    ratio = xlogy(new, new / sizes / share) + xlogy(earlier, earlier / sizes / (1 - share))
+    return ratio * (new / share > earlier / (1 - share))
+
+
+def _typical_words(presence: sparse.csr_array, words: list[str], rows: np.ndarray) -> list[str]:
+    inside, everywhere = presence[rows].sum(0), presence.sum(0)
+    scores = inside * np.log((inside + 1e-9) / len(rows) / (everywhere / presence.shape[0])) * (inside > 1)
+    return [words[j] for j in np.argsort(-scores, kind="stable")[:_TYPICAL_WORDS] if scores[j] > 0]
+
+
+def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.ndarray], seed: int) -> list[Topic]:
+    """The strongest first. `sets` gives some rows' predicted labels. Equal rows count once, as earlier if any is."""
+    rng, firsts = generator(seed, "new topics"), first_copies(frame)
+    earlier = np.unique(firsts[~is_new])
+    sides = earlier, np.setdiff1d(firsts[is_new], earlier)
+    if min(map(len, sides)) < _FEWEST_ROWS:
+        return []
+    used = np.concatenate([side[sample_rows(len(side), _MOST_ROWS, rng)] for side in sides])
+    frame, is_new = frame[used], np.isin(used, sides[1])
+    features, (presence, words), share = _content(frame), _word_presence(frame), float(is_new.mean())
+    groups = sparse.vstack([_neighbourhoods(features), presence.T[presence.sum(0) >= _FEWEST_ROWS]], format="csr")
+    groups.eliminate_zeros()
+    sizes, new = groups.sum(1), groups @ is_new.astype(np.float32)
+    by_chance = [
+        _surprise(groups @ rng.permutation(is_new).astype(np.float32), sizes, share).max(initial=0)
+        for _ in range(_SHUFFLES)
+    ]
+    surprise = _surprise(new, sizes, share) * ((sizes - new) / (1 - share) <= _MOST_EARLIER * new / share)
+    candidates = np.flatnonzero((surprise > np.quantile(by_chance, 1 - _FALSE_ALARMS)) & (new >= _FEWEST_ROWS))
+    is_taken, topics = np.zeros(len(used), dtype=bool), list[Topic]()
+    for group in candidates[np.argsort(-surprise[candidates], kind="stable")]:
+        members = groups.indices[groups.indptr[group] : groups.indptr[group + 1]]
+        rows = members[is_new[members]]
+        if is_taken[rows].mean() > _OVERLAP or len(topics) == _MOST_TOPICS:
+            continue
+        is_taken[rows] = True
+        if sets(frame[rows]).mean(0).max() < _MOST_TAGGED:
+            rows = rows[np.argsort(-(features[rows] @ features[rows].mean(0)), kind="stable")]
+            topics.append(Topic(used[rows].tolist(), _typical_words(presence, words, rows), len(members) - len(rows)))
+    return topics
+
+
+def topics_in(model: Model, new: InputTable, earlier: Sequence[InputTable]) -> list[dict[str, Any]]:
+    """Each topic's `words`, its rows' `ids` and `texts`, and how many `earlier` rows are like them."""
+    frames, ids, texts, is_new = [], list[str](), list[str](), list[bool]()
+    for table in (*earlier, new):
+        for names, chunk in numbered_chunks(model, table):
+            frames.append(chunk.frame.columns)
+            ids, is_new = ids + names, is_new + [table is new] * len(names)
+            texts += (row_text(model, chunk.cells, row) for row in range(len(names)))
+    columns = (
+        replace(own[0], values=np.concatenate([part.values for part in own])) for own in zip(*frames, strict=True)
+    )
+    topics = find_topics(
+        Frame(tuple(columns)), np.array(is_new), lambda own: SetChoice().apply(model, model.scores(own)), 0
+    )
+    return [
+        {"words": words, "ids": [ids[row] for row in rows], "texts": [texts[row] for row in rows], "earlier": n_earlier}
+        for rows, words, n_earlier in topics
+    ]

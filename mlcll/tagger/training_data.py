@@ -1,0 +1,84 @@
+"""A user's tables, read: their cells, features and judgements."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mlcll.core.errors import listed
+from mlcll.core.evidence import EvidenceTable
+from mlcll.evidence.judgements import Judgements
+from mlcll.evidence.lineage import Lineage
+from mlcll.features.frame import Cells, Frame
+from mlcll.features.recipe import Recipe
+from mlcll.tables.text import encoding_note
+from mlcll.tagger.options import FitOptions
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Row i of `frame` is row i of `cells`."""
+
+    options: FitOptions
+    cells: Cells
+    frame: Frame
+    judgements: Judgements
+    lineage: Lineage
+    descriptions: tuple[str, ...]  # by label; empty where there is none
+    encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
+    requests: frozenset[str] = frozenset()  # the names that the first file of answers has met
+    described: Frame | None = None  # the descriptions, as rows
+    unsure: tuple[tuple[int, int], ...] = ()  # the rows and labels that a yes to a split label leaves open
+    left_out: tuple[tuple[str, int], ...] = ()  # how many judgements could not be joined, by what they were about
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.judgements.labels
+
+    @property
+    def table(self) -> EvidenceTable:
+        return EvidenceTable(self.frame, self.judgements.evidence, self.described)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [cell.strip() for cell in self.cells[self.options.id]] if self.options.id else []
+
+    def describe_columns(self, recipe: Recipe) -> Iterator[tuple[str, str]]:
+        for column, step in zip(self.frame.columns, recipe.steps, strict=True):
+            missing = column.count_missing()
+            filled = "imputed with the median" if column.kind in ("number", "vector") else "left blank"
+            yield column.name, step.describe() + f"; {missing} missing, {filled}" * bool(missing)
+        if self.options.id:
+            yield self.options.id, "id"
+        yield from ((name, "ignored") for name in self.options.ignore)
+        if unnamed := self.cells.sheet.names.count(""):
+            yield "(no name)", f"{unnamed} ignored"
+        yield from (("(encoding)", encoding_note(path, encoding)) for path, encoding in self.encodings)
+
+    def describe_evidence(self) -> Iterator[tuple[str, str]]:
+        known, options = self.table.evidence, self.options
+        for column, cells, words in (
+            (options.not_labels, known.marks, "marks"),
+            (options.has_labels, known.named, "named labels"),
+        ):
+            if column:
+                yield column, f"{cells.nnz} {words} on {np.count_nonzero(np.diff(cells.indptr))} rows"
+        if options.true_labels or known.audited.any():
+            yield options.true_labels or "(audit)", f"{known.audited.sum()} audited rows"
+        if options.answers and (known.yes.nnz + known.no.nnz or not known.audited.any()):
+            yes, no, torn = known.yes.sum(), known.no.sum(), known.yes.multiply(known.no).count_nonzero()
+            yield (
+                "(answers)",
+                f"{yes + no} answers, {yes} yes and {no} no" + f"; {torn} questions have both" * bool(torn),
+            )
+        for own in known.guesses:
+            yield own.source, f"guesses on {len(own.rows)} rows"
+        yield from (("(left out)", f"{count} judgements about {kind}") for kind, count in self.left_out)
+        for column in filter(None, (options.offered, options.not_offered)):
+            yield (
+                column,
+                f"{np.count_nonzero((~known.offers).sum(1)[known.offer_of_row])} rows were not offered every label",
+            )
+        described = f", {sum(map(bool, self.descriptions))} described" * any(self.descriptions)
+        yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"

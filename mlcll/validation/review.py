@@ -1,0 +1,110 @@
+"""What a fit's left-out logits say of its own evidence: each source's errors, doubtful answers, and the estimate."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlcll.evidence.judgements import Judgements
+from mlcll.methods.auto.people import Reliability, judge_people
+from mlcll.methods.base import LeftOut, Scorer
+from mlcll.validation.answer_metrics import accuracy
+from mlcll.validation.estimate import FEWEST_SPOT_CHECKS, Estimate, estimate
+from mlcll.validation.recalibration import Judged
+
+UNNAMED = "(unnamed)"
+_DOUBTFUL_FROM, _MOST_DOUBTFUL = 0.3, 100
+
+
+class SourceError(NamedTuple):
+    """The share of a source's judgements that are wrong, with its 95% interval. NaN where nothing can tell."""
+
+    source: str
+    kind: str  # "answers" or "guesses"
+    judgements: int
+    error: float
+    low: float
+    high: float
+    checked: int  # the judgements behind those figures
+
+    def __str__(self) -> str:
+        if not self.checked:
+            return f"{self.judgements} {self.kind}; nothing has checked them"
+        wrong = f"{self.error:.0%} ({self.low:.0%} to {self.high:.0%})"
+        if self.kind == "guesses":
+            return (
+                f"{self.judgements} guesses; {wrong} differ from people's answers, on the {self.checked} that have one"
+            )
+        return f"{self.judgements} answers; {wrong} seem to be wrong"
+
+
+class DoubtfulAnswer(NamedTuple):
+    row: int
+    label: int
+    is_yes: bool
+    source: str
+    request: str
+    chance_wrong: float
+
+
+class Review(NamedTuple):
+    sources: list[SourceError]
+    doubtful: list[DoubtfulAnswer]  # the likeliest to be wrong first
+    estimate: Estimate | None
+
+
+def _machines(record: Judgements) -> Iterator[SourceError]:
+    counts = record.evidence.answer_counts()
+    yes, no = (own.tocoo() for own in counts)
+    rows, labels = np.hstack([np.repeat([own.row, own.col], own.data, axis=1) for own in (yes, no)])
+    answered, places = np.unique(rows, return_inverse=True)
+    for own in record.evidence.guesses:
+        said = own.on_rows(answered)[places, labels] - 1 if len(rows) else np.zeros(0)
+        differs = ((said > 0.5) != (np.arange(len(rows)) < yes.sum()))[said >= 0]
+        count = int(own.whole.sum() * own.labels.sum() + np.diff(own.cells.indptr)[~own.whole].sum())
+        yield SourceError(own.source, "guesses", count, *accuracy(differs, rows[said >= 0]), len(differs))
+
+
+def _people(record: Judgements, judged: np.ndarray, found: Reliability | None) -> Iterator[SourceError]:
+    figures = {}
+    if found:
+        sources, checked = np.unique(judged["source"], return_counts=True)
+        figures = dict(
+            zip(sources.tolist(), zip(*(own.tolist() for own in (*found[:3], checked)), strict=True), strict=True)
+        )
+    for source, count in zip(
+        *(own.tolist() for own in np.unique(record.answers["source"], return_counts=True)), strict=True
+    ):
+        yield SourceError(
+            record.sources[source] or UNNAMED, "answers", count, *figures.get(source, (math.nan,) * 3 + (0,))
+        )
+
+
+def review(record: Judgements, scorer: Scorer, left_out: LeftOut | None) -> Review:
+    """`left_out` is about the record's rows and labels."""
+    answers = record.answers
+    if left_out is None or not len(answers := answers[left_out.places(answers["row"]) >= 0]):
+        return Review([*_people(record, answers, None), *_machines(record)], [], None)
+    if left_out.cross_fit and np.count_nonzero(answers["one_in"]) >= FEWEST_SPOT_CHECKS:
+        left_out = left_out._replace(logits=left_out.cross_fit())
+    cells, is_yes = (left_out.places(answers["row"]), answers["label"]), answers["value"] == 1
+    logits, predicted = left_out.logits[cells].astype(float), scorer.sets(left_out.logits)
+    people = np.unique(answers["source"], return_inverse=True)[1]
+    found = judge_people(people, np.ravel_multi_index(cells, predicted.shape), is_yes, logits)
+    worst = (j for j in np.argsort(-found.chance_wrong)[:_MOST_DOUBTFUL] if found.chance_wrong[j] > _DOUBTFUL_FROM)
+    doubtful = [
+        DoubtfulAnswer(
+            int(answers["row"][j]),
+            int(answers["label"][j]),
+            bool(is_yes[j]),
+            record.sources[answers["source"][j]],
+            answers["request"][j],
+            float(found.chance_wrong[j]),
+        )
+        for j in worst
+    ]
+    errors = np.where(found.weights < 1, found.error.clip(max=0.5), 0)[people]
+    judged = Judged(logits, predicted[cells], answers["label"], is_yes, answers["one_in"] > 0, errors)
+    quality = estimate(left_out.logits[left_out.is_sampled], predicted[left_out.is_sampled], judged, record.labels)
+    return Review([*_people(record, answers, found), *_machines(record)], doubtful, quality)

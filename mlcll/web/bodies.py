@@ -1,0 +1,65 @@
+"""Reading the JSON that the page's scripts send. Anything malformed gets status 400."""
+
+from typing import Any
+
+from starlette.exceptions import HTTPException
+
+from mlcll.asking.choice import Item
+from mlcll.asking.history import Change
+from mlcll.asking.rows import Rows
+from mlcll.asking.session import person
+from mlcll.core.errors import MlcllError
+from mlcll.evidence.judgements import REPLIES, Reply
+from mlcll.evidence.label_edits import LabelEdit
+
+Body = dict[str, Any]
+_LONGEST_REQUEST_NAME, _RAREST_DRAW = 64, 10**15
+
+
+def request_names(names: Any) -> list[str]:
+    def is_name(name: Any) -> bool:
+        return isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_REQUEST_NAME
+
+    if not isinstance(names, list) or not all(map(is_name, names)):
+        raise HTTPException(400, f"A request's name must be a text of at most {_LONGEST_REQUEST_NAME} characters.")
+    return names
+
+
+def questions(body: Body) -> list[Body]:
+    """A body is about one question, or lists a screen's `questions`, which share its other keys."""
+    own = body.get("questions", [{}])
+    if not isinstance(own, list) or not all(isinstance(question, dict) for question in own):
+        raise HTTPException(400, "questions must be a list of objects.")
+    return [body | question for question in own]
+
+
+def source(body: Body, default: str) -> str:
+    try:
+        return person(body.get("source") or default)
+    except MlcllError as error:
+        raise HTTPException(400, str(error)) from None
+
+
+def item(body: Body, rows: Rows) -> Item:
+    one_in = body.get("one_in", 0)
+    if type(one_in) is not int or not 0 <= one_in < _RAREST_DRAW:
+        raise HTTPException(400, "one_in must be as it was in the question.")
+    try:
+        return Item(*rows.require(str(body.get("id")), str(body.get("label"))), one_in)
+    except MlcllError as error:
+        raise HTTPException(400, str(error)) from None
+
+
+def change(body: Body, rows: Rows, default_source: str) -> Change:
+    own, word, (name,) = item(body, rows), body.get("answer"), request_names([body.get("request", "")])
+    if word not in (*REPLIES, "undo"):
+        raise HTTPException(400, "The answer must be yes, no, skip or undo.")
+    withdraws = request_names(body["withdraws"]) if "withdraws" in body else None
+    return Change(Reply(own.row, own.label, word, own.one_in, name, source(body, default_source)), withdraws)
+
+
+def label_edit(body: Body) -> LabelEdit:
+    lists = [body.get(key, []) for key in LabelEdit._fields[1:]]
+    if not all(isinstance(own, list) and all(isinstance(text, str) for text in own) for own in lists):
+        raise HTTPException(400, "labels, names and descriptions must be lists of texts.")
+    return LabelEdit(str(body.get("action")), *lists)

@@ -1,0 +1,60 @@
+"""The files that the page hands out: pictures, the model, its predictions and the labelled table."""
+
+import io
+import tempfile
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mlcll.asking.session import Session
+from mlcll.core.files import spreadsheet_id, write_csv
+from mlcll.features.pictures import open_picture
+
+_THUMBNAIL_SIDE, _JPEG_QUALITY = 160, 92
+
+
+def picture(session: Session, request: Request) -> Response:
+    """Decoded and written anew, so that nothing but a picture is ever sent, in a form that browsers show."""
+    path = session.rows.picture(request.path_params["row"], request.query_params.get("column", ""))
+    if path is None:
+        raise HTTPException(404)
+    try:
+        opened, content = open_picture(path), io.BytesIO()
+    except OSError:  # it has gone since the table was read
+        raise HTTPException(404) from None
+    if "small" in request.query_params:
+        opened.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    opened.save(content, "JPEG", quality=_JPEG_QUALITY)
+    return Response(content.getvalue(), media_type="image/jpeg")
+
+
+def _attachment(content: bytes, name: str) -> Response:
+    media_type = "text/csv" if name.endswith(".csv") else "application/octet-stream"
+    return Response(content, headers={"content-disposition": f'attachment; filename="{name}"'}, media_type=media_type)
+
+
+def model(session: Session, request: Request) -> Response:
+    with tempfile.TemporaryDirectory() as folder:
+        session.tagger().save(path := Path(folder, "tagger.mlcll"))
+        return _attachment(path.read_bytes(), path.name)
+
+
+def predictions(session: Session, request: Request) -> Response:
+    tagger, options, parts = session.tagger(), session.data.options, list[bytes]()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "predictions.csv")
+        for sheet in session.data.cells.sheets:
+            tagger.predict(sheet.path, decimal=options.decimal, encoding=options.encoding, out=path)
+            parts.append(path.read_bytes().partition(b"\r\n")[2] if parts else path.read_bytes())
+        return _attachment(b"".join(parts), path.name)
+
+
+def labelled_table(session: Session, request: Request) -> Response:
+    with tempfile.TemporaryDirectory() as folder:
+        write_csv(
+            path := Path(folder, "labelled.csv"),
+            ([spreadsheet_id(name), *cells] for name, *cells in session.labelled_rows()),
+        )
+        return _attachment(path.read_bytes(), path.name)
