@@ -67,7 +67,7 @@ def useless() -> None:
     truth, rng = task.truth.loc[task.train.id].rename_axis(columns=None), generator(0, "benchmark guesses")
     kinds = {
         "none": None,
-        "random": truth.apply(rng.permutation),
+        "random": truth & False | (rng.random(truth.shape) < truth.mean(axis=None)),
         "constant": truth & False | (np.arange(truth.shape[1]) % 5 == 0),
         "inverted": ~truth,
     }

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -12,7 +13,6 @@ from mlcll.core.errors import MlcllError
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES = 5  # the client waits longer after each, or as long as the server asks
 _LONGEST_TEXT = 20_000
-_MOST_TOKENS = 4000  # a reasoning model counts its thoughts among them
 _INSTRUCTIONS = """You label texts. These are the labels, each with its meaning:
 
 {labels}
@@ -48,6 +48,25 @@ def _response_format(labels: Sequence[str]) -> Any:
     return {"type": "json_schema", "json_schema": {"name": "labels", "strict": True, "schema": schema}}
 
 
+def _messages(questions: Sequence[Question]) -> Any:
+    """Without one example, a small model seldom keeps to the form."""
+    labels, example = "\n".join(f"{own.label}: {own.description}" for own in questions), questions[len(questions) // 2]
+    turns = (
+        ("user", {"text": example.description or example.label}),
+        ("assistant", {"labels": [example.label]}),
+        ("user", {"text": questions[0].text[:_LONGEST_TEXT]}),
+    )
+    said = ({"role": role, "content": json.dumps(content, ensure_ascii=False)} for role, content in turns)
+    return [{"role": "system", "content": _INSTRUCTIONS.format(labels=labels)}, *said]
+
+
+def _is_cut_off_unspoken(completion: Any) -> bool:
+    """As when a reasoning model has spent every token on its thoughts."""
+    with suppress(AttributeError, IndexError, TypeError):
+        return completion.choices[0].finish_reason == "length" and not completion.choices[0].message.content
+    return False
+
+
 def _chosen(completion: Any, offered: Sequence[str]) -> set[str] | None:
     """Not every server holds a reply to its schema, so that is checked here."""
     try:
@@ -63,12 +82,13 @@ def _chosen(completion: Any, offered: Sequence[str]) -> set[str] | None:
 class LanguageModel:
     """Each call holds one row, so a row's text can change no other row's guess. Threads may share it."""
 
-    def __init__(self, url: str, name: str, timeout: float) -> None:
+    def __init__(self, url: str, name: str, timeout: float, max_tokens: int) -> None:
         try:
             import openai
         except ImportError:
             raise MlcllError("mlcll guess needs the llm extra: pip install 'mlcll[llm]'") from None
         self.url, self.name, self._key = address_of(url), name, os.environ.get(_KEY_VARIABLE, "").strip()
+        self._max_tokens = max_tokens
         # A redirect would take the texts somewhere that the user was not told of.
         transport = openai.DefaultHttpxClient(follow_redirects=False)
         self._client = openai.OpenAI(
@@ -84,14 +104,12 @@ class LanguageModel:
         import openai
 
         labels = [own.label for own in questions]
-        instructions = _INSTRUCTIONS.format(labels="\n".join(f"{own.label}: {own.description}" for own in questions))
-        text = json.dumps({"text": questions[0].text[:_LONGEST_TEXT]}, ensure_ascii=False)
         try:
             completion = self._client.chat.completions.create(
                 model=self.name,
-                messages=[{"role": "system", "content": instructions}, {"role": "user", "content": text}],
+                messages=_messages(questions),
                 response_format=_response_format(labels),
-                max_completion_tokens=_MOST_TOKENS,
+                max_completion_tokens=self._max_tokens,
             )
         except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
             advice = f"check --llm-url, --llm-model and the key in {_KEY_VARIABLE}"
@@ -100,4 +118,5 @@ class LanguageModel:
             return Outcome(None, failure=self._without_key(error) or type(error).__name__)
         counts = (getattr(getattr(completion, "usage", None), f"{own}_tokens", 0) for own in ("prompt", "completion"))
         read, written = (count if isinstance(count, int) else 0 for count in counts)
-        return Outcome(_chosen(completion, labels), (read, written))
+        failure = "the model ran out of tokens before it replied; raise --max-tokens" * _is_cut_off_unspoken(completion)
+        return Outcome(_chosen(completion, labels), (read, written), failure)

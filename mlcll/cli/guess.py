@@ -25,6 +25,7 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--workers", type=int, default=4, metavar="N", help="calls at a time (default: 4)")
     parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one try (default: 60)")
+    parser.add_argument("--max-tokens", type=int, default=300, metavar="N", help="of a reply (default: 300)")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     add_fit_flags(parser)
 
@@ -37,11 +38,13 @@ def run(
     count: int | None,
     workers: int,
     timeout: float,
+    max_tokens: int,
     seed: int,
     **flags: Any,
 ) -> None:
     require_integer("--count", 1 if count is None else count, 1)
     require_number("--workers", workers, 1, _MOST_WORKERS)
+    require_integer("--max-tokens", max_tokens, 1)
     require_positive("--timeout", timeout)
     if not flags["id"] or out.suffix.lower() != ".csv":
         raise MlcllError("give --id COLUMN, and --out a name that ends in .csv")
@@ -54,7 +57,7 @@ def run(
     from mlcll.evidence.log import AnswerLog
     from mlcll.tagger.options import FitOptions
 
-    model, tally = LanguageModel(llm_url, person(llm_model), timeout), Tally()
+    model, tally = LanguageModel(llm_url, person(llm_model), timeout, max_tokens), Tally()
     session = Session(files, FitOptions(**flags), None, seed)
     if "picture" in session.rows.kinds.values() or not session.rows.kinds:
         raise MlcllError("mlcll guess sends texts, categories and numbers; leave pictures and vectors out")

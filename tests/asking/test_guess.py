@@ -106,8 +106,7 @@ def test_a_server_that_cannot_serve_stops_the_run_soon(cli, model, fault, cause)
 
 def test_a_rows_text_stays_in_its_own_message(cli, model, world):
     cli(*model.command, "--count", 5)
-    assert len({body["messages"][0]["content"] for _, body, _ in model.calls}) == 1
-    assert [len(body["messages"]) for _, body, _ in model.calls] == [2] * 5
+    assert (len(model.calls), len({str(body["messages"][:-1]) for _, body, _ in model.calls})) == (5, 1)
 
 
 def test_nothing_is_sent_without_a_plain_address_or_to_a_file_of_answers(cli, model):

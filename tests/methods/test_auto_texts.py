@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pandas
 import pytest
+from helpers import EXAMPLES
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -157,3 +158,10 @@ def test_a_rows_likeliest_label_needs_less_only_where_most_rows_have_a_label():
         shares.append(scorer.first_share)
     assert shares == [1, 0.5]
     assert scorer.sets(logit(scorer.threshold * np.array([[0.6, 0.55, 0.1, 0.1], [0.4] * 4]))).sum(1).tolist() == [1, 0]
+
+
+@pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
+def test_descriptions_alone_do_not_tag_every_row_with_each_of_a_few_labels():
+    keywords = {"id": "ticket", "label_file": EXAMPLES / "ticket_labels.csv", "ignore": "not_about"}
+    tagger = Tagger.fit(EXAMPLES / "tickets.csv", **keywords)
+    assert tagger.evaluate(EXAMPLES / "new_tickets.csv", true_labels="about").overall["micro_f1"] > 0.8

@@ -26,7 +26,7 @@ from mlcll.methods.auto.people import weighed, weights_of_people
 from mlcll.methods.auto.prior import PRIOR_FOR_TEXTS, Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
-from mlcll.methods.auto.sets import first_label_share, set_fields
+from mlcll.methods.auto.sets import firmer_threshold, first_label_share, set_fields
 from mlcll.methods.auto.stage import sample_of
 from mlcll.methods.auto.threads import threads_for
 from mlcll.methods.base import LeftOut
@@ -156,6 +156,8 @@ class PreparedAuto:
         unjudged = findings.about_descriptions(self._described & ~evidence.judged_labels)
         cardinality_found = cardinality or float(probabilities.sum(1).mean())
         is_eased = self._trainer and "answers" in evidence.kinds and threshold is None and sets in (None, "micro_f1")
+        if self._likenesses and not has_only_marks and threshold is None and sets in (None, "micro_f1"):
+            threshold = firmer_threshold(probabilities)
         return AutoScorer(
             self._scaler,
             self.design.basis,

@@ -13,6 +13,7 @@ _HAMMING_THRESHOLDS = np.linspace(0.5, 0.39, 23)
 # Between these expected F1s, marks go from showing how many labels a row has to hiding it.
 _WEAK_F1, _CLEAR_F1 = 0.38, 0.48
 _SOME_ROWS_TO_MOST, _LEAST_FIRST_SHARE = (0.5, 0.9), 0.5
+_TOO_MANY, _NEARLY = 1.5, 0.9  # of the expected number of true labels, and of the highest expected F1
 _HEDGED_SIZE, _HEDGED_SHARE = 4.0, 1 / 3  # of a row's set then: in labels, and at most of all labels
 
 
@@ -36,6 +37,19 @@ def micro_f1_threshold(probabilities: np.ndarray, is_level_known: bool = True) -
     shortfall = n_rows * min(_HEDGED_SIZE, _HEDGED_SHARE * n_labels) - size
     added = 0 if is_level_known else int(shortfall * np.interp(f1, (_WEAK_F1, _CLEAR_F1), (1, 0)))
     return float(ordered[size + added]) if added > 0 else f1 / 2
+
+
+def firmer_threshold(probabilities: np.ndarray) -> float | None:
+    """For probabilities that rest on descriptions, in place of a threshold that would tag far too much.
+
+    Rows that match no description all get about one probability. With few labels it may lie just above the threshold,
+    and tagging them all then adds next to nothing to the expected F1, and costs much if they are in fact noes.
+    """
+    ordered = np.sort(probabilities, axis=None)[::-1].astype(float)
+    hits = ordered.cumsum()
+    f1, expected = 2 * hits / (np.arange(1, len(hits) + 1) + hits[-1]), min(int(hits[-1]), len(hits) - 1)
+    is_flat = f1.argmax() > _TOO_MANY * hits[-1] and f1[expected] > _NEARLY * f1.max()
+    return float(ordered[expected]) if is_flat else None
 
 
 def set_fields(probabilities: np.ndarray, rule: str | None, threshold: float | None, is_level_known: bool) -> Any:
