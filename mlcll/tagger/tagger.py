@@ -180,17 +180,18 @@ class Tagger:
             protect(Path(report), table, *several(answers))
         source, choice = InputTable(table, decimal, encoding), SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
+        thresholds = None
         if (best_f1 or min_precision is not None) and scored.unfit_for_thresholds:
             warn(f"no thresholds were picked, as {scored.unfit_for_thresholds}")
         elif best_f1 or min_precision is not None:
             thresholds = pick_thresholds(scored.cells, len(self.labels), min_precision)
-            scored = dataclasses.replace(scored, thresholds=thresholds)
-        result = scored.evaluation()
+        result = dataclasses.replace(scored.evaluation(), thresholds=thresholds)
         if report is not None:
             from mlcll.tagger.page import evaluation_page
 
             with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # raised by the first reading
-                write_text(Path(report), evaluation_page(result, scored, source, self._file_name))
+                shown = dataclasses.replace(scored, thresholds=thresholds)
+                write_text(Path(report), evaluation_page(shown.evaluation(), shown, source, self._file_name))
         return result
 
     def with_thresholds(self, evaluation: Evaluation) -> "Tagger":

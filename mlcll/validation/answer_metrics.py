@@ -32,7 +32,8 @@ def _share(value: float, variance: float, most: int) -> Measured:
     size = min(most, value * (1 - value) / variance) if variance > 1e-15 else most
     centre, scale = value + _Z**2 / (2 * size), 1 + _Z**2 / size
     margin = _Z * math.sqrt(max(value * (1 - value), 0) / size + (_Z / (2 * size)) ** 2)
-    return Measured(value, max((centre - margin) / scale, 0), min((centre + margin) / scale, 1))
+    low, high = (centre - margin) / scale, (centre + margin) / scale
+    return Measured(value, min(max(low, 0), value), max(min(high, 1), value))
 
 
 def accuracy(is_right: np.ndarray, rows: np.ndarray) -> Measured:

@@ -12,7 +12,7 @@ from mlcll.validation.recalibration import Judged, true_counts
 
 FEWEST_SPOT_CHECKS = 15
 _WIDEST_FOR_A_NUMBER = 0.3
-_NEAR_AN_END = 0.05  # a label's interval that comes this near to 0 or 1 goes all the way
+_NEAR_AN_END = 0.05  # an interval that comes this near to 0 or 1 goes all the way
 # Twice the answers add about so much times F1 (1 - F1), and less past so many answers a label, by this power.
 _GAIN, _ANSWERS_A_LABEL, _DIMINISHING = 0.19, 20, 0.6
 _LUCK, _SMALL_GAIN = 0.01, 0.012
@@ -110,7 +110,7 @@ class Estimate:
         return f"{metrics}\n{self.advice}"
 
 
-def _label_intervals(draws: np.ndarray) -> list[Interval]:
+def _share_intervals(draws: np.ndarray) -> list[Interval]:
     value, low, high = np.quantile(draws, [0.5, 0.025, 0.975], axis=0)
     ends = np.where(low < _NEAR_AN_END, 0, low), np.where(high > 1 - _NEAR_AN_END, 1, high)
     return list(map(Interval, value.tolist(), *(own.tolist() for own in ends)))
@@ -132,23 +132,22 @@ def estimate(logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: 
     # Less of it near 0 and 1, where there is no room.
     shares += rng.normal(*_BEYOND_THE_FOLDS, shares.shape) * np.minimum(1, 10 * np.minimum(shares, 1 - shares))
     precision, recall = shares.clip(1e-9, 1)
-    f1, answers = Interval.of(2 / (1 / precision + 1 / recall)), np.bincount(judged.labels, minlength=len(labels))
+    overall = _share_intervals(np.column_stack([precision, recall, 2 / (1 / precision + 1 / recall)]))
+    answers = np.bincount(judged.labels, minlength=len(labels))
     missed, right = counts.by_label.transpose(2, 0, 1)
     errors = np.median(missed + counts.predictions - right, axis=0) / (answers + _ANSWERS_A_LABEL)
     by_label = map(
         LabelEstimate,
-        _label_intervals(right / np.where(counts.predictions > 0, counts.predictions, np.nan)),
-        _label_intervals(right / (right + missed + 1e-9)),
+        _share_intervals(right / np.where(counts.predictions > 0, counts.predictions, np.nan)),
+        _share_intervals(right / (right + missed + 1e-9)),
         answers.tolist(),
         (errors / (errors.sum() + 1e-9)).tolist(),
     )
     return Estimate(
         len(judged.labels),
         spot_checks,
-        precision=Interval.of(precision),
-        recall=Interval.of(recall),
-        f1=f1,
-        gain=_gain(f1.value, len(judged.labels) / len(labels)),
+        *overall,
+        gain=_gain(overall[2].value, len(judged.labels) / len(labels)),
         cardinality=Interval.of(true / len(logits)),
         is_nonsense=counts.is_nonsense,
         by_label=dict(zip(labels, by_label, strict=True)),

@@ -16,8 +16,9 @@ _LOGITS = np.linspace(-12, 7, 58)  # cells are counted in bins around these
 _PIVOT, _FARTHEST, _TILT_ABOVE = -1.0, 1.6, 0.25
 _USUAL_TILT, _TILT, _LEVEL, _WIGGLE, _PREDICTED = -0.1, 0.26, 0.15, 0.1, 0.2
 _KNOTS = np.array([-7, -5, -3.5, -2, -1, 0, 1.5, 4])
-# Each share of wrong answers, with its prior. A model that learned from them is too generous: so many logits a share.
-_ERRORS = {0.003: 0.7, 0.09: 0.25, 0.2: 0.05}
+# The prior of each share of wrong answers, with a factor on the logits: the model may be too timid or too bold.
+_CASES = {(0.003, 1.0): 0.62, (0.003, 2.2): 0.04, (0.003, 0.7): 0.04, (0.09, 1.0): 0.25, (0.2, 1.0): 0.05}
+# A model that learned from wrong answers is too generous: so many logits for each share of them.
 _GENEROSITY = 6.0
 # Later questions were picked by a chosen one's answer, so its logit misleads. It gets a correction of its own.
 _CHOSEN_WEIGHT, _CHOSEN_SHIFT, _CHOSEN_SLOPE = 0.45, 0.25, 0.35
@@ -25,7 +26,7 @@ _FEW_LABELS = (0.95, 1.15), (0.05, 1)  # the prior weight of a cardinality: most
 _NEWTON_STEPS = 12
 _LABEL_SPREADS = 1.5, 1.2  # of a label's own correction: where it is not predicted, and where it is
 # That answers have nothing to do with their rows: its prior, and then the labels a row and their largest share.
-_NONSENSE, _USUAL_CARDINALITY, _HIGHEST_DENSITY, _NONSENSE_SPREAD = 0.3, 2.2, 0.33, 0.5
+_NONSENSE, _USUAL_CARDINALITY, _HIGHEST_DENSITY, _NONSENSE_SPREAD = 0.93, 2.2, 0.25, 0.5
 
 
 class Judged(NamedTuple):
@@ -75,27 +76,30 @@ def _derivatives(logits: np.ndarray, is_yes: np.ndarray, errors: np.ndarray) -> 
 
 
 class _Hypothesis:
-    """Laplace's approximation for one share of wrong answers."""
+    """Laplace's approximation for one of the cases."""
 
-    def __init__(self, judged: Judged, correction: _Correction, error: float) -> None:
+    def __init__(self, judged: Judged, correction: _Correction, error: float, sharpness: float) -> None:
         self._correction, basis = correction, correction.basis(judged.logits, judged.predicted, ~judged.is_spot_check)
-        self.shift = -_GENEROSITY * error
+        self._shift, self._sharpness = -_GENEROSITY * error, sharpness
         weights = np.where(judged.is_spot_check, 1, _CHOSEN_WEIGHT)
         errors, self.mode = np.maximum(judged.errors, error), np.zeros(basis.shape[1])
         for _ in range(_NEWTON_STEPS):
-            logits = correction.expected(judged.logits) + self.shift + basis @ self.mode
+            logits = self._expected(judged.logits) + basis @ self.mode
             fits, self.slopes, self.information = (weights * own for own in _derivatives(logits, judged.is_yes, errors))
             self.precision = np.eye(len(self.mode)) + basis.T @ (self.information[:, None] * basis)
             step = np.linalg.solve(self.precision, basis.T @ self.slopes - self.mode)
             self.mode += step / max(1, float(np.linalg.norm(step)))
         self.evidence = fits.sum() - self.mode @ self.mode / 2 - np.linalg.slogdet(self.precision)[1] / 2
 
+    def _expected(self, logits: np.ndarray) -> np.ndarray:
+        return self._correction.expected(logits) + (self._sharpness - 1) * (logits - _PIVOT) + self._shift
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, 2, bins): the chance that a cell is true."""
         logits, predicted = np.tile(_LOGITS, 2), np.repeat([0, 1], len(_LOGITS))
         weights = rng.multivariate_normal(self.mode, np.linalg.inv(self.precision), count, method="cholesky")
-        corrections = self.shift + weights @ self._correction.basis(logits, predicted, 0 * predicted).T
-        return expit(self._correction.expected(logits) + corrections).reshape(count, 2, len(_LOGITS))
+        corrections = weights @ self._correction.basis(logits, predicted, 0 * predicted).T
+        return expit(self._expected(logits) + corrections).reshape(count, 2, len(_LOGITS))
 
 
 def _nonsense_evidence(judged: Judged) -> float:
@@ -115,8 +119,8 @@ def true_counts(logits: np.ndarray, predicted: np.ndarray, judged: Judged, rng: 
     cells = np.bincount(places.ravel(), minlength=2 * n_labels * len(_LOGITS)).reshape(n_labels, 2, -1).astype(float)
     missed = cells[:, 0].sum(0) * expit(_LOGITS) + 1e-12
     correction = _Correction(max(_PIVOT - np.average(_LOGITS, weights=missed), 1))
-    hypotheses = [_Hypothesis(judged, correction, error) for error in _ERRORS]
-    priors = [*np.multiply(list(_ERRORS.values()), 1 - _NONSENSE), _NONSENSE]
+    hypotheses = [_Hypothesis(judged, correction, *case) for case in _CASES]
+    priors = [*np.multiply(list(_CASES.values()), 1 - _NONSENSE), _NONSENSE]
     belief = softmax(np.log(priors) + np.append([own.evidence for own in hypotheses], _nonsense_evidence(judged)))
     *sizes, n_nonsense = rng.multinomial(DRAWS, belief).tolist()
     density = logit(min(_USUAL_CARDINALITY / n_labels, _HIGHEST_DENSITY))

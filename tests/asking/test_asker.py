@@ -1,5 +1,7 @@
 from itertools import pairwise
 
+from itertools import groupby
+
 import numpy as np
 import pandas
 import pytest
@@ -157,7 +159,8 @@ def test_a_screen_is_one_row_and_beats_as_many_single_questions(worlds):
         asked = play(asker, world.truth, 6, 10 * per_row)
         results[per_row] = figures(asker.tagger(), new)[2]
     assert len(set(pairs(asked))) == 180
-    assert all(len({(own.id, bool(own.one_in)) for own in asked[at : at + 3]}) == 1 for at in range(0, 180, 3))
+    screens = [len(list(own)) for _, own in groupby(asked, lambda own: (own.id, bool(own.one_in)))]
+    assert screens.count(3) >= 50  # a row that was read before has fewer labels left
     assert 0.1 <= np.mean([bool(own.one_in) for own in asked]) <= 0.2
     assert asker.estimate().spot_checks == sum(bool(own.one_in) for own in asked)
     assert results[3] > results[1] + 0.1
@@ -183,7 +186,8 @@ def test_a_search_reaches_rows_that_are_not_in_play_and_the_model_learns_from_th
     for question in found:
         asker.answer(question, world.truth.at[question.id, question.label])
     asker.questions(1)
-    assert asker._session.snapshot.yes[:, -1].sum() == len(found) / 2
+    assert len(asker._session.snapshot.learned_from) == len(found)
+    assert min(asker._session.snapshot.learner.places[[own.row for own in asker._session.snapshot.learned_from]]) >= 0
     assert not set(pairs(found)) & set(pairs(asker.search("superb", 50)))
     assert asker.search("zxqv") == asker.search(" ") == []
     with pytest.raises(MlcllError, match="unknown label"):

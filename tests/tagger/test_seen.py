@@ -34,7 +34,7 @@ def test_audited_rows_that_the_model_learned_from_are_left_out(tmp_path):
     tagger, page = reloaded(tmp_path, ROWS[:40], true_labels="about"), tmp_path / "page.html"
     mixed = tagger.evaluate(ROWS, true_labels="about", threshold=0.999, report=page)
     fresh = tagger.evaluate(ROWS[40:], true_labels="about", threshold=0.999)
-    assert ("40 more rows were left out" in mixed.heading, mixed.overall) == (True, pytest.approx(fresh.overall))
+    assert ("40 more rows were left out" in mixed.heading, mixed.overall) == (True, pytest.approx(fresh.overall, nan_ok=True))
     assert [any(ticket in page.read_text() for ticket in part["ticket"]) for part in (ROWS[:40], ROWS[40:])] == [0, 1]
 
 

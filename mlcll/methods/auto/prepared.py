@@ -85,7 +85,8 @@ class PreparedAuto:
     def _imitate(self, guesses: Guesses, rows: np.ndarray) -> Imitation:
         everything, cells = np.arange(len(self.design.smooth)), guesses.on_rows(rows)
         belief = Belief(self.design, self._n_labels, everything, None, self._trainer, self._likenesses)
-        answers = Answers(cells, cells.astype(bool).astype(np.float32))
+        # As an audit of what the source says: else its rare yeses could pass for slips, and nothing would be learned.
+        answers = Answers(cells, cells.astype(bool).astype(np.float32) * np.float32(np.inf))
         imitation = belief.imitation(self._places[rows], answers, copy.deepcopy(self._rng))
         return dataclasses.replace(imitation, credit=_CREDIT_OF_KEYWORDS if guesses.source == KEYWORDS else 1.0)
 
@@ -119,7 +120,7 @@ class PreparedAuto:
                 belief.update(self._places[kind.rows], kind.evidence, start, rng, imitations * (kind is kinds[-1]))
             if not kinds:
                 trust = np.full(self._n_labels, _UNCHECKED_TRUST / max(len(imitations), 1), np.float32)
-                belief.adopt(imitations, [own.credit * trust for own in imitations])
+                belief.adopt(imitations, [own.credit * min(own.spread, 1) * trust for own in imitations])
         return belief
 
     def _cross_fit(self, kinds: Sequence[KindOfEvidence], places: np.ndarray, cardinality: float | None) -> np.ndarray:
