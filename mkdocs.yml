@@ -44,6 +44,8 @@ nav:
   - Tag your own data:
       - Tutorial: tutorial.md
       - Collecting answers: ask.md
+      - A machine's first pass: sources.md
+      - Changing labels and new rows: project.md
       - Your own data: own-data.md
       - Kinds of evidence: evidence.md
       - Shipping a tagger: shipping.md

@@ -82,7 +82,9 @@ def _on_systems(seed: int) -> dict[str, float]:
     rows = pandas.read_csv(_DATA / "sdg/benchmark.csv", dtype={"id": str, "sdg": str})
     rows = rows.rename(columns={"sdg": "label", "label": "answer"}).sample(frac=1, random_state=seed // 5)
     systems = pandas.read_csv(_DATA / "sdg/systems.csv", dtype=str).set_index("id").loc[rows.id]
-    systems = systems.replace(r";?\b(1[89]|[2-9]\d+)\b", "", regex=True)  # made-up goals, which only --guesses would take
+    systems = systems.replace(
+        r";?\b(1[89]|[2-9]\d+)\b", "", regex=True
+    )  # made-up goals, which only --guesses would take
     is_test, figures = np.arange(len(rows)) % 5 == seed % 5, {}
     train, test = rows[~is_test], rows[is_test]
     given = {"id": "id", "label_file": _DATA / "sdg/labels.csv", "encoder": ENCODER, "seed": seed, "check": False}

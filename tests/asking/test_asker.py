@@ -1,6 +1,4 @@
-from itertools import pairwise
-
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pandas

@@ -78,7 +78,7 @@ def test_fit_gives_the_estimate_by_label_from_the_log_alone_and_says_when_to_sto
     tagger = Tagger.fit(world.path, check=False, **world.keywords)
     assert tagger.estimate.f1 == pytest.approx(found.f1, abs=0.02)
     assert (found.trend, found.labels.answers.sum(), list(found.labels.index)) == ("level", 240, list(world.truth))
-    assert found.labels.dropna().eval('precision_low < precision <= precision_high').tolist().count(True) >= 4
+    assert found.labels.dropna().eval("precision_low < precision <= precision_high").tolist().count(True) >= 4
     assert found.cardinality.low < world.truth.sum(axis=1).mean() + 0.05 < found.cardinality.high + 0.1
     assert all(part in tagger.summary for part in ("a fair place to stop", "precision", "Labels a row: "))
 

@@ -1,19 +1,101 @@
+"""The guides to asking, to sources and to a changing project, as they stand on their pages."""
+
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pandas
 import pytest
 from helpers import EXAMPLES, ROOT
 
 from mlcll import Tagger
+from mlcll.asking.history import Change
+from mlcll.evidence.judgements import Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 
+CLUES = {
+    "refund": "refund",
+    "payment": "invoice|payment|charge",
+    "billing": "invoice|payment|charge|refund",
+    "crash": "crash|freez|error",
+    "login": "sign|password|locked",
+    "technical": "crash|freez|error|sign|password|locked",
+    "delivery": "parcel|deliver|track",
+    "shipping": "parcel|deliver|track",
+    "voucher": "voucher",
+}
 
-def test_the_guides_sheet_and_script(cli, tmp_path, monkeypatch, capsys):
+
+@pytest.fixture(autouse=True)
+def checkout(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def follow(cli, monkeypatch):
+    """Writes a page's files and runs its commands in turn. In place of the page, 200 true answers are given."""
+
+    def answer(project, *_):
+        session = project.session
+        for _ in range(4):
+            for item in session.questions(50):
+                question = session.rows.question(item)
+                word = "yes" if re.search(CLUES[question.label], question.text) else "no"
+                session.record([Change(Reply(item.row, item.label, word, item.one_in))])
+        project.stop()
+
+    def run(page, leave_out="none"):
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("\\\n", "")
+        for name, content in re.findall(r'^```(?:sh|csv title="(.*?)")\n(.*?)^```', text, re.DOTALL | re.MULTILINE):
+            if name:
+                Path(name).write_text(content, encoding="utf-8")
+            for _, command, *words in [] if name else map(shlex.split, content.splitlines()):
+                if command != leave_out:
+                    status, output, errors = cli(command, *words, *["--port", 0] * ("--serve" in words))
+                    assert status == 0, errors
+                    yield output
+
+    monkeypatch.setattr("mlcll.web.server.serve_page", answer)
+    return run
+
+
+def share_right(model, path):
+    tagger, rows = Tagger.load(model), pandas.read_csv(path)
+    true = [{label for label in tagger.labels if re.search(CLUES[label], text)} for text in rows.message]
+    return (tagger.predict(path)["labels"].str.findall(r"\w+").map(set) == pandas.Series(true)).mean()
+
+
+def test_a_project_goes_through_every_change_and_its_log_only_grows(follow):
+    logs, outputs = [b""], []
+    for output in follow("project.md"):
+        logs.append(Path("answers.csv").read_bytes())
+        outputs.append(output)
+        assert logs[-1].startswith(logs[-2])
+    assert Tagger.load("first.mlcll").labels == ("payment", "shipping", "technical")
+    assert re.match(r"1\. voucher", outputs[4])
+    assert Tagger.load("second.mlcll").labels == ("payment", "shipping", "technical", "voucher")
+    assert share_right("second.mlcll", "examples/next_month.csv") > 0.9
+
+
+def test_from_guesses_to_a_checked_tagger(follow):
+    """The guesses stand in for a small model's: it says `billing` too often. `guess` has tests of its own."""
+    rows, labels = pandas.read_csv("examples/tickets.csv")[:40], ("billing", "crash", "delivery", "login")
+    lines = [
+        (own.ticket, label, bool(re.search(CLUES[label] + "|Hello" * (label == "billing"), own.message)))
+        for own in rows.itertuples()
+        for label in labels
+    ]
+    pandas.DataFrame(lines, columns=["id", "label", "answer"]).to_csv("guesses.csv", index=False)
+    unchecked, _, checked = follow("sources.md", leave_out="guess")
+    assert "160 guesses; nothing has checked them" in unchecked
+    assert "differ from people's answers" in checked
+    assert share_right("tickets.mlcll", "examples/new_tickets.csv") > 0.9
+
+
+def test_the_guides_sheet_and_script(cli, capsys):
     page = (ROOT / "docs/ask.md").read_text(encoding="utf-8").replace("\\\n", "")
     (command,) = re.findall(r"^mlcll (ask .* --count .*)$", page, re.MULTILINE)
     assert cli(*shlex.split(command))[1].startswith("Wrote 40 questions")

@@ -345,3 +345,12 @@ def test_the_report_needs_no_torch(tmp_path):
 def test_a_folder_with_no_records_is_refused(cli, tmp_path):
     status, _, errors = cli("report", tmp_path)
     assert (status, "no job records" in errors) == (2, True)
+
+
+def test_a_table_says_where_its_winner_is_below_the_floor_and_what_was_set(report):
+    short = {"own": {"epochs": 7}}
+    records = [record("floor", 0.5 + STEPS, name) for name in ("hard", "easy")]
+    records += [record("gdf", 0.4 + STEPS, "hard", **short), record("gdf", 0.6 + STEPS, "easy", **short)]
+    text = (report(records, "--metrics", "average_precision") / "report.md").read_text(encoding="utf-8")
+    assert re.findall(r"No method beats the floor on ([\w ,]+)", text) == ["hard"]
+    assert "epochs=7" in text
