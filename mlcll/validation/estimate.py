@@ -1,6 +1,6 @@
 """How good a tagger would be on new rows, and what more answers would add, from the answers that it learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -136,17 +136,22 @@ def estimate(logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: 
     answers = np.bincount(judged.labels, minlength=len(labels))
     missed, right = counts.by_label.transpose(2, 0, 1)
     errors = np.median(missed + counts.predictions - right, axis=0) / (answers + _ANSWERS_A_LABEL)
-    by_label = map(
+    by_label: Iterable[LabelEstimate] = map(
         LabelEstimate,
         _share_intervals(right / np.where(counts.predictions > 0, counts.predictions, np.nan)),
         _share_intervals(right / (right + missed + 1e-9)),
         answers.tolist(),
         (errors / (errors.sum() + 1e-9)).tolist(),
     )
+    if counts.is_nonsense:  # such answers show nothing of the labels that are missed
+        overall[1:] = (Interval(own.value, 0, 1) for own in overall[1:])
+        by_label = [own._replace(recall=Interval(own.recall.value, 0, 1)) for own in by_label]
     return Estimate(
         len(judged.labels),
         spot_checks,
-        *overall,
+        precision=overall[0],
+        recall=overall[1],
+        f1=overall[2],
         gain=_gain(overall[2].value, len(judged.labels) / len(labels)),
         cardinality=Interval.of(true / len(logits)),
         is_nonsense=counts.is_nonsense,

@@ -65,6 +65,7 @@ def test_memory_of_random_answers_is_no_skill(worlds, seed):
             asker.answer(question, rng.random() < 0.5)
     found = asker.estimate()
     assert found.precision.value == pytest.approx(world.truth.mean(axis=None), abs=0.2)
+    assert str(found.recall) == "0% to 100%"
     assert "cannot be told from random" in found.advice
 
 
