@@ -6,6 +6,7 @@ defaults:
 lr: null # a number fixes the rate; null selects among lrs
 cardinality: null # mean labels a row, for method=auto
 threshold: null # replaces the method's own
+choose: {} # settings to choose in each fold, for every method that has them: choose.weight_decay=[0,0.001]
 scaling: none # or standard, or range: fitted on each fold's training rows
 engine: auto # the stack, unless a setting needs engine=lightning
 ckpt_path: null # a checkpoint, or an earlier output_dir, to resume from

@@ -13,7 +13,8 @@ from mlcll.methods.registry import find_method, method_names
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
 FIXTURES = ROOT / "tests" / "fixtures"
-NAMES = sorted(set(method_names()) - {"supervised", "pbce"})
+SINGLE_POSITIVE = ["an", "wan", "an_ls", "epr", "role", "em", "ll_r"]
+NAMES = sorted(set(method_names()) - {"supervised", "pbce", *SINGLE_POSITIVE})  # those that take marks
 
 
 def quick_settings(name, epochs=3):

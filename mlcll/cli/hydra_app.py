@@ -42,7 +42,7 @@ def _one_line(error: Exception) -> str:
 
 def _accepted(arguments: Sequence[str]) -> list[str]:
     # These stand in signatures, which check them, so Hydra need not know them.
-    return [re.sub(r"^\+?(?=(loss|method|settings|trainer|model)\.)", "++", argument) for argument in arguments]
+    return [re.sub(r"^\+?(?=(loss|method|choose|settings|trainer|model)\.)", "++", argument) for argument in arguments]
 
 
 def settings_and_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

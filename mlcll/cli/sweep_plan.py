@@ -22,6 +22,7 @@ from mlcll.experiment.plan import (
     input_files,
     plan_jobs,
     refusal,
+    require_choosable,
     stand_ins,
     with_common_settings,
 )
@@ -67,6 +68,7 @@ def _pairings(
             raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
     named = (find_method(name, user_folders(), group_entry) for name in names)
     specs = [own for spec in named for own in _variants(config, experiment, spec)]
+    require_choosable(experiment, specs)
     training, pairings = experiment.training, []
     for annotation in read_annotations(config, partial(group_entry, "annotation")):
         causes = [refusal(spec, annotation, training) for spec in specs]
@@ -95,10 +97,10 @@ def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
     return list(map(read_dataset, entries))
 
 
-def _load(dataset: dict[str, Any], data_dir: str | None, sweep: Sweep) -> SupervisedTable | None:
+def _load(dataset: dict[str, Any], experiment: Experiment, sweep: Sweep) -> SupervisedTable | None:
     table = None
     try:
-        table = load_dataset(dataset, data_dir)
+        table = load_dataset(dataset, experiment.data_dir, experiment.protocol.split)
     except MissingDataError as error:
         sweep.missing[dataset["name"]] = str(error)
     except MlcllError as error:
@@ -130,7 +132,7 @@ def plan_sweep(configs: list[dict[str, Any]], names_methods: bool) -> Sweep:
         if hardware.accelerator in ("gpu", "mps") and "Slurm" not in sweep.launcher["_target_"]:
             resolve_accelerator(hardware)
         for dataset in _datasets(config):
-            if table := _load(dataset, experiment.data_dir, sweep):
+            if table := _load(dataset, experiment, sweep):
                 for annotation, methods in own:
                     sweep.jobs += plan_jobs(experiment, dataset, table, annotation, methods, seeds)
     sweep.jobs = distinct(sweep.jobs)

@@ -71,6 +71,7 @@ def _chosen_method(config: dict[str, Any], annotation: Annotation, experiment: E
         print(f"The default method {cause}. Running {able[0].name}.")
         config.pop(spec.group, None)
         spec = able[0]
+    plan.require_choosable(experiment, [spec])
     spec = plan.with_common_settings(spec, experiment)
     unused = [key for key in experiment.method_settings if key not in spec.settings]
     unused += [] if spec.is_trained else sorted(named & _ONLY_FOR_TRAINING)
@@ -118,7 +119,7 @@ def _train(composed: DictConfig) -> None:
     spec.build(training)
     for written in filter(None, (store, shared)):
         written.require_writable(plan.input_files(dataset))
-    table, methods = load_dataset(dataset, experiment.data_dir), [spec, find_method("floor")]
+    table, methods = load_dataset(dataset, experiment.data_dir, experiment.protocol.split), [spec, find_method("floor")]
     jobs = plan.distinct(plan.plan_jobs(experiment, dataset, table, annotation, methods, [config["seed"]]))
     store.write_config(OmegaConf.to_yaml(config | {spec.group: spec.settings}))
     if jobs[0].engine and not shared:

@@ -26,9 +26,11 @@ class SupervisedTable:
     features: Any  # a Matrix, or a Frame whose recipe is still to be fitted
     labels: np.ndarray
     label_names: tuple[str, ...]
+    is_test: np.ndarray | None = None  # (n,), if the dataset's own split is kept
 
     def take(self, rows: np.ndarray) -> "SupervisedTable":
-        return SupervisedTable(take_rows(self.features, rows), self.labels[rows], self.label_names)
+        is_test = None if self.is_test is None else self.is_test[rows]
+        return SupervisedTable(take_rows(self.features, rows), self.labels[rows], self.label_names, is_test)
 
 
 def take_rows(features: Any, rows: np.ndarray) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logsumexp
 
 from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number
 from mlcll.core.evidence import Evidence
@@ -14,14 +15,22 @@ from mlcll.metrics.formulas import rankable_rows
 
 _WEAK_TAGGER_ROWS = 100  # enough for guesses that are often right, and often near misses
 
+# The kind of evidence that each kind of annotation gives.
+EVIDENCE = dict.fromkeys(("marks", "suggestions", "candidates"), "marks") | {
+    "questions": "answers",
+    "rows": "answers",
+    "named": "named",
+}
+
 
 @dataclass(frozen=True)
 class Annotation:
     """Keep the `labels` most frequent labels (all if None) and draw `count` marks a row.
 
     `count="half"` is K/2, rounded up. A positive `bias` prefers labels that rarely occur with the
-    row's true ones; a negative one prefers near misses. `kind="questions"` asks `count` yes/no questions instead,
-    and `kind="suggestions"` marks a weak tagger's best wrong guesses.
+    row's true ones; a negative one prefers near misses. The other kinds: "questions" asks `count` yes/no questions,
+    "suggestions" marks a weak tagger's best wrong guesses, "named" names `count` true labels, "candidates" marks every
+    irrelevant label but `count`, and "rows" asks about every label.
     """
 
     name: str = "top15"
@@ -32,20 +41,25 @@ class Annotation:
     audit: int = 0  # training rows whose whole set is known
     noise: float = 0.0  # marks hit a true label at this share of the blind rate; answers are flipped at this rate
     favour: float = 1.0  # the likeliest label is drawn this many times as often as the least likely
+    budget: int | None = None  # the judgements in all, on random rows; by default every row gets its `count`
 
     def __post_init__(self) -> None:
         if self.labels is not None:
             require_integer("annotation.labels", self.labels, MIN_LABELS)
         if self.count != "half":
             require_integer("annotation.count, unless it is 'half',", self.count, 0 if self.audit else 1)
-        require_choice("annotation.kind", self.kind, ("marks", "questions", "suggestions"))
+        require_choice("annotation.kind", self.kind, EVIDENCE)
         require_integer("annotation.audit", self.audit, 0)
         require_number("annotation.noise", self.noise, 0, 1)
         require_number("annotation.favour", self.favour, 1)
         if self.kind == "suggestions" and (self.bias or self.noise or self.favour != 1):
             raise MlcllError("suggestions are a tagger's guesses, so annotation.bias, .noise and .favour do not apply")
-        if self.kind == "questions" and self.bias:
-            raise MlcllError("annotation.bias does not apply to questions, which are picked blind to the true labels")
+        if EVIDENCE[self.kind] != "marks" and self.bias:
+            raise MlcllError("annotation.bias does not apply to questions or named labels, as it draws false labels")
+        if self.kind == "candidates" and self.noise:
+            raise MlcllError("annotation.noise does not apply to candidates, which always hold the true labels")
+        if self.budget is not None:
+            require_integer("annotation.budget", self.budget, 1)
         require_number("annotation.bias", self.bias)
 
     def filter(self, table: SupervisedTable) -> SupervisedTable:
@@ -58,44 +72,65 @@ class Annotation:
         rows = np.flatnonzero(rankable_rows(labels))
         if not len(rows):
             raise MlcllError("no row has both a relevant and an irrelevant label")
-        return SupervisedTable(table.features, labels, tuple(table.label_names[j] for j in kept)).take(rows)
+        return dataclasses.replace(table, labels=labels, label_names=tuple(table.label_names[j] for j in kept)).take(
+            rows
+        )
 
     def _count(self, n_labels: int) -> int:
+        if self.kind == "rows":
+            return n_labels
         count = (n_labels + 1) // 2 if self.count == "half" else int(self.count)
         if count > (most := n_labels - (self.kind != "questions")):
             raise MlcllError(f"annotation.count must be from 1 to {most} here, got {count}")
         return count
 
     def draw(self, labels: np.ndarray, seed: int) -> np.ndarray:
-        """(n, K): the marked cells, or the cells asked about. A row with too few irrelevant labels gets them all."""
+        """(n, K): the cells that are marked, named, asked or false candidates. A row with too few gets them all."""
         n_rows, n_labels = labels.shape
         rng, overlap = generator(seed, "annotation"), _overlap(labels) if self.bias else None
         favoured = generator(seed, "favour").permutation(np.linspace(0, np.log(self.favour), n_labels))
         chosen = np.zeros(labels.shape, dtype=bool)
         for block in row_blocks(n_rows, n_labels):
-            truth = labels[block]
-            sizes = truth.sum(1, keepdims=True)
+            barred = ~labels[block] if self.kind == "named" else labels[block]
+            sizes = barred.sum(1, keepdims=True)
             # The largest Gumbel-perturbed log weights are a weighted draw without replacement.
-            keys = rng.gumbel(size=truth.shape) + favoured
+            keys = rng.gumbel(size=barred.shape) + favoured
             if overlap is not None:
-                keys -= self.bias * (truth @ overlap) / np.maximum(sizes, 1)
-            if self.kind != "questions":
-                # With this weight on each true label, a mark hits one with chance noise * size / K.
+                distances = np.where(barred, -np.inf, -self.bias * (barred @ overlap) / np.maximum(sizes, 1))
+                # The bias moves marks among the irrelevant labels, and leaves the share of wrong ones as it is.
+                mean = logsumexp(distances, 1, keepdims=True) - np.log(np.maximum(n_labels - sizes, 1))
+                keys += np.where(barred, 0, distances - np.nan_to_num(mean, neginf=0))
+            if EVIDENCE[self.kind] != "answers":
+                # With this weight on each barred label, one is hit with chance noise * size / K.
                 weight = self.noise * (n_labels - sizes) / np.maximum(n_labels - self.noise * sizes, 1e-9)
                 with np.errstate(divide="ignore"):
-                    keys = np.where(truth, keys + np.log(weight), keys)
+                    keys = np.where(barred, keys + np.log(weight), keys)
             chosen[block] = _largest(keys, self._count(n_labels))
         return chosen
 
+    def _within_budget(self, chosen: np.ndarray, is_test: np.ndarray | None, seed: int) -> np.ndarray:
+        """Rows in random order keep their judgements while they last. None is spent on a given split's test rows."""
+        if self.budget is None:
+            return chosen
+        rows = generator(seed, "budget").permutation(
+            np.arange(len(chosen)) if is_test is None else np.flatnonzero(~is_test)
+        )
+        spent, is_kept = chosen.sum(1)[rows].cumsum(), np.zeros(len(chosen), dtype=bool)
+        if not spent[0] <= self.budget <= spent[-1]:
+            raise MlcllError(f"annotation.budget must be from {spent[0]} to {spent[-1]} here, got {self.budget}")
+        is_kept[rows[spent <= self.budget]] = True
+        return chosen & is_kept[:, None]
+
     def simulate(self, table: SupervisedTable, seed: int) -> Evidence:
-        """Every row's marks or answers. The audit depends on the fold: see `with_audit`."""
+        """Every row's evidence. The audit depends on the fold: see `with_audit`."""
         truth = table.labels
         if self.kind == "suggestions":
-            guesses = np.where(truth, -np.inf, suggester_scores(table, seed))
-            return Evidence.of(_largest(guesses, self._count(truth.shape[1])))
-        chosen = self.draw(truth, seed)
-        if self.kind == "marks":
-            return Evidence.of(chosen)
+            chosen = _largest(np.where(truth, -np.inf, suggester_scores(table, seed)), self._count(truth.shape[1]))
+        else:
+            chosen = self.draw(truth, seed)
+        chosen = self._within_budget(~(truth | chosen) if self.kind == "candidates" else chosen, table.is_test, seed)
+        if EVIDENCE[self.kind] != "answers":
+            return Evidence.of(**{EVIDENCE[self.kind]: chosen})  # type: ignore[arg-type]
         said_yes = truth & chosen
         said_yes[chosen] ^= generator(seed, "flips").random(chosen.sum()) < self.noise
         return Evidence.of(yes=said_yes, no=chosen & ~said_yes)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +33,17 @@ def _catalogue_files(entry: Mapping[str, Any], folder: Path) -> list[Path]:
     return paths
 
 
-def _load_named(entry: Mapping[str, Any], data_dir: str | Path | None) -> SupervisedTable:
+def _load_named(entry: Mapping[str, Any], data_dir: str | Path | None, split: str) -> SupervisedTable:
     n_rows, _, n_labels = entry["shape"]
     paths = _catalogue_files(entry, _data_dir(data_dir) / entry["folder"])
-    table = read_labelled(paths, FileOptions(labels=-n_labels))
+    table = read_labelled(paths, FileOptions(labels=-n_labels), split)
     shape = [*table.features.shape, len(table.label_names)]
     # One-hot encoding widens the features, so only fewer is a fault.
     if shape[::2] != [n_rows, n_labels] or shape[1] < entry["shape"][1]:
         warn(f"{paths[0]}: rows, features and labels are {shape}, but the catalogue expects {entry['shape']}")
     if keep := entry.get("keep_features"):
         commonest = np.argsort(-(table.features != 0).sum(0), kind="stable")[:keep]
-        return SupervisedTable(compact(table.features[:, commonest]), table.labels, table.label_names)
+        return replace(table, features=compact(table.features[:, commonest]))
     return table
 
 
@@ -54,12 +54,14 @@ def dataset_paths(entry: Mapping[str, Any]) -> list[Path]:
     return [Path(str(name)).expanduser() for name in names]
 
 
-def load_dataset(entry: Mapping[str, Any], data_dir: str | Path | None = None) -> SupervisedTable:
+def load_dataset(entry: Mapping[str, Any], data_dir: str | Path | None = None, split: str = "folds") -> SupervisedTable:
+    if split == "given" and "path" not in entry and len(entry.get("files", ())) < 2:
+        raise MlcllError(f"{entry['name']} comes with no test file of its own, which split=given needs")
     if "path" in entry:
         options = {f.name: entry[f.name] for f in fields(FileOptions) if f.name in entry}
-        table = read_labelled(dataset_paths(entry), FileOptions(**options))
+        table = read_labelled(dataset_paths(entry), FileOptions(**options), split)
     else:
-        table = _load_named(entry, data_dir) if "files" in entry else load_digit_strips()
+        table = _load_named(entry, data_dir, split) if "files" in entry else load_digit_strips()
     if isinstance(table.features, Frame):
         missing = sum(column.count_missing() for column in table.features.columns)
     else:
@@ -75,7 +77,7 @@ def content_hash(table: SupervisedTable) -> str:
     else:
         arrays = list(feature_arrays(table.features).values())
     digest = hashlib.sha256(repr(table.label_names).encode())
-    for array in [*arrays, table.labels]:
+    for array in [*arrays, table.labels, *([] if table.is_test is None else [table.is_test])]:
         digest.update(repr(array.shape).encode())
         digest.update(repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Seeded k-fold splits."""
+"""Seeded k-fold splits, and a dataset's own."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,9 @@ import numpy as np
 from mlcll.core.errors import MlcllError, require_integer
 from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import child_seed, generator
+from mlcll.core.tables import SupervisedTable
+
+SPLITS = ("folds", "given")
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,15 @@ def make_folds(
         rows = TrainingRows(np.flatnonzero(~is_test), child_seed(seed, "member", index))
         folds.append(Fold(rows, np.flatnonzero(is_test)))
     return folds
+
+
+def split_table(
+    table: SupervisedTable, n_folds: int, seed: int, shuffle: bool = True, copies: np.ndarray | None = None
+) -> list[Fold]:
+    """The table's own split if it has one, and else folds."""
+    if table.is_test is None:
+        return make_folds(len(table.labels), n_folds, seed, shuffle, copies)
+    if table.is_test.all() or not table.is_test.any():
+        raise MlcllError("split=given needs training rows and test rows that have some labels but not all")
+    rows = TrainingRows(np.flatnonzero(~table.is_test), child_seed(seed, "member", 0))
+    return [Fold(rows, np.flatnonzero(table.is_test))]

@@ -1,6 +1,8 @@
 """Any fully labelled file, or several that belong together, as one table."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
@@ -34,10 +36,26 @@ def _reader(path: Path, options: FileOptions) -> Any:
     return readers[file_ending(path)]
 
 
-def read_labelled(paths: Sequence[Path], options: FileOptions) -> SupervisedTable:
-    """The rows of all the files, in order."""
+def _tables(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
     kinds = groupby(paths, lambda path: _reader(path, options))
-    tables = [table for reader, own in kinds for table in reader.read(list(own), options)]
+    return [table for reader, own in kinds for table in reader.read(list(own), options)]
+
+
+def read_labelled(paths: Sequence[Path], options: FileOptions, split: str = "folds") -> SupervisedTable:
+    """The rows of all the files, in order. Under the `split` "given", the last file holds the test rows."""
+    if split == "folds":
+        return _joined(paths, _tables(paths, options))
+    if len(paths) < 2:
+        raise file_error(paths[0], "is one file, and split=given needs a training file and then a test file")
+    if "train" in paths[-1].name.lower() and any("test" in path.name.lower() for path in paths[:-1]):
+        raise file_error(paths[-1], "would be the test file, as it is the last; give the training file first")
+    table = _joined(paths, tables := _tables(paths, options))
+    with warnings.catch_warnings(action="ignore"):  # the first reading raised them
+        last = tables[-1] if len(tables) == len(paths) else _tables(paths[-1:], options)[0]
+    return replace(table, is_test=np.arange(len(table.labels)) >= len(table.labels) - len(last.labels))
+
+
+def _joined(paths: Sequence[Path], tables: Sequence[SupervisedTable]) -> SupervisedTable:
     first = tables[0]
     if 0 in first.features.shape:
         raise file_error(paths[0], "has no rows or no feature columns")
@@ -48,5 +66,7 @@ def read_labelled(paths: Sequence[Path], options: FileOptions) -> SupervisedTabl
             raise file_error(path, "has text or category columns, so it can be joined only with files of its kind")
         if (table.label_names, table.features.shape[1]) != (first.label_names, first.features.shape[1]):
             raise file_error(path, f"does not have the same features and labels as {paths[0]}")
-    features = compact(sparse.vstack([sparse.csr_array(table.features) for table in tables]))
+    parts = [table.features for table in tables]
+    are_dense = all(isinstance(own, np.ndarray) for own in parts)
+    features = compact(np.vstack(parts) if are_dense else sparse.vstack(list(map(sparse.csr_array, parts))))
     return SupervisedTable(features, np.vstack([table.labels for table in tables]), first.label_names)

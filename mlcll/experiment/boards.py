@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def run_name(job: Job) -> str:
     is_oracle = job.method.is_oracle or (job.method.is_trained and job.protocol.selection == "oracle")
     rates = job.training.rates if "method.training.rates" in job.chosen else ()
     parts = [job.dataset["name"], job.method.name, "oracle" * is_oracle, "_".join(f"lr{rate:g}" for rate in rates)]
-    others = {key: value for key, value in job.chosen.items() if key not in _NAMED_APART}
+    others = {key: value for key, value in job.without_tuned(job.chosen).items() if key not in _NAMED_APART}
     if job.annotation.kind not in ("marks", job.annotation.name):
         others["annotation.kind"] = job.annotation.kind
     parts += [f"seed{job.seed}", *(f"{_short(key)}={value}" for key, value in others.items())]
@@ -42,8 +43,10 @@ def run_name(job: Job) -> str:
     )
 
 
-def _hyper_parameters(job: Job) -> dict[str, Any]:
-    settings = dotted({key: value for key, value in job.settings.items() if key != "dataset"})
+def _hyper_parameters(job: Job, folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """A setting that was chosen in each fold has its commonest value."""
+    settings = job.without_tuned(dotted({key: value for key, value in job.settings.items() if key != "dataset"}))
+    settings |= {name: mode(fold["tuned"][name] for fold in folds) for name in folds[0].get("tuned", ())}
     own = {_short(key): value for key, value in settings.items() if key not in ("method._target_", "method.name")}
     if rates := own.pop("rates", None):
         own["lr"] = rates[0] if len(rates) == 1 else rates
@@ -89,7 +92,7 @@ class Boards(ExitStack):
         """The job's row in the HPARAMS tab: its settings, and its results under `final/`."""
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-        given = _hyper_parameters(self._job).items()
+        given = _hyper_parameters(self._job, folds).items()
         plain = {key: value if isinstance(value, int | float | str) else json.dumps(value) for key, value in given}
         self._add(self._run, 0, summary=hparams_pb(plain, trial_id=self._run.name))
         results = {

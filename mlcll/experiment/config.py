@@ -31,6 +31,7 @@ class Experiment:
     engine: Engine | None  # None for the stack
     scalings: list[str]
     method_settings: dict[str, Any]  # the top-level ones, for any method that has them
+    choose: dict[str, Any]  # likewise
     data_dir: str | None
 
 
@@ -54,8 +55,17 @@ def read_experiment(config: Mapping[str, Any], instantiate: Callable[..., Any]) 
         _engine(config, training.hardware, instantiate),
         scalings,
         {key: config[key] for key in ("cardinality", "threshold") if config[key] is not None},
+        _mapping(config["choose"]),
         config["data_dir"] and str(config["data_dir"]),
     )
+
+
+def _mapping(choose: Any) -> dict[str, Any]:
+    if not isinstance(choose, Mapping):
+        raise MlcllError(
+            f"choose must give settings their candidates, as in choose.weight_decay=[0,0.001]; got {choose!r}"
+        )
+    return dict(choose)
 
 
 def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:

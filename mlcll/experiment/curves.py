@@ -38,15 +38,19 @@ class CurveRecorder:
         truths = (sparse.csr_array(labels[own]) for own in rows)
         self._truth = [(truth.indptr.astype(np.uint64), truth.indices.astype(np.uint32)) for truth in truths]
         self._folds_seen = np.zeros(shape, dtype=int)
-        self._metrics, self._rule = stack_metrics, (RULES.index(set_rule.rule), float(set_rule.threshold))
+        self._metrics, self._rule_names, self._rules = stack_metrics, RULES, [set_rule] * len(rows)
         self._on_epoch, self._lock = on_epoch, threading.Lock()
+
+    def use_rule(self, group: int, rule: SetRule) -> None:
+        self._rules[group] = rule
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         """Record one fold's epoch, from the losses (rates,) and the logits (rates, rows, K)."""
         with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
             logits = np.ascontiguousarray(logits, np.float32)
         metrics = np.full((len(METRICS), len(logits)), np.nan)
-        self._metrics(logits, *self._truth[group], *self._rule, metrics)
+        rule = self._rules[group]
+        self._metrics(logits, *self._truth[group], self._rule_names.index(rule.rule), float(rule.threshold), metrics)
         self.values[0, members, group, epoch] = np.where(np.isnan(metrics[0]), np.nan, loss)
         self.values[1:, members, group, epoch] = metrics
         with self._lock:

@@ -10,10 +10,11 @@ from typing import Any
 from mlcll.core.errors import MlcllError, require_choice, require_integer
 from mlcll.core.scaling import SCALINGS
 from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.folds import SPLITS
 from mlcll.datasets.formats import FileOptions
 from mlcll.experiment.engine import Engine
 from mlcll.methods.registry import MethodSpec, find_method, method_names
-from mlcll.store.identity import Identity, differences, digest
+from mlcll.store.identity import Identity, differences, digest, without_tuned
 from mlcll.training.settings import TrainingSettings
 
 # Where a dataset lives does not matter: its content is hashed.
@@ -25,6 +26,7 @@ _FILE_DEFAULTS = json.loads(json.dumps(vars(FileOptions())))
 
 @dataclass(frozen=True)
 class Protocol:
+    split: str = "folds"  # or "given": the dataset's own training and test files
     folds: int = 10
     max_folds: int | None = None  # run only the first few
     shuffle: bool = True
@@ -34,6 +36,7 @@ class Protocol:
     keep_weights: bool = True
 
     def __post_init__(self) -> None:
+        require_choice("split", self.split, SPLITS)
         require_integer("folds", self.folds, 2)
         if self.max_folds is not None:
             require_integer("max_folds", self.max_folds, 1)
@@ -70,13 +73,17 @@ class Job:
 
     @property
     def task(self) -> dict[str, Any]:
-        return {
-            "dataset": {key: value for key, value in self.dataset.items() if key not in _LOCATION_KEYS},
-            "annotation": dataclasses.asdict(self.annotation),
-            "folds": self.protocol.folds,
-            "max_folds": self.protocol.max_folds,
-            "shuffle": self.protocol.shuffle,
-        } | ({"group_repeats": self.protocol.group_repeats} if self.has_repeats else {})
+        return (
+            {
+                "dataset": {key: value for key, value in self.dataset.items() if key not in _LOCATION_KEYS},
+                "annotation": dataclasses.asdict(self.annotation),
+                "folds": self.protocol.folds,
+                "max_folds": self.protocol.max_folds,
+                "shuffle": self.protocol.shuffle,
+            }
+            | ({"group_repeats": self.protocol.group_repeats} if self.has_repeats else {})
+            | ({"split": "given"} if self.protocol.split == "given" else {})
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -112,6 +119,10 @@ class Job:
             has_repeats=self.has_repeats,
         )
         return differences(self.settings, usual.settings)
+
+    def without_tuned(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Dotted settings, less those that each fold chooses for itself."""
+        return without_tuned(settings, self.method.entry.get("choose") or ())
 
     @property
     def identity(self) -> Identity:

@@ -13,9 +13,9 @@ from mlcll.core.errors import MlcllError, listed
 from mlcll.core.evidence import KINDS
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable
-from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.annotation import EVIDENCE, Annotation
 from mlcll.datasets.catalogue import content_hash, dataset_paths
-from mlcll.datasets.folds import make_folds
+from mlcll.datasets.folds import split_table
 from mlcll.experiment.config import Experiment
 from mlcll.experiment.engine import Engine
 from mlcll.experiment.job import Job
@@ -43,8 +43,6 @@ def engine_for(spec: MethodSpec, training: TrainingSettings, engine: Engine | No
     method = spec.build(training)
     if not isinstance(method, GradientMethod) or method.module_type:
         raise MlcllError(f"{spec.name} is more than a loss, so it trains only in the stack, with engine=stack")
-    if method.choices:
-        raise MlcllError(f"only the stack can choose the settings of {spec.name}; use engine=stack, or fix them")
     return engine
 
 
@@ -54,14 +52,22 @@ def code_hash(spec: MethodSpec, engine: Engine | None) -> str:
 
 
 def with_common_settings(spec: MethodSpec, experiment: Experiment) -> MethodSpec:
-    """The top-level `cardinality` and `threshold`, for a method that has such a setting."""
-    given = experiment.method_settings
-    return spec.with_settings({key: value for key, value in given.items() if key in spec.settings})
+    """The top-level `cardinality`, `threshold` and `choose`, for a method that has such a setting."""
+    given = {key: value for key, value in experiment.method_settings.items() if key in spec.settings}
+    if choose := {key: own for key, own in experiment.choose.items() if key in spec.choosable and not spec.is_oracle}:
+        given["choose"] = choose
+    return spec.with_settings(given)
+
+
+def require_choosable(experiment: Experiment, specs: Iterable[MethodSpec]) -> None:
+    known = dict.fromkeys(name for spec in specs if not spec.is_oracle for name in spec.choosable)
+    if unknown := [name for name in experiment.choose if name not in known]:
+        raise MlcllError(f"no method here can choose {listed(unknown)}; they have {listed(known, 20) or 'no settings'}")
 
 
 def refusal(spec: MethodSpec, annotation: Annotation, training: TrainingSettings) -> str | None:
     """Why the method cannot learn from this annotation, if it cannot."""
-    drawn = {"answers" if annotation.kind == "questions" else "marks": annotation.count, "audit": annotation.audit}
+    drawn = {EVIDENCE[annotation.kind]: annotation.count, "audit": annotation.audit}
     uses = spec.build(training).uses
     if spec.is_oracle or not (refused := [KINDS[kind] for kind, count in drawn.items() if count and kind not in uses]):
         return None
@@ -72,7 +78,7 @@ def refusal(spec: MethodSpec, annotation: Annotation, training: TrainingSettings
 
 def stand_ins(annotation: Annotation, training: TrainingSettings) -> list[MethodSpec]:
     """What runs where the user named no method and the usual ones, which take only marks, cannot."""
-    return [spec for spec in map(find_method, ("pbce", "auto")) if not refusal(spec, annotation, training)]
+    return [spec for spec in map(find_method, ("pbce", "wan", "auto")) if not refusal(spec, annotation, training)]
 
 
 def plan_jobs(
@@ -86,7 +92,7 @@ def plan_jobs(
     if annotation.count == "half" and annotation.labels is None and "half_count" in dataset:
         annotation = dataclasses.replace(annotation, count=dataset["half_count"])
     protocol, kept = experiment.protocol, annotation.filter(table)
-    make_folds(len(kept.labels), protocol.folds, seed=0)  # too many folds: fail once, here
+    split_table(kept, protocol.folds, seed=0)  # too many folds: fail once, here
     annotation.draw(kept.labels[:1], 0)  # and too many marks a row
     common: dict[str, Any] = {
         "model": experiment.model,
@@ -94,7 +100,8 @@ def plan_jobs(
         "protocol": protocol,
         "data_dir": experiment.data_dir,
         "data_hash": content_hash(table),
-        "has_repeats": protocol.folds <= len(np.unique(first_copies(kept.features))) < len(kept.labels),
+        "has_repeats": kept.is_test is None
+        and protocol.folds <= len(np.unique(first_copies(kept.features))) < len(kept.labels),
     }
     variants: list[dict[str, Any]] = []
     for spec, scaling in product(methods, experiment.scalings):

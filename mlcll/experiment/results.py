@@ -13,7 +13,7 @@ from mlcll.core.errors import listed, warn
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable, take_rows
-from mlcll.datasets.folds import Fold, TrainingRows, make_folds
+from mlcll.datasets.folds import Fold, TrainingRows, split_table
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
@@ -55,7 +55,7 @@ class Task:
         numbered = annotation.filter(dataclasses.replace(source, features=np.arange(len(source.labels))))
         table = dataclasses.replace(numbered, features=take_rows(source.features, numbered.features))
         copies = first_copies(table.features) if protocol.group_repeats else None
-        folds = make_folds(len(table.labels), protocol.folds, job.seed, protocol.shuffle, copies)[: protocol.max_folds]
+        folds = split_table(table, protocol.folds, job.seed, protocol.shuffle, copies)[: protocol.max_folds]
         if job.method.is_oracle:
             return cls(table, numbered.features, folds, Evidence.of(~table.labels), None)
         evidence = annotation.simulate(table, job.seed)
@@ -97,7 +97,7 @@ class Results:
 
     def recorder(self) -> CurveRecorder:
         assert isinstance(self.method, GradientMethod)
-        shape, rows = (len(self.job.training.rates), self.job.training.epochs), [fold.test for fold in self.task.folds]
+        shape, rows = (len(self.job.training.rates), self.method.most_epochs), [fold.test for fold in self.task.folds]
         recorder = CurveRecorder(self.task.table.labels, rows, shape, self.method.set_rule, self.boards.write)
         self.curves = recorder.values
         return recorder
@@ -105,7 +105,7 @@ class Results:
     def add(self, scorer: Scorer, scores: np.ndarray) -> None:
         index, table = len(self.folds), self.task.table
         fold, inner = self.task.folds[index], scorer.inner if isinstance(scorer, ScaledScorer) else scorer
-        truth = table.labels[fold.test]
+        truth, tuned = table.labels[fold.test], dict(getattr(inner, "tuned", ()))
         metrics = all_metrics(scores, scorer.sets(scores), truth)
         if self.method.has_hamming_sets:
             metrics["hamming_loss"] = (scorer.sets_for("hamming", scores) != truth).mean()
@@ -113,17 +113,18 @@ class Results:
             {
                 "fold": index,
                 "lr": getattr(inner, "rate", None),
-                "epoch": self.job.training.epochs if self.job.method.is_trained else None,
+                "epoch": tuned.get("epochs", self.job.training.epochs) if self.job.method.is_trained else None,
                 "cardinality": getattr(inner, "cardinality", None),
                 **{name: float(value) for name, value in metrics.items()},
                 LABEL_MEAN: label_average_precision(scores, truth),
                 "findings": scorer.findings(table.label_names),
                 "hamming_sets": self.method.has_hamming_sets,
-                "tuned": dict(getattr(inner, "tuned", ())),
+                "tuned": tuned,
             }
         )
         # Held-out marks cannot judge a model that an audit has rightly taught to distrust them.
-        if not (self.picks_on_test or self.job.method.is_oracle or self.task.audits or self.job.method.name == "floor"):
+        is_unjudged = self.task.audits or not self.task.evidence.informed[fold.test].any()
+        if not (self.picks_on_test or self.job.method.is_oracle or is_unjudged or self.job.method.name == "floor"):
             self._gains.append(fold_gains(scorer, scores, self.task.evidence, fold))
         if self._weights and isinstance(inner, NetworkScorer | TorchScorer) and not self.picks_on_test:
             self.task.fold_model(fold, scorer).save(self._weights / f"fold{index}.npz")
@@ -141,7 +142,7 @@ class Results:
 
     def _oracle_folds(self, values: np.ndarray) -> list[dict[str, Any]]:
         return [
-            {"fold": fold, "lr": self.job.training.rates[rate], "epoch": epoch + 1}
+            {"fold": fold, "lr": self.job.training.rates[rate], "epoch": epoch + 1, "tuned": self.folds[fold]["tuned"]}
             | {name: float(values[CURVES.index(name), rate, fold, epoch]) for name in METRICS}
             for fold, (rate, epoch) in enumerate(oracle_choice(values[CURVES.index("average_precision")]))
         ]

@@ -67,7 +67,7 @@ def _fit_alone(results: Results, store: Store) -> None:
 
     assert isinstance(method, GradientMethod)
     truths = [task.table.labels[fold.test] for fold in task.folds if results.has_curves]
-    measures = [partial(curve_point, truth, method.set_rule) for truth in truths]
+    measures = [partial(curve_point, truth) for truth in truths]
     fits = LightningFits(method, job, job.engine, task.folds, measures, store.checkpoints(job.job_id))
     for scorer, scores in _fitted(task, job, fits):
         results.add(scorer, scores)

@@ -46,11 +46,14 @@ class TorchScorer(Scorer, tag="torch"):
     rule: str
     threshold: float
     rate: float
+    tuned: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
-    def of(cls, network: Any, rule: str, threshold: float, rate: float) -> "TorchScorer":
+    def of(cls, network: Any, rule: str, threshold: float, rate: float, tuned: Any = ()) -> "TorchScorer":
         state = network.state_dict()
-        return cls(tuple(state), tuple(value.numpy() for value in state.values()), rule, threshold, rate).into(network)
+        return cls(tuple(state), tuple(value.numpy() for value in state.values()), rule, threshold, rate, tuned).into(
+            network
+        )
 
     def into(self, network: Any) -> "TorchScorer":
         import torch

@@ -87,7 +87,7 @@ class Worker:
 
     def _run(self, jobs: Sequence[Job]) -> None:
         with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # shown when the sweep was planned
-            table = load_dataset(jobs[0].dataset, jobs[0].data_dir)
+            table = load_dataset(jobs[0].dataset, jobs[0].data_dir, jobs[0].protocol.split)
         data_hash = content_hash(table)
         for job in jobs:
             job.method.build(job.training)  # imported first: a thread limit reaches only the libraries that are loaded

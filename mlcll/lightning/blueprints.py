@@ -10,16 +10,28 @@ from mlcll.core.errors import MlcllError
 
 # All that a checkpoint can make. Each keeps its arguments as attributes of the same names.
 _LAYERS = (nn.Linear, nn.Dropout, nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Flatten, nn.Identity)
-_LOSSES = (losses.BCE, losses.MAE, losses.GDF, losses.LUW, losses.ComRank, losses.CTL, losses.PBCE)
+_LOSSES = tuple(getattr(losses, name) for name in losses.__all__ if name != "UnbiasedRisk")
 _BY_NAME = {kind.__name__: kind for kind in (*_LAYERS, *_LOSSES)}
 
 
+def plain_settings(part: Any) -> dict[str, Any]:
+    """A function's keywords, or the arguments that a module keeps as attributes, where they are numbers or words."""
+    is_module = isinstance(part, nn.Module)
+    try:
+        parameters = inspect.signature(type(part) if is_module else part).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    values = {own.name: getattr(part, own.name, None) if is_module else own.default for own in parameters}
+    return {name: value for name, value in values.items() if type(value) in (bool, int, float, str)}
+
+
 def describe(part: Any) -> dict[str, Any]:
-    """Where it has no blueprint, just its name."""
+    """Where it has no blueprint, just its name and its plain settings."""
     if type(part) is nn.Sequential and len(children := dict(part.named_children())) == len(part):
         return {"layers": {name: describe(child) for name, child in children.items()}}
     if type(part) not in _BY_NAME.values():
-        return {"own": getattr(part, "__name__", type(part).__name__)}
+        made = getattr(part, "func", part)
+        return plain_settings(part) | {"own": getattr(made, "__name__", type(made).__name__)}
     arguments = {name: getattr(part, name) for name in inspect.signature(type(part)).parameters if hasattr(part, name)}
     arguments = {
         name: value.item() if hasattr(value, "item") and name != "bias" else value for name, value in arguments.items()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from lightning import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from mlcll.core.errors import MlcllError, require_integer
@@ -30,9 +31,9 @@ def _whole(dataset: Any, name: str) -> Part:
 class ComplementaryDataModule(LoadsSafely, LightningDataModule):
     """Simulates annotation on fully labelled data, and serves one fold. For real evidence, see `from_arrays`.
 
-    A batch is `(x, target)`, with a target of shape (B, K). In training and validation it is a mask of marks, or the
-    answers: 1 for yes, 0 for no and NaN where nobody was asked. Only test batches hold true labels. The same seed gives
-    the marks and folds of `train.py`.
+    A batch is `(x, target)`, with a target of shape (B, K). In training and validation it is a mask of marks or of
+    named labels, or the answers: 1 for yes, 0 for no and NaN where nobody was asked. Only test batches hold true
+    labels. The same seed gives the marks and folds of `train.py`.
 
     Args:
         dataset: A catalogue name, a pair `(X, Y)` of shapes (n, ...) and (n, K), or a Dataset of `(x, y)`.
@@ -40,6 +41,8 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         seed: Sets the marks, the folds and the order of the batches.
         annotation: A name, such as `"questions"`, or settings, such as `{"count": 3, "labels": None}`.
         folds: The number of folds.
+        split: `given` keeps a catalogue dataset's own training and test files, in place of folds.
+        test: The same for your own data: the test rows, in the form of `dataset`.
         validation: The share of the training rows that is held out, with their marks. 0 for none.
         scaling: `none`, `standard` or `range`, fitted on the training rows.
         batch_size: Rows a step, over all devices together.
@@ -65,6 +68,8 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         *,
         annotation: str | Mapping[str, Any] = "top15",
         folds: int = 10,
+        split: str = "folds",
+        test: Any = None,
         validation: float = 0.2,
         scaling: str = "none",
         batch_size: int = TrainingSettings.batch_size,
@@ -75,9 +80,11 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         require_integer("batch_size", batch_size, 1)
         require_integer("num_workers", num_workers, 0)
         if not isinstance(dataset, splitting.Splits):
-            dataset = splitting.simulated(dataset, annotation, fold, folds, seed, validation, scaling, data_dir)
+            labelled = splitting.labelled(dataset, test, split, data_dir)
+            drawing = splitting.annotation_for(dataset, annotation)
+            dataset = splitting.simulated(*labelled, drawing, fold, folds, seed, validation, scaling)
         self._splits, self.batch_size, self.num_workers = dataset, batch_size, num_workers
-        self.label_names, self.holds_answers = dataset.label_names, dataset.holds_answers
+        self.label_names, self.evidence_kind = dataset.label_names, dataset.kind
         self.num_labels, self.scaling = len(self.label_names), dataset.scaling
         self._resumed: dict[str, int] = {}
         # Lightning takes a method that is there for a promise of batches.
@@ -91,6 +98,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         C: Any = None,
         *,
         answers: Any = None,
+        named: Any = None,
         labels: Sequence[Any] | None = None,
         test: tuple[Any, Any] | None = None,
         validation: float = 0.2,
@@ -103,6 +111,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             X: (n, ...), dense or sparse. A tensor keeps its type, and anything else becomes float32.
             C: The marks: a mask (n, K), a label a row, or a list of labels a row.
             answers: In place of `C`: (n, K), with 1 for yes, 0 for no and NaN where nobody was asked.
+            named: In place of `C`, and in its forms: labels that the rows have, such as one each.
             labels: The K labels, if `C` names them. By default those that occur, sorted.
             test: Inputs (m, ...) and their true labels (m, K), for `Trainer.test`.
             validation: The share of the rows that is held out. 0 for none.
@@ -110,13 +119,13 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             **loading: `batch_size` and `num_workers`.
         """
         inputs = splitting.as_inputs(X)
-        if (C is None) == (answers is None):
-            raise MlcllError("give either the marks C or answers")
-        if C is None:
+        if sum(own is not None for own in (C, answers, named)) != 1:
+            raise MlcllError("give either the marks C or answers, or else named")
+        if answers is not None:
             evidence, found = read_answer_array(answers, inputs.shape[0], labels)
         else:
-            mask, found = read_marks(C, inputs.shape[0], labels)
-            evidence = Evidence.of(mask)
+            mask, found = read_marks(named if C is None else C, inputs.shape[0], labels)
+            evidence = Evidence.of(named=mask) if C is None else Evidence.of(mask)
         splits = splitting.of_evidence(inputs, evidence, TrainingRows(np.arange(inputs.shape[0]), seed), validation)
         if test is not None:
             rows = np.arange((unseen := splitting.as_inputs(test[0], "the test inputs")).shape[0])
@@ -131,6 +140,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         test: Any = None,
         validation: Any = 0.2,
         answers: bool = False,
+        named: bool = False,
         seed: int = 0,
         **loading: int,
     ) -> "ComplementaryDataModule":
@@ -141,6 +151,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             test: A Dataset of `(x, true labels)`, for `Trainer.test`.
             validation: The share of the rows that is held out, or a Dataset like the first.
             answers: Whether the items hold answers (1, 0 or NaN) in place of a mask.
+            named: Whether their masks are of labels that the rows have, in place of marks.
             seed: Sets the split and the order of the batches.
             **loading: `batch_size` and `num_workers`.
         """
@@ -151,7 +162,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             validation=_whole(validation, "validation") if is_given else splits.validation,
             test=None if test is None else _whole(test, "test"),
             label_names=tuple(range(np.size(np.asarray(dataset[0][1])))),
-            holds_answers=answers,
+            kind="answers" if answers else "named" if named else "marks",
         )
         return cls(splits, **loading)  # type: ignore[arg-type]
 
@@ -173,6 +184,13 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         if part is None:
             raise MlcllError("this data has no test rows; pass test=... where it is made")
         return self._loader(part, Batches(part, self.batch_size, *self._place()))
+
+    def number_training_rows(self) -> Tensor:
+        """Have each training batch end with its rows' numbers, and give those rows' (n, K) evidence."""
+        self._splits = dataclasses.replace(
+            self._splits, train=dataclasses.replace(self._splits.train, is_numbered=True)
+        )
+        return self._splits.train.all_targets()
 
     def train_dataloader(self) -> DataLoader:
         """Shuffled batches of inputs and evidence."""

@@ -26,6 +26,7 @@ class Part(Dataset):
     inputs: Any
     rows: np.ndarray
     targets: np.ndarray | None = None
+    is_numbered: bool = False  # a batch also has its rows' places, for a loss that keeps a state for each
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -33,12 +34,18 @@ class Part(Dataset):
     def __getitem__(self, places: np.ndarray) -> tuple[Any, ...]:
         if not len(places):  # this process's share of a short last batch
             return ()
-        rows = self.rows[places]
+        rows, numbers = self.rows[places], [torch.as_tensor(places)] * self.is_numbered
         if hasattr(self.inputs, "shape"):
-            return as_tensor(self.inputs[rows]), as_tensor(self.targets[places])  # type: ignore[index]
+            return as_tensor(self.inputs[rows]), as_tensor(self.targets[places]), *numbers  # type: ignore[index]
         items = [self.inputs[row] for row in rows.tolist()]
         own = np.stack([np.asarray(item[1]) for item in items]) if self.targets is None else self.targets[places]
-        return default_collate([item[0] for item in items]), as_tensor(own)
+        return default_collate([item[0] for item in items]), as_tensor(own), *numbers
+
+    def all_targets(self) -> torch.Tensor:
+        """(rows, K)."""
+        if self.targets is not None:
+            return as_tensor(self.targets)
+        return as_tensor(np.stack([np.asarray(self.inputs[row][1]) for row in self.rows.tolist()]))
 
 
 class Batches(DistributedSampler):

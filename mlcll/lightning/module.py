@@ -15,15 +15,21 @@ from torchmetrics import MeanMetric
 
 from mlcll.core.errors import MlcllError, newer_format_error, require_number, require_positive
 from mlcll.lightning.blueprints import build, describe
+from mlcll.lightning.row_states import RowStates
 from mlcll.lightning.safe_loading import LoadsSafely, SafeCheckpointIO
 from mlcll.lightning.test_metrics import TestMetrics
 from mlcll.losses import GDF
-from mlcll.metrics.formulas import mark_exposure
+from mlcll.losses.extras import initial_state, wanted_extras
+from mlcll.training.selection import rank_errors
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import OptimizerSettings, TrainingSettings
+from mlcll.training.targets import kind_taken
 
 FORMAT = "mlcll-checkpoint"
 VERSION = 1
+# By kind of evidence: what a callback should minimise, and for messages its name and a loss that takes it.
+MONITORS = {"marks": "val/mark_rank", "named": "val/named_error", "answers": "val/loss"}
+_EXAMPLES = {"marks": ("marks", "GDF"), "named": ("named labels", "WAN"), "answers": ("answers", "PBCE")}
 _PAPERS_SGD = partial(torch.optim.SGD, momentum=OptimizerSettings.momentum, weight_decay=TrainingSettings.weight_decay)
 
 
@@ -41,15 +47,17 @@ def check_version(checkpoint: Mapping[str, Any], path: object = "the checkpoint"
 
 
 class ComplementaryModule(LoadsSafely, LightningModule):
-    """Trains any network from marks, or from answers.
+    """Trains any network from marks, from answers, or from named labels.
 
     It logs `train/loss`, `val/loss`, `val/mark_rank` and `test/METRIC`. `val/mark_rank` is the mean reciprocal rank of
-    the held-out marks: it needs no true label, and lower is better. With answers, monitor `val/loss`.
+    the held-out marks: it needs no true label, and lower is better. With answers, monitor `val/loss`, and
+    with named labels `val/named_error`, which is one less their mean reciprocal rank.
 
     Args:
         net: Maps a batch of inputs to logits (B, K), or to an object with `logits`. A dict is passed as keywords.
         loss: Maps logits and a float mask, both (B, K), to a value a row, (B,). It gets answers in place of the mask
-            if it has `takes_answers = True`. Its parameters, if it has any, are trained too. By default `GDF()`.
+            if it has `takes_answers = True`, and named labels if it has `takes_named = True`. It may also ask for
+            `state`, `epoch` and `lr`. Its parameters, if it has any, are trained too. By default `GDF()`.
         lr: The learning rate.
         optimizer: Called as `optimizer(parameters, lr=lr)`. By default SGD with momentum 0.9 and weight decay 0.001.
         scheduler: Called with the optimizer. It gives a scheduler, stepped each epoch, or Lightning's dict for one.
@@ -65,7 +73,7 @@ class ComplementaryModule(LoadsSafely, LightningModule):
     def __init__(
         self,
         net: nn.Module,
-        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        loss: Callable[..., Tensor] | None = None,
         lr: float = 0.01,
         optimizer: Callable[..., torch.optim.Optimizer] = _PAPERS_SGD,
         scheduler: Callable[[torch.optim.Optimizer], Any] | None = None,
@@ -85,15 +93,18 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         plain = {"lr": float(lr), "rule": rule, "threshold": float(threshold)}
         blueprints = {"net": describe(self.net), "loss": loss if isinstance(loss, dict) else describe(self.loss)}
-        self.save_hyperparameters(plain | blueprints)
+        keywords = getattr(optimizer, "keywords", {}).items()
+        own = {name: value for name, value in keywords if type(value) in (bool, int, float, str)}
+        self.save_hyperparameters(plain | blueprints | {"optimizer_settings": own})
+        self._extras, self._row_states = wanted_extras(self.loss), RowStates()
         self.test_metrics = TestMetrics(SetRule(rule, threshold))
-        self.val_loss, self.val_mark_rank = MeanMetric(), MeanMetric()
+        self.val_loss, self.val_rank = MeanMetric(), MeanMetric()
         self._random_state: dict[str, Tensor] = {}
 
     @property
     def takes_answers(self) -> bool:
-        """Whether the loss takes answers in place of a mask of marks."""
-        return bool(getattr(getattr(self.loss, "func", self.loss), "takes_answers", False))
+        """Whether the loss takes answers in place of a mask."""
+        return kind_taken(self.loss) == "answers"
 
     def forward(self, inputs: Any) -> Tensor:
         """Logits (B, K), higher for a likelier label."""
@@ -107,50 +118,71 @@ class ComplementaryModule(LoadsSafely, LightningModule):
             raise MlcllError(f"the network gave logits of shape {tuple(logits.shape)} for {tuple(target.shape)} labels")
         return logits, target
 
-    def _informed_rows(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """A row with no evidence is left out, since some losses would divide by its number of marks."""
+    def _informed_rows(self, batch: Any) -> list[Tensor]:
+        """The logits, the evidence and any row numbers. A row with no evidence is left out: a loss may divide by it."""
         logits, target = self._logits(batch)
         target = target.to(logits.dtype)
         if not self.takes_answers and not ((target == 0) | (target == 1)).all():
             raise MlcllError("a mask of marks holds only 0 and 1; for answers with NaN, use the loss PBCE")
         informed = (~target.isnan() if self.takes_answers else target > 0).any(-1)
-        return (logits, target) if informed.all() else (logits[informed], target[informed])
+        parts = [logits, target, *(batch[2:3] if "state" in self._extras else ())]
+        return parts if informed.all() else [own[informed] for own in parts]
+
+    def _losses(self, logits: Tensor, target: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Held-out rows have no state of their own, and get a fresh one."""
+        if not self._extras:
+            return self.loss(logits, target)
+        rate = self.trainer.optimizers[0].param_groups[0]["lr"] if self.trainer.optimizers else self.hparams["lr"]
+        extras = {"epoch": self.current_epoch, "lr": logits.new_full((1, 1), float(rate))}
+        if "state" in self._extras:
+            state = initial_state(self.loss, target) if rows is None else self._row_states.take(rows)
+            extras["state"] = state.to(logits.dtype) if state.is_floating_point() else state
+        values = self.loss(logits, target, **{name: extras[name] for name in self._extras})
+        if rows is not None:
+            self._row_states.put(rows, extras["state"])  # type: ignore[arg-type]
+        return values
 
     def setup(self, stage: str) -> None:
         """Refuse a loss that would misread the data's evidence, and keep `ckpt_path` from running code."""
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = SafeCheckpointIO()
-        holds_answers = getattr(self.trainer.datamodule, "holds_answers", self.takes_answers)  # type: ignore[attr-defined]
-        if stage in ("fit", "validate") and holds_answers != self.takes_answers:
-            cause = (
-                "answers, and this loss takes marks; use PBCE"
-                if holds_answers
-                else "marks, and this loss takes answers"
-            )
-            raise MlcllError(f"the data holds {cause}")
+        data, taken = self.trainer.datamodule, kind_taken(self.loss)  # type: ignore[attr-defined]
+        if stage in ("fit", "validate") and (held := getattr(data, "evidence_kind", taken)) != taken:
+            advice = f"; use {_EXAMPLES[held][1]}"
+            raise MlcllError(f"the data holds {_EXAMPLES[held][0]}, and this loss takes {_EXAMPLES[taken][0]}{advice}")
+        if stage == "fit" and "state" in self._extras:
+            if not hasattr(data, "number_training_rows"):
+                raise MlcllError("this loss keeps a state for each row, so it needs a ComplementaryDataModule")
+            self._row_states.start(initial_state(self.loss, data.number_training_rows()))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         """The mean loss over a batch `(x, evidence)`."""
-        logits, target = self._informed_rows(batch)
+        logits, *others = self._informed_rows(batch)
         # With no row, a zero that still reaches every parameter.
-        loss = self.loss(logits, target).mean() if len(logits) else logits.sum()
+        loss = self._losses(logits, *others).mean() if len(logits) else logits.sum()
         self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(batch[1]))
         return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """At an epoch's end, each process learns the states of the others' rows."""
+        if "state" in self._extras and self.trainer.world_size > 1 and self.trainer.is_last_batch:
+            self._row_states.share(partial(self.trainer.strategy.reduce, reduce_op="sum"))
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         """Judge by held-out evidence. A model that has diverged gets infinity, so that it is never the best."""
         losses = ranks = torch.zeros(0)
+        kind = kind_taken(self.loss)
         if batch and len((rows := self._informed_rows(batch))[0]):
-            logits, target = rows
-            losses = self.loss(logits, target).expand(len(logits)).nan_to_num(torch.inf, torch.inf)
+            logits, target = rows[:2]
+            losses = self._losses(logits, target).expand(len(logits)).nan_to_num(torch.inf, torch.inf)
             ranks = torch.full((len(logits),), torch.inf)
             if not self.takes_answers and logits.isfinite().all():
-                ranks = torch.as_tensor(mark_exposure(logits.cpu().numpy(), target.cpu().numpy() > 0))
+                ranks = torch.as_tensor(rank_errors(logits.cpu().numpy(), target.cpu().numpy() > 0, kind))
         self.val_loss.update(losses.float().to(self.device))
         self.log("val/loss", self.val_loss, batch_size=len(losses))
         if not self.takes_answers:
-            self.val_mark_rank.update(ranks.float().to(self.device))
-            self.log("val/mark_rank", self.val_mark_rank, prog_bar=True, batch_size=len(ranks))
+            self.val_rank.update(ranks.float().to(self.device))
+            self.log(MONITORS[kind], self.val_rank, prog_bar=True, batch_size=len(ranks))
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         """Score a batch `(x, true labels)`."""
@@ -183,7 +215,7 @@ class ComplementaryModule(LoadsSafely, LightningModule):
             return optimizer
         scheduler = self.make_scheduler(optimizer)
         if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            scheduler = {"scheduler": scheduler, "monitor": "val/loss" if self.takes_answers else "val/mark_rank"}
+            scheduler = {"scheduler": scheduler, "monitor": MONITORS[kind_taken(self.loss)]}
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def configure_callbacks(self) -> Callback:
@@ -196,12 +228,16 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         if self.device.type == "cuda":
             states["cuda"] = torch.cuda.get_rng_state(self.device)
         checkpoint["mlcll"] = {"format": FORMAT, "version": VERSION, "random_state": states}
+        if self._row_states.values is not None:
+            checkpoint["mlcll"]["row_states"] = self._row_states.values.cpu()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Refuse a checkpoint of a newer format."""
         check_version(checkpoint)
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._random_state = checkpoint.get("mlcll", {}).get("random_state", {})
+            if (states := checkpoint.get("mlcll", {}).get("row_states")) is not None:
+                self._row_states.resume(states)
 
     def on_train_start(self) -> None:
         """Take up the random state of the checkpoint that this fit resumes."""

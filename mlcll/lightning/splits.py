@@ -10,18 +10,18 @@ import torch
 from scipy import sparse
 
 from mlcll.core.conf import conf_entry
-from mlcll.core.errors import MlcllError, require_integer, require_number
+from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number
 from mlcll.core.evidence import Evidence
 from mlcll.core.repeats import first_copies
 from mlcll.core.scaling import ColumnScaling
 from mlcll.core.tables import SupervisedTable, as_matrix, stored_values
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.catalogue import load_dataset
-from mlcll.datasets.folds import TrainingRows, make_folds
+from mlcll.datasets.folds import SPLITS, TrainingRows, split_table
 from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.lightning.loading import Part
 from mlcll.training.selection import hold_out
-from mlcll.training.targets import dense_targets
+from mlcll.training.targets import dense_targets, kind_held
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Splits:
     test: Part | None
     seed: int
     label_names: tuple[Any, ...]
-    holds_answers: bool
+    kind: str  # of the evidence: "marks", "answers" or "named"
     scaling: ColumnScaling | None = None
 
 
@@ -76,11 +76,11 @@ def with_validation(inputs: Any, targets: np.ndarray | None, fold: TrainingRows,
         return Part(inputs, rows, None if targets is None else targets[rows])
 
     if not share:
-        return Splits(part(fold.rows), None, None, fold.seed, (), False)
+        return Splits(part(fold.rows), None, None, fold.seed, (), "marks")
     train, held = hold_out(fold, _copies(inputs), share)
     if not len(train.rows):
         raise MlcllError("there are too few distinct rows with evidence to hold some out; set validation=0")
-    return Splits(part(train.rows), part(held), None, train.seed, (), False)
+    return Splits(part(train.rows), part(held), None, train.seed, (), "marks")
 
 
 def scaled_inputs(inputs: Any, rows: np.ndarray, scaling: str) -> tuple[Any, ColumnScaling | None]:
@@ -93,27 +93,25 @@ def scaled_inputs(inputs: Any, rows: np.ndarray, scaling: str) -> tuple[Any, Col
 
 
 def of_evidence(inputs: Any, evidence: Evidence, fold: TrainingRows, validation: float) -> Splits:
-    if len(evidence.kinds & {"marks", "answers", "audit"}) > 1 and evidence.marks.nnz:
-        raise MlcllError("a loss takes marks or answers, and not both; method auto takes them together")
+    if len(evidence.kinds - {"offers"}) > 1 and kind_held(evidence) != "answers":
+        raise MlcllError("a loss takes one kind of evidence, and not both; method auto takes them together")
     splits = with_validation(inputs, dense_targets(evidence), fold.informed(evidence), validation)
-    return dataclasses.replace(splits, holds_answers=not evidence.marks.nnz)
+    return dataclasses.replace(splits, kind=kind_held(evidence))
 
 
-def _annotation(given: str | Mapping[str, Any]) -> Annotation:
+def annotation_for(dataset: Any, given: str | Mapping[str, Any]) -> Annotation:
     own = dict(given) if isinstance(given, Mapping) else {"name": given}
     try:
-        return Annotation(**conf_entry("annotation", own.get("name", Annotation.name)) | own)
+        drawing = Annotation(**conf_entry("annotation", own.get("name", Annotation.name)) | own)
     except TypeError:
         raise MlcllError(f"annotation has the settings {', '.join(vars(Annotation()))}; got {given!r}") from None
+    if drawing.count == "half" and drawing.labels is None and isinstance(dataset, str):
+        return dataclasses.replace(drawing, count=conf_entry("dataset", dataset).get("half_count", "half"))
+    return drawing
 
 
-def _labelled(dataset: Any, data_dir: Any) -> tuple[Any, np.ndarray, tuple[Any, ...]]:
+def _own_data(dataset: Any) -> tuple[Any, np.ndarray, tuple[Any, ...]]:
     """The inputs, the true labels and their names."""
-    if isinstance(dataset, str):
-        if dataset == "file":
-            raise MlcllError("for your own data, pass (X, Y) or a Dataset in place of a name")
-        table = load_dataset(conf_entry("dataset", dataset), data_dir)
-        return table.features, table.labels, table.label_names
     if isinstance(dataset, tuple) and len(dataset) == 2:
         inputs = as_inputs(dataset[0])
         labels = as_truth(dataset[1], inputs.shape[0])
@@ -124,32 +122,60 @@ def _labelled(dataset: Any, data_dir: Any) -> tuple[Any, np.ndarray, tuple[Any, 
     return dataset, labels, tuple(range(labels.shape[1]))
 
 
+def _joined(inputs: Any, others: Any) -> Any:
+    shapes = [getattr(own, "shape", None) for own in (inputs, others)]
+    if shapes == [None, None]:
+        return torch.utils.data.ConcatDataset([inputs, others])
+    if type(inputs) is not type(others) or inputs.shape[1:] != others.shape[1:]:
+        raise MlcllError("test must have the form and the columns of dataset")
+    join: Any = (
+        torch.cat if isinstance(inputs, torch.Tensor) else sparse.vstack if sparse.issparse(inputs) else np.vstack
+    )
+    return join([inputs, others])
+
+
+def labelled(dataset: Any, test: Any, split: str, data_dir: Any) -> tuple[Any, SupervisedTable]:
+    """The inputs, and a table whose features are their row numbers, so that filtering it shows which rows stay."""
+    require_choice("split", split, SPLITS)
+    if isinstance(dataset, str):
+        if dataset == "file" or test is not None:
+            raise MlcllError("for your own data, pass (X, Y) or a Dataset in place of a name")
+        table = load_dataset(conf_entry("dataset", dataset), data_dir, split)
+        return table.features, dataclasses.replace(table, features=np.arange(len(table.labels)))
+    (inputs, labels, names), is_test = _own_data(dataset), None
+    if test is not None:
+        others, truth, _ = _own_data(test)
+        if truth.shape[1] != labels.shape[1]:
+            raise MlcllError(f"test has {truth.shape[1]} labels, and dataset has {labels.shape[1]}")
+        is_test = np.arange(len(labels) + len(truth)) >= len(labels)
+        inputs, labels = _joined(inputs, others), np.vstack([labels, truth])
+    elif split == "given":
+        raise MlcllError('split="given" needs a catalogue name, or test=(X_test, Y_test)')
+    return inputs, SupervisedTable(np.arange(len(labels)), labels, names, is_test)
+
+
 def simulated(
-    dataset: Any,
-    annotation: str | Mapping[str, Any],
+    inputs: Any,
+    numbered: SupervisedTable,
+    drawing: Annotation,
     fold: int,
     folds: int,
     seed: int,
     validation: float,
     scaling: str,
-    data_dir: Any,
 ) -> Splits:
     """The evidence and the fold that `train.py` has for this seed."""
     require_integer("seed", seed, 0)
     require_integer("fold", fold, 0)
-    drawing, (inputs, labels, names) = _annotation(annotation), _labelled(dataset, data_dir)
-    if drawing.count == "half" and drawing.labels is None and isinstance(dataset, str):
-        drawing = dataclasses.replace(drawing, count=conf_entry("dataset", dataset).get("half_count", "half"))
     if drawing.kind == "suggestions" and not _is_table(inputs):
         raise MlcllError("suggestions come from a weak tagger, which needs features of shape (n, D)")
-    # Filtering the row numbers shows which rows stay, whatever the inputs are.
-    kept = drawing.filter(SupervisedTable(np.arange(len(labels)), labels, names))
+    kept = drawing.filter(numbered)
     inputs = (
         inputs[kept.features] if hasattr(inputs, "shape") else torch.utils.data.Subset(inputs, kept.features.tolist())
     )
-    every_fold = make_folds(len(kept.labels), folds, seed, copies=_copies(inputs))
-    if fold >= folds:
-        raise MlcllError(f"fold must be from 0 to {folds - 1}, got {fold}")
+    every_fold = split_table(kept, folds, seed, copies=_copies(inputs))
+    if fold >= len(every_fold):
+        raise MlcllError(f"fold must be from 0 to {len(every_fold) - 1}, got {fold}")
     train, test = every_fold[fold].train, every_fold[fold].test
     evidence = drawing.simulate(dataclasses.replace(kept, features=inputs), seed)
     if drawing.audit:

@@ -1,13 +1,34 @@
 """Losses as plain torch modules: logits and a mask of shape (..., n, K) to one value a row, (..., n).
 
-A loss whose attribute `takes_answers` is true gets answers in place of the mask.
+A loss whose attribute `takes_answers` is true gets answers in place of the mask, and one with `takes_named` a mask of
+named labels.
 """
 
+from mlcll.losses.comes import COMES
 from mlcll.losses.comrank import ComRank
 from mlcll.losses.ctl import CTL
 from mlcll.losses.gdf import GDF
 from mlcll.losses.luw import LUW
 from mlcll.losses.pbce import PBCE
+from mlcll.losses.role import ROLE
+from mlcll.losses.single_positive import AN, ANLS, EM, EPR, LLR, WAN
 from mlcll.losses.unbiased import BCE, MAE, UnbiasedRisk
 
-__all__ = ["BCE", "CTL", "GDF", "LUW", "MAE", "PBCE", "ComRank", "UnbiasedRisk"]
+__all__ = [
+    "AN",
+    "ANLS",
+    "BCE",
+    "COMES",
+    "CTL",
+    "EM",
+    "EPR",
+    "GDF",
+    "LLR",
+    "LUW",
+    "MAE",
+    "PBCE",
+    "ROLE",
+    "WAN",
+    "ComRank",
+    "UnbiasedRisk",
+]

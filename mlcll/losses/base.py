@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
-LossFunction: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+LossFunction: TypeAlias = Callable[..., Tensor]  # of logits and evidence, and of any `extras`
 _PROBE_ROWS = 64
 
 
 class ClosedFormLoss(nn.Module):
-    """A loss that knows its own gradient. Training takes that in place of autograd's only while the two agree."""
+    """A loss of each row alone, which knows its gradient. That replaces autograd's only while the two agree."""
 
     def slope_(self, f: Tensor, mask: Tensor) -> None:
         """Overwrite f = sigmoid(logits) with d(loss)/d(logits). `mask` has f's dtype."""
@@ -41,7 +41,7 @@ def probe(loss: LossFunction, n_labels: int) -> Probe | None:
         with torch.enable_grad():
             values = loss(logits, target)
             (slopes,) = torch.autograd.grad(values.sum(), logits)
-    except RuntimeError:
+    except (RuntimeError, TypeError):  # the latter if it asks for more, such as the epoch
         return None
     return Probe(logits.detach(), target, values.detach(), slopes) if values.shape == (_PROBE_ROWS,) else None
 

@@ -1,47 +1,31 @@
 """Any loss as a method: all folds and rates in one stack, then one rate per fold."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mlcll.core.errors import MlcllError, warn
+from mlcll.core.errors import warn
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.network_scorer import NetworkScorer
+from mlcll.methods.tuning import Choice, best_choice
 from mlcll.training.imports import import_lightning
 from mlcll.training.selection import RateSelection, Split, held_out_error, hold_out
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import TrainingSettings
+from mlcll.training.targets import kind_taken
 from mlcll.training.watcher import SideBySide, SomeFolds, Watcher
 
 if TYPE_CHECKING:
     from mlcll.stack.module import StackModule
-
-
-class Choice(NamedTuple):
-    """One candidate for a loss's own settings, and the loss made with it."""
-
-    settings: tuple[tuple[str, Any], ...]
-    loss: Any
-
-
-def loss_choices(make_loss: Callable[..., Any], choose: Any) -> tuple[Choice, ...]:
-    """Every combination of the values in `choose`, a mapping such as {"cutoff": [0.1, 0.3]}."""
-    if not isinstance(choose, Mapping) or not choose:
-        raise MlcllError(f"choose must give settings their candidates, as in choose.cutoff=[0.1,0.3]; got {choose!r}")
-    for name, values in choose.items():
-        plain = isinstance(values, list | tuple) and all(isinstance(v, int | float | str | None) for v in values)
-        if not plain or not values:
-            raise MlcllError(f"choose.{name} must be a list of numbers or words, such as [0.1,0.3]; got {values!r}")
-    combinations = (tuple(zip(choose, values, strict=True)) for values in product(*choose.values()))
-    return tuple(Choice(settings, make_loss(**dict(settings))) for settings in combinations)
 
 
 class _Candidates(NamedTuple):
@@ -70,15 +54,22 @@ class GradientMethod(Method):
 
     @property
     def uses(self) -> frozenset[str]:
-        loss = self.loss.func if isinstance(self.loss, partial) else self.loss
-        return frozenset({"answers", "audit", "offers"} if getattr(loss, "takes_answers", False) else {"marks"})
+        kind = kind_taken(self.loss)
+        return frozenset({"answers", "audit", "offers"} if kind == "answers" else {kind})
+
+    @property
+    def most_epochs(self) -> int:
+        return max((choice.method.settings.epochs for choice in self.choices), default=self.settings.epochs)
+
+    def chosen(self, choice: Choice) -> "GradientMethod":
+        return dataclasses.replace(choice.method, selects=self.selects, group_repeats=self.group_repeats)
 
     @property
     def stack_key(self) -> Hashable:
         """Equal for methods that can share a stack. Someone else's loss stays alone, as it may fail or be slow."""
         if self.module_type or self.choices or not type(self.loss).__module__.startswith("mlcll.losses."):
             return object()
-        return repr(self.settings), self.selects, self.group_repeats, self.uses
+        return repr(self.settings), self.selects, self.group_repeats, self.uses, hasattr(self.loss, "slope_")
 
     @property
     def holds_out(self) -> bool:
@@ -138,17 +129,25 @@ class SharedStack(Method):
     ) -> Iterator[Scorers]:
         first = self.methods[0]
         folds = [fold.informed(table.evidence) for fold in folds]
-        tuned: list[tuple[tuple[str, Any], ...]] = [()] * len(folds)
         if first.choices:
-            candidates, tuned = self._choose_and_train(table, folds, watcher)
-        else:
-            splits = first.splits(table, folds) if first.holds_out else []
-            candidates = self._train(table, [method.loss for method in self.methods], folds, splits, watcher)
+            yield from self._choose_and_fit(table, folds, watcher)
+            return
+        splits = first.splits(table, folds) if first.holds_out else []
+        candidates = _Candidates({}, np.zeros((len(folds), len(self.methods), len(first.settings.rates))))
+        held = [table.take(rows) for _, rows in splits]
+        for group, index, rate, layers in _train(self.methods, table, [*folds, *(own for own, _ in splits)], watcher):
+            place = group % len(folds), index, rate
+            if group >= len(folds):
+                candidates.errors[place] += held_out_error(_scores(layers, held[place[0]]), held[place[0]].evidence)
+            elif all(np.isfinite(layer).all() for layer in layers):
+                candidates.layers[place] = layers
+            else:
+                candidates.errors[place] = np.inf
         selections = [RateSelection(first.settings.rates) for _ in self.methods]
 
         def scorer(fold: int, index: int, rate: int) -> NetworkScorer:
             rule, layers = self.methods[index].set_rule, candidates.layers[fold, index, rate]
-            return NetworkScorer(layers, rule.rule, rule.threshold, first.settings.rates[rate], tuned[fold])
+            return NetworkScorer(layers, rule.rule, rule.threshold, first.settings.rates[rate])
 
         chosen = [
             [own.choose(errors[index], partial(scorer, fold, index)) for index, own in enumerate(selections)]
@@ -158,49 +157,63 @@ class SharedStack(Method):
             messages += selection.warnings
         yield from (Scorers(tuple(each)) for each in chosen)
 
-    def _choose_and_train(
+    def _choose_and_fit(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None
-    ) -> tuple[_Candidates, list[tuple[tuple[str, Any], ...]]]:
+    ) -> Iterator[Scorers]:
         """Every setting and rate meets the held-out rows. Only a fold's winner is then trained on all its rows."""
-        (method,) = self.methods
-        losses = [choice.loss for choice in method.choices]
-        held_out = self._train(table, losses, [], method.splits(table, folds)).errors
-        winners = held_out.min(-1).argmin(-1)
-        candidates = _Candidates({}, held_out[np.arange(len(folds)), winners, None])
-        for winner in np.unique(winners):
-            some = np.flatnonzero(winners == winner).tolist()
-            own_watcher = SomeFolds(watcher, some) if watcher else None
-            own = self._train(table, [losses[winner]], [folds[fold] for fold in some], [], own_watcher)
-            candidates.errors[some] += own.errors
-            candidates.layers.update({(some[fold], 0, rate): layers for (fold, _, rate), layers in own.layers.items()})
-        return candidates, [method.choices[winner].settings for winner in winners]
+        (method,), fitted = self.methods, dict[int, NetworkScorer]()
+        winners = _winners(method, table, folds)
+        for winner in {own.settings: own for own in winners}.values():
+            some = [index for index, own in enumerate(winners) if own is winner]
+            stack = SharedStack([method.chosen(winner)])
+            for index in some if watcher else ():
+                watcher.use_rule(index, winner.method.set_rule)  # type: ignore[union-attr]
+            own = stack.fit_folds(table, [folds[index] for index in some], watcher and SomeFolds(watcher, some))
+            fitted |= {index: scorers.each[0] for index, scorers in zip(some, own, strict=True)}
+            self.warnings[0] += stack.warnings[0]
+        for index, winner in enumerate(winners):
+            yield Scorers((dataclasses.replace(fitted[index], tuned=winner.settings),))
 
-    def _train(
-        self,
-        table: EvidenceTable,
-        losses: Sequence[Any],
-        folds: Sequence[TrainingRows],
-        splits: Sequence[Split],
-        watcher: Watcher | None = None,
-    ) -> _Candidates:
-        """Models are kept from `folds` and judged on `splits`. Either may be empty."""
-        import_lightning()
-        from mlcll.stack.module import Member, StackModule
-        from mlcll.stack.training import train_stack
 
-        first = self.methods[0]
-        rates, held = first.settings.rates, [table.take(rows) for _, rows in splits]
-        groups = [*folds, *(inner for inner, _ in splits)]
-        members = [Member(loss, rate) for loss in losses for rate in rates]
-        candidates = _Candidates({}, np.zeros((len(folds or splits), len(losses), len(rates))))
-        trained = train_stack(table, groups, members, first.settings, first.module_type or StackModule, watcher)
-        for group, member, layers in trained:
-            place = (group % len(candidates.errors), *divmod(member, len(rates)))
-            if group >= len(folds):
-                scores = NetworkScorer(layers, "raw", 0.0).scores(held[place[0]].features)
-                candidates.errors[place] += held_out_error(scores, held[place[0]].evidence)
-            elif all(np.isfinite(layer).all() for layer in layers):
-                candidates.layers[place] = layers
-            else:
-                candidates.errors[place] = np.inf
-        return candidates
+def _scores(layers: tuple[np.ndarray, ...], table: EvidenceTable) -> np.ndarray:
+    return NetworkScorer(layers, "raw", 0.0).scores(table.features)
+
+
+def _train(
+    methods: Sequence[GradientMethod], table: EvidenceTable, groups: Sequence[TrainingRows], watcher: Watcher | None
+) -> Iterator[tuple[int, int, int, tuple[np.ndarray, ...]]]:
+    """Methods of equal training settings. Each model's group, method and rate, as indices, and its layers."""
+    import_lightning()
+    from mlcll.stack.module import Member, StackModule
+    from mlcll.stack.training import train_stack
+
+    settings, module_type = methods[0].settings, methods[0].module_type or StackModule
+    members = [Member(method.loss, rate) for method in methods for rate in settings.rates]
+    for group, member, layers in train_stack(table, groups, members, settings, module_type, watcher):
+        yield group, *divmod(member, len(settings.rates)), layers
+
+
+def _winners(method: GradientMethod, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Choice]:
+    splits, stacks = method.splits(table, folds), defaultdict[str, dict[Any, GradientMethod]](dict)
+    held = [table.take(rows) for _, rows in splits]
+    for choice in method.choices:
+        stacks[repr(choice.method.settings)].setdefault(choice.of_scores, choice.method)
+    # By fold and settings: the best rate's error and its scores.
+    best: list[dict[Any, tuple[float, np.ndarray]]] = [{} for _ in folds]
+    for stack in stacks.values():
+        names = list(stack)
+        for fold, index, _, layers in _train(list(stack.values()), table, [own for own, _ in splits], None):
+            error = held_out_error(scores := _scores(layers, held[fold]), held[fold].evidence)
+            if names[index] not in best[fold] or error < best[fold][names[index]][0]:
+                best[fold][names[index]] = error, scores
+
+    def winner(fold: int) -> Choice:
+        return best_choice(
+            method.choices,
+            lambda own: best[fold][own.of_scores][0],
+            lambda own: own.method.set_rule(best[fold][own.of_scores][1]),
+            held[fold].evidence,
+            table.evidence.take(folds[fold].rows),
+        )
+
+    return list(map(winner, range(len(folds))))

@@ -18,7 +18,7 @@ class NetworkScorer(Scorer, tag="network"):
     rule: str
     threshold: float
     rate: float | None = None
-    tuned: tuple[tuple[str, Any], ...] = ()  # the settings of the loss that held-out evidence chose
+    tuned: tuple[tuple[str, Any], ...] = ()  # the settings that held-out evidence chose
 
     def scores(self, features: Matrix) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):  # callers look for a diverged model

@@ -18,13 +18,16 @@ from typing import Any
 from mlcll.core.conf import PACKAGE, conf_entry, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.methods.base import Method
-from mlcll.methods.gradient import GradientMethod, loss_choices
+from mlcll.methods.gradient import GradientMethod
+from mlcll.methods.tuning import Tuned, make_choices
 from mlcll.methods.with_scaling import scaled
 from mlcll.training.set_rule import SetRule
-from mlcll.training.settings import Hardware, TrainingSettings
+from mlcll.training.settings import CHOOSABLE, Hardware, TrainingSettings
+from mlcll.training.targets import kind_taken
 
 _PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}
-_NOT_SETTINGS = ("_target_", "oracle", "trained")
+_NOT_SETTINGS = ("_target_", "oracle", "trained", "choose")
+_RULE_KEYS = tuple(field.name for field in dataclasses.fields(SetRule))
 
 
 @dataclass(frozen=True)
@@ -64,34 +67,47 @@ class MethodSpec:
         """The entry, over the plain defaults in the target's signature."""
         given = inspect.signature(self.load()).parameters.values()
         defaults = {p.name: p.default for p in given if isinstance(p.default, int | float | str | tuple | None)}
-        rule = SetRule("sigmoid", 0.5) if getattr(self.load(), "takes_answers", False) else SetRule()
+        rule = SetRule() if kind_taken(self.load()) == "marks" else SetRule("sigmoid", 0.5)
         return (dataclasses.asdict(rule) if self.group == "loss" else {}) | defaults | dict(self.entry)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "MethodSpec":
-        return MethodSpec(self.name, self.group, {**self.entry, **settings})
+        """Settings to `choose` are added to those that it has."""
+        lists = self.entry.get("choose"), settings.get("choose")
+        both = {"choose": {**lists[0], **lists[1]}} if all(isinstance(own, Mapping) for own in lists) else {}  # type: ignore[dict-item]
+        return MethodSpec(self.name, self.group, {**self.entry, **settings, **both})
+
+    @property
+    def _own_keys(self) -> list[str]:
+        parameters = inspect.signature(self.load()).parameters.values()
+        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        return [name for name in names if name != "training"] + [*_RULE_KEYS] * (self.group == "loss")
+
+    @property
+    def choosable(self) -> list[str]:
+        return list(dict.fromkeys([*self._own_keys, *CHOOSABLE * self.is_trained]))
 
     def build(self, training: TrainingSettings) -> Method:
         target, own = self.load(), {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
-        choose = own.pop("choose", None) if self.group == "loss" else None
-        rule_keys = [field.name for field in dataclasses.fields(SetRule)] if self.group == "loss" else []
-        parameters = inspect.signature(target).parameters.values()
+        choose, parameters = self.entry.get("choose"), inspect.signature(target).parameters.values()
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not target.__module__.startswith("mlcll.")
-        valid = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)] + rule_keys
-        choosable = set(valid) - set(rule_keys)
-        unknown = sorted((set(own) - set(valid)) | (set(choose if isinstance(choose, Mapping) else ()) - choosable))
-        if unknown and not takes_any:
-            shown = listed(key for key in valid if key != "training") or "none"
-            raise MlcllError(f"{self.name} has no setting {listed(unknown)}; it has {shown}")
-        if self.group == "method":
-            return target(**own, **({"training": training} if self.is_trained else {}))
-        rule = SetRule(**{key: own.pop(key) for key in rule_keys})
+        for given, valid in ((own, self._own_keys), (choose if isinstance(choose, Mapping) else (), self.choosable)):
+            if (unknown := sorted(set(given) - set(valid))) and not takes_any:
+                verb = "has no setting" if given is own else "cannot choose"
+                raise MlcllError(f"{self.name} {verb} {listed(unknown)}; it has {listed(valid, 20) or 'none'}")
 
-        def make_loss(**chosen: Any) -> Any:
-            given = own | chosen
-            return target(**given) if inspect.isclass(target) else partial(target, **given) if given else target
+        def make(**chosen: Any) -> Method:
+            shared = {key: chosen.pop(key) for key in CHOOSABLE if key in chosen and key not in self._own_keys}
+            given, settings = own | chosen, training.replace(**shared)
+            if self.group == "method":
+                return target(**given, **({"training": settings} if self.is_trained else {}))
+            rule = SetRule(**{key: given.pop(key) for key in _RULE_KEYS})
+            loss = target(**given) if inspect.isclass(target) else partial(target, **given) if given else target
+            return GradientMethod(loss, rule, settings)
 
-        choices = () if choose is None else loss_choices(make_loss, choose)
-        return GradientMethod(choices[0].loss if choices else make_loss(), rule, training, choices=choices)
+        if choose is None:
+            return make()
+        first = (choices := make_choices(make, choose))[0].method
+        return dataclasses.replace(first, choices=choices) if isinstance(first, GradientMethod) else Tuned(choices)
 
 
 @cache

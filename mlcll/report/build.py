@@ -6,10 +6,12 @@ from pathlib import Path
 
 from mlcll.core.errors import MlcllError, file_error
 from mlcll.core.files import atomic_file, write_csv
+from mlcll.report.budget import find_budgets
 from mlcll.report.canvas import Picture
 from mlcll.report.figures import curve_figure, series_figure
 from mlcll.report.grid import Grid, make_grids
 from mlcll.report.markup import render
+from mlcll.report.naming import annotation_of
 from mlcll.report.published import published
 from mlcll.report.rank_diagram import rank_diagram
 from mlcll.report.series import find_series
@@ -19,7 +21,8 @@ from mlcll.report.view import View, make_view
 from mlcll.store import Store
 
 # The files whose names depend on the records.
-_PERISHABLE = ("tables/*.tex", *(f"{kind}-*.{end}" for kind in ("curves", "sweep", "ranks") for end in ("png", "pdf")))
+_FIGURES = ("curves-", "sweep-", "ranks-", "budget")
+_PERISHABLE = ("tables/*.tex", *(f"{kind}*.{end}" for kind in _FIGURES for end in ("png", "pdf")))
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ def _remarks(grids: Sequence[Grid]) -> Iterator[Section]:
 
 def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]) -> list[Section]:
     sections = [Section("Every annotation", tables=list(overview_tables(grids, view)))]
-    for series in find_series(grids):
+    for budgets in find_budgets(grids, view):
+        title, figures = "What the same number of judgements buys", [budgets.figure()]
+        sections.append(Section(title, [budgets.note], list(budgets.tables()), list(filter(None, figures))))
+    for series in find_series([grid for grid in grids if not annotation_of(grid.example)["budget"]]):
         figures = [series_figure(series, dataset, view) for dataset in series.rows]
         notes, tables = legend(*series.grids.values()), list(series_tables(series, view))
         sections.append(Section(series.title, notes, tables, list(filter(None, figures))))

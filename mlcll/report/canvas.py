@@ -31,9 +31,9 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 4.5,
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart, without their yellow and black; then darker ones.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
-_COLOURS += ["#882255", "#999933", "#332288", "#8C510A"]
-_MARKERS = "osD^vP<X>"  # one fewer than the colours, so that a pair repeats late
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
+COLOURS += ["#882255", "#999933", "#332288", "#8C510A"]
+MARKERS = "osD^vP<X>"  # one fewer than the colours, so that a pair repeats late
 _LONGEST_NAME = 44
 LETTER = 0.085  # inches, on the wide side
 
@@ -64,7 +64,7 @@ def line_style(view: View, title: str) -> dict[str, Any]:
         colour, dashes = ("0.45", "--") if methods[title] == FLOOR else ("black", ":")
         return {"color": colour, "linestyle": dashes, "marker": ""}
     place = [own for own, method in methods.items() if method not in (FLOOR, CEILING)].index(title)
-    return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": "-", "marker": _MARKERS[place % len(_MARKERS)]}
+    return {"color": COLOURS[place % len(COLOURS)], "linestyle": "-", "marker": MARKERS[place % len(MARKERS)]}
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _LOG_AXIS_SPAN = 20  # positive values that span a larger ratio go on a logarith
 
 
 @contextmanager
-def _panels(titles: Sequence[str], axis: str, title: str, styles: Mapping[str, Any]) -> Iterator[list[Any]]:
+def panels(titles: Sequence[str], axis: str, title: str, styles: Mapping[str, Any]) -> Iterator[list[Any]]:
     """Axes under a heading and above a legend of the columns in `styles`."""
     from matplotlib.lines import Line2D
 
@@ -36,7 +36,7 @@ def _panels(titles: Sequence[str], axis: str, title: str, styles: Mapping[str, A
     legend = _LEGEND_LINE * math.ceil(len(names) / side_by_side) + 0.1
     height = _HEADING + n_rows * _PANEL_HEIGHT + legend
     with drawing(width, height) as figure:
-        panels, pitch = [], width / n_columns
+        each, pitch = [], width / n_columns
         for place, own in enumerate(titles):
             row, column = divmod(place, n_columns)
             corner = column * pitch + _LEFT, legend + (n_rows - 1 - row) * _PANEL_HEIGHT + _BELOW
@@ -45,11 +45,11 @@ def _panels(titles: Sequence[str], axis: str, title: str, styles: Mapping[str, A
             axes.xaxis.set_label_coords(0.5, -0.17)
             axes.yaxis.set_label_coords(0, 0)  # or it is measured, though there is none
             axes.locator_params(nbins=5, min_n_ticks=3)
-            panels.append(axes)
+            each.append(axes)
         figure.suptitle(heading(title, width), y=1 - 0.08 / height, fontsize=10)
         handles = [Line2D([], [], **style) for style in styles.values()]
         figure.legend(handles, names, loc="lower center", ncols=side_by_side, frameon=False, borderaxespad=0.1)
-        yield panels
+        yield each
 
 
 def _line_with_band(axes: Any, x: Any, mean: np.ndarray, band: np.ndarray, style: Mapping[str, Any]) -> None:
@@ -78,8 +78,8 @@ def curve_figure(grid: Grid, dataset: str) -> Picture | None:
     styles = {c: line_style(view, c) | {"marker": ""} for c in cells}
     styles |= {c: own | {"linestyle": "-."} for c, own in styles.items() if own["linestyle"] == "-" and not curves[c]}
     title, titles = f"{short(dataset)}: {grid.title}", [view.metrics.get(name, metric_title(name)) for name in names]
-    with _panels(titles, "epoch", title, styles) as panels:
-        for axes, name in zip(panels, names, strict=True):
+    with panels(titles, "epoch", title, styles) as each:
+        for axes, name in zip(each, names, strict=True):
             axes.locator_params("x", integer=True, min_n_ticks=1)
             for column, cell in cells.items():
                 if name in curves[column]:
@@ -91,7 +91,7 @@ def curve_figure(grid: Grid, dataset: str) -> Picture | None:
                     level = [cell.summary(name)[0]] * 2
                     axes.plot([0, 1], level, transform=axes.get_yaxis_transform(), **styles[column])
         caption = f"Test folds of {dataset}, epoch by epoch: {_BAND}. A method without curves is a level line"
-        return picture(panels[0].figure, f"curves-{grid.name}-{view.slug(dataset)}", caption)
+        return picture(each[0].figure, f"curves-{grid.name}-{view.slug(dataset)}", caption)
 
 
 def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
@@ -104,8 +104,8 @@ def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
     x = np.array(list(points) if is_numeric else range(len(points)), dtype=float)
     columns = [column.title for column in view.columns if any(column.title in cells for cells in points.values())]
     styles, title = {column: line_style(view, column) for column in columns}, f"{short(dataset)}: {series.title}"
-    with _panels([view.metrics[name] for name in names], series.axis, title, styles) as panels:
-        for axes, name in zip(panels, names, strict=True):
+    with panels([view.metrics[name] for name in names], series.axis, title, styles) as each:
+        for axes, name in zip(each, names, strict=True):
             for column in columns:
                 own = [cells.get(column) for cells in points.values()]
                 if measured := [
@@ -118,7 +118,7 @@ def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
                 axes.minorticks_off()
             axes.set_xticks(x, _tick_labels(axes.xaxis.get_transform().transform(x), list(points)))
         caption = f"Test folds of {dataset}: {_BAND}"
-        return picture(panels[0].figure, f"sweep-{series.name}-{view.slug(dataset)}", caption)
+        return picture(each[0].figure, f"sweep-{series.name}-{view.slug(dataset)}", caption)
 
 
 def _tick_labels(places: np.ndarray, values: Sequence[Any]) -> list[str]:

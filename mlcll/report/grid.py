@@ -34,7 +34,9 @@ class Cell:
         return float(mean), float(std)
 
     def text(self, metric: str) -> str:
-        return "{:.3f} ± {:.3f}".format(*self.summary(metric)) if self.has(metric) else ABSENT
+        """A given split is one fold, which has no spread."""
+        form = "{:.3f}" if self.records[0].settings.get("split") == "given" else "{:.3f} ± {:.3f}"
+        return form.format(*self.summary(metric)) if self.has(metric) else ABSENT
 
     def badness(self, metric: str) -> float:
         """Lower is better, at the precision that tables show."""

@@ -16,14 +16,33 @@ OVER_LABELS = "label_average_precision"
 REPORTED_METRICS = tuple(dict.fromkeys(["average_precision", OVER_LABELS, *METRICS]))
 
 # What a task is where its record is silent, as an older one is, or its annotation's name says nothing else.
-_PLAIN_ANNOTATION = {"kind": "marks", "labels": 15, "count": 1, "bias": 0, "audit": 0, "noise": 0, "favour": 1}
-_PLAIN_SPLIT = {"folds": 10, "max_folds": None, "shuffle": True}
+_PLAIN_ANNOTATION = {
+    "kind": "marks",
+    "labels": 15,
+    "count": 1,
+    "bias": 0,
+    "audit": 0,
+    "noise": 0,
+    "favour": 1,
+    "budget": None,
+}
+_PLAIN_SPLIT = {"split": "folds", "folds": 10, "max_folds": None, "shuffle": True}
 _IMPLIED_BY_NAME: dict[str, dict[str, Any]] = {
     "half": {"labels": None, "count": "half"},
     "questions": {"kind": "questions"},
     "suggestions": {"kind": "suggestions"},
+    "single_positive": {"kind": "named", "labels": None},
+    "candidates": {"kind": "candidates", "labels": None},
+    "whole_rows": {"kind": "rows"},
+    "people": {"noise": 0.5, "bias": 2},
 }
-_UNITS = {"marks": "mark", "questions": "yes/no question", "suggestions": "rejected suggestion"}
+_UNITS = {
+    "marks": "mark",
+    "questions": "yes/no question",
+    "suggestions": "rejected suggestion",
+    "named": "named label",
+    "candidates": "false candidate",
+}
 _LONGEST_SLUG = 80  # three of them fit in a file's name
 
 
@@ -32,7 +51,7 @@ def counted(number: int, unit: str) -> str:
 
 
 def value_text(value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ",".join(map(value_text, value)) or "none"
     return f"{value:g}" if isinstance(value, float) else str(value)
 
@@ -66,6 +85,8 @@ def annotation_of(record: Record) -> dict[str, Any]:
 
 def split_of(record: Record) -> dict[str, Any]:
     own = {key: record.settings.get(key, usual) for key, usual in _PLAIN_SPLIT.items()}
+    if own["split"] == "given":
+        return _PLAIN_SPLIT | {"split": "given"}
     return own | {"max_folds": len(record.folds) if len(record.folds) < record.settings["folds"] else None}
 
 
@@ -75,9 +96,9 @@ def departures(record: Record) -> dict[str, Any]:
     return {key: value for key, value in (annotation_of(record) | split_of(record)).items() if value != usual.get(key)}
 
 
-def task_name(record: Record, without: str = "") -> str:
+def task_name(record: Record, *without: str) -> str:
     """Such as top15-count_2. It depends on no other record, so a paper's \\ref outlives a longer sweep."""
-    own = (f"{key}_{value_text(value).lower()}" for key, value in departures(record).items() if key != without)
+    own = (f"{key}_{value_text(value).lower()}" for key, value in departures(record).items() if key not in without)
     return slug("-".join([record.annotation, *own]))
 
 
@@ -87,14 +108,17 @@ def _annotation_words(record: Record) -> dict[str, str]:
     words = {
         "count": f"half the labels as simulated {unit}s"
         if count == "half"
+        else "simulated answers for every label of a row"
+        if own["kind"] == "rows"
         else counted(count, f"simulated {unit}") + " a row",
         "labels": f"at most {own['labels']} labels" if own["labels"] else "all labels",
         "bias": f"bias {own['bias']:g}",
         "favour": f"some labels favoured {own['favour']:g}-fold",
         "noise": f"{100 * noise:g}% of answers flipped"
-        if own["kind"] == "questions"
-        else f"marks wrong at {noise:g} of the blind rate",
+        if own["kind"] in ("questions", "rows")
+        else f"{unit}s wrong at {noise:g} of the blind rate",
         "audit": counted(own["audit"], "simulated audited row"),
+        "budget": f"{own['budget']} judgements in all",
     }
     words |= {key: f"{key}={value_text(value)}" for key, value in own.items() if key not in _PLAIN_ANNOTATION}
     return {key: text for key, text in words.items() if key == "count" or key in departures(record)}
@@ -107,6 +131,7 @@ def task_title(record: Record, without: str = "") -> str:
         words["count"] = "simulated annotation"
     folds = f"only {split['max_folds']} of " * bool(split["max_folds"]) + f"{split['folds']} folds"
     folds += " in file order" * (not split["shuffle"])
+    folds = "the dataset's own split" if split["split"] == "given" else folds
     own = [text for key, text in words.items() if key != without or key == "count"]
     return ", ".join([*[record.annotation] * (without != "kind"), *own, folds])
 
@@ -125,6 +150,7 @@ def axis_title(record: Record, setting: str) -> str:
         "noise": "share of answers flipped" if kind == "questions" else "wrong marks (1 = blind guessing)",
         "favour": "favour for the likeliest label",
         "labels": "most labels kept",
+        "budget": "judgements",
     }.get(setting, setting)
 
 

@@ -11,6 +11,7 @@ from mlcll.report.tables import choices, set_notes
 from mlcll.store import Record
 
 _LEGEND = "mean ± standard deviation over folds, averaged over seeds"
+_HELD_OUT = {"questions": "answers", "rows": "answers", "named": "named labels"}
 _HOW_CHOSEN = {
     "oracle": "oracle: rate and epoch were picked on the test fold's true labels, so these figures are optimistic",
     "fixed": "Fixed rate",
@@ -29,13 +30,13 @@ def _selection_notes(record: Record) -> list[str]:
         key: ", ".join(f"{value} in {counted(count, 'fold')}" for value, count in own.most_common())
         for key, own in choices(Cell([record])).items()
     }
-    if "lr" in chosen:
-        evidence = "answers" if record.settings["annotation"].get("kind") == "questions" else "complementary labels"
-        rate = f"{_HOW_CHOSEN.get(record.selection, 'Rate').format(evidence)}: {chosen.pop('lr')}."
-        return [rate, *(f"{key} chosen in each fold: {text}." for key, text in chosen.items())]
-    if record.selection == "oracle":
-        return ["oracle: this method was given the true labels of its training rows."]
-    return []
+    rates, notes = chosen.pop("lr", None), [f"{key} chosen in each fold: {text}." for key, text in chosen.items()]
+    if rates:
+        evidence = _HELD_OUT.get(record.settings["annotation"].get("kind"), "complementary labels")
+        return [f"{_HOW_CHOSEN.get(record.selection, 'Rate').format(evidence)}: {rates}.", *notes]
+    return ["oracle: this method was given the true labels of its training rows."] * (
+        record.selection == "oracle"
+    ) + notes
 
 
 def run_summary(records: Sequence[Record]) -> str:

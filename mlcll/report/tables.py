@@ -14,7 +14,7 @@ from mlcll.report.series import Series
 from mlcll.report.statistics import LEVEL, TESTS
 from mlcll.report.view import View
 from mlcll.store import Record
-from mlcll.store.identity import dotted
+from mlcll.store.identity import dotted, without_tuned
 
 _SYMBOLS = {"win": "•", "loss": "∘"}
 
@@ -35,7 +35,7 @@ class Table:
     legend: str = ""  # what a reader needs who meets this table alone
 
 
-def _caption(view: View, metric: str) -> str:
+def metric_caption(view: View, metric: str) -> str:
     return f"{view.metrics[metric]} ({'higher' if higher_is_better(metric) else 'lower'} is better)"
 
 
@@ -65,7 +65,11 @@ def _setting_notes(grid: Grid) -> list[str]:
     columns: dict[str, dict[str, None]] = defaultdict(dict)
     for column, record in ((column, cell.records[0]) for cells in grid.rows.values() for column, cell in cells.items()):
         settings, title = dotted(record.settings["method"], "method."), grid.view.column_of[record.config_id].own_title
-        own = (setting_text(key, settings[key]) for key in record.chosen if key in settings)
+        own = (
+            setting_text(key, settings[key])
+            for key in without_tuned(record.chosen, record.settings["method"].get("choose") or ())
+            if key in settings
+        )
         if text := ", ".join(setting for setting in own if setting not in title.split()):
             columns[text][column] = None
     return [f"{listed(names)} ran with {text}." for text, names in columns.items()]
@@ -86,7 +90,9 @@ def _notes(grid: Grid) -> list[str]:
 def _metric_table(grid: Grid, metric: str) -> Table:
     rows = [[Entry(dataset), *_entries(grid, dataset, metric, grid.columns)] for dataset in grid.rows]
     header = ["dataset", *grid.columns]
-    caption = _caption(grid.view, metric) + _floor_note([own for own in grid.rows if grid.is_below_floor(own, metric)])
+    caption = metric_caption(grid.view, metric) + _floor_note(
+        [own for own in grid.rows if grid.is_below_floor(own, metric)]
+    )
     return Table(f"{grid.name}-{metric}", caption, header, rows, " ".join(legend(grid)))
 
 
@@ -150,7 +156,7 @@ def _published_table(grid: Grid, metric: str) -> Table:
         pairs = (figures.get((dataset, column)) for column in columns)
         paper = (Entry("{:.3f} ± {:.3f}".format(*pair) if pair else ABSENT) for pair in pairs)
         rows += [[Entry(dataset), Entry("ours"), *ours], [Entry(""), Entry("published"), *paper]]
-    caption = f"{_caption(grid.view, metric)}, beside {source()}"
+    caption = f"{metric_caption(grid.view, metric)}, beside {source()}"
     note = "The authors' program keeps the epoch that is best on the test fold, as selection=oracle does."
     return Table(f"{grid.name}-{metric}-published", caption, ["dataset", "source", *columns], rows, note)
 
@@ -181,7 +187,7 @@ def series_tables(series: Series, view: View) -> Iterator[Table]:
         below = [
             f"{series.axis} {value_text(own)}" for own in points if series.grids[own].is_below_floor(dataset, metric)
         ]
-        caption = f"{_caption(view, metric)} on {dataset}{_floor_note(below)}"
+        caption = f"{metric_caption(view, metric)} on {dataset}{_floor_note(below)}"
         note = " ".join(legend(*(series.grids[value] for value in points)))
         yield Table(f"{series.name}-{view.slug(dataset)}-{metric}", caption, [series.axis, *columns], rows, note)
 
@@ -197,5 +203,8 @@ def overview_tables(grids: Sequence[Grid], view: View) -> Iterator[Table]:
             texts = (ABSENT if np.isnan(value) else f"{value:.3f}" for value in (*means, means.mean()))
             rows.append([Entry(grid.title), *map(Entry, texts)])
         if len(rows) > 1:
-            name, caption = f"all-{slug(column.own_title)}-{metric}", f"{_caption(view, metric)} of {column.title}"
+            name, caption = (
+                f"all-{slug(column.own_title)}-{metric}",
+                f"{metric_caption(view, metric)} of {column.title}",
+            )
             yield Table(name, caption, ["annotation", *datasets, "mean"], rows)

@@ -19,9 +19,10 @@ class StackBatch:
     """A batch per group. Short ones are padded with rows of weight 0."""
 
     inputs: Inputs
-    mask: Tensor  # (G, 1, B, K): the marks, or the answers for a loss that takes them
+    mask: Tensor  # (G, 1, B, K): the evidence, of the kind that the loss takes
     weights: Tensor  # (G, 1, B): 1 / count on a real row
     counts: np.ndarray  # (G,), on the host, so that no step has to ask the device
+    rows: Tensor  # (G, B): their numbers in the table
     step: int = 0
 
 
@@ -70,7 +71,7 @@ class ResidentTable:
         else:
             inputs = self.gather_with_torch(self._sparse, rows, index)
         mask = inputs.like_outputs(self._mask.index_select(0, index).view(groups, 1, width, -1))
-        return StackBatch(inputs, mask, self._weights(counts, width), counts, step)
+        return StackBatch(inputs, mask, self._weights(counts, width), counts, index.view(groups, width), step)
 
     def _weights(self, counts: np.ndarray, width: int) -> Tensor:
         key = counts.tobytes()

@@ -21,7 +21,7 @@ from mlcll.stack.kernel.vectors import LANES
 from mlcll.stack.module import Member, Observer, StackModule
 from mlcll.stack.threads import allowed_threads
 from mlcll.training.settings import TrainingSettings, resolve_accelerator
-from mlcll.training.targets import answer_shares
+from mlcll.training.targets import kind_taken, sparse_targets
 
 # By exact class: a subclass may differ where no probe looks.
 _FORMULAS: dict[type, int] = {
@@ -32,7 +32,12 @@ _FORMULAS: dict[type, int] = {
     losses.ComRank: formulas.COMRANK,
     losses.CTL: formulas.CTL,
     losses.PBCE: formulas.PBCE,
+    losses.AN: formulas.AN,
+    losses.WAN: formulas.WAN,
+    losses.ANLS: formulas.AN,
+    losses.EM: formulas.EM,
 }
+_SETTINGS = ("cutoff", "smoothing", "alpha")  # a loss has one at most
 # Multiply-adds in a group's epoch, about 0.2 ms of work. Less does not repay handing it to a thread.
 _THREAD_WORTHY = 4e6
 _NO_MEANS, _NO_LOGITS = np.empty(0), np.empty((0, 0, 0), np.float32)
@@ -72,8 +77,8 @@ def _targets(cells: sparse.csr_array, are_answers: bool) -> Targets:
 
 
 def _losses(each: Sequence[LossFunction], n_labels: int) -> Losses:
-    cutoffs = np.array([getattr(loss, "cutoff", 0) for loss in each], np.float32)
-    return Losses(np.array([_FORMULAS[type(loss)] for loss in each]), cutoffs, formulas.weights_by_marks(n_labels))
+    settings = np.array([sum(getattr(loss, name, 0) for name in _SETTINGS) for loss in each], np.float32)
+    return Losses(np.array([_FORMULAS[type(loss)] for loss in each]), settings, formulas.weights_by_marks(n_labels))
 
 
 def has_formula(loss: LossFunction, n_labels: int) -> bool:
@@ -81,7 +86,7 @@ def has_formula(loss: LossFunction, n_labels: int) -> bool:
     if type(loss) not in _FORMULAS or (expected := probe(loss, n_labels)) is None:
         return False
     logits, target, values, slopes = (tensor.numpy() for tensor in expected)
-    are_answers, n_rows = getattr(loss, "takes_answers", False), len(logits)
+    are_answers, n_rows = kind_taken(loss) == "answers", len(logits)
     cells = np.nonzero(~np.isnan(target) if are_answers else target)
     # Each row has a feature of its own, whose weights are its logits, and whose velocity becomes its slopes.
     problem = (
@@ -123,10 +128,10 @@ class FusedModule(StackModule):
         super().__init__(data, members, settings)
         features, evidence = data.table.features, data.table.evidence
         n_labels = evidence.shape[1]
-        are_answers = getattr(members[0].loss, "takes_answers", False)
+        kind = kind_taken(members[0].loss)
         self._problem = (
             _features(features),
-            _targets(answer_shares(evidence) if are_answers else evidence.marks, are_answers),
+            _targets(sparse_targets(evidence, kind), kind == "answers"),
             _losses([member.loss for member in members], n_labels),
         )
         layer = self.network.layers[0]

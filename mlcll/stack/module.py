@@ -10,12 +10,14 @@ from torch import Tensor
 
 from mlcll.core.errors import MlcllError
 from mlcll.core.tables import stored_values
-from mlcll.losses.base import LossFunction, has_closed_form
+from mlcll.losses.base import ClosedFormLoss, LossFunction, has_closed_form
+from mlcll.losses.extras import initial_state, wanted_extras
 from mlcll.models.network import StackedNetwork
 from mlcll.stack.batches import StackBatch
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.optimizer import StackOptimizer, runs
 from mlcll.training.settings import TrainingSettings
+from mlcll.training.targets import dense_targets
 
 # Takes a group, its members' training losses (M,) and their logits (M, rows, K).
 Observer = Callable[[int, np.ndarray, np.ndarray], None]
@@ -31,12 +33,24 @@ class Member(NamedTuple):
     rate: float
 
 
+def _initial_states(loss: LossFunction, data: StackDataModule, n_members: int) -> Tensor:
+    """(G, the table's rows, M, ...)."""
+    targets = torch.tensor(dense_targets(data.table.evidence))
+    each = [initial_state(loss, targets[group.rows]) for group in data.groups]
+    states = each[0].new_zeros(len(each), len(targets), n_members, *each[0].shape[1:])
+    for state, group, own in zip(states, data.groups, each, strict=True):
+        state[group.rows] = own[:, None]
+    return states
+
+
 class StackModule(LightningModule):
     """Trains every member on every group of `data`.
 
     A method that needs more than logits and a mask overrides `objective`, and makes its own
     parameters or runs its warm-up in `__init__`.
     """
+
+    rates: Tensor
 
     def __init__(self, data: StackDataModule, members: Sequence[Member], settings: TrainingSettings) -> None:
         super().__init__()
@@ -47,6 +61,11 @@ class StackModule(LightningModule):
         self._losses = list(runs(member.loss for member in members))
         # Registered, so that a loss's buffers follow the model to its device.
         self._loss_modules = torch.nn.ModuleList(f for f, _ in self._losses if isinstance(f, torch.nn.Module))
+        self._extras = [wanted_extras(loss) for loss, _ in self._losses]
+        self.register_buffer("rates", torch.tensor([member.rate for member in members], dtype=torch.float64))
+        for index, (loss, own) in enumerate(self._losses):
+            if "state" in self._extras[index]:
+                self.register_buffer(f"state_{index}", _initial_states(loss, data, own.stop - own.start))
         self._closed_form = (
             settings.hardware.closed_form
             and not settings.hidden
@@ -63,13 +82,37 @@ class StackModule(LightningModule):
     def objective(self, batch: StackBatch) -> Tensor:
         """The loss of every row under every member, (G, M, B)."""
         logits = self.network(batch.inputs)
-        parts = []
-        for loss, members in self._losses:
-            own = logits[:, members]
-            parts.append(loss(own, batch.mask.expand_as(own)))
-            if getattr(parts[-1], "shape", None) != own.shape[:-1]:
+        return torch.cat([self._row_losses(index, logits, batch) for index in range(len(self._losses))], dim=1)
+
+    def _row_losses(self, index: int, logits: Tensor, batch: StackBatch) -> Tensor:
+        """A loss may depend on its whole batch, so it is shown no padding unless it is known not to."""
+        loss, members = self._losses[index]
+        width, parts = logits.shape[2], []
+        for count, groups in (
+            [(width, slice(None))] if isinstance(loss, ClosedFormLoss) else runs(batch.counts.tolist())
+        ):
+            own = logits[groups, members, :count]
+            values = self._call(index, own, batch, groups) if count else own.sum(-1)
+            if getattr(values, "shape", None) != own.shape[:-1]:
                 raise MlcllError("a loss must map logits and a mask of shape (..., n, K) to one value a row, (..., n)")
-        return torch.cat(parts, dim=1)
+            parts.append(torch.nn.functional.pad(values, (0, width - count)) if count < width else values)
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def _call(self, index: int, logits: Tensor, batch: StackBatch, groups: slice) -> Tensor:
+        (loss, members), wanted, count = self._losses[index], self._extras[index], logits.shape[2]
+        mask = batch.mask[groups, :, :count].expand_as(logits)
+        if not wanted:
+            return loss(logits, mask)
+        rates = self.rates[members, None, None] * self.settings.optimizer.rate_factor(self.current_epoch)
+        extras: dict[str, Any] = {"epoch": self.current_epoch, "lr": rates}
+        if "state" in wanted:
+            states = self.get_buffer(f"state_{index}")[: len(batch.rows)][groups]
+            places = torch.arange(len(states), device=states.device)[:, None], batch.rows[groups, :count]
+            extras["state"] = states[places].transpose(1, 2)
+        values = loss(logits, mask, **{name: extras[name] for name in wanted})
+        if "state" in wanted and torch.is_grad_enabled():  # measuring the training loss must not count as a step
+            states[places] = extras["state"].detach().transpose(1, 2)
+        return values
 
     def mean_objective(self, batch: StackBatch) -> Tensor:
         """(G, M), over each group's real rows."""

@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import pairwise, product
 
 import numpy as np
+import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from tqdm import tqdm
@@ -16,6 +17,8 @@ from mlcll.core.errors import MlcllError
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.datasets.folds import TrainingRows
+from mlcll.losses.base import LossFunction
+from mlcll.losses.extras import initial_state, wanted_extras
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.fused import FusedModule, can_fuse, padded_labels
 from mlcll.stack.module import Member, StackModule
@@ -46,16 +49,16 @@ def split_stack(
     n_groups: int,
     n_members: int,
     settings: TrainingSettings,
-    watched_rows: int = 0,
+    kept_rows: int = 0,
     fused: bool = False,
 ) -> list[tuple[slice, slice]]:
-    """Slices of groups and of members that fit the budget. One member always runs."""
+    """Slices of groups and members that fit the budget. One member always runs. Each keeps `kept_rows` of K values."""
     widths = [table.features.shape[1], *settings.hidden, table.evidence.shape[1]]
     batch = min(settings.batch_size, table.evidence.shape[0])
     values = _PARAMETER_COPIES * sum((i + 1) * o for i, o in pairwise(widths))
-    values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + watched_rows * widths[-1]
+    values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + kept_rows * widths[-1]
     if fused:  # the weights, their velocity and their starting values; its activations are small
-        values = 3 * (widths[0] + 1) * padded_labels(widths[-1]) + watched_rows * widths[-1]
+        values = 3 * (widths[0] + 1) * padded_labels(widths[-1]) + kept_rows * widths[-1]
     values_per_gib = 2**33 / settings.hardware.bits
     budget = settings.hardware.memory_gib * values_per_gib
     if values / values_per_gib > _machine_gib():
@@ -67,6 +70,16 @@ def split_stack(
     members = int(np.clip((budget - inputs) // values, 1, n_members))
     groups = max(1, int(budget // (members * values + inputs)))
     return list(product(_even_slices(n_groups, groups), _even_slices(n_members, members)))
+
+
+def _state_rows(loss: LossFunction, table: EvidenceTable) -> int:
+    """The size of a model's state for the table's rows, in rows of K values."""
+    n_rows, n_labels = table.evidence.shape
+    return (
+        n_rows * initial_state(loss, torch.eye(1, n_labels)).numel() // n_labels
+        if "state" in wanted_extras(loss)
+        else 0
+    )
 
 
 class _Progress(Callback):
@@ -124,7 +137,8 @@ def train_stack(
     settings.hardware.require_stack()
     watched = watcher.rows if watcher else []
     fused = module_type is StackModule and can_fuse(members, settings, table.evidence.shape[1])
-    parts = split_stack(table, len(groups), len(members), settings, max(map(len, watched), default=0), fused)
+    kept_rows = max(map(len, watched), default=0) + max(_state_rows(member.loss, table) for member in members)
+    parts = split_stack(table, len(groups), len(members), settings, kept_rows, fused)
     hidden = None if settings.hardware.progress else True  # None: shown on a terminal only
     with tqdm(total=len(parts) * settings.epochs, unit="epoch", leave=False, disable=hidden) as bar:
         for some_groups, some_members in parts:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,13 @@ def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differences(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     usual: dict[str, Any] = dotted(defaults) | {"method.name": None, "dataset.ignore": []}
     return {key: value for key, value in dotted(settings).items() if value != usual.get(key) and key not in _NO_CHOICE}
+
+
+def without_tuned(settings: Mapping[str, Any], tuned: Collection[str]) -> dict[str, Any]:
+    """Dotted settings, less the values that a method's `choose` overrules."""
+    homes = "method", "method.training", "method.training.optimizer"
+    overruled = {f"{home}.{name}" for home in homes for name in tuned}
+    return {key: value for key, value in settings.items() if key not in overruled}
 
 
 def chosen_in_version_1(settings: Mapping[str, Any]) -> dict[str, Any]:

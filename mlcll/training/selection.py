@@ -1,4 +1,4 @@
-"""How both engines choose with no true label: a good model ranks held-out marks low, and predicts held-out answers."""
+"""How both engines choose with no true label: by how well a model ranks or predicts held-out evidence."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import child_seed, generator
 from mlcll.datasets.folds import TrainingRows
 from mlcll.metrics.formulas import mark_exposure
-from mlcll.training.targets import answer_shares
+from mlcll.training.targets import answer_shares, kind_held
 
 HELD_OUT_SHARE = 0.2
 Model = TypeVar("Model")
@@ -33,15 +33,41 @@ def hold_out(fold: TrainingRows, copies: np.ndarray | None = None, share: float 
     return TrainingRows(fold.rows[~held], child_seed(fold.seed, "selection")), fold.rows[held]
 
 
+def rank_errors(scores: np.ndarray, chosen: np.ndarray, kind: str) -> np.ndarray:
+    """For each row that has marks or named labels. Lower is better."""
+    ranks = mark_exposure(scores, chosen)
+    return ranks if kind == "marks" else 1 - ranks
+
+
 def held_out_error(scores: np.ndarray, evidence: Evidence) -> float:
-    """The marks' mean reciprocal rank, or else the answers' log loss, for logits (n, K). Infinite if they diverged."""
+    """The marks' mean reciprocal rank, one less the named labels', or the answers' log loss. Infinite if diverged."""
     if not np.isfinite(scores).all():
         return np.inf
-    if evidence.marks.nnz:
-        return float(mark_exposure(scores, evidence.mask).mean())
+    if (kind := kind_held(evidence)) != "answers":
+        return float(rank_errors(scores, getattr(evidence, kind).toarray(), kind).mean())
     shares = answer_shares(evidence).tocoo()
     logits = scores[shares.row, shares.col].astype(np.float64)
     return float((np.logaddexp(0, logits) - shares.data * logits).sum() / max(shares.nnz, 1))
+
+
+def _cardinality(marks: np.ndarray) -> float:
+    """From each label's number of marks, taking it that next to no row has the most marked quarter of the labels."""
+    return max(1.0, len(marks) * float(1 - marks.mean() / marks[marks >= np.quantile(marks, 0.75)].mean()))
+
+
+def held_out_f1(sets: np.ndarray, held: Evidence, whole: Evidence) -> np.ndarray:
+    """For each of (rules, n, K) sets, what rises with their micro-F1, as far as the evidence shows it."""
+    sizes, kind = sets.sum(2).mean(1), kind_held(held)
+    if kind == "answers":
+        shares = answer_shares(held).tocoo()
+        predicted = sets[:, shares.row, shares.col]
+        return 2 * (predicted @ shares.data) / np.maximum(predicted.sum(1) + shares.data.sum(), 1)
+    found = sets[:, *getattr(held, kind).nonzero()].mean(1)
+    if kind == "named":  # precision times recall, up to a factor (Lee and Liu 2003)
+        return found**2 / np.maximum(sizes, 1)
+    cardinality = _cardinality(whole.marks.sum(0))
+    hits = np.minimum(sizes - found * (sets.shape[2] - cardinality), cardinality)
+    return 2 * hits / (sizes + cardinality)
 
 
 class RateSelection:

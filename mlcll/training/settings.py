@@ -1,11 +1,14 @@
 """Settings of gradient training. The defaults are the paper's protocol."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number, require_positive, warn
 
+# What can be chosen in each fold, beside the rate and a method's own settings.
+CHOOSABLE = ("weight_decay", "batch_size", "epochs", "hidden", "momentum", "gamma")
 _FULL_PRECISIONS = ("32", "64", "32-true", "64-true")
 _HALF_PRECISIONS = ("16-mixed", "bf16-mixed", "16-true", "bf16-true")
 
@@ -95,6 +98,11 @@ class TrainingSettings:
         require_number("weight_decay", self.weight_decay, 0)
         require_integer("batch_size", self.batch_size, 1)
         require_integer("epochs", self.epochs, 1)
+
+    def replace(self, **chosen: Any) -> "TrainingSettings":
+        """With other values for some of CHOOSABLE."""
+        of_optimizer = {key: chosen.pop(key) for key in ("momentum", "gamma") if key in chosen}
+        return replace(self, optimizer=replace(self.optimizer, **of_optimizer), **chosen)
 
 
 @cache

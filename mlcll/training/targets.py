@@ -1,9 +1,22 @@
-"""What a loss is given beside the logits: a mask of marks, or the answers."""
+"""What a loss is given beside the logits: a mask of marks, a mask of named labels, or the answers."""
+
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mlcll.core.evidence import Evidence
+
+
+def kind_taken(loss: Any) -> str:
+    """ "marks", "answers" or "named"."""
+    own = getattr(loss, "func", loss)
+    return next((kind for kind in ("answers", "named") if getattr(own, f"takes_{kind}", False)), "marks")
+
+
+def kind_held(evidence: Evidence) -> str:
+    """A gradient method takes one kind and never two, so the evidence tells which."""
+    return "marks" if evidence.marks.nnz else "named" if evidence.named.nnz else "answers"
 
 
 def answer_shares(evidence: Evidence) -> sparse.csr_array:
@@ -14,6 +27,17 @@ def answer_shares(evidence: Evidence) -> sparse.csr_array:
     return sparse.csr_array((shares, both.indices, both.indptr), shape=both.shape)
 
 
+def sparse_targets(evidence: Evidence, kind: str) -> sparse.csr_array:
+    return answer_shares(evidence) if kind == "answers" else getattr(evidence, kind)
+
+
 def dense_targets(evidence: Evidence) -> np.ndarray:
-    """(n, K). A gradient method takes marks or answers and never both, so the evidence tells which."""
-    return evidence.mask if evidence.marks.nnz else evidence.answer_matrix()
+    """(n, K)."""
+    kind = kind_held(evidence)
+    return (
+        evidence.answer_matrix()
+        if kind == "answers"
+        else evidence.mask
+        if kind == "marks"
+        else evidence.named.toarray()
+    )

@@ -6,6 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from mlcll.training.set_rule import SetRule
+
 
 class Watcher(Protocol):
     """Gets copies of the scores on rows of its choice after each epoch, and gives nothing back."""
@@ -16,6 +18,9 @@ class Watcher(Protocol):
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         """`loss` is (members,) and `logits` is (members, rows, K). Groups may come at once, on threads."""
+
+    def use_rule(self, group: int, rule: SetRule) -> None:
+        """The rule for sets that was chosen for this group."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,9 @@ class SomeFolds:
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         self.watcher.observe(self.folds[group], members, epoch, loss, logits)
+
+    def use_rule(self, group: int, rule: SetRule) -> None:
+        self.watcher.use_rule(self.folds[group], rule)
 
 
 @dataclass(frozen=True)
@@ -51,3 +59,7 @@ class SideBySide:
             if start < stop:
                 own = slice(start - members.start, stop - members.start)
                 watcher.observe(group, slice(start - first, stop - first), epoch, loss[own], logits[own])
+
+    def use_rule(self, group: int, rule: SetRule) -> None:
+        for watcher in self.watchers:
+            watcher.use_rule(group, rule)

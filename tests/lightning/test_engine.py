@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import EXAMPLES, FIXTURES, clusters, read_csv, saved
+from helpers import EXAMPLES, FIXTURES, SINGLE_POSITIVE, clusters, read_csv, saved
 
 from mlcll import FoldModel, MlcllError
 from mlcll.datasets.annotation import Annotation
@@ -30,6 +30,7 @@ class Stop(Callback):
         if os.environ.get("STOP") and trainer.current_epoch == 3 and "fold1" in trainer.default_root_dir:
             signal.raise_signal(signal.SIGTERM)
 """
+ANNOTATIONS = {"pbce": " annotation=questions"} | dict.fromkeys(SINGLE_POSITIVE, " annotation=single_positive")
 CUSTOM = "model=custom", "model._target_=own_parts.Net", "model.width=12"
 
 
@@ -54,8 +55,9 @@ def kept(folder):
 
 @pytest.mark.parametrize(
     "settings",
-    [f"loss={name} lr=0.1" + " annotation=questions" * (name == "pbce") for name in method_names("loss")]
-    + ["model=mlp optimizer=adam lr=0.01 scaling=standard", "lrs=[0.0001,0.1] trainer.precision=64 max_folds=2"],
+    [f"loss={name} lr=0.1" + ANNOTATIONS.get(name, "") for name in method_names("loss")]
+    + ["model=mlp optimizer=adam lr=0.01 scaling=standard", "lrs=[0.0001,0.1] trainer.precision=64 max_folds=2"]
+    + ["lr=0.1 choose.weight_decay=[0,3] loss.choose.threshold=[0.3,0.9] choose.epochs=[1,4]"],
 )
 def test_both_engines_give_the_same_weights(train, tmp_path, settings):
     for engine in ("stack", "lightning"):
@@ -64,6 +66,7 @@ def test_both_engines_give_the_same_weights(train, tmp_path, settings):
     stack, lightning = record(tmp_path / "stack"), record(tmp_path / "lightning")
     assert (lightning.settings["method"]["engine"], lightning.task_id) == ("lightning", stack.task_id)
     assert [fold["lr"] for fold in lightning.folds] == [fold["lr"] for fold in stack.folds]
+    assert [fold["tuned"] for fold in lightning.folds] == [fold["tuned"] for fold in stack.folds]
     assert lightning.curves["coverage"][-1][0] == pytest.approx(stack.curves["coverage"][-1][0], abs=0.01)
 
 
@@ -171,7 +174,6 @@ def test_a_stray_hpc_checkpoint_is_not_resumed_under_slurm(train, tmp_path, monk
         ("engine=fast", "choose from auto, stack, lightning"),
         ("engine=stack callbacks=early_stopping", "the stack cannot train with callbacks"),
         ("engine=lightning method=nmcb", "only in the stack"),
-        ("engine=lightning loss=ctl loss.choose.cutoff=[0.1,0.2]", "only the stack can choose"),
         ("model=custom", "needs model._target_"),
         ("model=custom model._target_=own_parts.Nett", "cannot make own_parts.Nett"),
         ("model.hiden=[3]", "has no setting hiden"),

@@ -231,7 +231,7 @@ SOURCES = {
 def test_every_kind_of_data_trains(source):
     torch.manual_seed(0)
     data, run = SOURCES[source](), trainer(8, precision="bf16-mixed" if source == "bf16" else 32)
-    module = ComplementaryModule(Keywords(), PBCE() if data.holds_answers else GDF(), lr=0.05)
+    module = ComplementaryModule(Keywords(), PBCE() if data.evidence_kind == "answers" else GDF(), lr=0.05)
     run.fit(module, data)
     assert run.test(module, data, verbose=False)[0]["test/average_precision"] > 0.75  # chance is 0.56
 

@@ -12,8 +12,9 @@ from mlcll.core.seeds import generator
 from mlcll.core.storable import flatten, restore
 from mlcll.datasets.folds import TrainingRows, make_folds
 from mlcll.losses import BCE, GDF, LUW, PBCE
-from mlcll.methods.gradient import GradientMethod, SharedStack, loss_choices
+from mlcll.methods.gradient import GradientMethod, SharedStack
 from mlcll.methods.registry import configured_method
+from mlcll.methods.tuning import make_choices
 from mlcll.training.selection import held_out_error, hold_out
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import Hardware, TrainingSettings
@@ -31,6 +32,9 @@ class Notes:
     def __init__(self):
         self.logits = np.full((3, 2, 4, 200, 4), np.nan)
         self.losses = np.full((3, 2, 4), np.nan)
+
+    def use_rule(self, group, rule):
+        pass
 
     def observe(self, group, members, epoch, loss, logits):
         self.logits[group, members, epoch], self.losses[group, members, epoch] = logits, loss
@@ -121,9 +125,13 @@ def signed(sign):
     return lambda logits, mask: GDF()(sign * logits, mask)
 
 
+def choosing(signs, settings):
+    choices = make_choices(lambda sign: GradientMethod(signed(sign), SetRule(), settings), {"sign": signs})
+    return dataclasses.replace(choices[0].method, choices=choices)
+
+
 def test_a_setting_of_the_loss_is_chosen_by_held_out_marks_and_stored():
-    choices = loss_choices(signed, {"sign": [-1, 1, 0]})
-    chooser = GradientMethod(choices[0].loss, SetRule(), SETTINGS, choices=choices)
+    chooser = choosing([-1, 1, 0], SETTINGS)
     expected = out_of_fold(GradientMethod(signed(1), SetRule(), SETTINGS), MARKED, FOLDS, plain := Notes())
     for (scorer, scores), (_, best) in zip(out_of_fold(chooser, MARKED, FOLDS, own := Notes()), expected, strict=True):
         assert dict(restore(flatten(scorer, arrays := {}), arrays).tuned) == {"sign": 1}
@@ -133,8 +141,7 @@ def test_a_setting_of_the_loss_is_chosen_by_held_out_marks_and_stored():
 
 def test_folds_that_choose_differently_each_get_their_own_winner():
     noise = EvidenceTable(np.random.default_rng(1).normal(size=(600, 8)).astype(np.float32), MARKED.evidence)
-    choices = loss_choices(signed, {"sign": [-1, 1]})
-    chooser = GradientMethod(choices[0].loss, SetRule(), dataclasses.replace(SETTINGS, rates=[0.05]), choices=choices)
+    chooser = choosing([-1, 1], dataclasses.replace(SETTINGS, rates=[0.05]))
     fitted = list(out_of_fold(chooser, noise, FOLDS, notes := Notes()))
     assert len({scorer.tuned for scorer, _ in fitted}) == 2
     for index, (scorer, scores) in enumerate(fitted):
@@ -146,4 +153,4 @@ def test_folds_that_choose_differently_each_get_their_own_winner():
 @pytest.mark.parametrize("choose", [[0.1], {}, {"sign": 1}, {"sign": []}, {"sign": [[1]]}])
 def test_malformed_candidates_are_refused(choose):
     with pytest.raises(MlcllError, match=r"choose.* must"):
-        loss_choices(signed, choose)
+        make_choices(signed, choose)

@@ -16,7 +16,7 @@ from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.experiment.curves import CurveRecorder
-from mlcll.losses import BCE, CTL, GDF, LUW, MAE, PBCE, ComRank
+from mlcll.losses import AN, ANLS, BCE, CTL, EM, GDF, LUW, MAE, PBCE, WAN, ComRank
 from mlcll.methods.gradient import GradientMethod
 from mlcll.metrics.formulas import all_metrics
 from mlcll.stack import fused
@@ -104,7 +104,7 @@ def test_threads_change_no_bit_and_small_work_gets_none(monkeypatch):
 
 @pytest.mark.parametrize("n_labels", [3, 4, 15, 983])
 def test_every_built_in_loss_has_its_formula(n_labels):
-    assert all(has_formula(loss, n_labels) for loss in [*MARK_LOSSES, CTL(), PBCE()])
+    assert all(has_formula(loss, n_labels) for loss in [*MARK_LOSSES, CTL(), PBCE(), AN(), WAN(), ANLS(0.2), EM(0.15)])
 
 
 def test_editing_a_loss_changes_training(monkeypatch):

@@ -55,7 +55,7 @@ def _matrix(path: Path, arrays: Mapping[str, Any], keys: tuple[str, ...]) -> Any
     raise file_error(path, f"has no array named one of {listed(keys)}; it has {listed(arrays) or 'none'}")
 
 
-def _table(path: Path, arrays: Mapping[str, Any], labels_in_rows: bool) -> SupervisedTable:
+def table_of_arrays(path: Any, arrays: Mapping[str, Any], labels_in_rows: bool) -> SupervisedTable:
     features, labels = _matrix(path, arrays, _FEATURE_KEYS), _matrix(path, arrays, _LABEL_KEYS)
     n_rows = features.shape[0]
     if labels.shape[1] == n_rows and (labels_in_rows or labels.shape[0] != n_rows):
@@ -79,7 +79,7 @@ def _table(path: Path, arrays: Mapping[str, Any], labels_in_rows: bool) -> Super
 def _read_archive(path: Path, file: Any, labels_in_rows: bool) -> SupervisedTable:
     try:
         with np.load(file, allow_pickle=False) as arrays:
-            return _table(path, arrays, labels_in_rows)
+            return table_of_arrays(path, arrays, labels_in_rows)
     except MlcllError:
         raise
     except Exception as error:  # zip, zlib and NumPy's header parser each raise their own

@@ -12,7 +12,7 @@ import numpy as np
 from mlcll.stack.kernel.compiling import inlined
 from mlcll.stack.kernel.vectors import LANES, if_less, least, load, low_bits_as_exponent, spread, store, total
 
-BCE, MAE, GDF, LUW, COMRANK, CTL, PBCE = range(7)
+BCE, MAE, GDF, LUW, COMRANK, CTL, PBCE, AN, WAN, EM = range(10)
 
 # exp(-60) is nothing beside 1, and products of it stay clear of the denormal numbers, which are slow.
 _EXP_LIMIT = 60.0
@@ -27,7 +27,7 @@ class Losses(NamedTuple):
     """What each of M members minimises."""
 
     formulas: np.ndarray  # (M,)
-    cutoffs: np.ndarray  # (M,): CTL's setting
+    settings: np.ndarray  # (M,): CTL's cutoff, AN's smoothing or EM's alpha
     by_marks: np.ndarray  # (K + 1, 3), from `weights_by_marks`
 
 
@@ -86,7 +86,7 @@ def _row_summary(formula: int, cutoff: float, logits: Any, targets: Any, row: in
 
 
 @inlined
-def _cell(formula: int, z: Any, target: Any, weights: Any, summary: Any) -> Any:
+def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, weights: Any, summary: Any) -> Any:
     """Each label's part of the row's loss, and the loss's slope in its logit."""
     f, candidate = _sigmoid(z), 1 - target
     share, candidate_weight, mark_weight = weights
@@ -99,12 +99,21 @@ def _cell(formula: int, z: Any, target: Any, weights: Any, summary: Any) -> Any:
         marked, candidates = summary
         grown = _exp(f)
         return target * grown * candidates, (target * grown * candidates - candidate / grown * marked) * f * (1 - f)
+    if formula == EM:
+        reward, soft = candidate * setting, _softplus(z)
+        value = target * (soft - z) - reward * (soft - f * z)
+        return value * (1 / n_labels), (reward * z * f - target) * (1 - f) * (1 / n_labels)
     # The rest are cross-entropies, which differ in the weight of the positive part and of both parts.
     positive, both = candidate, spread(1)
     if formula == BCE:
         positive = candidate * share
     elif formula == PBCE:
         positive = target
+    elif formula == AN:
+        positive, both = (setting + (1 - 2 * setting) * target) * (1 / n_labels), spread(1 / n_labels)
+    elif formula == WAN:
+        positive = target * (1 / n_labels)
+        both = positive + candidate * (1 / (n_labels * max(n_labels - 1, 1)))
     elif formula == CTL:
         low, reach = summary
         positive = candidate * candidate_weight
@@ -116,17 +125,20 @@ def _cell(formula: int, z: Any, target: Any, weights: Any, summary: Any) -> Any:
 def apply_losses(losses: Losses, logits: Any, targets: Any, marks: Any, count: int, scale: float, sums: Any) -> None:
     """Over the first `count` rows: add `scale` times each member's loss to `sums`, or, if that is None, overwrite the
     logits with `scale` times their slopes. Each use is compiled apart, and loses the arithmetic of the other."""
-    formulas, cutoffs, by_marks = losses
+    formulas, settings, by_marks = losses
+    n_labels = len(by_marks) - 1
     for member in range(len(formulas)):
         formula, first, running = formulas[member], member * targets.shape[1], spread(0)
         for row in range(count):
             weights = by_marks[marks[row], 0], by_marks[marks[row], 1], by_marks[marks[row], 2]
             summary = np.float32(0), np.float32(0)
             if formula == COMRANK or formula == CTL:  # noqa: SIM109 (Numba would loop over a tuple)
-                summary = _row_summary(formula, cutoffs[member], logits, targets, row, first)
+                summary = _row_summary(formula, settings[member], logits, targets, row, first)
             for label in range(0, targets.shape[1], LANES):
                 target = load(targets, row, label)
-                value, slope = _cell(formula, load(logits, row, first + label), target, weights, summary)
+                value, slope = _cell(
+                    formula, settings[member], n_labels, load(logits, row, first + label), target, weights, summary
+                )
                 if sums is None:
                     store(logits, row, first + label, _counted(target, slope * scale, 0))
                 else:

@@ -1,0 +1,4 @@
+# `count` of a row's true labels are named. That field keeps every label.
+name: single_positive
+kind: named
+labels: null

@@ -1,0 +1,3 @@
+_target_: mlcll.losses.comes.COMES
+rule: sigmoid
+threshold: 0.5

@@ -1,0 +1,1 @@
+_target_: mlcll.losses.single_positive.EPR
