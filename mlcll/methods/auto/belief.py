@@ -73,6 +73,7 @@ class Belief:
         self._logits = np.tile(level, (len(watched), 1)) + self._from_descriptions
         self.keywords: list[Keywords] = []
         self.priors: list[Prior] = []
+        self.noise = 0.0  # that the marks themselves suggested
         self.trust = 0.0  # that the last update put in the ones before it
         # If the last update self-trained: its rows' places among the watched ones, and their left-out logits before it.
         self._before_self_training: tuple[np.ndarray, np.ndarray] | None = None
@@ -159,6 +160,10 @@ class Belief:
         self.priors.append(stage.choose_prior(earlier_weight > 0.5, start, rng))
         _, wanted, places = np.intersect1d(rows, self._watched, assume_unique=True, return_indices=True)
         result = stage.fit(self.priors[-1], wanted, rng)
+        if result.revised:
+            stage, self.noise = dataclasses.replace(stage, evidence=result.revised), result.revised.noise
+            self.priors[-1] = stage.choose_prior(earlier_weight > 0.5, None, rng)
+            result = stage.fit(self.priors[-1], wanted, rng)
         if isinstance(evidence, Answers) and tuning < 1:
             self._before_self_training = places, result.left_out_logits
             self._retrain(self._watched_logits(result, covariates, keywords), result, rows, evidence, 1 - tuning)

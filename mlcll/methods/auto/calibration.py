@@ -4,11 +4,13 @@ Marks fall on a label at the rate (1 - p) / (K - cardinality), so the rate at wh
 unlikeliest labels reveals the cardinality.
 """
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from mlcll.methods.auto.covariates import Covariate, constant, regress
-from mlcll.methods.auto.likelihood import Choices, Likelihood
+from mlcll.methods.auto.likelihood import PEOPLES_NOISE, Choices, Likelihood
 
 _BINS = 100
 _SLOPES = np.geomspace(0.4, 2.5, 21)
@@ -19,6 +21,8 @@ _QUANTILE_CELLS = 200_000
 _BISECTIONS = 24
 # Marks cannot show a probability that all labels share, so most of what the fit puts there is dropped.
 _UNSEEN_DROPPED = 0.7
+_TIMIDITY = 1.7  # of logits that were fitted to people's marks as if none were wrong
+_WIDE_SLOPES, _WIDE_SPREAD, _FEW_CARDINALITIES = np.geomspace(0.6, 4, 15), 0.35, 20
 
 
 class _Bins:
@@ -51,17 +55,33 @@ def shift_to(logits: np.ndarray, cardinality: float) -> float:
     return _Bins(logits).shift(1.0, cardinality / logits.shape[1]).item()
 
 
+def _log_posterior(bins: _Bins, choices: Choices, cardinalities: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """(cardinalities, slopes), before the slopes' prior."""
+    exposure, chosen = bins.sums(choices.exposure()) / bins.cells, bins.sums(choices.chosen.toarray())
+    densities, slopes = cardinalities[:, None, None] / choices.shape[1], slopes[:, None]
+    relevant = expit(slopes * bins.logits + bins.shift(slopes, densities))
+    rates = (exposure * choices.eligibility(relevant) / choices.eligibility(densities)).clip(1e-9, 1 - 1e-6)
+    return np.log(rates) @ chosen + np.log1p(-rates) @ (bins.cells - chosen) - np.log(cardinalities)[:, None]
+
+
+def log_odds_of_noise(logits: np.ndarray, marks: Choices, lowest: float, highest: float) -> float:
+    """Sound marks die out on the likeliest cells, and wrong ones level off. A weak model leaves it at even odds."""
+    bins, options = _Bins(logits), np.geomspace(lowest, highest, _FEW_CARDINALITIES)
+    sound, wrong = (
+        logsumexp(
+            _log_posterior(bins, replace(marks, noise=noise), options, _WIDE_SLOPES)
+            - (np.log(_WIDE_SLOPES / slope) / _WIDE_SPREAD) ** 2 / 2
+        )
+        for noise, slope in ((0, 1), (PEOPLES_NOISE, _TIMIDITY))
+    )
+    return float(wrong - sound)
+
+
 def calibrate_choices(logits: np.ndarray, choices: Choices, lowest: float, highest: float) -> tuple[float, float]:
     """A slope and a shift for (n, K) left-out logits, with a cardinality between `lowest` and `highest`."""
     bins, n_labels = _Bins(logits), logits.shape[1]
-    exposure, chosen = bins.sums(choices.exposure()) / bins.cells, bins.sums(choices.chosen.toarray())
     options = np.geomspace(lowest, highest, _CARDINALITIES if highest > lowest else 1)
-    densities, slopes = options[:, None, None] / n_labels, _SLOPES[:, None]
-    relevant = expit(slopes * bins.logits + bins.shift(slopes, densities))
-    rates = exposure * choices.eligibility(relevant) / choices.eligibility(densities)
-    rates = rates.clip(1e-9, 1 - 1e-6)
-    log_likelihood = np.log(rates) @ chosen + np.log1p(-rates) @ (bins.cells - chosen)
-    belief = softmax(log_likelihood - np.log(options)[:, None] - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)
+    belief = softmax(_log_posterior(bins, choices, options, _SLOPES) - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)
     slope = float(np.exp(belief.sum(0) @ np.log(_SLOPES)))
     cardinality = float(np.exp(belief.sum(1) @ np.log(options)))
     if choices.are_marks:

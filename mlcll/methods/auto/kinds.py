@@ -55,7 +55,7 @@ def _held_by(cells: sparse.csr_array) -> np.ndarray:
 
 def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOfEvidence:
     marks = Choices.of(evidence.marks, True, evidence)
-    favour, noise = estimate_favour(marks), 0.0
+    favour, noise, blind = estimate_favour(marks), 0.0, 0.0
     found += findings.about_favour(favour)
     # Where a marked cell was answered too, the answer shows whether the mark was wrong.
     cells = answers.yes.tocoo()
@@ -66,7 +66,8 @@ def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOf
         noise = min(hits / (blind + _CHANCE_HITS), _HIGHEST_NOISE)
         found.append(findings.about_wrong_marks(int(checked.sum()), hits, blind))
     rows = _held_by(evidence.marks)
-    return KindOfEvidence(rows, dataclasses.replace(marks, favour=favour, noise=noise).take(rows))
+    unchecked = max(0.0, 1 - blind / _CHANCE_HITS)
+    return KindOfEvidence(rows, dataclasses.replace(marks, favour=favour, noise=noise, unchecked=unchecked).take(rows))
 
 
 def _named(evidence: Evidence, found: list[Finding]) -> KindOfEvidence:

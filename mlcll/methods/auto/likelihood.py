@@ -4,7 +4,7 @@ Every observation y is a coin whose rate is linear in p. With z the logit of p, 
 slope, d log P(y) / dz, and its information, the expected square of that slope.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +18,10 @@ _CACHE_CELLS = 1 << 16  # element-wise passes run on blocks that stay in the pro
 _SUREST_LOGIT = 12.0  # float32 still tells 1 - p from 0 here
 _HIGHEST_CHANCE = 0.999  # so that one unmarked cell cannot rule a model out
 _HIGHEST_DENSITY = 0.7  # of relevant cells, where only choices speak of it
+PEOPLES_NOISE = 0.45  # their marks are wrong at about half the blind rate (Wang and others 2025)
+# Sound marks on hard data look much like wrong ones on easy data, so even odds count for little.
+_CONVINCING_LOG_ODDS, _CONVICTION_RATE, _NEGLIGIBLE = 0.7, 2.0, 0.1
+_FAVOUR_DROPPED = (-2, -0.3), (0, 0.5)  # by those log odds
 _AUDIT_ERROR = 0.002  # so that one audited cell cannot rule a model out
 
 
@@ -53,6 +57,7 @@ class Choices:
     shares: np.ndarray  # (n,): the share of a row's offered labels that were chosen
     favour: np.ndarray  # (K,): how readily each label is chosen, other things being equal
     noise: float = 0.0  # how readily a label that is not eligible is chosen, beside one that is
+    unchecked: float = 0.0  # from 0 to 1: how far it is left to the marks themselves to show their noise
 
     @classmethod
     def of(cls, chosen: sparse.csr_array, are_marks: bool, evidence: Evidence) -> "Choices":
@@ -72,7 +77,20 @@ class Choices:
     def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Choices":
         chosen = self.chosen[rows][:, labels]
         offers = self.offers[:, labels], self.offer_of_row[rows]
-        return Choices(chosen, self.are_marks, *offers, self.shares[rows], self.favour[labels], self.noise)
+        return Choices(
+            chosen, self.are_marks, *offers, self.shares[rows], self.favour[labels], self.noise, self.unchecked
+        )
+
+    def as_peoples(self, log_odds: float) -> "Choices | None":
+        """Allowing for these odds that the marks err as people's do. None if that changes next to nothing.
+
+        People also favour distant labels, which are rare ones, so less of a label's count is put down to chance favour.
+        """
+        noise = self.unchecked * PEOPLES_NOISE * float(expit(_CONVICTION_RATE * (log_odds - _CONVINCING_LOG_ODDS)))
+        favour = self.favour ** np.float32(1 - self.unchecked * np.interp(log_odds, *_FAVOUR_DROPPED))
+        if noise < _NEGLIGIBLE and np.abs(favour / self.favour - 1).max() < _NEGLIGIBLE:
+            return None
+        return replace(self, noise=self.noise + noise, favour=favour / favour.mean(), unchecked=0.0)
 
     def cardinalities(self) -> tuple[float, float]:
         """The lowest and the highest cardinality that these choices leave possible."""

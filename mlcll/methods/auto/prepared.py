@@ -171,7 +171,13 @@ class PreparedAuto:
             likenesses=tuple(belief.sloped_likenesses),
             found=(*found, *_what_answers_show(kinds, belief), *self._about_guesses(evidence, belief), *unjudged),
             left_out=self._left_out(belief, kinds, watched, cardinality) if has_answers else None,
-            **set_fields(probabilities, sets, threshold, bool(cardinality) or not has_only_marks),
+            **set_fields(
+                probabilities,
+                sets,
+                threshold,
+                bool(cardinality) or not has_only_marks,
+                belief.noise * has_only_marks * (not cardinality),
+            ),
         )
 
     def _about_guesses(self, evidence: Evidence, belief: Belief) -> Iterator[Finding]:

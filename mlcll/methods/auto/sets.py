@@ -52,9 +52,12 @@ def firmer_threshold(probabilities: np.ndarray) -> float | None:
     return float(ordered[expected]) if is_flat else None
 
 
-def set_fields(probabilities: np.ndarray, rule: str | None, threshold: float | None, is_level_known: bool) -> Any:
+def set_fields(
+    probabilities: np.ndarray, rule: str | None, threshold: float | None, is_level_known: bool, noise: float
+) -> Any:
     """A ProbabilityScorer's fields, from a sample's (n, K) probabilities and what the user chose."""
-    hamming = hamming_threshold(probabilities)
+    # The marks' `noise` is uncertain, and sets that must make few mistakes do not count on it.
+    hamming = hamming_threshold((1 - noise) * probabilities) / (1 - noise)
     if threshold is None:
         threshold = hamming if rule == "hamming" else micro_f1_threshold(probabilities, is_level_known)
     return {"set_rule": rule or SET_RULES[0], "threshold": threshold, "hamming_threshold": hamming}

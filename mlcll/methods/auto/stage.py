@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from mlcll.core.tables import row_blocks
 from mlcll.methods.auto.basis import sample_rows
-from mlcll.methods.auto.calibration import calibrate_answers, calibrate_choices
+from mlcll.methods.auto.calibration import calibrate_answers, calibrate_choices, log_odds_of_noise
 from mlcll.methods.auto.covariates import Covariate
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
@@ -50,6 +50,7 @@ class StageResult:
     weights: Weights
     coefficients: dict[str, np.ndarray]  # (K,) by covariate
     left_out_logits: np.ndarray  # (rows asked for, K)
+    revised: Choices | None = None  # if the marks seem to be less sound than the fit took them to be
 
 
 def choose_solver(design: Design, evidence: Choices | Answers) -> type[Posterior]:
@@ -132,10 +133,13 @@ class Stage:
         sample = sample_of(self.evidence.shape, rng)
         weights, coefficients, left_out = self._uncalibrated_fit(prior, np.concatenate([sample, rows]))
         (sampled, wanted), evidence = np.split(left_out, [len(sample)]), self.evidence.take(sample)
+        revised = None
         if isinstance(evidence, Choices):
             slope, shift = calibrate_choices(sampled, evidence, *self.cardinalities)
+            if isinstance(self.evidence, Choices) and evidence.unchecked:
+                revised = self.evidence.as_peoples(log_odds_of_noise(sampled, evidence, *self.cardinalities))
         else:
             slope, shift = calibrate_answers(sampled, evidence.likelihood(prior.error)) if self.tuning else (1, 0)
             slope, shift = slope**self.tuning, shift * self.tuning
         named = dict(zip(self.covariates, (slope * coefficients).astype(np.float32), strict=True))
-        return StageResult(weights.rescaled(slope, shift), named, slope * wanted + shift)
+        return StageResult(weights.rescaled(slope, shift), named, slope * wanted + shift, revised)
