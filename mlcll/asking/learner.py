@@ -43,7 +43,9 @@ class Learner:
     def __init__(self, data: TrainingData, firsts: np.ndarray, answered_rows: Sequence[int], seed: int) -> None:
         distinct, informed = np.unique(firsts), np.flatnonzero(data.table.evidence.informed)
         most = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
-        guessed = np.unique(np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses)]))
+        guessed = np.unique(
+            np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses if own.vary)])
+        )
         sample = distinct[sample_rows(len(distinct), most, generator(seed, "rows in play"))]
         if len(guessed) <= most:  # else the sample holds many of them
             informed = np.union1d(informed, guessed)

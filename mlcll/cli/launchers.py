@@ -10,6 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 _GPUS = "CUDA_VISIBLE_DEVICES"
+_SECONDS_BETWEEN_LOOKS = 60  # at most, at Slurm's queue
 _MINUTES_IN_A_YEAR = 525_600
 
 
@@ -62,6 +63,21 @@ def with_our_gpus(task: Callable[[DictConfig], None]) -> Callable[[DictConfig], 
     return run
 
 
+def _queue_watcher() -> Any:
+    """submitit asks sacct, and so waits for ever for a cancelled job where a cluster keeps no accounts."""
+    from submitit.slurm.slurm import SlurmInfoWatcher
+
+    class QueueWatcher(SlurmInfoWatcher):
+        def _make_command(self) -> list[str]:
+            return ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
+
+        def read_info(self, string: bytes | str) -> dict[str, dict[str, str]]:
+            ended = {job: {"State": "ENDED"} for job in self._info_dict}
+            return ended | {job: {"State": "RUNNING"} for job in os.fsdecode(string).split()}
+
+    return QueueWatcher(delay_s=_SECONDS_BETWEEN_LOOKS)
+
+
 @contextmanager
 def waiting_for_all(is_multirun: bool) -> Iterator[None]:
     """Hydra's submitit launcher gives up at the first job that was killed. This waits for the others too."""
@@ -77,10 +93,10 @@ def waiting_for_all(is_multirun: bool) -> Iterator[None]:
         submitted.extend(jobs)
         return jobs
 
-    try:
-        with replaced(submitit.Executor, "map_array", noting):
+    with replaced(submitit.Executor, "map_array", noting), replaced(submitit.SlurmJob, "watcher", _queue_watcher()):
+        try:
             yield
-    except Exception:
-        for job in submitted:
-            job.wait()
-        raise
+        except Exception:
+            for job in submitted:
+                job.wait()
+            raise

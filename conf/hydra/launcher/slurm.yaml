@@ -1,4 +1,4 @@
-# Not yet tried on a real cluster. Add hydra.launcher.partition=NAME, and for GPUs
+# Add hydra.launcher.partition=NAME, and for GPUs
 # trainer=gpu hydra.launcher.gpus_per_node=1.
 defaults:
   - submitit_slurm
