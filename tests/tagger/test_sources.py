@@ -7,9 +7,13 @@ import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from mlcll import Asker, MlcllError, MlcllWarning, Tagger
+from mlcll.core.evidence import Evidence
 from mlcll.evidence.guesses import keyword_hits
+from mlcll.methods.auto.likelihood import Answers
+from mlcll.methods.auto.people import weighed
 from mlcll.tagger.fitting import read_training_data
 from mlcll.tagger.options import FitOptions
 
@@ -162,3 +166,12 @@ def test_any_guesses_and_votes_give_probabilities(lines):
     answers = said.assign(answer=said.answer > 0.5, id=3 - said.id)
     tags = Tagger.fit(table, id="id", labels=["0", "1", "2"], guesses=said, answers=answers, check=False).predict(table)
     assert tags[["0", "1", "2"]].stack().between(0, 1).sum() == 12
+
+
+def test_weights_of_one_leave_the_answers_as_they_were():
+    votes = np.random.default_rng(0).integers(-1, 2, (40, 3, 5))
+    evidence = Evidence.of(yes=(votes > 0).sum(1), no=(votes < 0).sum(1))
+    evidence = evidence.replace(votes=sparse.csr_array(votes.reshape(40, -1)))
+    before, after = (Answers.of(own) for own in (evidence, weighed(evidence, np.ones(3))))
+    after.yes.sum_duplicates()
+    assert ((before.yes != after.yes).nnz, (before.lead != after.lead).nnz) == (0, 0)

@@ -162,6 +162,7 @@ class Answers:
     def of(cls, evidence: Evidence) -> "Answers":
         yes, no = evidence.answer_counts()
         both = sparse.csr_array(yes + 1j * no)  # one matrix, so that the two counts line up
+        both.sort_indices()  # or SciPy may do so later, in place, for one of the two matrices that share them
         rows = np.repeat(np.arange(both.shape[0]), np.diff(both.indptr))
         yeses, noes = both.data.real, both.data.imag
         shares, leads = yeses / (yeses + noes), np.maximum(np.abs(yeses - noes), np.minimum(yeses + noes, 1))
