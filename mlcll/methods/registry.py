@@ -27,6 +27,8 @@ from mlcll.training.targets import kind_taken
 
 _PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}
 _NOT_SETTINGS = ("_target_", "oracle", "trained", "choose")
+# Only from answers does a loss learn the level of its sigmoids.
+_USUAL_RULES = {"marks": SetRule(), "named": SetRule("minmax", 0.5), "answers": SetRule("sigmoid", 0.5)}
 _RULE_KEYS = tuple(field.name for field in dataclasses.fields(SetRule))
 
 
@@ -67,7 +69,7 @@ class MethodSpec:
         """The entry, over the plain defaults in the target's signature."""
         given = inspect.signature(self.load()).parameters.values()
         defaults = {p.name: p.default for p in given if isinstance(p.default, int | float | str | tuple | None)}
-        rule = SetRule() if kind_taken(self.load()) == "marks" else SetRule("sigmoid", 0.5)
+        rule = _USUAL_RULES[kind_taken(self.load())]
         return (dataclasses.asdict(rule) if self.group == "loss" else {}) | defaults | dict(self.entry)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "MethodSpec":
