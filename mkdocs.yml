@@ -55,6 +55,7 @@ nav:
       - Training: training.md
       - Any network: lightning.md
       - Methods: methods.md
+      - Other cheap labels: cheap-labels.md
       - Datasets: data.md
       - Sweeps: sweeps.md
       - Reports: reports.md

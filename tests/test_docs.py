@@ -79,3 +79,15 @@ def test_the_guide_to_a_paper(cli, tmp_path, monkeypatch):
         done = subprocess.run(["pdflatex", "-halt-on-error", "main"], cwd=folder, capture_output=True, input=b"")
         assert done.returncode == 0, done.stdout[-2000:]
     assert b"undefined" not in done.stdout
+
+
+def test_a_pseudo_label_method_is_one_file(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mlcll.datasets.digits._ROWS", 600)
+    files, commands = blocks("sweeps.md")
+    Path("loss").mkdir()
+    Path("loss/pseudo_labels.py").write_text(files["loss/pseudo_labels.py"])
+    status, _, errors = cli("train", "output_dir=out", *shlex.split(commands[-1])[2:])
+    assert status == 0, errors
+    precision = {row["method"]: float(row["average_precision"]) for row in read_csv("out/results.csv")}
+    assert precision["pseudo_labels"] > precision["floor"] + 0.1
