@@ -121,6 +121,8 @@ class GuessJoiner:
 
     def add_table(self, table: GuessTable, row_of: Callable[[AnswerFile, Answer], int]) -> None:
         file, unknown = table.file, set[str]()
+        if not (file.answers or file.skips):
+            warn(f"{file.path} holds no guesses")
         if table.sets or table.probabilities:
             rows = np.array(list(map(partial(row_of, file), file.skips)), dtype=int)
         for source, column in table.sets.items():

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.evidence import Evidence, Guesses
+from mlcll.tables.cells import name_key
 
 Kind = IntEnum("Kind", "MARK NAMED ANSWER AUDIT GUESS")
 WHOLE_ROW = -1  # the label of an entry which says that a row's whole set is given, each label as a further entry
@@ -57,12 +58,16 @@ class Judgements:
 
     def added(self, kind: Kind, rows: Any, labels: Any, sources: Sequence[str], **fields: Any) -> "Judgements":
         """With an entry for each of `rows`. The other arguments have a value for each, or one for all."""
-        places = {name: place for place, name in enumerate(dict.fromkeys([*self.sources, *sources]))}
+        known: dict[str, tuple[int, str]] = {}  # a source goes by its first spelling
+        names = dict.fromkeys([*self.sources, *sources])
+        places = {name: known.setdefault(name_key(name), (len(known), name))[0] for name in names}
         entries = np.zeros(len(rows), _ENTRY)
         usual = {"row": rows, "label": labels, "kind": kind, "source": list(map(places.get, sources)), "request": ""}
         for name, values in (usual | {"value": kind != Kind.MARK} | fields).items():
             entries[name] = values
-        return replace(self, entries=np.concatenate([self.entries, entries]), sources=tuple(places))
+        return replace(
+            self, entries=np.concatenate([self.entries, entries]), sources=tuple(name for _, name in known.values())
+        )
 
     def with_replies(self, replies: Iterable[Reply], is_logged: bool = False) -> "Judgements":
         if not (columns := list(zip(*replies, strict=True))):

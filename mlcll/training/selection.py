@@ -63,7 +63,7 @@ def held_out_f1(sets: np.ndarray, held: Evidence, whole: Evidence) -> np.ndarray
         predicted = sets[:, shares.row, shares.col]
         return 2 * (predicted @ shares.data) / np.maximum(predicted.sum(1) + shares.data.sum(), 1)
     found = sets[:, *getattr(held, kind).nonzero()].mean(1)
-    if kind == "named":  # precision times recall, up to a factor (Lee and Liu 2003)
+    if kind == "named":  # precision times recall, up to a factor
         return found**2 / np.maximum(sizes, 1)
     cardinality = _cardinality(whole.marks.sum(0))
     hits = np.minimum(sizes - found * (sets.shape[2] - cardinality), cardinality)

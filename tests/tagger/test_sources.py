@@ -175,3 +175,9 @@ def test_weights_of_one_leave_the_answers_as_they_were():
     before, after = (Answers.of(own) for own in (evidence, weighed(evidence, np.ones(3))))
     after.yes.sum_duplicates()
     assert ((before.yes != after.yes).nnz, (before.lead != after.lead).nnz) == (0, 0)
+
+
+def test_a_source_is_one_however_it_is_typed(world):
+    lines = world.truth[:30].stack().rename_axis(["id", "label"]).reset_index(name="answer")
+    guesses = lines.assign(source=["Old rules", "old rules ", "OLD RULES"] * 50)
+    assert Tagger.fit(world.table, id="id", guesses=guesses).sources.judgements.to_dict() == {"Old rules": 150}
