@@ -117,8 +117,10 @@ def sets(tables: Tables, seeds: list[int]) -> None:
             folds, evidence = _folds(table, seed), annotation.simulate(table, seed)
             fits = list(out_of_fold(Auto(), EvidenceTable(table.features, evidence), folds))
             truth = np.vstack([table.labels[fold.test] for fold in folds])
-            for rule in ("sets", "f1_sets", "hamming_sets"):
-                predicted = np.vstack([getattr(scorer, rule)(scores) for scorer, scores in fits])
+            for rule in ("default", "f1", "hamming"):
+                predicted = np.vstack(
+                    [own.sets(scores) if rule == "default" else own.sets_for(rule, scores) for own, scores in fits]
+                )
                 figures.setdefault(rule, []).append(micro_f1(predicted, truth))
         for rule, values in figures.items():
             show(f"{kind}, {rule}", np.reshape(values, (len(tables), -1)).mean(1).tolist())

@@ -17,16 +17,16 @@ _PIVOT, _FARTHEST, _TILT_ABOVE = -1.0, 1.6, 0.25
 _USUAL_TILT, _TILT, _LEVEL, _WIGGLE, _PREDICTED = -0.1, 0.26, 0.15, 0.1, 0.2
 _KNOTS = np.array([-7, -5, -3.5, -2, -1, 0, 1.5, 4])
 # The prior of each share of wrong answers, with a factor on the logits: the model may be too timid or too bold.
-_CASES = {(0.003, 1.0): 0.62, (0.003, 2.2): 0.04, (0.003, 0.7): 0.04, (0.09, 1.0): 0.25, (0.2, 1.0): 0.05}
+_CASES = {(0.003, 1.0): 0.62, (0.003, 2.2): 0.04, (0.003, 0.7): 0.04, (0.08, 0.91): 0.26, (0.2, 1.0): 0.04}
 # A model that learned from wrong answers is too generous: so many logits for each share of them.
-_GENEROSITY = 6.0
+_GENEROSITY = 5.0
 # Later questions were picked by a chosen one's answer, so its logit misleads. It gets a correction of its own.
 _CHOSEN_WEIGHT, _CHOSEN_SHIFT, _CHOSEN_SLOPE = 0.45, 0.25, 0.35
 _FEW_LABELS = (0.95, 1.15), (0.05, 1)  # the prior weight of a cardinality: most tables give every row a label
 _NEWTON_STEPS = 12
 _LABEL_SPREADS = 1.5, 1.2  # of a label's own correction: where it is not predicted, and where it is
 # That answers have nothing to do with their rows: its prior, and then the labels a row and their largest share.
-_NONSENSE, _USUAL_CARDINALITY, _HIGHEST_DENSITY, _NONSENSE_SPREAD = 0.93, 2.2, 0.25, 0.5
+_NONSENSE, _USUAL_CARDINALITY, _HIGHEST_DENSITY, _NONSENSE_SPREAD = 0.93, 2.2, 0.22, 0.5
 
 
 class Judged(NamedTuple):
