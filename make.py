@@ -76,7 +76,7 @@ def test() -> None:
 
 
 def slow() -> None:
-    """The tests that download pretrained models or start real servers."""
+    """The tests that download pretrained models, start real servers, or take long for the processes that they start."""
     run("python", "-m", "pytest", "-m", "slow", *flags("PYTEST_FLAGS"))
 
 

@@ -37,6 +37,7 @@ def test_the_reference_has_every_public_name():
     assert set(mlcll.__all__) <= set(documented)
 
 
+@pytest.mark.slow
 def test_a_loss_a_method_and_a_format_are_each_one_new_file(tmp_path):
     for folder in ("mlcll", "conf"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -56,6 +57,7 @@ def test_a_loss_a_method_and_a_format_are_each_one_new_file(tmp_path):
     assert "margin: 2" in (tmp_path / "out/0/config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_the_guide_to_a_paper(cli, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

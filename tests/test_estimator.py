@@ -22,7 +22,8 @@ NAMES = np.array(list("abcd"))
 REASONS = {
     "it expects one class a row back": ["check_estimator_sparse_array", "check_estimator_sparse_matrix"],
     "its tolerance is below float32 rounding; tested below at that precision": [
-        "check_methods_sample_order_invariance"
+        "check_methods_sample_order_invariance",
+        "check_methods_subset_invariance",
     ],
 }
 EXPECTED_FAILURES = {name: reason for reason, names in REASONS.items() for name in names}

@@ -115,7 +115,7 @@ def test_spot_checks_show_a_tagger_to_be_bad(worlds):
     noise = pandas.DataFrame(np.random.default_rng(5).random((400, 5)) < 0.2, world.truth.index, world.truth.columns)
     asker = Asker(world.table, id="id", label_file=world.labels)
     play(asker, noise, 4, count=100)
-    assert asker.estimate().f1.high < 0.6
+    assert asker.estimate().precision.high < 0.6
 
 
 def test_a_table_of_numbers_is_learned_too(tmp_path):

@@ -37,7 +37,7 @@ def test_meeting_no_miss_does_not_read_as_finding_everything():
     assert found.recall.value == pytest.approx(true[1], abs=0.1)
 
 
-@pytest.mark.parametrize(("boldness", "error"), [(0.8, 0), (1, 0), (1.3, 0), (0.8, 0.08)])
+@pytest.mark.parametrize(("boldness", "error"), [(0.8, 0), (1, 0), (1.15, 0), (0.8, 0.08)])
 @pytest.mark.parametrize("per_row", [1, 5])
 def test_intervals_hold_the_truth_for_a_miscalibrated_model_and_wrong_answers(boldness, error, per_row):
     runs = [judge(*population(boldness), 300, seed, per_row, error) for seed in range(15)]

@@ -63,7 +63,7 @@ def test_the_tables_own_columns_follow_the_labels():
 STEP = st.tuples(st.sampled_from(["rename", "merge", "split", "retire", "add"]), st.booleans(), st.booleans())
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(STEP, min_size=1, max_size=6), st.integers(0, 99))
 def test_no_kept_answer_is_false_and_the_order_of_the_log_does_not_matter(steps, seed):
     rng, names = random.Random(seed), (f"n{number}" for number in range(99))

@@ -92,6 +92,16 @@ def test_a_users_loss_gets_its_rows_state_and_the_epoch_and_is_named_after_what_
     assert len(list(tmp_path.glob("out/checkpoints/*/fold0-lr0.1-power_1"))) == (engine == "lightning")
 
 
+@pytest.mark.slow
+def test_two_processes_share_their_rows_states(train, tmp_path):
+    (tmp_path / "conf/loss").mkdir(parents=True)
+    (tmp_path / "conf/loss/counting.yaml").write_text("_target_: counting_loss.counting\n")
+    (tmp_path / "conf/counting_loss.py").write_text(COUNTING)
+    more = "annotation=single_positive", "epochs=3", "lr=0.1", "max_folds=1", "trainer=ddp"
+    own, _ = train("loss=counting", *more, "--config-dir", tmp_path / "conf")
+    assert own.folds[0]["average_precision"] > 0.8
+
+
 def test_a_resumed_fit_keeps_its_rows_states(tmp_path):
     def fit(epochs, path=None):
         torch.manual_seed(0)

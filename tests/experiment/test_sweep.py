@@ -146,6 +146,7 @@ def wait_for(path, process):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path):
     own = tmp_path / "own"
     more = (
@@ -181,6 +182,7 @@ def test_two_sweeps_in_one_folder_run_a_shared_job_once(settings, tmp_path):
     assert rows == {"floor": 3, "fpml": 3, "pml_lrs": 3, "waiting": 3}
 
 
+@pytest.mark.slow
 def test_launchers_give_equal_results(cli, settings, tmp_path):
     more = "methods=[focal,fpml]", "threads=1", "curves=false", f"--config-dir={EXAMPLES / 'own_loss'}"
     assert cli("sweep", *settings("basic"), *more)[0] == 0
@@ -215,7 +217,8 @@ class Late(Floor):
 
 
 @pytest.mark.parametrize(
-    ("launcher", "methods", "linger"), [(None, "late,killed", 0), ("submitit_local", "killed,late", 5)]
+    ("launcher", "methods", "linger"),
+    [(None, "late,killed", 0), pytest.param("submitit_local", "killed,late", 5, marks=pytest.mark.slow)],
 )
 def test_a_killed_process_fails_its_own_job_alone(cli, settings, tmp_path, monkeypatch, launcher, methods, linger):
     monkeypatch.setattr("mlcll.cli.sweep.cpu_count", lambda: 2)
@@ -317,7 +320,9 @@ def test_presets_name_only_what_exists(cli, name):
     config = yaml.safe_load(cli("sweep", f"experiment={name}", "--cfg", "job")[1])
     assert set(config["datasets"]) <= set(conf_names("dataset"))
     assert set(config["methods"]) <= {*conf_names("loss"), *conf_names("method")}
-    assert config["annotation"]["name"] == ("half" if name == "table2" else "top15")
+    assert config["annotation"]["name"] == {"table2": "half"}.get(
+        name, name if name in conf_names("annotation") else "top15"
+    )
 
 
 def test_the_submitit_presets_compose(cli):

@@ -36,6 +36,7 @@ def own_rows(folder):
     return [row for row in read_csv(folder / "results.csv") if row["method"] != "floor"]
 
 
+@pytest.mark.slow
 def test_two_offline_processes_agree_and_are_quiet(tmp_path):
     settings = "train.py", "epochs=8", "folds=3", "lrs=[0.1,0.01]", f"data_dir={tmp_path}"
     runs = [python(*settings, f"output_dir={tmp_path / n}", env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"]
@@ -81,7 +82,9 @@ def test_scrambled_true_labels_change_no_weight_and_no_choice(name, tmp_path, mo
     mask = Annotation().draw(table.labels, 0)
     monkeypatch.setattr(Annotation, "draw", lambda *_: mask)
     monkeypatch.setattr(runner, "out_of_fold", lambda *given: scorers.append(list(out_of_fold(*given))) or scorers[-1])
-    job = Job({"name": "toy"}, Annotation(), find_method(name), "linear", TrainingSettings(epochs=3), Protocol(3), 0)
+    job = Job(
+        {"name": "toy"}, Annotation(), find_method(name), "linear", TrainingSettings(epochs=3), Protocol(folds=3), 0
+    )
     scrambled = dataclasses.replace(table, labels=np.random.default_rng(0).permutation(table.labels))
     honest, blind = (runner.run_jobs([job], own, tmp_path)[0] for own in (table, scrambled))
     assert honest.folds != blind.folds
@@ -184,8 +187,8 @@ def test_a_text_table_can_be_benchmarked(cli, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("loss=hinge", "unknown loss 'hinge'; choose from bce, comrank"),
-        ("method=magic", "unknown method 'magic'; choose from auto, bce"),
+        ("loss=hinge", "unknown loss 'hinge'; choose from an, an_ls, bce"),
+        ("method=magic", "unknown method 'magic'; choose from an, an_ls, auto"),
         ("loss=auto", "auto is not a loss"),
         ("loss=bce method=auto", "two different methods"),
         ("folds=500", "folds=500 is more than the 120 rows; choose from 2 to 120"),

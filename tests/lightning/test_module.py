@@ -299,6 +299,7 @@ print("\\n" + json.dumps(figures))
 """
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_figures_of_one():
     loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     env = (

@@ -126,6 +126,7 @@ def test_a_label_takes_a_rows_strongest_word(seed, n_measurements):
     assert found == pytest.approx(((rows > 0)[:, :, None] * table).max(1))
 
 
+@pytest.mark.slow
 def test_with_very_many_weights_each_label_keeps_its_weightiest_and_scores_much_the_same(
     data_dir, monkeypatch, tmp_path
 ):

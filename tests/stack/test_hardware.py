@@ -28,6 +28,7 @@ def stopped(logits, mask):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no status for a signal")
+@pytest.mark.slow
 def test_sigterm_ends_the_process_with_its_status():
     env = os.environ | {"PYTHONPATH": os.pathsep.join(str(ROOT / part) for part in ("", "tests", "tests/stack"))}
     done = python("-c", "import test_hardware as t; t.fit(t.stopped)", check=False, env=env)

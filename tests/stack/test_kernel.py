@@ -160,6 +160,7 @@ def test_the_curves_equal_the_metrics_formulas(seed, shape, scale, shift, tied, 
     assert finished == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_outside_a_package_that_cannot_be_written(tmp_path):
     package = tmp_path / "locked"
     package.mkdir()

@@ -121,6 +121,7 @@ def test_labels_change_on_the_page_and_another_tab_follows(page, serve, world):
     assert editor.evaluate("window.ran") is None
 
 
+@pytest.mark.slow
 def test_a_wide_table_neither_fills_the_storage_nor_breaks_its_names_on_a_phone(page, serve, world):
     numbers = pandas.DataFrame(np.random.default_rng(0).normal(size=(80, 1536))).add_prefix("dimension_")
     numbers.assign(id=range(80)).to_csv(world.path, index=False)
