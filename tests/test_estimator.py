@@ -47,6 +47,7 @@ def test_scikit_learns_checks(estimator, check, monkeypatch):
 def test_the_order_of_rows_does_not_change_their_scores():
     model = quick(method="auto").fit(X, C)
     np.testing.assert_allclose(model.decision_function(X[::-1])[::-1], model.decision_function(X), atol=1e-3)
+    np.testing.assert_allclose(model.decision_function(X[:1]), model.decision_function(X)[:1], atol=1e-3)
 
 
 def test_the_default_learns_checks_itself_and_prints_nothing(capfd):
