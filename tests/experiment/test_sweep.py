@@ -165,6 +165,7 @@ def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path)
     assert read_csv(tmp_path / "out/results.csv") == read_csv(tmp_path / "unbroken/results.csv")
 
 
+@pytest.mark.slow
 def test_two_sweeps_in_one_folder_run_a_shared_job_once(settings, tmp_path):
     own = tmp_path / "own"
     flag = plug_in(own, "method", "waiting", "waiting.Waiting", WAITING)
@@ -393,6 +394,7 @@ def drawn(folder, *keys):
     return sorted((r.method, *(r.settings["annotation"][key] for key in keys)) for r in Store(folder).records())
 
 
+@pytest.mark.slow
 def test_commas_and_lists_make_the_same_axes(cli, settings, tmp_path):
     assert cli("sweep", *settings(), "methods=[floor]", "annotation.count=1,2", "annotation.noise=[0,0.5]")[0] == 0
     assert drawn(tmp_path / "out", "count", "noise") == [

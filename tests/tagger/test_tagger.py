@@ -22,6 +22,7 @@ def figures(path):
     return np.array([[float(row[label]) for label in LABELS] for row in read_csv(path)])
 
 
+@pytest.mark.slow
 def test_every_method_scores_the_same_in_a_new_process(tmp_path):
     expected = {}
     for name in NAMES:

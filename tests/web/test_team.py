@@ -32,6 +32,7 @@ def test_after_a_restart_two_tabs_answers_to_one_question_both_stand(page, serve
     assert logged(world) == [(*question, True)]
 
 
+@pytest.mark.slow
 def test_the_log_is_what_three_tabs_were_told_whatever_they_do(page, serve, world):
     server, rng = serve(*(flags := [*world.flags, "--per-row", 1])), random.Random(0)
     tabs = {own: [] for own in (page, page.context.new_page(), page.context.new_page())}
