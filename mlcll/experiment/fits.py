@@ -152,8 +152,9 @@ class LightningFits(Method):
     ) -> _Trained:
         """A fit that is finished is read from its checkpoint."""
         # Held-out fits serve every rule for sets, unless their curves are the ones kept.
-        has_curves = bool(self.measures) and (held is None or self._monitors)
-        named = choice.settings if held is None or self._monitors else choice.of_scores
+        is_kept = held is None or self._monitors
+        has_curves = bool(self.measures) and is_kept
+        named = choice.settings if is_kept else choice.of_scores
         parts = [f"fold{index}", f"lr{rate:g}", *(slug(setting_text(*own).replace("=", "_")) for own in named)]
         method, folder = choice.method, self.folder / "-".join(parts + ["held_out"] * (held is not None))
         settings = self._settings | {"method.training.epochs": method.settings.epochs}

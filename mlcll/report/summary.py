@@ -34,9 +34,9 @@ def _selection_notes(record: Record) -> list[str]:
     if rates:
         evidence = _HELD_OUT.get(record.settings["annotation"].get("kind"), "complementary labels")
         return [f"{_HOW_CHOSEN.get(record.selection, 'Rate').format(evidence)}: {rates}.", *notes]
-    return ["oracle: this method was given the true labels of its training rows."] * (
-        record.selection == "oracle"
-    ) + notes
+    if record.selection == "oracle":
+        return ["oracle: this method was given the true labels of its training rows.", *notes]
+    return notes
 
 
 def run_summary(records: Sequence[Record]) -> str:

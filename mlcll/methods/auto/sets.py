@@ -24,15 +24,21 @@ def hamming_threshold(probabilities: np.ndarray) -> float:
     return float(_HAMMING_THRESHOLDS[gains >= _HAMMING_GAIN_KEPT * gains[0]][-1]) if gains[0] else 0.5
 
 
+def _expected_f1(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The probabilities from the highest down, the expected micro-F1 of tagging down to each, and their sum."""
+    ordered = np.sort(probabilities, axis=None)[::-1].astype(float)
+    hits = ordered.cumsum()
+    return ordered, 2 * hits / (np.arange(1, len(hits) + 1) + hits[-1]), float(hits[-1])
+
+
 def micro_f1_threshold(probabilities: np.ndarray, is_level_known: bool = True) -> float:
     """Half the highest expected micro-F1 is the threshold that gives it (Lipton, Elkan and Naryanaswamy 2014).
 
     Wrong marks look like right ones about fewer labels, and sets that are too small cost more than large ones. So
     where marks alone set the probabilities' level and show little, the threshold is lowered to give larger sets.
     """
-    (n_rows, n_labels), ordered = probabilities.shape, np.sort(probabilities, axis=None)[::-1].astype(float)
-    hits = ordered.cumsum()
-    f1 = float((2 * hits / (np.arange(1, len(hits) + 1) + hits[-1])).max())
+    ordered, curve, _ = _expected_f1(probabilities)
+    (n_rows, n_labels), f1 = probabilities.shape, float(curve.max())
     size = np.count_nonzero(ordered > f1 / 2)
     shortfall = n_rows * min(_HEDGED_SIZE, _HEDGED_SHARE * n_labels) - size
     added = 0 if is_level_known else int(shortfall * np.interp(f1, (_WEAK_F1, _CLEAR_F1), (1, 0)))
@@ -45,10 +51,9 @@ def firmer_threshold(probabilities: np.ndarray) -> float | None:
     Rows that match no description all get about one probability. With few labels it may lie just above the threshold,
     and tagging them all then adds next to nothing to the expected F1, and costs much if they are in fact noes.
     """
-    ordered = np.sort(probabilities, axis=None)[::-1].astype(float)
-    hits = ordered.cumsum()
-    f1, expected = 2 * hits / (np.arange(1, len(hits) + 1) + hits[-1]), min(int(hits[-1]), len(hits) - 1)
-    is_flat = f1.argmax() > _TOO_MANY * hits[-1] and f1[expected] > _NEARLY * f1.max()
+    ordered, f1, total = _expected_f1(probabilities)
+    expected = min(int(total), len(ordered) - 1)
+    is_flat = f1.argmax() > _TOO_MANY * total and f1[expected] > _NEARLY * f1.max()
     return float(ordered[expected]) if is_flat else None
 
 
