@@ -48,7 +48,7 @@ def run(
     require_positive("--timeout", timeout)
     if not flags["id"] or out.suffix.lower() != ".csv":
         raise MlcllError("give --id COLUMN, and --out a name that ends in .csv")
-    protect(out, *files, *flags["answers"], flags["label_file"])
+    protect(out, *files, *flags["answers"], *flags["guesses"], flags["label_file"])
     from tqdm import tqdm
 
     from mlcll.asking.guessing import Tally, finished_rows, guess, screens_to_guess

@@ -1,6 +1,7 @@
 """From checked settings to jobs."""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
@@ -112,7 +113,12 @@ def plan_jobs(
 
 
 def input_files(dataset: Mapping[str, Any]) -> list[Path]:
-    return dataset_paths(dataset) if "path" in dataset else []
+    """`labels` may name files too, or else columns."""
+    if "path" not in dataset:
+        return []
+    beside = [dataset.get("xml"), *(own if isinstance(own := dataset.get("labels"), list) else [own])]
+    named = (Path(name).expanduser() for name in beside if isinstance(name, str))
+    return [*dataset_paths(dataset), *filter(os.path.isfile, named)]
 
 
 def distinct(jobs: Iterable[Job]) -> list[Job]:

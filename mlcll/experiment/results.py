@@ -22,6 +22,7 @@ from mlcll.features.recipe import Recipe, fit_recipe, needs_recipe
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import NetworkScorer
+from mlcll.methods.tuning import Tuned
 from mlcll.methods.with_scaling import ScaledScorer
 from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precision
 from mlcll.store.record import LABEL_MEAN
@@ -35,7 +36,7 @@ def built_method(job: Job) -> Method:
         return dataclasses.replace(
             method, selects=job.protocol.selection != "oracle", group_repeats=job.protocol.group_repeats
         )
-    return method
+    return dataclasses.replace(method, group_repeats=job.protocol.group_repeats) if isinstance(method, Tuned) else method
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ class Tuned(Method):
     """For methods without a learning rate. A `GradientMethod` tries its choices side by side."""
 
     choices: tuple[Choice, ...]
+    group_repeats: bool = True  # rows with equal features are held out together
     selection = "complementary"
 
     @property
@@ -94,13 +95,13 @@ class Tuned(Method):
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
-        copies = first_copies(table.features)
+        copies = first_copies(table.features) if self.group_repeats else None
         for fold in folds:
             winner = self._choose(table, fold.informed(table.evidence), copies)
             (scorer,) = winner.method.fit_folds(table, [fold])
             yield TunedScorer(scorer, winner.settings)
 
-    def _choose(self, table: EvidenceTable, fold: TrainingRows, copies: np.ndarray) -> Choice:
+    def _choose(self, table: EvidenceTable, fold: TrainingRows, copies: np.ndarray | None) -> Choice:
         inner, rows = hold_out(fold, copies)
         held, errors, sets = table.take(rows), {}, {}
         for settings, method in self.choices:
