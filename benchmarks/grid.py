@@ -47,7 +47,7 @@ def _stack(data: StackDataModule, epochs: int) -> None:
 def _bare_products(data: StackDataModule) -> float:
     """Torch's two products of every step, with the batches gathered and transposed beforehand."""
     shape = len(data.groups), data.table.features.shape[1] + 1, len(MEMBERS), data.table.mask.shape[1]
-    weight, inputs = torch.rand(shape), [batch.inputs for batch in data.epoch()]
+    weight, inputs = torch.rand(shape), [data.resident.batch(rows).inputs for rows in data.epoch()]
     for own in inputs:
         if isinstance(own, SparseInputs):
             own.transpose = partial(lambda bags: bags, own.transpose())

@@ -17,7 +17,6 @@ from mlcll.store.identity import digest, dotted
 from mlcll.store.record import LABEL_MEAN
 
 _LONGEST_NAME = 150  # file systems allow 255 bytes
-_SECONDS_BETWEEN_FLUSHES = 1.0
 _NAMED_APART = ("dataset.name", "method.name", "method.training.rates", "method.selection", "annotation.kind")
 
 
@@ -61,7 +60,6 @@ class Boards(ExitStack):
         self._job, self._run = job, folder / "tensorboard" / run_name(job)
         self._tags = [f"{kind}/{name}" for kind in ("mean", "std_over_folds") for name in names]
         self._writers: dict[Path, Any] = {}
-        self._flushed_at = time.monotonic()
 
     def _add(self, run: Path, step: int, tags: Sequence[str] = (), values: Sequence[float] = (), **more: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
@@ -76,17 +74,15 @@ class Boards(ExitStack):
         for tag, value in zip(tags, values, strict=True):
             event.summary.value.add(tag=tag, simple_value=value)
         self._writers[run].write(event.SerializeToString())
-        if time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_FLUSHES:
-            self._flushed_at = time.monotonic()
-            for writer in self._writers.values():
-                writer.flush()
 
-    def write(self, rate: int | None, epoch: int, values: np.ndarray) -> None:
-        """`values` is (name, fold). Each of several rates has a run inside the job's own, which `None` names."""
+    def write(self, rate: int | None, epochs: np.ndarray, values: np.ndarray) -> None:
+        """`values` is (name, fold, epoch). Each of several rates has a run inside the job's own, which `None` names."""
         rates = self._job.training.rates
         run = self._run if rate is None or len(rates) == 1 else self._run / f"lr{rates[rate]:g}"
-        spread = values.std(1, ddof=min(1, values.shape[1] - 1))
-        self._add(run, epoch + 1, self._tags, [*values.mean(1).tolist(), *spread.tolist()])
+        points = np.concatenate([values.mean(1), values.std(1, ddof=min(1, values.shape[1] - 1))])
+        for epoch, point in zip(epochs.tolist(), points.T.tolist(), strict=True):
+            self._add(run, epoch + 1, self._tags, point)
+        self._writers[run].flush()
 
     def finish(self, folds: Sequence[dict[str, Any]]) -> None:
         """The job's row in the HPARAMS tab: its settings, and its results under `final/`."""

@@ -1,13 +1,16 @@
 """Test metrics after every epoch. They are recorded, and never reach the learner."""
 
-import threading
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from mlcll.metrics.formulas import METRICS, all_metrics
-from mlcll.training.set_rule import SetRule
+from mlcll.training.set_rule import RULES, SetRule
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 CURVES = ("training_loss", *METRICS)
 
@@ -20,44 +23,73 @@ def curve_point(truth: np.ndarray, set_rule: SetRule, scores: np.ndarray) -> lis
 
 
 class CurveRecorder:
-    """A `Watcher`. `values` is (curve, rate, fold, epoch), with NaN where a model had diverged."""
+    """A `Watcher`. `values` is (curve, member, fold, epoch), with NaN where a model had diverged."""
 
     def __init__(
         self,
         labels: np.ndarray,
         rows: Sequence[np.ndarray],
-        shape: tuple[int, int],
-        set_rule: SetRule,
-        on_epoch: Callable[[int, int, np.ndarray], None],
+        set_rules: Sequence[SetRule],
+        epochs: int,
+        on_epochs: Callable[[int, np.ndarray, np.ndarray], None],
     ) -> None:
-        """`shape` is (rates, epochs). `on_epoch(rate, epoch, values)` is called once all folds are in."""
-        from mlcll.stack.kernel.metrics import RULES, stack_metrics  # late: other methods need no Numba
-
-        self.rows = rows
-        self.values = np.full((len(CURVES), shape[0], len(rows), shape[1]), np.nan)
-        truths = (sparse.csr_array(labels[own]) for own in rows)
-        self._truth = [(truth.indptr.astype(np.uint64), truth.indices.astype(np.uint32)) for truth in truths]
-        self._folds_seen = np.zeros(shape, dtype=int)
-        self._metrics, self._rule_names, self._rules = stack_metrics, RULES, [set_rule] * len(rows)
-        self._on_epoch, self._lock = on_epoch, threading.Lock()
+        """Each member has a set rule. `on_epochs(member, epochs, values)` gets the epochs whose folds are all in."""
+        self.rows, self._on_epochs = rows, on_epochs
+        self.values = np.full((len(CURVES), len(set_rules), len(rows), epochs), np.nan)
+        self._truths = [sparse.csr_array(labels[own]) for own in rows]
+        self._cells = [(truth.indptr.astype(np.uint64), truth.indices.astype(np.uint32)) for truth in self._truths]
+        self._rules = np.tile([RULES.index(own.rule) for own in set_rules], (len(rows), 1))
+        self._thresholds = np.tile([float(own.threshold) for own in set_rules], (len(rows), 1))
+        self._is_new = np.zeros(self.values.shape[1:], dtype=bool)
+        self._on_device: dict[tuple[int, ...], list[Tensor]] = {}
+        self._unread: list[tuple[list[int], slice, int, Tensor]] = []
 
     def use_rule(self, group: int, rule: SetRule) -> None:
-        self._rules[group] = rule
+        self._rules[group], self._thresholds[group] = RULES.index(rule.rule), rule.threshold
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
-        """Record one fold's epoch, from the losses (rates,) and the logits (rates, rows, K)."""
-        with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
-            logits = np.ascontiguousarray(logits, np.float32)
-        metrics = np.full((len(METRICS), len(logits)), np.nan)
-        rule = self._rules[group]
-        self._metrics(logits, *self._truth[group], self._rule_names.index(rule.rule), float(rule.threshold), metrics)
-        self.values[0, members, group, epoch] = np.where(np.isnan(metrics[0]), np.nan, loss)
-        self.values[1:, members, group, epoch] = metrics
-        with self._lock:
-            for rate in range(members.start, members.stop):
-                self._folds_seen[rate, epoch] += 1
-                if self._folds_seen[rate, epoch] == len(self.rows):
-                    self._on_epoch(rate, epoch, self.values[:, rate, :, epoch])
+        from mlcll.stack.kernel.metrics import stack_metrics  # late: other methods need no Numba
+
+        if logits.dtype != np.float32:
+            with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
+                logits = logits.astype(np.float32)
+        point, rules = np.full((len(CURVES), len(logits)), np.nan), self._rules[group, members]
+        stack_metrics(np.ascontiguousarray(logits), *self._cells[group], rules, self._thresholds[group, members], point[1:])
+        point[0] = loss
+        self.values[:, members, group, epoch], self._is_new[members, group, epoch] = point, True
+
+    def observe_on_device(
+        self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"
+    ) -> None:
+        import torch
+
+        from mlcll.stack.batches import to_device
+        from mlcll.stack.device_metrics import device_metrics
+
+        if (key := (*groups, members.start)) not in self._on_device:
+            self._on_device = {key: [to_device(own, logits.device) for own in self._padded(list(groups), members)]}
+        point = torch.cat([loss[None].double(), device_metrics(logits, *self._on_device[key])])
+        self._unread.append((list(groups), members, epoch, point))
+
+    def _padded(self, groups: list[int], members: slice) -> list[Any]:
+        """What `device_metrics` takes beside the logits."""
+        counts = np.array([len(self.rows[group]) for group in groups])
+        real = np.arange(counts.max()) < counts[:, None]
+        truth = np.zeros((*real.shape, self._truths[0].shape[1]), dtype=bool)
+        truth[real] = sparse.vstack([self._truths[group] for group in groups]).toarray()
+        rules = (own[groups, members, None, None] for own in (self._rules, self._thresholds))
+        return [truth[:, None], real[:, None, :, None], *rules]
+
+    def publish(self) -> None:
+        for groups, members, epoch, point in self._unread:
+            self.values[:, members, groups, epoch] = point.cpu().numpy().swapaxes(1, 2)
+            self._is_new[members, groups, epoch] = True
+        self._unread.clear()
+        self.values[0, np.isnan(self.values[1])] = np.nan
+        for member, is_new in enumerate(self._is_new):
+            if len(epochs := np.flatnonzero(is_new.all(0))):
+                is_new[:, epochs] = False
+                self._on_epochs(member, epochs, self.values[:, member][..., epochs])
 
 
 def oracle_choice(average_precision: np.ndarray) -> list[tuple[int, int]]:

@@ -96,13 +96,6 @@ class Results:
         self.folds: list[dict[str, Any]] = []
         self._gains: list[Gains] = []
 
-    def recorder(self) -> CurveRecorder:
-        assert isinstance(self.method, GradientMethod)
-        shape, rows = (len(self.job.training.rates), self.method.most_epochs), [fold.test for fold in self.task.folds]
-        recorder = CurveRecorder(self.task.table.labels, rows, shape, self.method.set_rule, self.boards.write)
-        self.curves = recorder.values
-        return recorder
-
     def add(self, scorer: Scorer, scores: np.ndarray) -> None:
         index, table = len(self.folds), self.task.table
         fold, inner = self.task.folds[index], scorer.inner if isinstance(scorer, ScaledScorer) else scorer
@@ -138,8 +131,8 @@ class Results:
             rates = [self.job.training.rates.index(fold["lr"]) for fold in self.folds]
             own = self.curves[:, rates, np.arange(len(rates))]
             last = np.isfinite(own[-1]).cumsum(1).argmax(1)
-            for epoch in range(last.max() + 1):
-                self.boards.write(None, epoch, own[:, np.arange(len(rates)), np.minimum(epoch, last)])
+            drawn = np.arange(last.max() + 1)
+            self.boards.write(None, drawn, np.take_along_axis(own, np.minimum(drawn, last[:, None])[None], axis=2))
 
     def _oracle_folds(self, values: np.ndarray) -> list[dict[str, Any]]:
         return [
@@ -162,7 +155,24 @@ class Results:
             check.warn_if_unproven(is_simulated=True)
             outcome["check"] = dataclasses.asdict(check)
         if not self.job.method.is_trained:  # a level line, to set beside the curves
-            for epoch in sorted({0, self.job.training.epochs - 1}):
-                self.boards.write(None, epoch, np.array([[fold[name] for fold in self.folds] for name in METRICS]))
+            ends, level = np.unique([0, self.job.training.epochs - 1]), [[f[name] for f in self.folds] for name in METRICS]
+            self.boards.write(None, ends, np.array(level)[..., None].repeat(len(ends), axis=2))
         self.boards.finish(outcome["folds"])
         return outcome
+
+
+def curve_recorder(each: Sequence[Results]) -> CurveRecorder | None:
+    """One for the jobs of a stack, which fills in each one's `curves`."""
+    first, n_rates = each[0], len(each[0].job.training.rates)
+    if not first.has_curves:
+        return None
+    methods: list[Any] = [results.method for results in each]
+
+    def write(member: int, epochs: np.ndarray, values: np.ndarray) -> None:
+        each[member // n_rates].boards.write(member % n_rates, epochs, values)
+
+    rows, rules = [fold.test for fold in first.task.folds], [own.set_rule for own in methods for _ in range(n_rates)]
+    recorder = CurveRecorder(first.task.table.labels, rows, rules, methods[0].most_epochs, write)
+    for results, own in zip(each, np.split(recorder.values, len(each), axis=1), strict=True):
+        results.curves = own
+    return recorder

@@ -18,7 +18,7 @@ from mlcll.core.tables import SupervisedTable
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, curve_point
 from mlcll.experiment.job import Job
-from mlcll.experiment.results import Results, Task, built_method
+from mlcll.experiment.results import Results, Task, built_method, curve_recorder
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod, SharedStack
 from mlcll.methods.with_scaling import ScaledScorer, scaled
@@ -59,7 +59,7 @@ def _fitted(task: Task, job: Job, method: Method, watcher: Any = None) -> Iterat
 def _fit_alone(results: Results, store: Store) -> None:
     job, task, method = results.job, results.task, results.method
     if not job.engine:
-        for scorer, scores in _fitted(task, job, method, results.recorder() if results.has_curves else None):
+        for scorer, scores in _fitted(task, job, method, curve_recorder([results])):
             results.add(scorer, scores)
         return
     import_lightning()
@@ -78,8 +78,7 @@ def _fit_alone(results: Results, store: Store) -> None:
 def _fit_in_one_stack(each: Sequence[Results]) -> list[list[str]]:
     """Gives each job's own warnings."""
     shared = SharedStack([results.method for results in each])  # type: ignore[misc]
-    watcher = shared.watcher([results.recorder() for results in each]) if each[0].has_curves else None
-    for fitted, scores in _fitted(each[0].task, each[0].job, shared, watcher):
+    for fitted, scores in _fitted(each[0].task, each[0].job, shared, curve_recorder(each)):
         scorers: Any = fitted.inner if isinstance(fitted, ScaledScorer) else fitted
         for results, scorer, own in zip(each, scorers.each, scores, strict=True):
             results.add(dataclasses.replace(fitted, inner=scorer) if fitted is not scorers else scorer, own)

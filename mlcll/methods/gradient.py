@@ -21,8 +21,8 @@ from mlcll.training.imports import import_lightning
 from mlcll.training.selection import RateSelection, Split, held_out_error, hold_out
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import TrainingSettings
-from mlcll.training.targets import kind_taken
-from mlcll.training.watcher import SideBySide, SomeFolds, Watcher
+from mlcll.training.targets import is_built_in, kind_taken
+from mlcll.training.watcher import SomeFolds, Watcher
 
 if TYPE_CHECKING:
     from mlcll.stack.module import StackModule
@@ -67,9 +67,12 @@ class GradientMethod(Method):
     @property
     def stack_key(self) -> Hashable:
         """Equal for methods that can share a stack. Someone else's loss stays alone, as it may fail or be slow."""
-        if self.module_type or self.choices or not type(self.loss).__module__.startswith("mlcll.losses."):
+        if self.module_type or self.choices or not is_built_in(self.loss):
             return object()
-        return repr(self.settings), self.selects, self.group_repeats, self.uses, hasattr(self.loss, "slope_")
+        from mlcll.losses.extras import wanted_extras  # late: it imports torch
+
+        # A loss that wants more than its batch would keep the others out of the kernel.
+        return repr(self.settings), self.selects, self.group_repeats, self.uses, bool(wanted_extras(self.loss))
 
     @property
     def holds_out(self) -> bool:
@@ -105,7 +108,8 @@ class Scorers(Scorer):
 class SharedStack(Method):
     """Methods of one `stack_key`, in one stack. Each gets the models that it would get alone.
 
-    A fit adds to `warnings`, a list for each method, in place of raising them.
+    A fit adds to `warnings`, a list for each method, in place of raising them. A watcher sees the methods'
+    rates one after another.
     """
 
     methods: Sequence[GradientMethod]
@@ -119,10 +123,6 @@ class SharedStack(Method):
     @property
     def uses(self) -> frozenset[str]:
         return self.methods[0].uses
-
-    def watcher(self, watchers: Sequence[Watcher]) -> Watcher:
-        """The watcher to fit with, from one for each method."""
-        return SideBySide(watchers, len(self.methods[0].settings.rates))
 
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None

@@ -1,7 +1,8 @@
 """One copy of the data on the training device, and batches gathered from it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,23 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import with_constant
 from mlcll.models.inputs import Bags, DenseInputs, Inputs, SparseInputs
 from mlcll.training.targets import dense_targets
+
+_SPARE_ROOM = 1.1  # so that a later batch with a few more values still fits
+
+
+class BatchRows(NamedTuple):
+    """Which rows of the table make a step's batches. Each group's first `counts` are real."""
+
+    on_host: np.ndarray  # (G, B)
+    on_device: Tensor  # the same
+    counts: np.ndarray  # (G,)
+    step: int
+    room: int  # for the stored values of sparse rows on a device, else 0
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for steps whose tensors all have the same sizes."""
+        return self.counts.tobytes(), self.room
 
 
 @dataclass
@@ -47,8 +65,9 @@ def to_device(array: np.ndarray, device: torch.device, dtype: torch.dtype | None
 class ResidentTable:
     """The features, with a constant column, and the loss's targets."""
 
-    def __init__(self, table: EvidenceTable, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(self, table: EvidenceTable, device: torch.device, dtype: torch.dtype, is_host: bool) -> None:
+        self.device, self.dtype, self._is_host = device, dtype, is_host
+        self._rooms: dict[bytes, int] = {}
         self._known_weights: dict[bytes, Tensor] = {}
         self._mask = torch.from_numpy(np.require(dense_targets(table.evidence), requirements=["C", "W"])).to(device)
         features = with_constant(table.features)
@@ -59,19 +78,34 @@ class ResidentTable:
             self._indptr, self._indices = (torch.from_numpy(a).to(device) for a in (features.indptr, features.indices))
             self._values = torch.from_numpy(features.data).to(device, dtype)
 
-    def batch(self, rows: np.ndarray, counts: np.ndarray, step: int = 0) -> StackBatch:
-        """`rows` is (G, B), of which each group's first `counts` are real."""
-        groups, width = rows.shape
-        index = to_device(rows, self.device).view(-1)
+    def divided(self, rows: Sequence[np.ndarray], size: int) -> Iterator[BatchRows]:
+        """The rows of the first len(rows) groups, in order. Their numbers go to the device all at once."""
+        rectangle, totals = padded(rows)
+        numbers = to_device(rectangle, self.device)
+        for step, start in enumerate(range(0, rectangle.shape[1], size)):
+            own, counts = np.s_[:, start : start + size], (totals - start).clip(0, size)
+            yield BatchRows(rectangle[own], numbers[own], counts, step, self._room(rectangle[own], counts))
+
+    def _room(self, rows: np.ndarray, counts: np.ndarray) -> int:
+        """From the host's copy of the row lengths. It only ever grows, so batches soon keep one shape."""
+        if self._sparse is None or self._is_host:
+            return 0
+        needed, key = int((self._sparse.indptr[rows + 1] - self._sparse.indptr[rows]).sum()), counts.tobytes()
+        if needed > self._rooms.get(key, 0):
+            self._rooms[key] = int(needed * _SPARE_ROOM)
+        return self._rooms[key]
+
+    def batch(self, rows: BatchRows) -> StackBatch:
+        (groups, width), index = rows.on_host.shape, rows.on_device.reshape(-1)
         inputs: Inputs
         if self._sparse is None:
             inputs = DenseInputs(self._dense.index_select(0, index).view(groups, width, -1))
-        elif self.device.type == "cpu":
-            inputs = self.gather_with_scipy(self._sparse, rows)
+        elif self._is_host:
+            inputs = self._gather_with_scipy(self._sparse, rows.on_host)
         else:
-            inputs = self.gather_with_torch(self._sparse, rows, index)
+            inputs = self._gather_with_torch(index, groups, self._sparse.shape[1], rows.room)
         mask = inputs.like_outputs(self._mask.index_select(0, index).view(groups, 1, width, -1))
-        return StackBatch(inputs, mask, self._weights(counts, width), counts, index.view(groups, width), step)
+        return StackBatch(inputs, mask, self._weights(rows.counts, width), rows.counts, rows.on_device, rows.step)
 
     def _weights(self, counts: np.ndarray, width: int) -> Tensor:
         key = counts.tobytes()
@@ -80,7 +114,7 @@ class ResidentTable:
             self._known_weights[key] = to_device(weights[:, None], self.device, self.dtype)
         return self._known_weights[key]
 
-    def gather_with_scipy(self, features: sparse.csr_array, rows: np.ndarray) -> SparseInputs:
+    def _gather_with_scipy(self, features: sparse.csr_array, rows: np.ndarray) -> SparseInputs:
         """For the CPU, where SciPy's counting-sort transpose beats a torch sort several times over."""
         groups, width = len(rows), features.shape[1]
         picked = features[rows.ravel()]
@@ -95,16 +129,18 @@ class ResidentTable:
 
         return SparseInputs(groups, bags(blocks), lambda: bags(blocks.tocsc()))
 
-    def gather_with_torch(self, features: sparse.csr_array, rows: np.ndarray, index: Tensor) -> SparseInputs:
-        """For a GPU. Sizes come from the host's copy of the row lengths, so nothing waits on the device."""
-        (groups, batch), width = rows.shape, features.shape[1]
-        total = int((features.indptr[rows + 1] - features.indptr[rows]).sum())
-        starts = self._indptr[index].long()
-        lengths = self._indptr[index + 1] - starts
-        offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-        owners = torch.repeat_interleave(lengths, output_size=total)
-        sources = torch.arange(total, device=self.device) + (starts - offsets[:-1])[owners]
-        columns, values = self._indices[sources] + owners // batch * width, self._values[sources]
+    def _gather_with_torch(self, index: Tensor, groups: int, width: int, room: int) -> SparseInputs:
+        """For a GPU: exactly `room` values. Zeros fill it, spread over rows and columns so that no sum grows long."""
+        starts, n_rows = self._indptr[index].long(), len(index)
+        lengths, places = self._indptr[index + 1] - starts, torch.arange(room, device=self.device)
+        ends = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+        offsets = ends + (room - ends[-1]) * torch.arange(n_rows + 1, device=self.device) // n_rows
+        owners = torch.searchsorted(offsets[1:], places, right=True)
+        within = places - offsets[owners]
+        is_stored = within < lengths[owners]
+        sources = (starts[owners] + within) * is_stored
+        columns = torch.where(is_stored, self._indices[sources], places % width) + owners // (n_rows // groups) * width
+        values = self._values[sources] * is_stored
 
         def transpose() -> Bags:
             ordered, order = columns.sort(stable=True)

@@ -10,7 +10,7 @@ from lightning import LightningDataModule
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.datasets.folds import TrainingRows
-from mlcll.stack.batches import ResidentTable, StackBatch, padded
+from mlcll.stack.batches import BatchRows, ResidentTable, StackBatch
 
 
 class StackDataModule(LightningDataModule):
@@ -30,8 +30,13 @@ class StackDataModule(LightningDataModule):
     def resident(self) -> ResidentTable:
         """Made when it is first needed: the compiled kernel reads the table where it lies."""
         if self._resident is None or self._resident.device != self.device:
-            self._resident = ResidentTable(self.table, self.device, self.dtype)
+            self._resident = ResidentTable(self.table, self.device, self.dtype, self.is_host)
         return self._resident
+
+    @property
+    def is_host(self) -> bool:
+        """Whether training is on the CPU, where reading a tensor costs nothing."""
+        return self.device.type == "cpu"
 
     def setup(self, stage: str) -> None:
         if self.trainer:
@@ -39,17 +44,15 @@ class StackDataModule(LightningDataModule):
 
     def in_batches(self, rows: Sequence[np.ndarray], size: int) -> Iterator[StackBatch]:
         """Batches over the given rows of the first len(rows) groups, in order."""
-        rectangle, counts = padded(rows)
-        for step, start in enumerate(range(0, rectangle.shape[1], size)):
-            yield self.resident.batch(rectangle[:, start : start + size], (counts - start).clip(0, size), step)
+        return map(self.resident.batch, self.resident.divided(rows, size))
 
     def shuffled(self, group: int) -> np.ndarray:
         """The group's rows, in the order of its next epoch."""
         return self._shufflers[group].permutation(self.groups[group].rows)
 
-    def epoch(self) -> Iterator[StackBatch]:
+    def epoch(self) -> Iterator[BatchRows]:
         """One pass over every group's rows."""
-        yield from self.in_batches([self.shuffled(group) for group in range(len(self.groups))], self.batch_size)
+        return self.resident.divided([self.shuffled(group) for group in range(len(self.groups))], self.batch_size)
 
     def train_dataloader(self) -> Iterable["StackDataModule"]:
         """One Lightning step is one `epoch()`: its hooks cost as much as a fifth of a batch's work."""

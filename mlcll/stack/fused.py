@@ -36,8 +36,9 @@ _FORMULAS: dict[type, int] = {
     losses.WAN: formulas.WAN,
     losses.ANLS: formulas.AN,
     losses.EM: formulas.EM,
+    losses.EPR: formulas.EPR,
 }
-_SETTINGS = ("cutoff", "smoothing", "alpha")  # a loss has one at most
+_SETTINGS = ("cutoff", "smoothing", "alpha", "cardinality")  # a loss has one at most
 # Multiply-adds in a group's epoch, about 0.2 ms of work. Less does not repay handing it to a thread.
 _THREAD_WORTHY = 4e6
 _NO_MEANS, _NO_LOGITS = np.empty(0), np.empty((0, 0, 0), np.float32)
@@ -95,13 +96,12 @@ def has_formula(loss: LossFunction, n_labels: int) -> bool:
         _losses([loss], n_labels),
     )
     weights, velocity = np.zeros((2, n_rows + 1, padded_labels(n_labels)), np.float32)
-    weights[:-1, :n_labels], rows, means = logits, np.arange(n_rows), np.zeros((n_rows, 1))
-    for row in rows:
-        score(*problem, rows[row : row + 1], weights, means[row], _NO_LOGITS)
+    weights[:-1, :n_labels], rows, means = logits, np.arange(n_rows), np.zeros(1)
+    score(*problem, rows, weights, means, _NO_LOGITS)
     train_epoch(*problem, Sgd.of(np.zeros(1), 0, 0), rows, n_rows, weights, velocity)
     return all(
         np.allclose(ours, theirs, rtol=1e-5, atol=1e-5 * np.abs(theirs).max())
-        for ours, theirs in ((means[:, 0], values), (n_rows * velocity[:-1, :n_labels], slopes))
+        for ours, theirs in ((means[0], values.mean()), (n_rows * velocity[:-1, :n_labels], slopes))
     )
 
 

@@ -1,6 +1,8 @@
 """The LightningModule: a stack of independent models with pluggable losses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +15,12 @@ from mlcll.core.tables import stored_values
 from mlcll.losses.base import ClosedFormLoss, LossFunction, has_closed_form
 from mlcll.losses.extras import initial_state, wanted_extras
 from mlcll.models.network import StackedNetwork
-from mlcll.stack.batches import StackBatch
+from mlcll.stack.batches import BatchRows, StackBatch
 from mlcll.stack.datamodule import StackDataModule
-from mlcll.stack.optimizer import StackOptimizer, runs
+from mlcll.stack.graphs import CapturedSteps, capture_on
+from mlcll.stack.optimizer import StackOptimizer
 from mlcll.training.settings import TrainingSettings
-from mlcll.training.targets import dense_targets
+from mlcll.training.targets import dense_targets, is_built_in
 
 # Takes a group, its members' training losses (M,) and their logits (M, rows, K).
 Observer = Callable[[int, np.ndarray, np.ndarray], None]
@@ -31,6 +34,15 @@ class Member(NamedTuple):
 
     loss: LossFunction
     rate: float
+
+
+def _runs(values: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
+    """Each stretch of equal neighbours, as its value and its slice."""
+    start = 0
+    for value, stretch in groupby(values):
+        stop = start + len(list(stretch))
+        yield value, slice(start, stop)
+        start = stop
 
 
 def _initial_states(loss: LossFunction, data: StackDataModule, n_members: int) -> Tensor:
@@ -58,7 +70,7 @@ class StackModule(LightningModule):
         self.members, self.settings = members, settings
         widths = [data.table.features.shape[1], *settings.hidden, data.table.evidence.shape[1]]
         self.network = StackedNetwork(widths, [group.seed for group in data.groups], len(members))
-        self._losses = list(runs(member.loss for member in members))
+        self._losses = list(_runs(member.loss for member in members))
         # Registered, so that a loss's buffers follow the model to its device.
         self._loss_modules = torch.nn.ModuleList(f for f, _ in self._losses if isinstance(f, torch.nn.Module))
         self._extras = [wanted_extras(loss) for loss, _ in self._losses]
@@ -89,7 +101,7 @@ class StackModule(LightningModule):
         loss, members = self._losses[index]
         width, parts = logits.shape[2], []
         for count, groups in (
-            [(width, slice(None))] if isinstance(loss, ClosedFormLoss) else runs(batch.counts.tolist())
+            [(width, slice(None))] if isinstance(loss, ClosedFormLoss) else _runs(batch.counts.tolist())
         ):
             own = logits[groups, members, :count]
             values = self._call(index, own, batch, groups) if count else own.sum(-1)
@@ -126,27 +138,48 @@ class StackModule(LightningModule):
         rates = [member.rate for member in self.members]
         settings = self.settings
         self._optimizer = StackOptimizer(self.parameter_groups(), rates, settings.optimizer, settings.weight_decay)
+        self._steps: Callable[[BatchRows], None] | None = None
         return self._optimizer
 
     def training_step(self, data: StackDataModule, batch_idx: int) -> None:
-        for batch in data.epoch():
-            if self._closed_form:
-                self._closed_form_gradient(batch)
-            else:
-                self.zero_grad()
-                # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
-                self.mean_objective(batch).sum().backward()
-            self._optimizer.update(batch.counts > 0, self.current_epoch)
+        self._steps = self._steps or self._stepper(data)
+        self._optimizer.start_epoch(self.current_epoch)
+        for rows in data.epoch():
+            self._steps(rows)
+
+    def _stepper(self, data: StackDataModule) -> Callable[[BatchRows], None]:
+        """A graph replays no Python, so it serves only code that is known to do the same in every step."""
+        step = partial(self._step, data)
+        is_fixed = type(self) is StackModule and not any(self._extras) and all(is_built_in(f) for f, _ in self._losses)
+        capture = capture_on(data.device) if is_fixed else None
+        return CapturedSteps(step, self._optimizer.tensors, capture) if capture else step
+
+    def _step(self, data: StackDataModule, rows: BatchRows) -> None:
+        batch = data.resident.batch(rows)
+        if self._closed_form:
+            self._closed_form_gradient(batch)
+        else:
+            self.zero_grad()  # a capture that failed may have left some
+            # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
+            self.mean_objective(batch).sum().backward()
+        self._optimizer.update(batch.weights[..., :1, None].sign())
 
     @torch.no_grad()
+    def measure(
+        self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray]
+    ) -> tuple[Tensor, Tensor]:
+        """Of the first len(rows) groups: mean losses on `samples`, (G, M), and logits on `rows`, (G, M, most, K)."""
+        losses = self.mean_objective(next(data.in_batches(samples, max(map(len, samples)))))
+        logits = torch.cat([self.network(batch.inputs) for batch in data.in_batches(rows, _SCORING_ROWS)], dim=2)
+        return losses[: len(rows)], logits
+
     def report(
         self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray], observe: Observer
     ) -> None:
-        """Show the first len(rows) groups: their mean loss on `samples`, and their logits on `rows`."""
-        losses = self.mean_objective(next(data.in_batches(samples, max(map(len, samples))))).cpu().numpy()
-        parts = [self.network(batch.inputs).cpu() for batch in data.in_batches(rows, _SCORING_ROWS)]
+        """`measure` on the CPU, shown group by group."""
+        losses, logits = (tensor.numpy() for tensor in self.measure(data, samples, rows))
         for group, own in enumerate(rows):
-            observe(group, losses[group], torch.cat([part[group] for part in parts], dim=1)[:, : len(own)].numpy())
+            observe(group, losses[group], logits[group, :, : len(own)])
 
     def close(self) -> None:
         """Called after the fit, however it ended."""

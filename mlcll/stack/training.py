@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import pairwise, product
@@ -33,6 +34,8 @@ _COLLECT_FROM_GIB = 0.001
 # Arrays alive at once, per parameter and per activation, with room for Adam and autograd.
 _PARAMETER_COPIES = 5
 _ACTIVATION_COPIES = 8
+_METRIC_COPIES = 10  # of the watched logits, where a GPU ranks them
+_SECONDS_BETWEEN_PUBLISHING = 1.0
 
 
 def _even_slices(count: int, most: int) -> list[slice]:
@@ -95,12 +98,27 @@ class _Reporter(Callback):
         self._watcher, self._module, self._data = watcher, module, data
         self._groups, self._members = part
         self._sample = [generator(g.seed, "loss sample").permutation(g.rows)[:_LOSS_SAMPLE] for g in data.groups]
+        self._published_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        def observe(group: int, losses: np.ndarray, logits: np.ndarray) -> None:
-            self._watcher.observe(self._groups.start + group, self._members, trainer.current_epoch, losses, logits)
+        first, epoch, rows = self._groups.start, trainer.current_epoch, self._watcher.rows[self._groups]
 
-        self._module.report(self._data, self._sample, self._watcher.rows[self._groups], observe)
+        def observe(group: int, losses: np.ndarray, logits: np.ndarray) -> None:
+            self._watcher.observe(first + group, self._members, epoch, losses, logits)
+
+        if self._data.is_host:
+            self._module.report(self._data, self._sample, rows, observe)
+        else:
+            measured = self._module.measure(self._data, self._sample, rows)
+            self._watcher.observe_on_device(range(first, first + len(rows)), self._members, epoch, *measured)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if time.monotonic() - self._published_at > _SECONDS_BETWEEN_PUBLISHING:
+            self._watcher.publish()
+            self._published_at = time.monotonic()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._watcher.publish()
 
 
 def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> None:
@@ -137,7 +155,8 @@ def train_stack(
     settings.hardware.require_stack()
     watched = watcher.rows if watcher else []
     fused = module_type is StackModule and can_fuse(members, settings, table.evidence.shape[1])
-    kept_rows = max(map(len, watched), default=0) + max(_state_rows(member.loss, table) for member in members)
+    copies = 1 if resolve_accelerator(settings.hardware) == "cpu" else _METRIC_COPIES
+    kept_rows = copies * max(map(len, watched), default=0) + max(_state_rows(member.loss, table) for member in members)
     parts = split_stack(table, len(groups), len(members), settings, kept_rows, fused)
     hidden = None if settings.hardware.progress else True  # None: shown on a terminal only
     with tqdm(total=len(parts) * settings.epochs, unit="epoch", leave=False, disable=hidden) as bar:

@@ -7,6 +7,8 @@ from scipy.special import expit
 
 from mlcll.core.errors import require_choice, require_number
 
+RULES = ("minmax", "sigmoid", "raw")
+
 
 @dataclass(frozen=True)
 class SetRule:
@@ -16,7 +18,7 @@ class SetRule:
     threshold: float = 0.8
 
     def __post_init__(self) -> None:
-        require_choice("rule", self.rule, ("minmax", "sigmoid", "raw"))
+        require_choice("rule", self.rule, RULES)
         require_number("threshold", self.threshold, *(() if self.rule == "raw" else (0, 1)))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:

@@ -14,6 +14,10 @@ def kind_taken(loss: Any) -> str:
     return next((kind for kind in ("answers", "named") if getattr(own, f"takes_{kind}", False)), "marks")
 
 
+def is_built_in(loss: Any) -> bool:
+    return type(loss).__module__.startswith("mlcll.losses.")
+
+
 def kind_held(evidence: Evidence) -> str:
     """A gradient method takes one kind and never two, so the evidence tells which."""
     return "marks" if evidence.marks.nnz else "named" if evidence.named.nnz else "answers"

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from mlcll.training.set_rule import SetRule
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Watcher(Protocol):
@@ -18,6 +21,14 @@ class Watcher(Protocol):
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         """`loss` is (members,) and `logits` is (members, rows, K). Groups may come at once, on threads."""
+
+    def observe_on_device(
+        self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"
+    ) -> None:
+        """The same for several groups, whose rows are padded to one number. It must read nothing from the device."""
+
+    def publish(self) -> None:
+        """Called now and then between epochs, and after the last: the time to read and to write."""
 
     def use_rule(self, group: int, rule: SetRule) -> None:
         """The rule for sets that was chosen for this group."""
@@ -37,29 +48,13 @@ class SomeFolds:
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         self.watcher.observe(self.folds[group], members, epoch, loss, logits)
 
+    def observe_on_device(
+        self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"
+    ) -> None:
+        self.watcher.observe_on_device([self.folds[group] for group in groups], members, epoch, loss, logits)
+
+    def publish(self) -> None:
+        self.watcher.publish()
+
     def use_rule(self, group: int, rule: SetRule) -> None:
         self.watcher.use_rule(self.folds[group], rule)
-
-
-@dataclass(frozen=True)
-class SideBySide:
-    """Watchers of the same rows, each of which follows the next `width` members."""
-
-    watchers: Sequence[Watcher]
-    width: int
-
-    @property
-    def rows(self) -> Sequence[np.ndarray]:
-        return self.watchers[0].rows
-
-    def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
-        for index, watcher in enumerate(self.watchers):
-            first = index * self.width
-            start, stop = max(members.start, first), min(members.stop, first + self.width)
-            if start < stop:
-                own = slice(start - members.start, stop - members.start)
-                watcher.observe(group, slice(start - first, stop - first), epoch, loss[own], logits[own])
-
-    def use_rule(self, group: int, rule: SetRule) -> None:
-        for watcher in self.watchers:
-            watcher.use_rule(group, rule)

@@ -29,9 +29,12 @@ SETTINGS = TrainingSettings(rates=[1e-9, 0.05], batch_size=32, epochs=4, hardwar
 class Notes:
     rows = tuple(fold.test for fold in FOLDS)
 
-    def __init__(self):
-        self.logits = np.full((3, 2, 4, 200, 4), np.nan)
-        self.losses = np.full((3, 2, 4), np.nan)
+    def __init__(self, members=2):
+        self.logits = np.full((3, members, 4, 200, 4), np.nan)
+        self.losses = np.full((3, members, 4), np.nan)
+
+    def publish(self):
+        pass
 
     def use_rule(self, group, rule):
         pass
@@ -77,15 +80,15 @@ def test_answers_are_judged_by_log_loss_with_disagreement_audits_and_offers():
 def test_methods_trained_together_get_the_models_and_curves_that_they_get_alone(memory_gib):
     settings = dataclasses.replace(SETTINGS, hardware=Hardware("cpu", memory_gib=memory_gib))
     methods = [GradientMethod(BCE(), SetRule("raw", 0.1), settings), GradientMethod(LUW(), SetRule(), settings)]
-    together, notes = SharedStack(methods), [Notes(), Notes()]
-    fitted = list(out_of_fold(together, MARKED, FOLDS, together.watcher(notes)))
+    together, notes = SharedStack(methods), Notes(4)
+    fitted = list(out_of_fold(together, MARKED, FOLDS, notes))
     for index, method in enumerate(methods):
         alone = out_of_fold(dataclasses.replace(method, settings=SETTINGS), MARKED, FOLDS, own := Notes())
         for (scorers, all_scores), (scorer, scores) in zip(fitted, alone, strict=True):
             assert (scorers.each[index].rate, scorers.each[index].rule) == (scorer.rate, scorer.rule)
             np.testing.assert_allclose(all_scores[index], scores, atol=1e-5)
-        np.testing.assert_allclose(notes[index].logits, own.logits, atol=1e-5, equal_nan=False)
-        np.testing.assert_allclose(notes[index].losses, own.losses, atol=1e-5, equal_nan=False)
+        np.testing.assert_allclose(notes.logits[:, 2 * index : 2 * index + 2], own.logits, atol=1e-5, equal_nan=False)
+        np.testing.assert_allclose(notes.losses[:, 2 * index : 2 * index + 2], own.losses, atol=1e-5, equal_nan=False)
 
 
 def test_only_like_methods_share_a_stack():

@@ -16,7 +16,7 @@ from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.experiment.curves import CurveRecorder
-from mlcll.losses import AN, ANLS, BCE, CTL, EM, GDF, LUW, MAE, PBCE, WAN, ComRank
+from mlcll.losses import AN, ANLS, BCE, CTL, EM, EPR, GDF, LUW, MAE, PBCE, WAN, ComRank
 from mlcll.methods.gradient import GradientMethod
 from mlcll.metrics.formulas import all_metrics
 from mlcll.stack import fused
@@ -35,6 +35,9 @@ TABLE, ROWS = marked(clusters(200)), [TrainingRows(np.arange(200), seed) for see
 class Notes:
     def __init__(self, rows):
         self.rows, self.seen, self.threads = rows, {}, set()
+
+    def publish(self):
+        pass
 
     def observe(self, group, members, epoch, loss, logits):
         self.seen[group, epoch] = np.append(logits, loss)
@@ -81,6 +84,17 @@ def test_the_kernel_trains_and_reports_like_autograd(
         np.testing.assert_allclose(ours.seen[key], values, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_loss_of_the_whole_batch_trains_in_the_kernel_like_autograd(form):
+    table = EvidenceTable(as_matrix(form(TABLE.features)), Evidence.of(named=TABLE.mask))
+    members, settings = [Member(AN(), 0.1), Member(EPR(1.2), 0.5)], dataclasses.replace(SETTINGS, batch_size=150)
+    assert can_fuse(members, settings, 4)
+    ours, plain = (Notes([np.arange(5, 72)]) for _ in range(2))
+    expected = weights(table, ROWS[:1], members, dataclasses.replace(settings, hardware=PLAIN), plain)
+    np.testing.assert_allclose(weights(table, ROWS[:1], members, settings, ours), expected, atol=1e-5)
+    np.testing.assert_allclose(ours.seen[0, 2], plain.seen[0, 2], atol=1e-4)
+
+
 def test_a_weight_that_waits_for_thousands_of_steps_decays_as_if_it_had_taken_them():
     table = marked(clusters(2200))
     rare = sparse.csr_array(([1.0], ([17], [0])), shape=(2200, 2))
@@ -104,7 +118,7 @@ def test_threads_change_no_bit_and_small_work_gets_none(monkeypatch):
 
 @pytest.mark.parametrize("n_labels", [3, 4, 15, 983])
 def test_every_built_in_loss_has_its_formula(n_labels):
-    assert all(has_formula(loss, n_labels) for loss in [*MARK_LOSSES, CTL(), PBCE(), AN(), WAN(), ANLS(0.2), EM(0.15)])
+    assert all(has_formula(loss, n_labels) for loss in [*MARK_LOSSES, CTL(), PBCE(), AN(), WAN(), ANLS(0.2), EM(0.15), EPR(1.5)])
 
 
 def test_editing_a_loss_changes_training(monkeypatch):
@@ -152,12 +166,16 @@ def test_the_curves_equal_the_metrics_formulas(seed, shape, scale, shift, tied, 
     draws, truth = rng.normal(size=(3, *shape)), rng.random(shape) < share
     logits = (shift + scale * (draws.round() if tied else draws)).astype(np.float32)
     logits[1, -1, -1] = rng.choice([np.nan, np.inf, -np.inf])
-    recorder = CurveRecorder(truth, [np.arange(shape[0])], (3, 1), set_rule, lambda rate, *_: finished.append(rate))
-    recorder.observe(0, slice(0, 3), 0, np.array([5.0, 6.0, 7.0]), logits)
+    losses, rows = np.array([5.0, 6.0, 7.0]), [np.arange(shape[0])]
+    recorder = CurveRecorder(truth, rows, [set_rule] * 3, 2, lambda member, epochs, _: finished.append((member, *epochs)))
+    recorder.observe(0, slice(0, 3), 0, losses, logits)
+    recorder.observe_on_device([0], slice(0, 3), 1, torch.tensor(losses[None]), torch.tensor(logits[None]))
+    recorder.publish(), recorder.publish()
     expected = [[5, 7], *all_metrics(logits[::2], set_rule(logits[::2]), truth).values()]
-    np.testing.assert_allclose(recorder.values[:, ::2, 0, 0], expected, atol=1e-6)
+    for epoch in range(2):
+        np.testing.assert_allclose(recorder.values[:, ::2, 0, epoch], expected, atol=1e-6)
     assert np.isnan(recorder.values[:, 1]).all()
-    assert finished == [0, 1, 2]
+    assert finished == [(member, 0, 1) for member in range(3)]
 
 
 @pytest.mark.slow

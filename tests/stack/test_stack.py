@@ -17,7 +17,7 @@ from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.mlcl import TransitionModule, _mark_cross_entropy
 from mlcll.methods.nmcb import MixupModule
 from mlcll.models.network import StackedNetwork
-from mlcll.stack.batches import ResidentTable, padded
+from mlcll.stack.batches import ResidentTable
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member, StackModule
 from mlcll.stack.training import split_stack, train_stack
@@ -125,10 +125,9 @@ def test_a_loss_that_reduces_is_refused():
 
 
 def test_the_gpu_gather_equals_the_cpu_gather():
-    resident = ResidentTable(SPARSE, torch.device("cpu"), torch.float64)
-    rows, _ = padded([group.rows for group in GROUPS])
-    ours = resident.gather_with_torch(resident._sparse, rows, torch.tensor(rows).view(-1))
-    expected, weight = (resident.gather_with_scipy(resident._sparse, rows), torch.rand(3, 9, 2, 5, dtype=torch.float64))
+    tables = (ResidentTable(SPARSE, torch.device("cpu"), torch.float64, is_host) for is_host in (False, True))
+    ours, expected = (own.batch(next(own.divided([group.rows for group in GROUPS], 99))).inputs for own in tables)
+    weight = torch.rand(3, 9, 2, 5, dtype=torch.float64)
     torch.testing.assert_close(ours.times(weight), logits := expected.times(weight))
     torch.testing.assert_close(ours.transposed_times(logits), expected.transposed_times(logits))
 
@@ -143,8 +142,8 @@ def test_a_step_stays_on_the_device_and_never_reads_from_it(table, module_type, 
     data.device = torch.device("meta")
     module.configure_optimizers()
     module.training_step(data, 0)
-    batch = next(data.epoch())
-    assert {tensor.device.type for tensor in (batch.mask, batch.weights, module.network.layers[0].grad)} == {"meta"}
+    batch = data.resident.batch(next(data.epoch()))
+    assert {tensor.device.type for tensor in (batch.mask, batch.weights, module.network.layers[0])} == {"meta"}
 
 
 @both_tables
@@ -190,7 +189,8 @@ def test_an_epoch_holds_each_of_a_groups_rows_once_with_its_own_marks(table):
     data, identity = StackDataModule(table, GROUPS, 16, precision=64), torch.eye(9).double()[:, None].repeat(3, 1, 1, 1)
     epochs = []
     for _ in range(2):
-        parts = [(torch.cat([b.inputs.times(identity), b.mask], -1), b.weights > 0) for b in data.epoch()]
+        batches = map(data.resident.batch, data.epoch())
+        parts = [(torch.cat([b.inputs.times(identity), b.mask], -1), b.weights > 0) for b in batches]
         epochs.append([torch.cat([lines[g][real[g]] for lines, real in parts]).tolist() for g in range(3)])
     whole = np.c_[dense(table.features), np.ones(90), table.mask]
     for group, first, second in zip(GROUPS, *epochs, strict=True):

@@ -12,7 +12,7 @@ import numpy as np
 from mlcll.stack.kernel.compiling import inlined
 from mlcll.stack.kernel.vectors import LANES, if_less, least, load, low_bits_as_exponent, spread, store, total
 
-BCE, MAE, GDF, LUW, COMRANK, CTL, PBCE, AN, WAN, EM = range(10)
+BCE, MAE, GDF, LUW, COMRANK, CTL, PBCE, AN, WAN, EM, EPR = range(11)
 
 # exp(-60) is nothing beside 1, and products of it stay clear of the denormal numbers, which are slow.
 _EXP_LIMIT = 60.0
@@ -27,7 +27,7 @@ class Losses(NamedTuple):
     """What each of M members minimises."""
 
     formulas: np.ndarray  # (M,)
-    settings: np.ndarray  # (M,): CTL's cutoff, AN's smoothing or EM's alpha
+    settings: np.ndarray  # (M,): CTL's cutoff, AN's smoothing, EM's alpha or EPR's cardinality
     by_marks: np.ndarray  # (K + 1, 3), from `weights_by_marks`
 
 
@@ -86,6 +86,16 @@ def _row_summary(formula: int, cutoff: float, logits: Any, targets: Any, row: in
 
 
 @inlined
+def _labels_a_row(logits: Any, targets: Any, count: int, first: int) -> Any:
+    """What EPR must know of its batch: the mean of the rows' sums of sigmoids."""
+    mean = 0.0
+    for row in range(count):
+        for label in range(0, targets.shape[1], LANES):
+            mean += total(_counted(load(targets, row, label), _sigmoid(load(logits, row, first + label)), 0))
+    return mean / count
+
+
+@inlined
 def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, weights: Any, summary: Any) -> Any:
     """Each label's part of the row's loss, and the loss's slope in its logit."""
     f, candidate = _sigmoid(z), 1 - target
@@ -103,6 +113,9 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
         reward, soft = candidate * setting, _softplus(z)
         value = target * (soft - z) - reward * (soft - f * z)
         return value * (1 / n_labels), (reward * z * f - target) * (1 - f) * (1 / n_labels)
+    if formula == EPR:
+        gap, _ = summary
+        return (target * (_softplus(z) - z) + gap * gap) * (1 / n_labels), (2 * gap * f - target) * (1 - f) * (1 / n_labels)
     # The rest are cross-entropies, which differ in the weight of the positive part and of both parts.
     positive, both = candidate, spread(1)
     if formula == BCE:
@@ -122,26 +135,43 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
 
 
 @inlined
+def _apply_loss(
+    formula: int, losses: Losses, member: int, logits: Any, targets: Any, marks: Any, count: int, scale: float, sums: Any
+) -> None:
+    setting, by_marks = losses.settings[member], losses.by_marks
+    n_labels, first, running = len(by_marks) - 1, member * targets.shape[1], spread(0)
+    summary = np.float32(0), np.float32(0)
+    if formula == EPR:
+        summary = np.float32((_labels_a_row(logits, targets, count, first) - setting) / n_labels), np.float32(0)
+    for row in range(np.uint64(count)):
+        weights = by_marks[marks[row], 0], by_marks[marks[row], 1], by_marks[marks[row], 2]
+        if formula == COMRANK or formula == CTL:  # noqa: SIM109 (Numba would loop over a tuple)
+            summary = _row_summary(formula, setting, logits, targets, row, first)
+        for label in range(0, targets.shape[1], LANES):
+            target = load(targets, row, label)
+            value, slope = _cell(formula, setting, n_labels, load(logits, row, first + label), target, weights, summary)
+            if sums is None:
+                store(logits, row, first + label, _counted(target, slope * scale, 0))
+            else:
+                running = running + _counted(target, value, 0)
+    if sums is not None:
+        sums[member] += total(running) * scale
+
+
+@inlined
 def apply_losses(losses: Losses, logits: Any, targets: Any, marks: Any, count: int, scale: float, sums: Any) -> None:
     """Over the first `count` rows: add `scale` times each member's loss to `sums`, or, if that is None, overwrite the
     logits with `scale` times their slopes. Each use is compiled apart, and loses the arithmetic of the other."""
-    formulas, settings, by_marks = losses
-    n_labels = len(by_marks) - 1
-    for member in range(len(formulas)):
-        formula, first, running = formulas[member], member * targets.shape[1], spread(0)
-        for row in range(count):
-            weights = by_marks[marks[row], 0], by_marks[marks[row], 1], by_marks[marks[row], 2]
-            summary = np.float32(0), np.float32(0)
-            if formula == COMRANK or formula == CTL:  # noqa: SIM109 (Numba would loop over a tuple)
-                summary = _row_summary(formula, settings[member], logits, targets, row, first)
-            for label in range(0, targets.shape[1], LANES):
-                target = load(targets, row, label)
-                value, slope = _cell(
-                    formula, settings[member], n_labels, load(logits, row, first + label), target, weights, summary
-                )
-                if sums is None:
-                    store(logits, row, first + label, _counted(target, slope * scale, 0))
-                else:
-                    running = running + _counted(target, value, 0)
-        if sums is not None:
-            sums[member] += total(running) * scale
+    for member in range(len(losses.formulas)):
+        formula = losses.formulas[member]
+        # The paper's losses each get a loop of their own, with no test of the formula inside it.
+        if formula == BCE:
+            _apply_loss(np.int64(BCE), losses, member, logits, targets, marks, count, scale, sums)
+        elif formula == MAE:
+            _apply_loss(np.int64(MAE), losses, member, logits, targets, marks, count, scale, sums)
+        elif formula == GDF:
+            _apply_loss(np.int64(GDF), losses, member, logits, targets, marks, count, scale, sums)
+        elif formula == LUW:
+            _apply_loss(np.int64(LUW), losses, member, logits, targets, marks, count, scale, sums)
+        else:
+            _apply_loss(formula, losses, member, logits, targets, marks, count, scale, sums)

@@ -10,8 +10,8 @@ import numpy as np
 
 from mlcll.stack.kernel.compiling import compiled, inlined
 from mlcll.stack.kernel.vectors import LANES, if_less, load, spread, store, total
+from mlcll.training.set_rule import RULES
 
-RULES = ("raw", "sigmoid", "minmax")
 _RAW, _MINMAX = RULES.index("raw"), RULES.index("minmax")
 # This near to 0 or 1, a sigmoid is too flat to be inverted.
 _FLAT = 1e-9
@@ -73,7 +73,7 @@ def _ranking_totals(block: Any, relevant: Any, most: int, size: Any) -> Any:
 
 
 @compiled
-def stack_metrics(logits: Any, starts: Any, labels: Any, rule: int, threshold: float, out: Any) -> None:
+def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds: Any, out: Any) -> None:
     """Write METRICS to `out`, (7, M), for logits (M, n, K) and true labels in CSR form. Skips a diverged member."""
     n_members, n_rows, n_labels = logits.shape
     block, relevant = np.empty((n_labels, LANES), np.float32), np.empty((n_labels, LANES), np.float32)
@@ -81,7 +81,7 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rule: int, threshold: f
     hits, occurrences, sums = np.empty(n_labels, np.int64), np.empty(n_labels, np.int64), np.empty(5, np.float64)
     lows, highs, cuts, sizes = 0, 1, 2, 3  # the lines of by_row
     for member in range(n_members):
-        unsound = spread(0)
+        unsound, rule, threshold = spread(0), rules[member], thresholds[member]
         for label in range(n_labels):
             hits[label] = occurrences[label] = 0
             store(predictions, label, 0, 0)

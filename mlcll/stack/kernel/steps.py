@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlcll.stack.kernel.compiling import compiled, inlined
-from mlcll.stack.kernel.formulas import Losses, apply_losses
+from mlcll.stack.kernel.formulas import EPR, Losses, apply_losses
 from mlcll.stack.kernel.products import Features, backward, forward
 from mlcll.stack.kernel.vectors import LANES, load, store
 
@@ -50,6 +50,15 @@ def _scratch(n_rows: int, width: int) -> Any:
     room = np.empty(n_rows * width + LANES, np.float32)
     skip = -(np.int64(room.ctypes.data) // 4) % LANES
     return room[skip : skip + n_rows * width].reshape(n_rows, width)
+
+
+@inlined
+def _piece_size(losses: Losses, batch: int) -> int:
+    """A loss that depends on its whole batch must see it at once."""
+    for formula in losses.formulas:
+        if formula == EPR:
+            return batch
+    return _PIECE
 
 
 @inlined
@@ -99,8 +108,9 @@ def train_epoch(
     """Step through the rows in `order`. A weight whose feature a batch lacks waits, and catches up when needed."""
     rates, momentum, decay, idle = sgd
     (n_inputs, width), padded = weights.shape, targets.blank.shape[1]
-    logits, wanted, marks = _scratch(_PIECE, width), _scratch(_PIECE, padded), np.empty(_PIECE, np.int64)
-    gathered = _scratch(_PIECE, features.dense.shape[1])
+    size = _piece_size(losses, batch)
+    logits, wanted, marks = _scratch(size, width), _scratch(size, padded), np.empty(size, np.uint64)
+    gathered = _scratch(size, features.dense.shape[1])
     seen, touched = np.empty(n_inputs, np.bool_), np.empty(n_inputs + 1, np.int64)
     steps_taken, n_steps = np.empty(n_inputs, np.int64), (len(order) + batch - 1) // batch
     for feature in range(n_inputs):
@@ -114,8 +124,8 @@ def train_epoch(
             for column in range(0, width, LANES):
                 kept = momentum * load(velocity, feature, column) + decay * load(weights, feature, column)
                 store(velocity, feature, column, kept)
-        for start in range(0, len(rows), _PIECE):
-            piece = rows[start : start + _PIECE]
+        for start in range(0, len(rows), size):
+            piece = rows[start : start + size]
             _gather_targets(targets, piece, wanted, marks)
             forward(features, piece, weights, gathered, logits)
             apply_losses(losses, logits, wanted, marks, len(piece), 1 / len(rows), None)
@@ -132,11 +142,11 @@ def train_epoch(
 @compiled
 def score(features: Features, targets: Targets, losses: Losses, rows: Any, weights: Any, means: Any, out: Any) -> None:
     """Add the members' mean losses to `means`, (M,), and write logits to `out`, (M, rows, K). Either may be empty."""
-    padded = targets.blank.shape[1]
-    logits, wanted, marks = _scratch(_PIECE, weights.shape[1]), _scratch(_PIECE, padded), np.empty(_PIECE, np.int64)
-    gathered = _scratch(_PIECE, features.dense.shape[1])
-    for start in range(0, len(rows), _PIECE):
-        piece = rows[start : start + _PIECE]
+    padded, size = targets.blank.shape[1], _piece_size(losses, len(rows)) if len(means) else _PIECE
+    logits, wanted, marks = _scratch(size, weights.shape[1]), _scratch(size, padded), np.empty(size, np.uint64)
+    gathered = _scratch(size, features.dense.shape[1])
+    for start in range(0, len(rows), size):
+        piece = rows[start : start + size]
         forward(features, piece, weights, gathered, logits)
         if len(means):
             _gather_targets(targets, piece, wanted, marks)
