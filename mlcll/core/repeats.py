@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.tables import row_blocks
+from mlcll.core.threads import for_each
 
+_CACHE_VALUES = 1 << 16
 # The constants of the SplitMix64 generator (Steele, Lea and Flood 2014).
 _GOLDEN, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
@@ -20,11 +22,14 @@ def _mixed(keys: np.ndarray) -> np.ndarray:
 
 def _matrix_hashes(matrix: Any) -> np.ndarray:
     hashes = np.zeros(matrix.shape[0], dtype=np.uint64)
-    for rows in row_blocks(len(hashes), matrix.size // max(len(hashes), 1)):
+
+    def fill(rows: slice) -> None:
         block = sparse.csr_array(matrix[rows])
         bits = block.data.astype(np.float64).view(np.uint64)
         totals = np.append(np.uint64(0), _mixed(_mixed(bits) + block.indices.astype(np.uint64)).cumsum())
         hashes[rows] = np.diff(totals[block.indptr])
+
+    for_each(fill, row_blocks(len(hashes), matrix.size // max(len(hashes), 1), _CACHE_VALUES))
     return hashes
 
 

@@ -54,7 +54,9 @@ class CurveRecorder:
             with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
                 logits = logits.astype(np.float32)
         point, rules = np.full((len(CURVES), len(logits)), np.nan), self._rules[group, members]
-        stack_metrics(np.ascontiguousarray(logits), *self._cells[group], rules, self._thresholds[group, members], point[1:])
+        stack_metrics(
+            np.ascontiguousarray(logits), *self._cells[group], rules, self._thresholds[group, members], point[1:]
+        )
         point[0] = loss
         self.values[:, members, group, epoch], self._is_new[members, group, epoch] = point, True
 

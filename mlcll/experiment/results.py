@@ -36,7 +36,9 @@ def built_method(job: Job) -> Method:
         return dataclasses.replace(
             method, selects=job.protocol.selection != "oracle", group_repeats=job.protocol.group_repeats
         )
-    return dataclasses.replace(method, group_repeats=job.protocol.group_repeats) if isinstance(method, Tuned) else method
+    return (
+        dataclasses.replace(method, group_repeats=job.protocol.group_repeats) if isinstance(method, Tuned) else method
+    )
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,10 @@ class Results:
             check.warn_if_unproven(is_simulated=True)
             outcome["check"] = dataclasses.asdict(check)
         if not self.job.method.is_trained:  # a level line, to set beside the curves
-            ends, level = np.unique([0, self.job.training.epochs - 1]), [[f[name] for f in self.folds] for name in METRICS]
+            ends, level = (
+                np.unique([0, self.job.training.epochs - 1]),
+                [[f[name] for f in self.folds] for name in METRICS],
+            )
             self.boards.write(None, ends, np.array(level)[..., None].repeat(len(ends), axis=2))
         self.boards.finish(outcome["folds"])
         return outcome

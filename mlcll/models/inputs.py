@@ -54,7 +54,7 @@ class SparseInputs:
 
     def transposed_times(self, slopes: Tensor) -> Tensor:
         groups, members, rows, outputs = slopes.shape
-        flat = slopes.transpose(1, 2).contiguous().view(groups * rows, -1)
+        flat = slopes.transpose(1, 2).clone(memory_format=torch.contiguous_format).view(groups * rows, -1)
         return self.transpose().times(flat).view(groups, -1, members, outputs)
 
     def like_outputs(self, mask: Tensor) -> Tensor:

@@ -17,10 +17,16 @@ def stacked_layer(generators: Sequence[torch.Generator], inputs: int, members: i
     return nn.Parameter(torch.stack(starts).repeat(1, 1, members, 1))
 
 
+def _packed(values: Tensor) -> Tensor:
+    """Always a copy, so that a step is the same for one group as for many."""
+    return values.clone(memory_format=torch.contiguous_format)
+
+
 def apply_layer(layer: Tensor, values: Tensor) -> Tensor:
     """(G, M or 1, B, inputs) to (G, M, B, outputs)."""
-    per_member = layer[: len(values)].transpose(1, 2)
-    return values @ per_member[:, :, :-1] + per_member[:, :, -1:]
+    per_member = _packed(layer[: len(values)].transpose(1, 2))
+    rows = values if values.mT.is_contiguous() else _packed(values)
+    return rows @ per_member[:, :, :-1] + per_member[:, :, -1:]
 
 
 class StackedNetwork(nn.Module):

@@ -81,10 +81,11 @@ class ResidentTable:
     def divided(self, rows: Sequence[np.ndarray], size: int) -> Iterator[BatchRows]:
         """The rows of the first len(rows) groups, in order. Their numbers go to the device all at once."""
         rectangle, totals = padded(rows)
-        numbers = to_device(rectangle, self.device)
-        for step, start in enumerate(range(0, rectangle.shape[1], size)):
-            own, counts = np.s_[:, start : start + size], (totals - start).clip(0, size)
-            yield BatchRows(rectangle[own], numbers[own], counts, step, self._room(rectangle[own], counts))
+        parts = [rectangle[:, start : start + size] for start in range(0, rectangle.shape[1], size)]
+        numbers = to_device(np.concatenate(parts, axis=None), self.device).split([part.size for part in parts])
+        for step, (part, own) in enumerate(zip(parts, numbers, strict=True)):
+            counts = (totals - step * size).clip(0, size)
+            yield BatchRows(part, own.view(part.shape), counts, step, self._room(part, counts))
 
     def _room(self, rows: np.ndarray, counts: np.ndarray) -> int:
         """From the host's copy of the row lengths. It only ever grows, so batches soon keep one shape."""
@@ -96,7 +97,7 @@ class ResidentTable:
         return self._rooms[key]
 
     def batch(self, rows: BatchRows) -> StackBatch:
-        (groups, width), index = rows.on_host.shape, rows.on_device.reshape(-1)
+        (groups, width), index = rows.on_host.shape, rows.on_device.view(-1)
         inputs: Inputs
         if self._sparse is None:
             inputs = DenseInputs(self._dense.index_select(0, index).view(groups, width, -1))

@@ -48,6 +48,7 @@ class StackOptimizer(torch.optim.Optimizer):
     def update(self, active: Tensor) -> None:
         """Use up the gradients. `active` is (G, 1, 1, 1): 1, or 0 for a group that has no rows and so no gradient."""
         for weight, state in self.state.items():
+            assert weight.grad is not None
             gradient = weight.grad.addcmul_(weight, active, value=self._weight_decay)
             direction = (self._adam if "square" in state else self._sgd)(gradient, state, active)
             weight.addcmul_(direction, state["rates"] * active, value=-1)
@@ -60,6 +61,8 @@ class StackOptimizer(torch.optim.Optimizer):
     def _adam(self, gradient: Tensor, state: dict[str, Tensor], active: Tensor) -> Tensor:
         beta1, steps = self._settings.momentum, state["steps"].add_(active)
         mean = state["mean"].lerp_(gradient, active * (1 - beta1))
-        square = state["square"].mul_(1 - active * (1 - _ADAM_BETA2)).addcmul_(gradient, gradient, value=1 - _ADAM_BETA2)
+        square = (
+            state["square"].mul_(1 - active * (1 - _ADAM_BETA2)).addcmul_(gradient, gradient, value=1 - _ADAM_BETA2)
+        )
         spread = (square / -torch.expm1(steps * math.log(_ADAM_BETA2))).sqrt_().add_(_ADAM_EPSILON)
         return torch.div(mean, spread.mul_(1 - beta1**steps), out=spread)

@@ -6,9 +6,9 @@ from scipy import linalg
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.seeds import generator
 from mlcll.core.tables import dense, take_rows
+from mlcll.core.threads import threads_for
 from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.methods.auto.scaling import Scaler
-from mlcll.methods.auto.threads import threads_for
 from mlcll.validation.copies import split_units
 
 _MOST_ROWS = 1000  # the cost is cubic

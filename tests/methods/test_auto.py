@@ -8,6 +8,7 @@ from benchmarks.tables import planted
 from mlcll import MlcllError, MlcllWarning
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
+from mlcll.core.threads import threads_for
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import make_folds
 from mlcll.methods.auto import posterior, stage
@@ -17,7 +18,7 @@ from mlcll.methods.auto.likelihood import Choices
 from mlcll.methods.auto.method import Auto
 from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
-from mlcll.methods.auto.threads import threads_for
+from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.registry import configured_method
 from mlcll.metrics.formulas import all_metrics
 from mlcll.validation.check import Check, run_check
@@ -63,7 +64,10 @@ def test_rows_without_marks_inform_the_features():
     table = EvidenceTable.of_marks(table.features, table.mask & (np.arange(400) < 100)[:, None])
     with_them, without = Auto().fit(table, 0), Auto().fit(table.take(np.arange(100)), 0)
     everything = Auto().fit(marked(clusters(400)), 0)
-    unseen = [scorer.basis.transform(scorer.scaler.transform(TEST.features)) for scorer in (with_them, everything)]
+    unseen = [
+        scorer.basis.transform(SplitMatrix.of(scorer.scaler.transform(TEST.features), 0))
+        for scorer in (with_them, everything)
+    ]
     np.testing.assert_array_equal(*unseen)
     assert np.abs(with_them.scores(TEST.features) - without.scores(TEST.features)).mean() > 0.01
     # They are not taken for rows on which every label survived marking.
@@ -99,7 +103,9 @@ def test_a_label_that_is_never_marked_does_not_rank_first():
 def wide_design():
     scaled = as_matrix(sparse.random_array((400, 1500), density=0.02, rng=0) / 3)
     basis = fit_basis(scaled, np.random.default_rng(0))
-    return Design(basis, basis.transform(scaled), scaled, np.arange(400), np.zeros(scaled.shape[1]), 0)
+    return Design(
+        basis, basis.transform(parts := SplitMatrix.of(scaled, 0)), parts, np.arange(400), np.zeros(scaled.shape[1]), 0
+    )
 
 
 def test_the_designs_two_products_are_transposes(wide_design):
@@ -138,7 +144,9 @@ def test_the_iteration_settles_under_a_strong_signal():
     features, labels = planted(4000, 3000, 20, 50, seed=1)
     scaled = features / np.float32(7.2)
     basis = fit_basis(scaled, np.random.default_rng(0))
-    design = Design(basis, basis.transform(scaled), scaled, np.arange(4000), np.zeros(scaled.shape[1]), 0)
+    design = Design(
+        basis, basis.transform(parts := SplitMatrix.of(scaled, 0)), parts, np.arange(4000), np.zeros(scaled.shape[1]), 0
+    )
     marks = marks_stage(design, Annotation().draw(labels, 0))
     fit = marks._posterior(Prior(2.2, 0.96, 0.11), stage._FINAL_ITERATIONS)
     final = fit.left_out_logits()

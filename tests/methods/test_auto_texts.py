@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 from mlcll import Tagger
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.methods.auto import stage, weights
-from mlcll.methods.auto.design import SplitMatrix
 from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
 from mlcll.methods.auto.likeness import SelfTrainer, StrongestWord
 from mlcll.methods.auto.message_passing import MessagePassing
 from mlcll.methods.auto.prepared import PreparedAuto
+from mlcll.methods.auto.tiles import SplitMatrix
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 
@@ -65,7 +65,7 @@ def test_self_training_leaves_each_row_out():
     trainer, changed = SelfTrainer(PreparedAuto(table, 0).design, np.arange(40)), truth.astype(float)
     changed[0] = 1 - changed[0]
     before, after = trainer.likeness(truth.astype(float)), trainer.likeness(changed)
-    rows = trainer._design.scaled_parts
+    rows = trainer._design.scaled
     assert (
         np.abs(after.values - before.values)[0].sum()
         < np.abs(after.function(rows) - before.function(rows))[0].sum() / 3

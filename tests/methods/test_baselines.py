@@ -48,7 +48,7 @@ def test_the_blocked_sweep_equals_one_column_at_a_time(seed, rank):
 def test_singular_value_shrinkage_equals_the_svd(seed, rows, columns):
     matrix = np.random.default_rng(seed).normal(size=(rows, columns))
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
-    np.testing.assert_allclose(shrink_singular_values(matrix, 0.8), left * (values - 0.8).clip(0) @ right, atol=1e-8)
+    np.testing.assert_allclose(shrink_singular_values(matrix, 0.8)[0], left * (values - 0.8).clip(0) @ right, atol=1e-8)
 
 
 def test_lift_equals_an_exact_svm_on_distances_to_the_blobs_means(monkeypatch):
@@ -134,3 +134,17 @@ def test_pml_lrs_chooses_an_eta_that_resists_many_useless_features():
     scores = np.array([method.fit(training, 0).scores(x[1000:]) for method in (PMLLRS(), PMLLRS(eta=1))])
     chosen, fixed = all_metrics(scores, scores > 0.5, table.labels[1000:])["average_precision"]
     assert chosen > fixed + 0.15
+
+
+def test_pml_lrs_loses_nothing_by_putting_its_dual_off(monkeypatch):
+    table, shrunk = marked(clusters(3000, n_labels=8), count=4), []
+
+    def counted(matrix, amount):
+        shrunk.append(len(matrix) == 3000)
+        return shrink_singular_values(matrix, amount)
+
+    monkeypatch.setattr("mlcll.methods.baselines.pml_lrs.shrink_singular_values", counted)
+    lazy = PMLLRS(eta=1).fit(table, 0).scores(table.features)
+    assert 0 < sum(shrunk) < shrunk.count(False) / 3
+    monkeypatch.setattr("mlcll.methods.baselines.pml_lrs._STALE_SHARE", 0)
+    np.testing.assert_allclose(lazy, PMLLRS(eta=1).fit(table, 0).scores(table.features), atol=1e-3)

@@ -87,8 +87,12 @@ class Operations(TorchDispatchMode):
     def replay(self):
         """As a CUDA graph does: the same operations on the same memory, and none of the Python between them."""
         made = {}
+
+        def current(value):
+            return made.get(id(value), value)
+
         for operation, *given, result in self.calls:
-            arguments, options = tree_map(lambda value: made.get(id(value), value), tuple(given))
+            arguments, options = tree_map(current, tuple(given))
             with torch.no_grad():
                 again = operation(*arguments, **options)
             made |= {id(old): new for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True)}
@@ -132,7 +136,7 @@ def operations_of_an_epoch(table, settings, folds, members):
 @all_variants
 def test_an_epoch_takes_the_same_operations_for_4_and_120_models_and_reads_nothing(table, settings):
     few, many = (operations_of_an_epoch(table, settings, *own) for own in ((FOLDS[:1], grid([0.1])), (FOLDS, grid())))
-    # A view launches nothing. With one group, a few arrays need no copy to be contiguous.
+    # A view launches nothing.
     work = [Counter(call[0] for call in own.calls if not call[0].is_view) for own in (few, many)]
     assert work[0] == work[1]
     assert work[0].total() > 100
@@ -154,7 +158,8 @@ def refuse(graph):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"), [(refuse, r"\(operation not permitted .* capturing\)"), (lambda g: g.calls.pop(), "other weights")]
+    ("spoil", "cause"),
+    [(refuse, r"\(operation not permitted .* capturing\)"), (lambda g: g.calls.pop(), "other weights")],
 )
 def test_a_capture_that_fails_or_differs_leaves_plain_steps_and_one_message(spoil, cause, as_on_a_device):
     expected = outcome(DENSE, SETTINGS)

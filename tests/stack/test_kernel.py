@@ -118,7 +118,10 @@ def test_threads_change_no_bit_and_small_work_gets_none(monkeypatch):
 
 @pytest.mark.parametrize("n_labels", [3, 4, 15, 983])
 def test_every_built_in_loss_has_its_formula(n_labels):
-    assert all(has_formula(loss, n_labels) for loss in [*MARK_LOSSES, CTL(), PBCE(), AN(), WAN(), ANLS(0.2), EM(0.15), EPR(1.5)])
+    assert all(
+        has_formula(loss, n_labels)
+        for loss in [*MARK_LOSSES, CTL(), PBCE(), AN(), WAN(), ANLS(0.2), EM(0.15), EPR(1.5)]
+    )
 
 
 def test_editing_a_loss_changes_training(monkeypatch):
@@ -167,7 +170,9 @@ def test_the_curves_equal_the_metrics_formulas(seed, shape, scale, shift, tied, 
     logits = (shift + scale * (draws.round() if tied else draws)).astype(np.float32)
     logits[1, -1, -1] = rng.choice([np.nan, np.inf, -np.inf])
     losses, rows = np.array([5.0, 6.0, 7.0]), [np.arange(shape[0])]
-    recorder = CurveRecorder(truth, rows, [set_rule] * 3, 2, lambda member, epochs, _: finished.append((member, *epochs)))
+    recorder = CurveRecorder(
+        truth, rows, [set_rule] * 3, 2, lambda member, epochs, _: finished.append((member, *epochs))
+    )
     recorder.observe(0, slice(0, 3), 0, losses, logits)
     recorder.observe_on_device([0], slice(0, 3), 1, torch.tensor(losses[None]), torch.tensor(logits[None]))
     recorder.publish(), recorder.publish()

@@ -13,7 +13,9 @@ from scipy import linalg
 
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, dense, row_blocks, take_rows
+from mlcll.core.threads import for_each
 from mlcll.methods.auto.scaling import squared_lengths
+from mlcll.methods.auto.tiles import SplitMatrix
 
 TOPICS = 200
 _TOPIC_SPANS = (20, 80)  # a kernel weighs topic k by exp(-k / span)
@@ -39,19 +41,24 @@ def sample_rows(n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
     return np.arange(n_rows) if n_rows <= most else np.sort(rng.choice(n_rows, most, replace=False))
 
 
-def _topic_axes(rows: Matrix, mean: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _topic_axes(
+    rows: Matrix, n_measurements: int, mean: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Principal axes without centring a sparse matrix. scikit-learn offers that only through ARPACK, at
     many times the cost for 200 axes."""
     n_rows, width = rows.shape
     if width <= _EXACT_UP_TO:
         return _leading_axes(dense(rows.T @ rows) / n_rows - np.outer(mean, mean), TOPICS)
 
+    tiles = SplitMatrix.of(rows, n_measurements)
+
     def covariance_times(block: np.ndarray) -> np.ndarray:
-        return rows.T @ (rows @ block) / np.float32(n_rows) - np.outer(mean, mean @ block)
+        return tiles.transposed_times(tiles.times(block)) / np.float32(n_rows) - np.outer(mean, mean @ block)
 
     span = rng.standard_normal((width, TOPICS + _OVERSAMPLING), dtype=np.float32)
-    for _ in range(_POWER_ITERATIONS):
-        span = np.ascontiguousarray(linalg.qr(covariance_times(span), mode="economic", check_finite=False)[0])
+    for _ in range(_POWER_ITERATIONS - 1):  # LU keeps the columns apart as well, for far less (Li and others 2017)
+        span = linalg.lu(covariance_times(span), permute_l=True, overwrite_a=True, check_finite=False)[0]
+    span = np.ascontiguousarray(linalg.qr(covariance_times(span), mode="economic", check_finite=False)[0])
     variances, rotation = _leading_axes(span.T @ covariance_times(span), TOPICS)
     return variances, span @ rotation
 
@@ -88,7 +95,7 @@ class Basis(Storable, tag="auto_basis"):
     centre: np.ndarray
     rotation: np.ndarray  # (topics + landmarks, axes)
 
-    def transform(self, scaled: Matrix, weights: np.ndarray | None = None) -> np.ndarray:
+    def transform(self, scaled: SplitMatrix, weights: np.ndarray | None = None) -> np.ndarray:
         """(n, axes), the smooth columns; or their product with `weights`, (axes, K), cheaper for few labels."""
         if weights is not None and weights.shape[1] > len(weights):
             return self.transform(scaled) @ weights
@@ -96,19 +103,24 @@ class Basis(Storable, tag="auto_basis"):
         sizes = np.cumsum([self.topic_axes.shape[1], *(len(kernel.landmarks) for kernel in self.kernels)])[:-1]
         (linear, *rotations), (centre, *centres) = np.split(rotation, sizes), np.split(self.centre, sizes)
         values, origin = np.empty((scaled.shape[0], rotation.shape[1]), dtype=np.float32), self.mean @ self.topic_axes
-        for rows in row_blocks(len(values), 1, _CACHE_ROWS):
-            topics = scaled[rows] @ self.topic_axes - origin
-            values[rows] = (topics - centre) @ linear
-            for kernel, part, middle in zip(self.kernels, rotations, centres, strict=True):
-                similarities = kernel(topics)
-                values[rows] += np.subtract(similarities, middle, out=similarities) @ part
+
+        def fill(band: tuple[slice, SplitMatrix]) -> None:
+            all_topics, own = band[1].times(self.topic_axes), values[band[0]]
+            for rows in row_blocks(len(own), 1, _CACHE_ROWS):
+                topics = all_topics[rows] - origin
+                own[rows] = (topics - centre) @ linear
+                for kernel, part, middle in zip(self.kernels, rotations, centres, strict=True):
+                    similarities = kernel(topics)
+                    own[rows] += np.subtract(similarities, middle, out=similarities) @ part
+
+        for_each(fill, scaled.bands)
         return values
 
 
-def fit_basis(scaled: Matrix, rng: np.random.Generator) -> Basis:
+def fit_basis(scaled: Matrix, rng: np.random.Generator, n_measurements: int = 0) -> Basis:
     rows = take_rows(scaled, sample_rows(scaled.shape[0], _TOPIC_SAMPLE, rng))
     mean = np.asarray(rows.mean(0), dtype=np.float32)
-    variances, topic_axes = _topic_axes(rows, mean, rng)
+    variances, topic_axes = _topic_axes(rows, n_measurements, mean, rng)
     if not len(variances):  # every row is the same
         return Basis(mean, topic_axes, (), np.zeros(0, np.float32), np.zeros((0, 0), np.float32))
     topics = take_rows(rows, sample_rows(rows.shape[0], _AXIS_SAMPLE, rng)) @ topic_axes - mean @ topic_axes

@@ -146,7 +146,7 @@ class Belief:
         covariates, keywords = self._covariates(rows, density, isinstance(evidence, Answers), tuning), None
         if self._design.word_counts.any():
             sample = sample_of(evidence.shape, rng)
-            keywords, boosts = find_keywords(design.scaled, self._design.word_counts, evidence, sample, density)
+            keywords, boosts = find_keywords(design.scaled.right, self._design.word_counts, evidence, sample, density)
             if keywords.chances.nnz:
                 covariates["keywords"] = Covariate(
                     boosts, _KEYWORDS[0], _KEYWORDS[1] * (1 + tuning) / 2, centre=boosts.mean(0)
@@ -243,7 +243,7 @@ class Belief:
         logits = fitted.get("earlier", 0) * (self._logits - self._from_descriptions) + self._from_likeness(fitted)
         logits += watched.values(result.weights) + _intercepts(fitted, covariates)
         if keywords and "keywords" in fitted:
-            logits += fitted["keywords"] * keywords.boosts(watched.scaled)
+            logits += fitted["keywords"] * keywords.boosts(watched.scaled.right[:])
         for trust, imitation in zip(self._trusts(result), self._imitations, strict=True):
             logits += trust * take_rows(imitation.logits, self._watched)
         return logits

@@ -6,34 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.tables import Matrix, dense, take_rows
+from mlcll.core.tables import row_blocks, take_rows
+from mlcll.core.threads import for_each, in_threads
 from mlcll.methods.auto.basis import TOPICS, Basis
-from mlcll.methods.auto.scaling import blocks_of_rows, squared_lengths
+from mlcll.methods.auto.scaling import squared_lengths
+from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.auto.weights import Weights, pruned
 
-
-@dataclass(frozen=True)
-class SplitMatrix:
-    """A matrix as its dense first columns and the rest: an embedding stored sparse multiplies many times slower."""
-
-    left: np.ndarray
-    right: Matrix
-
-    @classmethod
-    def of(cls, matrix: Matrix, width: int) -> "SplitMatrix":
-        width *= not isinstance(matrix, np.ndarray)
-        return cls(dense(matrix[:, :width]), matrix[:, width:] if width else matrix)
-
-    def times(self, weights: Matrix) -> np.ndarray:
-        width = self.left.shape[1]
-        values = dense(self.right @ weights[width:])
-        return values + self.left @ dense(weights[:width]) if width else values
-
-    def transposed_times(self, values: np.ndarray) -> np.ndarray:
-        return np.vstack([self.left.T @ values, self.right.T @ values])
-
-    def inner(self, other: "SplitMatrix") -> np.ndarray:
-        return self.left @ other.left.T + dense(self.right @ other.right.T)
+_BLOCK_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -43,7 +23,7 @@ class Design:
 
     basis: Basis
     smooth: np.ndarray  # (n, axes)
-    scaled: Matrix  # (n, scaled features)
+    scaled: SplitMatrix  # (n, scaled features)
     copies: np.ndarray  # (n,): equal for rows with equal features
     word_counts: np.ndarray  # (scaled features,): the table's rows that hold each column of counts, else 0
     n_measurements: int  # the first scaled features, which are dense
@@ -56,15 +36,11 @@ class Design:
         return replace(self, reference=self.population, **by_row)
 
     @cached_property
-    def scaled_parts(self) -> SplitMatrix:
-        return SplitMatrix.of(self.scaled, self.n_measurements)
-
-    @cached_property
     def _rare_products(self) -> np.ndarray:
         """(n, n): the inner products of the rare columns."""
-        mean, parts = self.basis.mean[:, None], self.scaled_parts
+        mean, parts = self.basis.mean[:, None], self.scaled
         topics, along_mean = parts.times(self.basis.topic_axes) - mean.T @ self.basis.topic_axes, parts.times(mean)
-        return parts.inner(parts) - along_mean - along_mean.T + mean.T @ mean - topics @ topics.T
+        return parts.inner() - along_mean - along_mean.T + mean.T @ mean - topics @ topics.T
 
     def covariance(self, variances: np.ndarray) -> np.ndarray:
         """(n, n): of `times(weights)`, for independent weights of these variances. The rare ones have one variance."""
@@ -79,9 +55,7 @@ class Design:
     @cached_property
     def feature_squares(self) -> np.ndarray:
         """(scaled features,): their mean squares over these rows."""
-        return np.asarray(sum((self.scaled[rows] ** 2).sum(0) for rows in blocks_of_rows(self.scaled))) / len(
-            self.smooth
-        )
+        return self.scaled.column_squares() / len(self.smooth)
 
     @cached_property
     def mean_squares(self) -> np.ndarray:
@@ -114,7 +88,8 @@ class Design:
         return values
 
     def without_topics(self, weights: np.ndarray) -> np.ndarray:
-        return weights - self.basis.topic_axes @ (self.basis.topic_axes.T @ weights)
+        axes = self.basis.topic_axes
+        return _product(axes, -_transposed_product(axes, weights), weights)
 
     def split(self, weights: np.ndarray, n_labels: int = 0) -> Weights:
         """Weights on the columns, as weights on the scaled features as they are. Pruned, if of `n_labels` in all."""
@@ -126,25 +101,41 @@ class Design:
         return Weights(intercept - self.basis.mean @ features, smooth.copy(), features)
 
     def values(self, weights: Weights) -> np.ndarray:
-        values = self.smooth @ weights.smooth
-        values += weights.intercept
+        values = _product(self.smooth, weights.smooth, weights.intercept)
         if self.has_rare:
-            values += self.scaled_parts.times(weights.features)
+            self.scaled.add_times(weights.features, values)
         return values
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         return self.values(self.split(weights))
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
-        total = column_sums(values)
-        parts = [total[None], self.smooth.T @ values]
+        total = np.asarray(sum(in_threads(lambda rows: column_sums(values[rows]), row_blocks(*values.shape))))
+        parts = [total[None], _transposed_product(self.smooth, values)]
         if self.has_rare:
-            parts.append(
-                self.without_topics(self.scaled_parts.transposed_times(values) - np.outer(self.basis.mean, total))
-            )
+            rare = self.scaled.transposed_times(values)
+            parts.append(self.without_topics(_product(self.basis.mean[:, None], -total[None], rare)))
         return np.vstack(parts)
 
 
 def column_sums(values: np.ndarray) -> np.ndarray:
     # As a product: several times faster than sum(0) on a few columns.
     return np.ones(len(values), dtype=values.dtype) @ values
+
+
+def _product(tall: np.ndarray, weights: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """tall @ weights + added. With so few columns of weights, BLAS's own threads gain little."""
+    values = np.empty((len(tall), weights.shape[1]), np.result_type(tall, weights))
+    added = np.broadcast_to(added, values.shape)
+
+    def fill(rows: slice) -> None:
+        np.matmul(tall[rows], weights, out=values[rows])
+        values[rows] += added[rows]
+
+    for_each(fill, row_blocks(len(tall), tall.shape[1], _BLOCK_CELLS))
+    return values
+
+
+def _transposed_product(tall: np.ndarray, values: np.ndarray) -> np.ndarray:
+    blocks = row_blocks(len(tall), tall.shape[1], _BLOCK_CELLS)
+    return np.asarray(sum(in_threads(lambda rows: tall[rows].T @ values[rows], blocks)))

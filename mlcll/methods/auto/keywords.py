@@ -12,8 +12,10 @@ from scipy import sparse
 from scipy.special import expit, logit, softmax
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, row_blocks, take_rows
+from mlcll.core.tables import Matrix, row_blocks
+from mlcll.core.threads import in_threads
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
+from mlcll.methods.auto.tiles import Tiles
 
 _SLOTS = 4  # the first two bring nearly all of the gain
 _STRENGTHS = np.array([0.3, 0.6, 0.95], np.float32)  # the chance that a keyword brings its label; equally likely
@@ -22,7 +24,7 @@ _COUNT_POWER = 0.5  # a column's prior grows with the rows that hold it, or miss
 _BASE_SHIFTS, _BASE_SHIFT_EXPECTED = np.linspace(-2.3, 1.4, 6), -0.7
 _ANSWER_ERROR = 0.02  # so that one slip does not rule a keyword out
 _LEAST_CHANCE, _LEAST_BOOST = 0.002, 0.02  # smaller values are dropped, to keep both matrices sparse
-_BLOCK_CELLS = 1 << 21
+_BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def _fill_slot(
 
 
 def find_keywords(
-    scaled: Matrix, word_counts: np.ndarray, evidence: Choices | Answers, sample: np.ndarray, density: float
+    scaled: Matrix | Tiles, word_counts: np.ndarray, evidence: Choices | Answers, sample: np.ndarray, density: float
 ) -> tuple[Keywords, sparse.csr_array]:
     """The keywords that the `sample` of rows shows, and (n, K) boosts that do not know their own row's evidence.
 
@@ -92,14 +94,14 @@ def find_keywords(
         sample: Rows, in rising order.
         density: About the share of cells that are relevant.
     """
-    (n_rows, n_labels), presence = evidence.shape, _presence(take_rows(scaled, sample))
+    (n_rows, n_labels), presence = evidence.shape, _presence(scaled[sample])
     columns = np.flatnonzero(presence.sum(0) * word_counts)
     presence, priors = presence[:, columns], word_counts**_COUNT_POWER
     log_priors = np.log(priors[columns] / priors.sum() / len(_STRENGTHS)).astype(np.float32)  # half the slots are empty
     if isinstance(evidence, Answers):
         density = evidence.yes_share
-    chances, bases, left_out = [], [], []
-    for labels in row_blocks(n_labels, max(presence.shape), _BLOCK_CELLS):
+
+    def search(labels: slice) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         part = evidence.take(sample, labels)
         likelihood = part.likelihood(_ANSWER_ERROR if isinstance(part, Answers) else density)
         misses, misses_left_out = np.ones((2, *part.shape), np.float32)
@@ -109,20 +111,26 @@ def find_keywords(
             slots[:, :, slot], held = _fill_slot(presence, log_priors, likelihood, (1 - start) * misses)
             misses *= 1 - presence @ slots[:, :, slot]
             misses_left_out *= 1 - held
-        bases.append(_fit_bases(likelihood, misses, density))
-        chances.append(_pruned(slots.reshape(len(columns), part.shape[1] * _SLOTS), _LEAST_CHANCE))
-        left_out.append(_boosts(misses_left_out, bases[-1]))
+        found = _fit_bases(likelihood, misses, density)
+        kept = _pruned(slots.reshape(len(columns), part.shape[1] * _SLOTS), _LEAST_CHANCE)
+        return kept, found, _boosts(misses_left_out, found)
+
+    searched = in_threads(search, row_blocks(n_labels, max(presence.shape), _BLOCK_CELLS))
+    chances, bases, left_out = zip(*searched, strict=True)
     placed = sparse.eye_array(len(word_counts), dtype=np.float32, format="csc")[:, columns]
     keywords = Keywords(
         sparse.csr_array(placed @ sparse.hstack(chances)), np.concatenate(bases), np.ones(n_labels, np.float32)
     )
-    sampled, boosts = np.hstack(left_out), []
-    for rows in row_blocks(n_rows, n_labels * _SLOTS):
+    sampled = np.hstack(left_out)
+
+    def boosts(rows: slice) -> sparse.csr_array:
         first, last = np.searchsorted(sample, [rows.start, rows.stop])
         values = keywords.boosts(scaled[rows])
         values[sample[first:last] - rows.start] = sampled[first:last]
-        boosts.append(_pruned(values, _LEAST_BOOST))
-    return keywords, sparse.vstack(boosts, format="csr")
+        return _pruned(values, _LEAST_BOOST)
+
+    parts = in_threads(boosts, row_blocks(n_rows, n_labels * _SLOTS, _BLOCK_CELLS))
+    return keywords, sparse.vstack(list(parts), format="csr")
 
 
 def _pruned(values: np.ndarray, least: float) -> sparse.csr_array:

@@ -13,8 +13,9 @@ from scipy.special import expit
 
 from mlcll.core.evidence import Evidence
 from mlcll.core.tables import MIN_LABELS, row_blocks
+from mlcll.core.threads import for_each
 
-_CACHE_CELLS = 1 << 16  # element-wise passes run on blocks that stay in the processor's cache
+_CACHE_CELLS = 1 << 17
 _SUREST_LOGIT = 12.0  # float32 still tells 1 - p from 0 here
 _HIGHEST_CHANCE = 0.999  # so that one unmarked cell cannot rule a model out
 _HIGHEST_DENSITY = 0.7  # of relevant cells, where only choices speak of it
@@ -29,13 +30,18 @@ class Likelihood(Protocol):
     """The observations on n rows and some labels."""
 
     def derivatives(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
-        """Fill `slopes` and `information` at these logits. All three are (n, labels)."""
+        """Fill `slopes` and `information` at these logits. All three are (n, labels). `logits` may be `slopes`."""
 
     def cell_log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
         """(n, labels): each cell's log-likelihood, up to a constant."""
 
     def log_likelihood(self, logits: np.ndarray) -> float:
         """A log-likelihood of all the cells that can be compared between priors."""
+
+
+def cache_blocks(values: np.ndarray) -> list[slice]:
+    """Rows for element-wise passes, few enough to stay in the processor's cache."""
+    return row_blocks(len(values), values.shape[1], _CACHE_CELLS)
 
 
 def _absence(logits: np.ndarray) -> np.ndarray:
@@ -106,14 +112,16 @@ class Choices:
         return self.noise + (1 - self.noise) * (1 - probability if self.are_marks else probability)
 
     def exposure(self) -> np.ndarray:
-        """(n, K) or (n, 1): the chance that a cell is chosen by someone who picks blind."""
+        """The chance that a cell is chosen by someone who picks blind: (n, K), or of size 1 where it does not vary."""
         weights = self.offers * self.favour
+        if len(weights) == 1 and (self.shares == self.shares[:1]).all():
+            return self.shares[:1, None] * weights
         return self.shares[:, None] * (1 if (weights == 1).all() else weights[self.offer_of_row])
 
     def likelihood(self, density: float) -> "ChoiceLikelihood":
         """`density` is the share of cells that are relevant."""
-        chance = self.exposure() / np.float32(self.eligibility(density))
-        return ChoiceLikelihood(self.chosen.toarray(), np.minimum(chance, _HIGHEST_CHANCE), self.are_marks, self.noise)
+        chance = np.minimum(self.exposure() / np.float32(self.eligibility(density)), _HIGHEST_CHANCE)
+        return ChoiceLikelihood(self.chosen.toarray(), np.broadcast_to(chance, self.shape), self.are_marks, self.noise)
 
 
 @dataclass(frozen=True)
@@ -130,7 +138,7 @@ class ChoiceLikelihood:
         return self.noise + (1 - self.noise) * values if self.noise else values
 
     def derivatives(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
-        for rows in row_blocks(len(logits), logits.shape[1], _CACHE_CELLS):
+        def fill(rows: slice) -> None:
             eligible = self._eligibility(logits[rows])
             rate = eligible * self.chance[rows]
             steepness = 1 - eligible if self.are_marks else eligible - 1  # -d log(rate) / dz
@@ -139,6 +147,8 @@ class ChoiceLikelihood:
             gain = steepness / (1 - rate)
             np.multiply(rate - self.chosen[rows], gain, out=slopes[rows])
             np.multiply(rate * steepness, gain, out=information[rows])
+
+        for_each(fill, cache_blocks(logits))
 
     def cell_log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
         eligible = self._eligibility(logits)

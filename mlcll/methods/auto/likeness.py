@@ -10,7 +10,8 @@ from scipy.special import expit
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, row_blocks, unit_rows
 from mlcll.features.meanings import distinct_meanings
-from mlcll.methods.auto.design import Design, SplitMatrix
+from mlcll.methods.auto.design import Design
+from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.auto.weights import pruned
 
 # Self-training takes a row for an example of a label from about this many standard deviations of likeness.
@@ -37,11 +38,10 @@ class StrongestWord(Likeness, tag="auto_strongest_word"):
     """In place of a sum, the highest weight among a row's words, so that a long text does not drown it."""
 
     def __call__(self, scaled: SplitMatrix) -> np.ndarray:
-        table = self.weights[scaled.left.shape[1] :]
-        words, values = sparse.csr_array(scaled.right), np.zeros((len(scaled.left), table.shape[1]), np.float32)
-        for rows in row_blocks(len(values), table.shape[1]):
-            present = words[rows].tocoo()
-            found = table[present.col].tocoo()
+        values = np.zeros((scaled.shape[0], self.weights.shape[1]), np.float32)
+        for rows in row_blocks(*values.shape):
+            present = sparse.coo_array(scaled.right[rows])
+            found = self.weights[present.col].tocoo()
             np.maximum.at(values[rows], (present.row[found.row], found.col), found.data)
         return values + self.offsets
 
@@ -70,8 +70,8 @@ class SelfTrainer:
     """Ridge regression from the scaled features to pseudo-labels, on some distinct `rows` of a design."""
 
     def __init__(self, design: Design, rows: np.ndarray) -> None:
-        self._design, self.rows, self._sample = design, rows, design.take(rows).scaled_parts
-        gram = self._sample.inner(self._sample)
+        self._design, self.rows, self._sample = design, rows, design.take(rows).scaled
+        gram = self._sample.inner()
         gram += gram.mean() - gram.mean(0) - gram.mean(1)[:, None]
         self._scale = np.float32(1 / max(gram.diagonal().mean(), 1e-6))
         gram *= self._scale
@@ -85,7 +85,7 @@ class SelfTrainer:
         scaled_duals, squares = (duals - duals.mean(0)) * self._scale, self._design.feature_squares
         blocks = (scaled_duals[:, labels] for labels in row_blocks(duals.shape[1], len(squares)))
         weights = join_columns([pruned(self._sample.transposed_times(own), squares, duals.shape[1]) for own in blocks])
-        values = self._design.scaled_parts.times(weights)
+        values = self._design.scaled.times(weights)
         left_out = centred - duals / self._precision.diagonal()[:, None]  # Rasmussen and Williams 2006, (5.12)
         values[self.rows] = left_out + values[self.rows].mean(0)
         return FittedLikeness.standardised(Likeness(weights, _NO_OFFSET), values, self.rows, _LEAST_SPREAD)
@@ -111,9 +111,7 @@ def description_likenesses(
     }
     if related_words is not None:
         raw["strongest word"] = StrongestWord(as_matrix(related_words.T), _NO_OFFSET)
-    fitted = {
-        name: FittedLikeness.standardised(own, own(design.scaled_parts), trainer.rows) for name, own in raw.items()
-    }
+    fitted = {name: FittedLikeness.standardised(own, own(design.scaled), trainer.rows) for name, own in raw.items()}
     total = np.asarray(sum(_SHARES[name] * own.values[trainer.rows] for name, own in fitted.items()))
     total /= total.std(0) + 1e-6
     return fitted | {"examples": trainer.likeness(expit(_EXAMPLE_SHARPNESS * (total - _EXAMPLE_FROM)) * total.any(0))}

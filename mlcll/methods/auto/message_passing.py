@@ -1,11 +1,14 @@
 """The solver for much evidence: approximate message passing (Rangan 2011), whose time is linear in the rows."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
+from mlcll.core.threads import for_each, in_threads
 from mlcll.methods.auto.covariates import newton_step, weighted_sum
 from mlcll.methods.auto.design import column_sums
+from mlcll.methods.auto.likelihood import cache_blocks
 from mlcll.methods.auto.posterior import TINY, Posterior
 
 # The likelihood is far from quadratic, so a step is limited: in the latent values' root mean square change, and in
@@ -17,6 +20,7 @@ class MessagePassing(Posterior):
     def iterate(self, iterations: int) -> Self:
         self._signal_here = (self._variances * self._design.mean_squares).astype(np.float32)[:, None]
         self._slopes, self._information = np.empty_like(self._latent), np.empty_like(self._latent)
+        self._blocks = cache_blocks(self._latent)
         self._step_coefficients()
         for iteration in range(iterations):
             if iteration % 2 == 0:  # the few coefficients settle sooner than the weights
@@ -24,8 +28,13 @@ class MessagePassing(Posterior):
             self._step_weights()
         return self
 
+    def _summed(self, work: Callable[[slice], np.ndarray]) -> np.ndarray:
+        return np.asarray(sum(in_threads(work, self._blocks)))
+
     def _differentiate(self) -> None:
-        self.likelihood.derivatives(self._logits_without(self._influence), self._slopes, self._information)
+        logits = self._slopes
+        for_each(lambda rows: np.copyto(logits[rows], self._logits_without(self._influence, rows)), self._blocks)
+        self.likelihood.derivatives(logits, self._slopes, self._information)
 
     def _step_coefficients(self) -> None:
         if self._covariates:
@@ -50,23 +59,31 @@ class MessagePassing(Posterior):
     def _step_weights(self) -> None:
         self._differentiate()
         sharpness = self._sharpness
-        self._slopes *= sharpness
-        remaining = 1 / (1 + self._signal_here * (column_sums(self._information) * sharpness**2))
+        information = self._summed(lambda rows: column_sums(self._information[rows]))
+        remaining = 1 / (1 + self._signal_here * (information * sharpness**2))
         gradient = self._design.transposed_times(self._slopes)
-        gradient *= self._deviations
+        gradient *= self._deviations * sharpness
         gradient -= self._weights
         # No momentum: the variance follows the weights, and with it the two swing instead of settling.
         direction = remaining * gradient
         move = self._design.times(self._deviations * direction)
-        squares = np.square(move)
-        reach = _LARGEST_MOVE / np.sqrt(column_sums(squares) / len(move) + TINY)
-        curvature = _column_dots(direction, direction) + _column_dots(squares, self._information) * sharpness**2
+
+        def sizes(rows: slice) -> np.ndarray:
+            squares = np.square(move[rows])
+            return np.array([column_sums(squares), column_sums(squares * self._information[rows])])
+
+        size, weighted_size = self._summed(sizes)
+        reach = _LARGEST_MOVE / np.sqrt(size / len(move) + TINY)
+        curvature = _column_dots(direction, direction) + weighted_size * sharpness**2
         length = (_column_dots(gradient, direction) / (curvature + TINY)).clip(0, np.minimum(reach, _LONGEST_STEP))
         self._weights += length * direction
-        self._latent += np.multiply(move, length, out=move)
-        # The influence takes the same step as the weights, so leaving a row out is right at every iteration.
-        self._slopes -= self._influence
-        self._influence += np.multiply(self._slopes, length, out=move)
+
+        def advance(rows: slice) -> None:
+            self._latent[rows] += move[rows] * length
+            # The influence takes the same step as the weights, so leaving a row out is right at every iteration.
+            self._influence[rows] += (self._slopes[rows] * sharpness - self._influence[rows]) * length
+
+        for_each(advance, self._blocks)
         self._variance = self._signal @ remaining
 
 

@@ -10,9 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from mlcll.core.threads import for_each
 from mlcll.methods.auto.covariates import Covariate, weighted_sum
 from mlcll.methods.auto.design import Design
-from mlcll.methods.auto.likelihood import Likelihood
+from mlcll.methods.auto.likelihood import Likelihood, cache_blocks
 from mlcll.methods.auto.prior import Prior
 
 PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution function
@@ -33,7 +34,7 @@ class Posterior:
         covariates: Sequence[Covariate] = (),
     ) -> None:
         """`offsets`, (n, labels), is the part of the prior mean that is fixed, in logits."""
-        self._design, self.likelihood, self._covariates = design, likelihood, covariates
+        self._design, self.likelihood, self._covariates, self._offsets = design, likelihood, covariates, offsets
         self._variances = prior.weight_variances(design)
         self._deviations = np.sqrt(self._variances).astype(np.float32)[:, None]
         self._signal = (self._variances * design.population).astype(np.float32)
@@ -59,9 +60,18 @@ class Posterior:
         mixing = (_SHARING * (np.eye(len(precision)) - precision / precision.diagonal())).astype(np.float32)
         change = self._weights @ mixing
         change[0] = 0
+        coefficients = self._coefficients[:, None] + self._label_coefficients
+        prior_mean = np.broadcast_to(weighted_sum(self._covariates, coefficients), self._latent.shape)
+        intercepts, carried = self._deviations[0] * self._weights[0], self._variance[:, None] * mixing / self._variance
         self._weights += change
-        self._latent += self._design.times(self._deviations * change)
-        self._influence += (self._influence * self._variance) @ mixing / self._variance
+
+        def follow(rows: slice) -> None:
+            # The latent values hold the functions already, which spares a product with the design.
+            fixed = (self._offsets[rows] + prior_mean[rows]) * np.float32(self._latent_per_logit) + intercepts
+            self._latent[rows] += (self._latent[rows] - fixed) @ mixing
+            self._influence[rows] += self._influence[rows] @ carried
+
+        for_each(follow, cache_blocks(self._latent))
 
     @property
     def _sharpness(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from mlcll.core.evidence import KEYWORDS, Evidence, EvidenceTable, Guesses
 from mlcll.core.repeats import row_hashes
 from mlcll.core.seeds import generator
 from mlcll.core.tables import as_matrix, take_rows
+from mlcll.core.threads import threads_for, threads_to_blocks
 from mlcll.methods.auto import findings
 from mlcll.methods.auto.basis import fit_basis, sample_rows
 from mlcll.methods.auto.belief import Belief
@@ -28,7 +29,7 @@ from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.methods.auto.sets import firmer_threshold, first_label_share, set_fields
 from mlcll.methods.auto.stage import sample_of
-from mlcll.methods.auto.threads import threads_for
+from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.base import LeftOut
 
 _TEXT_OR_PICTURE = ("words", "ngrams", "embedding")
@@ -58,15 +59,17 @@ class PreparedAuto:
         with threads_for(n_rows):
             self._scaler = Scaler.fit(table.features)
             scaled = self._scaler.transform(table.features)
-            basis, word_counts = fit_basis(scaled, self._rng), self._scaler.word_counts(scaled)
+            width, word_counts = self._scaler.n_measurements, self._scaler.word_counts(scaled)
+            basis = fit_basis(scaled, self._rng, width)
             sample = sample_of(table.evidence.shape, self._rng)
             guessed = [(own, _guessed_rows(own, seed)) for own in table.evidence.guesses if own.vary]
             others = np.concatenate([sample, *(own for _, own in guessed)])
             used = np.arange(n_rows) if rows is None else np.concatenate([rows, np.setdiff1d(others, rows)])
             self._places, self._rows = np.empty(n_rows, np.intp), used
-            self._places[used], scaled = np.arange(len(used)), take_rows(scaled, used)
-            copies, width = row_hashes(table.features)[used], self._scaler.n_measurements
-            self.design = Design(basis, basis.transform(scaled), scaled, copies, word_counts, width)
+            self._places[used], copies = np.arange(len(used)), row_hashes(table.features)[used]
+            parts = SplitMatrix.of(take_rows(scaled, used), width)
+            del scaled  # before the smooth columns take their room
+            self.design = Design(basis, basis.transform(parts), parts, copies, word_counts, width)
             self._sample, self._priors = self._places[sample], tuple[Prior, ...]()
             self._trainer: SelfTrainer | None = None
             self._likenesses: dict[str, FittedLikeness] = {}
@@ -114,7 +117,7 @@ class PreparedAuto:
         # An earlier fit's priors are near the best, which shortens the search.
         starts = self._priors if len(self._priors) == len(kinds) else [None] * len(kinds)
         imitations, rng = list(self._imitations.values()), copy.deepcopy(self._rng)
-        with threads_for(len(self._places)):
+        with threads_for(len(self._places)), threads_to_blocks():
             belief = Belief(self.design, self._n_labels, watched, cardinality, self._trainer, self._likenesses)
             for kind, start in zip(kinds, starts, strict=True):
                 belief.update(self._places[kind.rows], kind.evidence, start, rng, imitations * (kind is kinds[-1]))
@@ -200,7 +203,7 @@ class PreparedAuto:
     def logits(self, scorer: AutoScorer) -> np.ndarray:
         """What one of its own scorers gives for the design's rows, without transforming them again."""
         smooth_part = self.design.smooth @ scorer.smooth_weights
-        return smooth_part + scorer.other_logits(self.design.scaled, self.design.scaled_parts)
+        return smooth_part + scorer.other_logits(self.design.scaled)
 
 
 def _guessed_rows(guesses: Guesses, seed: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Putting any features on about the unit sphere: z-scores for measurements, tf-idf for counts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, row_blocks
+from mlcll.core.threads import in_threads
 from mlcll.features.terms import idf
 
 # A block's share of a row's length grows with its non-zeros, but a long text must not drown all else.
@@ -16,6 +17,7 @@ _VOCABULARY = 50
 _COUNT_IDF_POWER, _FRACTION_IDF_POWER = 1.5, 0.5  # fractions usually hold one idf already
 _MEASUREMENT_SOFTNESS = 4.0
 _FARTHEST_Z = 6.0
+_BLOCK_VALUES = 1 << 20
 
 
 def squared_lengths(matrix: Matrix) -> np.ndarray:
@@ -24,7 +26,7 @@ def squared_lengths(matrix: Matrix) -> np.ndarray:
 
 def blocks_of_rows(features: Matrix) -> list[slice]:
     n_rows = features.shape[0]
-    return row_blocks(n_rows, features.size // max(n_rows, 1))
+    return row_blocks(n_rows, features.size // max(n_rows, 1), _BLOCK_VALUES)
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,12 @@ class _ColumnFacts:
         self.spreads = np.sqrt((squares + (n_rows - self.present) * self.means**2) / n_rows)
 
     def _sums(self, terms: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray | None, ...]]) -> np.ndarray:
-        def per_block() -> Iterator[np.ndarray]:
-            for rows in blocks_of_rows(self._features):
-                block = sparse.csr_array(self._features[rows])
-                columns = block.indices.astype(np.intp)
-                yield np.array([np.bincount(columns, term, block.shape[1]) for term in terms(block.data, columns)])
+        def of_block(rows: slice) -> np.ndarray:
+            block = sparse.csr_array(self._features[rows])
+            columns = block.indices.astype(np.intp)
+            return np.array([np.bincount(columns, term, block.shape[1]) for term in terms(block.data, columns)])
 
-        return np.asarray(sum(per_block()))
+        return np.asarray(sum(in_threads(of_block, blocks_of_rows(self._features))))
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,15 @@ class Scaler(Storable, tag="auto_scaler"):
         kinds = [np.full(len(block.columns), isinstance(block, CountBlock)) for block in self.blocks]
         if not any(map(np.any, kinds)):
             return np.zeros(scaled.shape[1])
-        return np.concatenate(kinds) * sum((scaled[rows] != 0).sum(0) for rows in blocks_of_rows(scaled))
+        return np.concatenate(kinds) * sum(in_threads(lambda rows: (scaled[rows] != 0).sum(0), blocks_of_rows(scaled)))
 
     def transform(self, features: Matrix) -> Matrix:
         if not self.blocks:
             return np.zeros((features.shape[0], 1), dtype=np.float32)
-        parts = []
-        for rows in blocks_of_rows(features):
+
+        def of_block(rows: slice) -> Matrix:
             part = features[rows]
-            parts.append(join_columns([block.transform(part) for block in self.blocks]))
+            return join_columns([block.transform(part) for block in self.blocks])
+
+        parts = list(in_threads(of_block, blocks_of_rows(features)))
         return np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")

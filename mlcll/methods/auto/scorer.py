@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlcll.core.tables import Matrix, row_blocks
+from mlcll.core.threads import threads_for
 from mlcll.methods.auto.basis import Basis
-from mlcll.methods.auto.design import SplitMatrix
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.keywords import Keywords
 from mlcll.methods.auto.likeness import Likeness, softened
 from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.sets import ProbabilityScorer
-from mlcll.methods.auto.threads import threads_for
+from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.base import LeftOut
 
 _LEAST_WIDTH = 200  # of a block of rows: that of its topics
@@ -54,19 +54,19 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
 
     def _logits(self, features: Matrix) -> np.ndarray:
         scaled = self.scaler.transform(features)
-        parts = SplitMatrix.of(scaled, self.scaler.n_measurements)
-        logits = self.basis.transform(scaled, self.smooth_weights) + self.other_logits(scaled, parts)
+        parts = SplitMatrix.of(scaled, self.scaler.n_measurements, is_reused=False)
+        logits = self.basis.transform(parts, self.smooth_weights) + self.other_logits(parts)
         if self.word_columns is not None:
             logits[features @ self.word_columns == 0] += self.wordless_shift
         return logits if self.likeness_weights is None else logits + features @ self.likeness_weights
 
-    def other_logits(self, scaled: Matrix, parts: SplitMatrix) -> np.ndarray:
-        """All but the smooth basis' part, from the scaled features, whole and split."""
-        logits = parts.times(self.feature_weights) + self.intercept
+    def other_logits(self, scaled: SplitMatrix) -> np.ndarray:
+        """All but the smooth basis' part."""
+        logits = scaled.times(self.feature_weights) + self.intercept
         for keywords in self.keywords:
-            logits += keywords.boosts(scaled)
+            logits += keywords.boosts(scaled.right[:])
         for likeness, slopes in self.likenesses:
-            logits += slopes * softened(likeness(parts))
+            logits += slopes * softened(likeness(scaled))
         return logits
 
     def findings(self, labels: Sequence[object]) -> list[str]:

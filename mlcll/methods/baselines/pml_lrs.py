@@ -1,6 +1,8 @@
 """PML-LRS (Sun et al. 2019): candidates are low-rank labels plus sparse noise. The objective is unconfirmed."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import norm
@@ -8,9 +10,11 @@ from numpy.linalg import norm
 from mlcll.core.errors import require_integer, require_number
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.repeats import first_copies
+from mlcll.core.tables import Matrix, row_blocks, with_constant
+from mlcll.core.threads import in_threads
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
-from mlcll.methods.baselines.least_squares import gram, ridge_inverse, soft_threshold
+from mlcll.methods.baselines.least_squares import gram, ridge_inverse
 from mlcll.methods.network_scorer import NetworkScorer
 from mlcll.training.selection import held_out_error, hold_out
 
@@ -20,15 +24,24 @@ _ETA_SHARES = 0.5 ** (np.arange(1, 17) / 2)
 _PATIENCE = 3  # worse shares in a row that end the search
 _SEARCH_ROUNDS = 20  # each share starts from the one before, and needs only a rough fit
 _LABEL_PENALTY = 0.1  # ties P to its low-rank copy; gamma is small, and a stiffer tie only slows P down
+_STALE_SHARE = 0.02  # of a step of P: the most that an outdated dual may add to it
+_BLOCK_ROWS, _CACHE_CELLS = 1024, 1 << 15
 
 
-def shrink_singular_values(matrix: np.ndarray, amount: float) -> np.ndarray:
-    """Through the small side's Gram matrix, which is far cheaper than an SVD of a tall one."""
+class _Block(NamedTuple):
+    rows: slice
+    x: Matrix  # with a constant column
+    x_transposed: Matrix
+
+
+def shrink_singular_values(matrix: np.ndarray, amount: float) -> tuple[np.ndarray, float]:
+    """The shrunk matrix, and the most that what it lost can change, for each unit of change in `matrix`."""
     if matrix.shape[0] < matrix.shape[1]:
-        return shrink_singular_values(matrix.T, amount).T
-    squares, vectors = np.linalg.eigh(gram(matrix))
-    kept = (1 - amount / np.sqrt(squares.clip(1e-30))).clip(0)
-    return matrix @ ((vectors * kept) @ vectors.T).astype(matrix.dtype)
+        shrunk, sensitivity = shrink_singular_values(matrix.T, amount)
+        return shrunk.T, sensitivity
+    squares, vectors = np.linalg.eigh(gram(matrix))  # far cheaper than an SVD of a tall matrix
+    lost = (amount / np.sqrt(squares.clip(1e-30))).clip(max=1)
+    return matrix @ ((vectors * (1 - lost)) @ vectors.T).astype(matrix.dtype), float(lost.max())
 
 
 class _Solver:
@@ -36,42 +49,81 @@ class _Solver:
 
     def __init__(self, table: EvidenceTable, gamma: float, beta: float) -> None:
         self.gamma, self.beta = gamma, beta
-        self.x, self.candidates = table.features, (~table.mask).astype(np.float32)
-        # In float32, rounding in X'P would be amplified where X'X is nearly singular.
-        self.x_transposed = self.x.T.astype(np.float64)
-        self.centre = self.x_transposed.mean(1)
-        scatter = gram(self.x) - len(self.candidates) * np.outer(self.centre, self.centre)
+        x, self.candidates = table.features, ~table.mask
+        n_rows = len(self.candidates)
+        self.centre = x.mean(0, dtype=np.float64)
+        scatter = gram(x) - n_rows * np.outer(self.centre, self.centre)
         self.weight_penalty = max(np.trace(scatter) / len(scatter), 1e-6)
         self.inverse = ridge_inverse(scatter, self.weight_penalty)
+        # Dense features may be far from 0, and rounding in X'P would be amplified where X'X is nearly singular.
+        precision = np.float64 if isinstance(x, np.ndarray) else np.float32
+        parts = ((rows, with_constant(x[rows])) for rows in row_blocks(n_rows, 1, max(_BLOCK_ROWS, x.shape[1])))
+        self.blocks = [_Block(rows, own, own.T.astype(precision)) for rows, own in parts]
         # The minimum at W = 0 and gamma = 0: each label's minority value is pulled to within beta of the intercept.
         majority = self.candidates.mean(0) > 0.5
-        slope = np.minimum(1, beta / (self.candidates == majority).mean(0))
-        self.labels = (majority + slope * (self.candidates - majority)).astype(np.float32)
+        slope = np.minimum(1, beta / (self.candidates == majority).mean(0)).astype(np.float32)
+        self.labels = majority + slope * np.subtract(self.candidates, majority, dtype=np.float32)
         self.low_rank_labels, self.label_dual = self.labels, np.zeros_like(self.labels)
-        covariance = self._covariance()
-        self.low_rank_weights, self.weight_dual = np.zeros_like(covariance), covariance / self.weight_penalty
-        self.largest_eta = float(norm(covariance, 2))
-
-    def _covariance(self) -> np.ndarray:
-        return self.x_transposed @ (self.labels - self.labels.mean(0, dtype=np.float64))
+        self.dual_sensitivity, self.label_drift = 1.0, 0.0
+        self.mean = self.labels.mean(0, dtype=np.float64)
+        self.covariance = x.T.astype(np.float64) @ (self.labels - self.mean)
+        self.low_rank_weights, self.weight_dual = np.zeros_like(self.covariance), self.covariance / self.weight_penalty
+        self.largest_eta = float(norm(self.covariance, 2))
 
     def _layer(self, weights: np.ndarray) -> np.ndarray:
-        return np.vstack([weights, self.labels.mean(0) - self.centre @ weights])
+        return np.vstack([weights, self.mean - self.centre @ weights])
+
+    def _step_labels(self, layer: np.ndarray) -> float:
+        """Renew P, its mean and its covariance with X. Gives the size of the step."""
+        mu = _LABEL_PENALTY
+        layer, reach = layer / (1 + mu), self.beta / (1 + mu)
+
+        def step(block: _Block) -> tuple[np.ndarray, float]:
+            fitted, change = block.x @ layer, 0.0
+            labels, low_rank, dual, candidates = (
+                own[block.rows] for own in (self.labels, self.low_rank_labels, self.label_dual, self.candidates)
+            )
+            for rows in row_blocks(len(fitted), layer.shape[1], _CACHE_CELLS):
+                target = low_rank[rows] - dual[rows]
+                target *= mu / (1 + mu)
+                target += fitted[rows]
+                target += (candidates[rows] - target).clip(-reach, reach)
+                moves = np.subtract(target, labels[rows], out=fitted[rows])
+                labels[rows], change = target, change + float(np.vdot(moves, moves))
+            return block.x_transposed @ fitted, change
+
+        moved, change = np.zeros(layer.shape), 0.0
+        for products, squares in in_threads(step, self.blocks):
+            moved += products
+            change += squares
+        self.mean += moved[-1] / len(self.labels)
+        self.covariance += moved[:-1] - np.outer(self.centre, moved[-1])
+        return math.sqrt(change)
+
+    def _step_label_dual(self, label_step: float) -> None:
+        """The costly step. It is put off while the dual can barely have moved, as where P dwarfs gamma."""
+        self.label_drift += label_step
+        if _LABEL_PENALTY * self.dual_sensitivity * self.label_drift < _STALE_SHARE * label_step:
+            self.low_rank_labels = self.labels
+            return
+        self.label_dual += self.labels
+        self.low_rank_labels, self.dual_sensitivity = shrink_singular_values(
+            self.label_dual, self.gamma / _LABEL_PENALTY
+        )
+        self.label_dual -= self.low_rank_labels
+        self.label_drift = 0.0
 
     def solve(self, eta: float, rounds: int) -> Scorer:
-        rho, mu = self.weight_penalty, _LABEL_PENALTY
+        rho = self.weight_penalty
         for _ in range(rounds):
-            weights = self.inverse @ (self._covariance() + rho * (self.low_rank_weights - self.weight_dual))
-            layer, before = self._layer(weights).astype(np.float32), self.low_rank_weights
-            target = (self.x @ layer[:-1] + layer[-1] + mu * (self.low_rank_labels - self.label_dual)) / (1 + mu)
-            labels = self.candidates - soft_threshold(self.candidates - target, self.beta / (1 + mu))
-            label_step, self.labels = norm(labels - self.labels), labels
-            self.low_rank_labels = shrink_singular_values(labels + self.label_dual, self.gamma / mu)
-            self.low_rank_weights = shrink_singular_values(weights + self.weight_dual, eta / rho)
-            self.label_dual += labels - self.low_rank_labels
+            weights = self.inverse @ (self.covariance + rho * (self.low_rank_weights - self.weight_dual))
+            label_step = self._step_labels(layer := self._layer(weights).astype(np.float32))
+            self._step_label_dual(label_step)
+            before = self.low_rank_weights
+            self.low_rank_weights, _ = shrink_singular_values(weights + self.weight_dual, eta / rho)
             self.weight_dual += weights - self.low_rank_weights
             weight_step = norm(weights - self.low_rank_weights) + norm(before - self.low_rank_weights)
-            if weight_step <= _TOLERANCE * norm(weights) and label_step <= _TOLERANCE * norm(labels - layer[-1]):
+            if weight_step <= _TOLERANCE * norm(weights) and label_step <= _TOLERANCE * norm(self.labels - layer[-1]):
                 break
         return NetworkScorer((self._layer(self.low_rank_weights),), "raw", 0.5)
 

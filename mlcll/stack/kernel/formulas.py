@@ -115,7 +115,9 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
         return value * (1 / n_labels), (reward * z * f - target) * (1 - f) * (1 / n_labels)
     if formula == EPR:
         gap, _ = summary
-        return (target * (_softplus(z) - z) + gap * gap) * (1 / n_labels), (2 * gap * f - target) * (1 - f) * (1 / n_labels)
+        return (target * (_softplus(z) - z) + gap * gap) * (1 / n_labels), (2 * gap * f - target) * (1 - f) * (
+            1 / n_labels
+        )
     # The rest are cross-entropies, which differ in the weight of the positive part and of both parts.
     positive, both = candidate, spread(1)
     if formula == BCE:
@@ -136,7 +138,15 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
 
 @inlined
 def _apply_loss(
-    formula: int, losses: Losses, member: int, logits: Any, targets: Any, marks: Any, count: int, scale: float, sums: Any
+    formula: int,
+    losses: Losses,
+    member: int,
+    logits: Any,
+    targets: Any,
+    marks: Any,
+    count: int,
+    scale: float,
+    sums: Any,
 ) -> None:
     setting, by_marks = losses.settings[member], losses.by_marks
     n_labels, first, running = len(by_marks) - 1, member * targets.shape[1], spread(0)
