@@ -33,10 +33,12 @@ class SupervisedTable:
         return SupervisedTable(take_rows(self.features, rows), self.labels[rows], self.label_names, is_test)
 
 
-def take_rows(features: Any, rows: np.ndarray) -> Any:
+def take_rows(features: Any, rows: np.ndarray | slice) -> Any:
     """`features[rows]`, without a copy when that is every row in order."""
-    everything = len(rows) == features.shape[0] and np.array_equal(rows, np.arange(len(rows)))
-    return features if everything else features[rows]
+    n_rows = features.shape[0]
+    if isinstance(rows, slice):
+        return features if rows.indices(n_rows) == (0, n_rows, 1) else features[rows]
+    return features if len(rows) == n_rows and np.array_equal(rows, np.arange(n_rows)) else features[rows]
 
 
 def as_matrix(values: Any) -> Matrix:
@@ -76,6 +78,12 @@ def join_columns(parts: list[Matrix]) -> Matrix:
     if any(map(sparse.issparse, parts)):
         return as_matrix(sparse.hstack([sparse.csr_array(part) for part in parts], format="csr"))
     return np.hstack(parts)
+
+
+def join_rows(parts: list[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    return np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")
 
 
 def with_constant(matrix: Matrix) -> Matrix:

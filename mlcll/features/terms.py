@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import as_matrix
+from mlcll.core.tables import as_matrix, join_rows
 from mlcll.features.words import character_ngrams, count_tokens, split_words
 
 MAX_TERMS = 100_000
@@ -151,7 +151,7 @@ class TermsStep(Storable, tag="terms"):
     def transform(self, texts: np.ndarray) -> sparse.csr_array:
         """(n, words + n-grams)."""
         parts = [sparse.hstack(list(self._features(block)), format="csr") for block in _blocks(texts)]
-        return as_matrix(parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr"))
+        return as_matrix(join_rows(parts))
 
     def knows(self, texts: np.ndarray) -> np.ndarray:
         """(n,): whether the text has a known word, or a good share of known n-grams."""

@@ -74,8 +74,8 @@ def cell_text(value: Any) -> str:
 def tidy(text: str) -> str:
     """The text without stray spaces, invisible characters or variant forms of letters."""
     if not (text.isascii() and text.isprintable()):
-        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
-    return " ".join(text.split())
+        return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).split())
+    return " ".join(text.split()) if "  " in text else text.strip()
 
 
 @lru_cache(maxsize=1 << 16)

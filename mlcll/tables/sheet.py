@@ -21,6 +21,8 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 def _is_blank(cells: list[str]) -> bool:
+    if cells and cells[0][:1].isalnum():
+        return False
     if len(cells) == 1 and cells[0].strip() in ("```", "```csv", "```tsv"):
         return True
     # Dashes alone are a rule under the header, or a row of units with none to give.

@@ -41,7 +41,7 @@ def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
 def _tags(model: Model, chosen: np.ndarray, scores: np.ndarray) -> list[str]:
     """Each row's labels, likeliest first."""
     rows, columns = chosen.nonzero()
-    names = np.array(model.labels, dtype=object)[columns[np.lexsort((-scores[chosen], rows))]].tolist()
+    names = np.array(model.labels, dtype=object)[columns[np.lexsort((-scores[rows, columns], rows))]].tolist()
     ends, join = chosen.sum(1).cumsum().tolist(), (model.label_separator or ";").join
     return [join(names[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
 

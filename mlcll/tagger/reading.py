@@ -16,7 +16,7 @@ from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tables.text import InputFile, encoding_note
 from mlcll.tagger.model_file import Model
 
-_CHUNK_CELLS, _CHUNK_ROWS = 250_000, 2500
+_CHUNK_CELLS, _CHUNK_ROWS = 250_000, 8000
 
 
 class Chunk(NamedTuple):

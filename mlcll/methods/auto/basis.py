@@ -5,6 +5,7 @@ widths, join the topics themselves, and the whole is rotated to its own principa
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, dense, row_blocks, take_rows
+from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks, take_rows
 from mlcll.core.threads import for_each
 from mlcll.methods.auto.scaling import squared_lengths
 from mlcll.methods.auto.tiles import SplitMatrix
@@ -26,6 +27,7 @@ _LINEAR_WEIGHT = 0.3
 _AXES = 256
 _TOPIC_SAMPLE, _AXIS_SAMPLE = 50_000, 6000
 _CACHE_ROWS = 512
+_NEGLIGIBLE_SQUARES = 1e-7  # of a point of length 1, in single precision
 _EXACT_UP_TO = 1200  # columns
 _POWER_ITERATIONS, _OVERSAMPLING = 4, 20
 
@@ -76,15 +78,28 @@ class Kernel(Storable, tag="auto_kernel"):
     def __call__(self, topics: np.ndarray) -> np.ndarray:
         return self.similarity(self.place(topics))
 
+    def similarity(self, points: np.ndarray) -> np.ndarray:
+        """exp(-gamma |point - landmark|^2)."""
+        squares = squared_lengths(points)[:, None] + squared_lengths(self.landmarks)
+        return np.exp(_KERNEL_GAMMA * (2 * points @ self.landmarks.T - squares))
+
     @cached_property
     def _exponents(self) -> np.ndarray:
-        """Such that [x, |x|^2, 1] times it is -gamma |x - landmark|^2, in one product."""
-        parts = 2 * self.landmarks.T, -np.ones(len(self.landmarks)), -squared_lengths(self.landmarks)
-        return (_KERNEL_GAMMA * np.vstack(parts)).astype(np.float32)
+        """(topics that count, landmarks), to the base 2."""
+        squares = np.square(self.landmarks).mean(0)
+        kept = max(1, np.count_nonzero(squares[::-1].cumsum() > _NEGLIGIBLE_SQUARES))
+        return as_matrix((2 * _KERNEL_GAMMA / np.log(2) * self.landmarks * self.topic_weights).T[:kept].copy())
 
-    def similarity(self, points: np.ndarray) -> np.ndarray:
-        values = np.column_stack([points, squared_lengths(points), np.ones(len(points), np.float32)]) @ self._exponents
-        return np.exp(values, out=values)
+    def times(self, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A faster `self(topics) @ weights`: the factors of a row alone, and of a landmark alone, are taken out."""
+        weights = np.exp(-_KERNEL_GAMMA * squared_lengths(self.landmarks))[:, None] * weights
+
+        def product(topics: np.ndarray) -> np.ndarray:
+            squares = np.square(topics) @ np.square(self.topic_weights)[:, None]
+            values = topics[:, : len(self._exponents)] / np.sqrt(squares + self.softness) @ self._exponents
+            return np.exp2(values, out=values) @ weights * np.exp(-_KERNEL_GAMMA * squares / (squares + self.softness))
+
+        return product
 
 
 @dataclass(frozen=True)
@@ -101,17 +116,18 @@ class Basis(Storable, tag="auto_basis"):
             return self.transform(scaled) @ weights
         rotation = self.rotation if weights is None else self.rotation @ weights
         sizes = np.cumsum([self.topic_axes.shape[1], *(len(kernel.landmarks) for kernel in self.kernels)])[:-1]
-        (linear, *rotations), (centre, *centres) = np.split(rotation, sizes), np.split(self.centre, sizes)
+        linear, *rotations = np.split(rotation, sizes)
+        products = [kernel.times(part) for kernel, part in zip(self.kernels, rotations, strict=True)]
         values, origin = np.empty((scaled.shape[0], rotation.shape[1]), dtype=np.float32), self.mean @ self.topic_axes
+        values[:] = -self.centre.astype(float) @ rotation
 
         def fill(band: tuple[slice, SplitMatrix]) -> None:
             all_topics, own = band[1].times(self.topic_axes), values[band[0]]
             for rows in row_blocks(len(own), 1, _CACHE_ROWS):
                 topics = all_topics[rows] - origin
-                own[rows] = (topics - centre) @ linear
-                for kernel, part, middle in zip(self.kernels, rotations, centres, strict=True):
-                    similarities = kernel(topics)
-                    own[rows] += np.subtract(similarities, middle, out=similarities) @ part
+                own[rows] += topics @ linear
+                for product in products:
+                    own[rows] += product(topics)
 
         for_each(fill, scaled.bands)
         return values

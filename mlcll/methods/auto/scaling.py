@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, row_blocks
+from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, join_rows, row_blocks, take_rows
 from mlcll.core.threads import in_threads
 from mlcll.features.terms import idf
 
@@ -21,7 +21,10 @@ _BLOCK_VALUES = 1 << 20
 
 
 def squared_lengths(matrix: Matrix) -> np.ndarray:
-    return np.einsum("ij,ij->i", matrix, matrix) if isinstance(matrix, np.ndarray) else matrix.power(2).sum(1)
+    if isinstance(matrix, np.ndarray):
+        return np.einsum("ij,ij->i", matrix, matrix)
+    squares = sparse.csr_array((np.square(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    return squares @ np.ones(matrix.shape[1], matrix.dtype)
 
 
 def blocks_of_rows(features: Matrix) -> list[slice]:
@@ -52,7 +55,7 @@ class CountBlock(Storable, tag="auto_counts"):
 
     def transform(self, features: Matrix) -> Matrix:
         counts = sparse.csr_array(features[:, self.columns])
-        counts.data = _dampened(counts.data) * self.weights[counts.indices]
+        counts.data = _dampened(counts.data) * self.weights.take(counts.indices)
         factors = self.gain / np.sqrt(squared_lengths(counts) + self.softness)
         counts.data *= np.repeat(factors, np.diff(counts.indptr))
         return counts
@@ -148,8 +151,8 @@ class Scaler(Storable, tag="auto_scaler"):
             return np.zeros((features.shape[0], 1), dtype=np.float32)
 
         def of_block(rows: slice) -> Matrix:
-            part = features[rows]
+            part = take_rows(features, rows)
             return join_columns([block.transform(part) for block in self.blocks])
 
         parts = list(in_threads(of_block, blocks_of_rows(features)))
-        return np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")
+        return join_rows(parts)

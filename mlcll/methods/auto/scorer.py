@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mlcll.core.tables import Matrix, row_blocks
+from mlcll.core.tables import Matrix, row_blocks, take_rows
 from mlcll.core.threads import threads_for
 from mlcll.methods.auto.basis import Basis
 from mlcll.methods.auto.findings import Finding
@@ -49,7 +49,7 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
         width = max(features.size // max(len(logits), 1), len(self.intercept), _LEAST_WIDTH)
         with threads_for(0):  # the products are done in blocks too small to share
             for rows in row_blocks(len(logits), width):
-                logits[rows] = self._logits(features[rows])
+                logits[rows] = self._logits(take_rows(features, rows))
         return logits
 
     def _logits(self, features: Matrix) -> np.ndarray:

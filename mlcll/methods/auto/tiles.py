@@ -8,12 +8,13 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.tables import Matrix, dense, join_columns, row_blocks
+from mlcll.core.tables import Matrix, dense, join_columns, join_rows, row_blocks, take_rows
 from mlcll.core.threads import for_each, in_threads
 
 _LEAST_VALUES = 1 << 20  # a smaller matrix stays whole
 _FEWEST_ROWS, _MOST_ROWS = 1 << 13, 1 << 16
 _COLUMNS, _MOST_PANELS = 25_000, 8  # each panel repeats the rows' pointers and the sums' pass
+_FEWEST_DENSE = 8  # columns that are worth a product of their own
 _MOST_AT_ONCE = 24  # columns of weights, for a matrix in panels
 
 
@@ -42,15 +43,14 @@ class Tiles:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Matrix:
         if len(self.bands) == 1:
-            is_all = isinstance(rows, slice) and rows == slice(None)
-            return join_columns([tile if is_all else tile[rows] for tile in self.tiles[0]])
+            return join_columns([take_rows(tile, rows) for tile in self.tiles[0]])
         rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
         owners = rows // self.bands[0].stop
         parts = [
             join_columns([tile[rows[owners == band] - self.bands[band].start] for tile in self.tiles[band]])
             for band in np.unique(owners).tolist() or [0]
         ]
-        joined = np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")
+        joined = join_rows(parts)
         return joined[owners.argsort(kind="stable").argsort()] if (np.diff(owners) < 0).any() else joined
 
     def _strips(self, other: Matrix) -> list[slice]:
@@ -102,7 +102,7 @@ class SplitMatrix:
     @classmethod
     def of(cls, matrix: Matrix, width: int, is_reused: bool = True) -> "SplitMatrix":
         lay_out = Tiles.cut if is_reused else Tiles.whole
-        if isinstance(matrix, np.ndarray) or not width:
+        if isinstance(matrix, np.ndarray) or width < _FEWEST_DENSE:
             return cls(np.zeros((matrix.shape[0], 0), matrix.dtype), lay_out(matrix))
         rest = matrix[:, width:]
         right = sparse.csr_array((rest.data, rest.indices + width, rest.indptr), matrix.shape)
@@ -125,6 +125,8 @@ class SplitMatrix:
         return parts
 
     def times(self, weights: Matrix) -> np.ndarray:
+        if len(self.right.bands) == len(self.right.panels) == 1 and not self.left.size:
+            return dense(self.right[:] @ weights)
         values = np.zeros((self.shape[0], weights.shape[1]), np.result_type(self.left.dtype, weights.dtype))
         self.add_times(weights, values)
         return values
