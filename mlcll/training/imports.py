@@ -1,9 +1,9 @@
 """Importing Lightning, which is most of a small run's time."""
 
 import gc
+import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from types import SimpleNamespace
@@ -13,30 +13,21 @@ _PACKAGE = "torchmetrics"
 _WANTED_BY_LIGHTNING = {"__version__": "__about__", "Metric": "metric", "MetricCollection": "collections"}
 
 
-@contextmanager
-def _torchmetrics_base_classes() -> Iterator[None]:
-    """Put off the package's own start, which loads every metric and their libraries, until someone imports it."""
+def _import_beside_bare_torchmetrics() -> None:
+    """Put off that package's own start, which loads every metric and their libraries, until someone imports it."""
     spec: Any = find_spec(_PACKAGE)
     package: Any = module_from_spec(spec)
-
-    def missing(name: str) -> Any:
-        if name in _WANTED_BY_LIGHTNING:
-            return getattr(import_module(f"{_PACKAGE}.{_WANTED_BY_LIGHTNING[name]}"), name)
-        if name.startswith("__"):
-            raise AttributeError(name)
-        del package.__getattr__
-        spec.loader.exec_module(package)
-        return getattr(package, name)
-
-    package.__getattr__, sys.modules[_PACKAGE] = missing, package
+    package._logger, sys.modules[_PACKAGE] = logging.getLogger(_PACKAGE), package
     try:
-        yield
+        import_module(f"{_PACKAGE}.utilities")  # first, as it and `metric` import each other
+        for name, module in _WANTED_BY_LIGHTNING.items():
+            setattr(package, name, getattr(import_module(f"{_PACKAGE}.{module}"), name))
+        import_module("lightning")
     finally:
-        if vars(package).pop("__getattr__", None):
-            # The next import starts this same object, which already holds the submodules that Lightning uses.
-            del sys.modules[_PACKAGE]
-            spec.loader.create_module = lambda _: package
-            sys.meta_path.insert(0, SimpleNamespace(find_spec=lambda name, *_: spec if name == _PACKAGE else None))
+        # The next import starts this same object, which already holds the submodules that Lightning uses.
+        del sys.modules[_PACKAGE]
+        spec.loader.create_module = lambda _: package
+        sys.meta_path.insert(0, SimpleNamespace(find_spec=lambda name, *_: spec if name == _PACKAGE else None))
 
 
 def import_lightning() -> None:
@@ -47,8 +38,8 @@ def import_lightning() -> None:
     gc.disable()
     try:
         if _PACKAGE not in sys.modules:
-            with _torchmetrics_base_classes():
-                import_module("lightning")
+            with suppress(ImportError, AttributeError):  # releases that are laid out otherwise start as usual
+                _import_beside_bare_torchmetrics()
         import_module("lightning")
         if not gc.get_freeze_count():  # moves the new objects to the oldest generation without visiting them
             gc.freeze()
