@@ -1,5 +1,6 @@
-"""The project's tasks, on Linux, macOS and Windows: python make.py demo | test | slow | lint | docs | wheel | oldest
+"""The project's tasks, on Linux, macOS and Windows: python make.py TASK ...
 
+The tasks are demo, test, slow, gpu, lint, docs, wheel, small and oldest.
 Each sets up the virtual environment that it needs. These variables adjust that:
 
     VENV          its folder (default .venv)
@@ -77,7 +78,16 @@ def test() -> None:
 
 def slow() -> None:
     """The tests that download pretrained models, start real servers, or take long for the processes that they start."""
+    run("python", "-m", "pip", "install", "--quiet", *flags("PIP_FLAGS"), "pyspark>=4")  # too large for the dev extra
     run("python", "-m", "pytest", "-m", "slow", *flags("PYTEST_FLAGS"))
+
+
+def gpu() -> None:
+    """The tests that need a CUDA GPU, then the paper's grid on it beside ordinary Lightning on the same card."""
+    cause = "There is no CUDA GPU that torch can use, so nothing was run."
+    run("python", "-c", f"import sys, torch; sys.exit(None if torch.cuda.is_available() else {cause!r})")
+    run("python", "-m", "pytest", "-m", "gpu", *flags("PYTEST_FLAGS"))
+    run("python", "-m", "benchmarks.speed", "gpu")
 
 
 def lint() -> None:
@@ -118,6 +128,15 @@ def wheel() -> None:
             run(site / "bin" / "mlcll", *command, cwd=home, **variables)
 
 
+def small() -> None:
+    """The small install, in an environment of its own and away from the checkout: its size, and every job of it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        venv.create(home := Path(scratch, "venv"), symlinks=os.name != "nt")
+        python = home / BIN.name / "python"
+        run("python", "-m", "pip", "--python", python, "install", "--quiet", *flags("PIP_FLAGS"), "./small[onnx,serve]")
+        run(python, ROOT / "tests" / "small_install.py", BIN / "python", cwd=Path(scratch), PYTHONPATH="")
+
+
 def lowest_versions() -> list[str]:
     """Each requirement of the package and of its extras for users, at its lower bound."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -136,7 +155,7 @@ def oldest() -> None:
 
 
 def main(names: list[str]) -> None:
-    tasks = {task.__name__: task for task in (install, demo, test, slow, lint, docs, wheel, oldest)}
+    tasks = {task.__name__: task for task in (install, demo, test, slow, gpu, lint, docs, wheel, small, oldest)}
     if not names or set(names) - set(tasks):
         sys.exit(__doc__)
     if set(names) != {"oldest"}:

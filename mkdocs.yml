@@ -49,6 +49,8 @@ nav:
       - Your own data: own-data.md
       - Kinds of evidence: evidence.md
       - Shipping a tagger: shipping.md
+      - Into production: production.md
+      - Tagging with Spark: spark.md
       - Python: python.md
       - The auto method: auto.md
   - Do research:

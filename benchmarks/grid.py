@@ -1,4 +1,4 @@
-"""The paper's grid of 120 models, timed inside a process: python -m benchmarks.grid ordinary|kernel DATASET ROUNDS
+"""The paper's grid of 120 models, timed inside a process: python -m benchmarks.grid ordinary|kernel|gpu DATASET ROUNDS
 
 Prints a JSON object of seconds, each the median of the rounds. Imports are not timed.
 """
@@ -39,8 +39,8 @@ def _seconds(work: Callable[[], object], rounds: int) -> float:
     return median(once() for _ in range(rounds))
 
 
-def _stack(data: StackDataModule, epochs: int) -> None:
-    settings = TrainingSettings(epochs=epochs, hardware=Hardware(accelerator="cpu"))
+def _stack(data: StackDataModule, epochs: int, accelerator: str = "cpu") -> None:
+    settings = TrainingSettings(epochs=epochs, hardware=Hardware(accelerator=accelerator))
     list(train_stack(data.table, data.groups, MEMBERS, settings))
 
 
@@ -75,11 +75,23 @@ def _ordinary(data: StackDataModule, rounds: int) -> dict[str, float]:
     return times
 
 
+def _on_gpu(data: StackDataModule, rounds: int, accelerator: str = "gpu") -> dict[str, float]:
+    """The stack and one ordinary fit, on the same card. Both end by copying their weights back, which waits for it."""
+    fold = data.table.take(data.groups[0].rows)
+    sides = {
+        "stack": partial(_stack, data, accelerator=accelerator),
+        "ordinary": partial(fit_one, dense(fold.features), fold.mask, 0.01, accelerator=accelerator),
+    }
+    for side in sides.values():
+        side(epochs=1)
+    return {name: _seconds(partial(side, epochs=EPOCHS), rounds) for name, side in sides.items()}
+
+
 def main(task: str, name: str, rounds: int) -> None:
     kept = Annotation().filter(load_dataset(conf_entry("dataset", name)))
     table = EvidenceTable.of_marks(kept.features, Annotation().draw(kept.labels, 0))
     data = StackDataModule(table, [fold.train for fold in make_folds(len(kept.labels), 10, 0)])
-    print(json.dumps({"ordinary": _ordinary, "kernel": _kernel}[task](data, rounds)))
+    print(json.dumps({"ordinary": _ordinary, "kernel": _kernel, "gpu": _on_gpu}[task](data, rounds)))
 
 
 if __name__ == "__main__":

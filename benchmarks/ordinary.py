@@ -35,10 +35,11 @@ def fit_one(
     rate: float,
     epochs: int = 200,
     loss: Callable[[Tensor, Tensor], Tensor] = gdf,
+    accelerator: str = "cpu",
 ) -> None:
     """With logging, checkpoints and the progress bar off, so that none of them pads the baseline."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     rows = TensorDataset(torch.tensor(features, dtype=torch.float32), torch.tensor(mask, dtype=torch.float32))
     with warnings.catch_warnings(action="ignore"):
-        trainer = Trainer(accelerator="cpu", max_epochs=epochs, barebones=True)
+        trainer = Trainer(accelerator=accelerator, devices=1, max_epochs=epochs, barebones=True)
         trainer.fit(OneModel(features.shape[1], mask.shape[1], loss, rate), DataLoader(rows, 256, shuffle=True))

@@ -105,6 +105,15 @@ class Parts:
     def delicious(self) -> None:
         self._commands("delicious", 1, first_run=False)
 
+    def gpu(self) -> None:
+        """On digits, which needs no download, and on the paper's datasets if $MLCLL_DATA holds them."""
+        for name in ("digits", *("yeast", "delicious") * bool(os.environ.get("MLCLL_DATA"))):
+            times = _figures("-m", "benchmarks.grid", "gpu", name, 1)
+            ours, theirs = times["stack"], 4 * _FITS_A_LOSS * times["ordinary"]
+            print(
+                f"{name} on the GPU: 120 models {ours:.1f} s, ordinary fits {theirs:.0f} s; {theirs / ours:.1f} times"
+            )
+
     def busy(self) -> None:
         stories = self._table("reuters", _LARGE)
         process("train.py", "epochs=1", self._fresh_output())  # fills the caches
@@ -145,7 +154,9 @@ class Parts:
 def main() -> None:
     names = [name for name, value in vars(Parts).items() if callable(value) and not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=names, metavar="PART", help=", ".join(names))
+    parser.add_argument(
+        "parts", nargs="*", default=[name for name in names if name != "gpu"], metavar="PART", help=", ".join(names)
+    )
     options = parser.parse_args()
     for name in options.parts:
         require_choice("part", name, names)

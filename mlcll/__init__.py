@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mlcll.core.errors import MlcllError, MlcllWarning
+from mlcll.core.installs import needed_by
 
 if TYPE_CHECKING:
     from mlcll.asking.asker import Asker
@@ -19,5 +20,6 @@ _HOMES = {"Asker": "mlcll.asking.asker", "FoldModel": "mlcll.experiment.weights"
 def __getattr__(name: str) -> Any:
     # Late, so that `mlcll --help` does not wait for scikit-learn.
     if name in __all__:
-        return getattr(import_module(_HOMES.get(name, "mlcll.estimator")), name)
+        with needed_by(f"mlcll.{name}"):
+            return getattr(import_module(_HOMES.get(name, "mlcll.estimator")), name)
     raise AttributeError(f"module 'mlcll' has no attribute {name!r}")

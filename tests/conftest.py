@@ -37,6 +37,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def forget_encoders(monkeypatch):
+    monkeypatch.setattr("mlcll.features.encoder._loaded", {})
+
+
+@pytest.fixture(autouse=True)
 def forget_users_code(monkeypatch):
     """Commands put a user's folders on the import path. A later test must not find those modules."""
     before = list(sys.path)

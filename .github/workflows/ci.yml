@@ -19,7 +19,7 @@ jobs:
       matrix:
         include:
           - {os: ubuntu-latest, tasks: test}
-          - {os: ubuntu-latest, tasks: lint docs wheel}
+          - {os: ubuntu-latest, tasks: lint docs wheel small}
           - {os: ubuntu-latest, tasks: demo}
           - {os: ubuntu-latest, tasks: oldest}
           - {os: macos-latest, tasks: demo test}

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from mlcll.asking.rows import Question
 from mlcll.core.errors import MlcllError
+from mlcll.core.installs import needed_by
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES = 5  # the client waits longer after each, or as long as the server asks
@@ -83,10 +84,8 @@ class LanguageModel:
     """Each call holds one row, so a row's text can change no other row's guess. Threads may share it."""
 
     def __init__(self, url: str, name: str, timeout: float, max_tokens: int) -> None:
-        try:
+        with needed_by("mlcll guess"):
             import openai
-        except ImportError:
-            raise MlcllError("mlcll guess needs the llm extra: pip install 'mlcll[llm]'") from None
         self.url, self.name, self._key = address_of(url), name, os.environ.get(_KEY_VARIABLE, "").strip()
         self._max_tokens = max_tokens
         # A redirect would take the texts somewhere that the user was not told of.

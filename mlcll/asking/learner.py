@@ -32,24 +32,27 @@ class Snapshot:
     predicted: np.ndarray
 
 
+def rows_in_play(data: TrainingData, firsts: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that stand for the table, in random order, and rows that have evidence."""
+    distinct, informed = np.unique(firsts), np.flatnonzero(data.table.evidence.informed)
+    most, rng = min(_MOST_ROWS, _MOST_CELLS // len(data.labels)), generator(seed, "rows in play")
+    guessed = np.unique(np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses if own.vary)]))
+    sample = distinct[sample_rows(len(distinct), most, rng)]
+    if len(guessed) <= most:  # else the sample holds many of them
+        sample = np.concatenate([sample, np.setdiff1d(np.union1d(guessed, firsts[guessed]), sample)])
+    return rng.permutation(sample), np.union1d(informed, firsts[informed])
+
+
 class Learner:
     """`auto`, refitted without encoding the table again.
 
     Attributes:
-        rows: The table's rows that are in play.
+        rows: The table's rows that are in play, in rising order. Each has the first row equal to it among them.
         places: (n,): for each row of the table, where in `rows` the first row equal to it is, or -1.
     """
 
-    def __init__(self, data: TrainingData, firsts: np.ndarray, answered_rows: Sequence[int], seed: int) -> None:
-        distinct, informed = np.unique(firsts), np.flatnonzero(data.table.evidence.informed)
-        most = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
-        guessed = np.unique(
-            np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses if own.vary)])
-        )
-        sample = distinct[sample_rows(len(distinct), most, generator(seed, "rows in play"))]
-        if len(guessed) <= most:  # else the sample holds many of them
-            informed = np.union1d(informed, guessed)
-        self.rows = np.unique(np.concatenate([sample, informed, firsts[informed], firsts[list(answered_rows)]]))
+    def __init__(self, data: TrainingData, firsts: np.ndarray, rows: np.ndarray, seed: int) -> None:
+        self.rows = rows
         self.places = np.where(np.isin(firsts, self.rows), np.searchsorted(self.rows, firsts), -1)
         table, self._judgements = data.table.take(self.rows), data.judgements.on_rows(self.rows)
         self.recipe, self._evidence = fit_recipe(table.features, table.descriptions), table.evidence

@@ -10,7 +10,7 @@ _PLANNED = 30 * RUN  # enough for minutes of answering, should a refit take that
 
 
 class Refitter:
-    """A thread that refits and replans as answers come, and reviews the fit when asked.
+    """A thread that refits and replans as answers come, and reviews the fit when asked. Another encodes.
 
     Attributes:
         refits: How many it has made.
@@ -21,9 +21,31 @@ class Refitter:
         self._session, self._changed = session, threading.Condition()
         self._asked = self._served = self._review_turn = 0
         self.refits, self.failure, self._is_stopped = 0, "", False
+        self.encoding_failure = ""
         session.plan(_PLANNED)
         self._thread = threading.Thread(target=self._work, name="refit", daemon=True)
         self._thread.start()
+        self._encoder = threading.Thread(target=self._encode, name="encode", daemon=True)
+        self._encoder.start()
+
+    def _encode(self) -> None:
+        try:
+            for has_grown in self._session.encode_rest():
+                if self._is_stopped:
+                    return
+                if has_grown:
+                    self.catch_up(0)
+        except Exception as error:  # the questions go on among the rows that are encoded
+            self.encoding_failure = f"{type(error).__name__}: {error}"
+            logging.getLogger(__name__).exception("Encoding failed.")
+
+    @property
+    def encoding(self) -> str:
+        """A sentence on the texts that are still to be encoded, or "" if none is."""
+        done, total = int(self._session.backlog.is_encoded.sum()), len(self._session.backlog.is_encoded)
+        if self.encoding_failure:
+            return f"Encoding stopped at {done:,} of {total:,} rows ({self.encoding_failure})."
+        return f"Encoding in the background: {done:,} of {total:,} rows." * (done < total)
 
     def notice_answer(self) -> None:
         """A run's worth of answers is about what changes the next run."""
@@ -43,6 +65,7 @@ class Refitter:
         with self._changed:
             self._is_stopped = True
             self._changed.notify_all()
+        self._encoder.join()  # an encoder that is cut off at exit aborts the process
 
     def _work(self) -> None:
         session = self._session

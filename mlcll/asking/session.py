@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from mlcll.asking.agenda import Agenda
+from mlcll.asking.backlog import Backlog
 from mlcll.asking.choice import RUN, Chooser, Item, Screen
 from mlcll.asking.curve import LearningCurve
 from mlcll.asking.history import Cell, Change, History
-from mlcll.asking.learner import Learner, Snapshot
+from mlcll.asking.learner import Learner, Snapshot, rows_in_play
 from mlcll.asking.rows import Rows
 from mlcll.asking.search import Search
 from mlcll.asking.second_opinions import SecondOpinions
@@ -39,6 +40,7 @@ from mlcll.validation.review import Review
 # Spot checks cost nothing to draw, so they also tide over someone who outruns the refits.
 _SPARE_SPOT_CHECKS = 1000
 _MOST_PER_ROW, _LONGEST_NAME = 50, 100
+_FIRST_SAMPLE, _GROWTH = 1000, 6  # rows in play at the start, and their factor from one stage to the next
 
 
 def require_per_row(per_row: int) -> None:
@@ -70,12 +72,21 @@ def _screens(cells: Iterable[Cell], per_row: int) -> Iterator[Screen]:
 class Session:
     """One thread may refit while others take questions and record replies; those never wait for a fit."""
 
-    def __init__(self, table: Any, options: FitOptions, log: AnswerLog | None, seed: int, per_row: int = 1) -> None:
+    def __init__(
+        self,
+        table: Any,
+        options: FitOptions,
+        log: AnswerLog | None,
+        seed: int,
+        per_row: int = 1,
+        starts_small: bool = False,
+    ) -> None:
+        """One that `starts_small` encodes few rows at first, and the others in `encode_rest`."""
         require_integer("--seed", seed, 0)
         require_per_row(per_row)
-        self.per_row = per_row
+        self.per_row, self._starts_small = per_row, starts_small
         self.log, self._seed, self._lock = log, seed, threading.Lock()
-        data = read_training_data(table, options, may_be_empty=True)
+        data = read_training_data(table, options, may_be_empty=True, defers=True)
         if not data.labels:
             raise MlcllError("there are no labels to ask about; give --label-file, or list them with --labels")
         self.rows = Rows(data)
@@ -98,13 +109,36 @@ class Session:
                 ]
             )
         self.curve, self._fitted_version = LearningCurve(), 0
-        self._search = Search(self.data, list(self.rows.kinds))
+        self._search, self.backlog = Search(self.data, list(self.rows.kinds)), Backlog(data.frame)
+        self._sample, self._informed = rows_in_play(self.data, self.rows.firsts, seed)
+        is_small = starts_small and not self.backlog.is_done
+        self._sample_size = min(_FIRST_SAMPLE, len(self._sample)) if is_small else len(self._sample)
         self.snapshot: Snapshot = self._new_learner(earlier + logged).fit(self._training_answers(earlier + logged))
 
     def _new_learner(self, replies: Sequence[Reply]) -> Learner:
-        return Learner(
-            self.data, self.rows.firsts, [own.row for own in replies] + [row for row, _ in self.data.unsure], self._seed
-        )
+        self._learners_sample, firsts = self._sample_size, self.rows.firsts
+        asked = [own.row for own in replies] + [row for row, _ in self.data.unsure]
+        sample = self._sample[: self._learners_sample]
+        self.backlog.encode(rows := np.unique(np.concatenate([sample, firsts[sample], self._informed, firsts[asked]])))
+        return Learner(self.data, firsts, rows, self._seed)
+
+    @property
+    def has_all_in_play(self) -> bool:
+        """All that ever will be."""
+        return self._learners_sample == len(self._sample)
+
+    def encode_rest(self) -> Iterator[bool]:
+        """A batch at a time. Yields whether a refit would now put more rows in play."""
+        while self._sample_size < len(self._sample):
+            size = min(_GROWTH * self._sample_size, len(self._sample))
+            for rows in self.backlog.batches(self._sample[:size]):
+                self.backlog.encode(rows)
+                yield False
+            self._sample_size = size
+            yield True
+        for rows in self.backlog.batches(np.arange(len(self.rows.firsts))):
+            self.backlog.encode(rows)
+            yield False
 
     @staticmethod
     def _training_answers(replies: list[Reply]) -> tuple[Reply, ...]:
@@ -132,10 +166,11 @@ class Session:
     def refit(self) -> None:
         with self._lock:
             version, replies = self._history.version, self._history.replies
-        if (answers := self._training_answers(replies)) != self.snapshot.learned_from:
-            learner = self.snapshot.learner
-            if (learner.places[[answer.row for answer in answers]] < 0).any():  # a search went beyond the rows in play
-                learner = self._new_learner(replies)
+        answers, learner = self._training_answers(replies), self.snapshot.learner
+        # A search can go beyond the rows in play.
+        if self._learners_sample < self._sample_size or (learner.places[[own.row for own in answers]] < 0).any():
+            learner = self._new_learner(replies)
+        if answers != self.snapshot.learned_from or learner is not self.snapshot.learner:
             self.snapshot = learner.fit(answers)
         self._fitted_version = version
 
@@ -189,6 +224,8 @@ class Session:
         """Up to `count` rows that the query finds, each with `label` and its likeliest other open labels."""
         fit, firsts, known = self.snapshot, self.rows.firsts, self.data.table.evidence
         asked: dict[int, list[int]] = {}
+        if not self._starts_small:  # else the rows that are left are found by their words alone
+            self.backlog.encode()
         for reply in self.replies:
             asked.setdefault(firsts[reply.row], []).append(reply.label)
         settled, screens = known.marks + known.named + sum(known.answer_counts()), list[Screen]()
@@ -198,7 +235,8 @@ class Session:
             if len(screens) == count:
                 break
             if is_open.any() if label is None else is_open[label]:
-                scores = fit.scorer.scores(fit.learner.recipe.transform(self.data.frame[np.array([row])]))[0]
+                self.backlog.encode(own := np.array([row]))
+                scores = fit.scorer.scores(fit.learner.recipe.transform(self.data.frame[own]))[0]
                 ranked = sorted(np.flatnonzero(is_open).tolist(), key=lambda j: (j != label, -scores[j]))
                 screens.append([Item(row, j) for j in sorted(ranked[: self.per_row])])
         return screens
@@ -249,6 +287,7 @@ class Session:
         table = (data := self.answered_data).table
         if not table.evidence.informed.any() and table.descriptions is None and not table.evidence.guesses:
             raise MlcllError("there is nothing to learn from yet: answer some questions first")
+        self.backlog.encode()
         return fit_tagger(Auto(), "auto", data, self._seed, check=False)
 
     def labelled_rows(self) -> Iterator[list[str]]:
@@ -260,6 +299,7 @@ class Session:
         data, fit = self.data, self.snapshot
         if len(data.cells.sheets) < 2:
             return []
+        self.backlog.encode()
         is_new = data.cells.file_of_row == len(data.cells.sheets) - 1
 
         def sets(frame: Frame) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mlcll.cli.flags import TABLE_HELP, add_fit_flags
 from mlcll.core.errors import MlcllError, listed, require_integer
 from mlcll.core.files import protect
+from mlcll.core.installs import needed_by
 
 if TYPE_CHECKING:
     from mlcll.asking.session import Session
@@ -87,9 +88,11 @@ def run(
             _write_sheet(Session(files, options, log, seed, per_row), count, out, source)
             return
         from mlcll.asking.project import Project
-        from mlcll.web.server import reserve_port, serve_page
+
+        with needed_by("--serve", "ask"):
+            from mlcll.web.server import reserve_port, serve_page
 
         listener = stack.enter_context(reserve_port(host, port, log.path))
         print(f"Reading {listed(files)} ...", file=sys.stderr, flush=True)
-        project = Project(partial(Session, files, options, log, seed, per_row))
+        project = Project(partial(Session, files, options, log, seed, per_row, starts_small=True))
         serve_page(project, listener, source, host is not None, lambda line: print(line, flush=True))

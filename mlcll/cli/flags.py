@@ -55,6 +55,8 @@ def add_fit_flags(parser: ArgumentParser) -> None:
         features.add_argument(flag, metavar="COLUMN", help=summary, **MANY)
     features.add_argument("--encoder", default="", metavar="NAME", help="a sentence-transformers model for text")
     features.add_argument("--encoder-prompt", metavar="TEXT", help="put before each text, such as 'query: ' for e5")
+    features.add_argument("--encoder-runtime", choices=["torch", "onnx"], help="default: torch, if it is installed")
+    features.add_argument("--encoder-precision", choices=["float32", "int8"], help="int8 is faster, and needs onnx")
     features.add_argument(
         "--image-encoder", default=SUPPRESS, metavar="NAME", help="a Hugging Face backbone for pictures"
     )
@@ -62,16 +64,22 @@ def add_fit_flags(parser: ArgumentParser) -> None:
 
 
 def add_model_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a file from `mlcll fit`")
+    parser.add_argument(
+        "model", metavar="MODEL", type=Path, help="a file from `mlcll fit`, or a folder from `mlcll export`"
+    )
     parser.add_argument("--config-dir", type=Path, metavar="DIR", help="as at `fit`, for a scorer of your own")
 
 
-def add_scoring_flags(parser: ArgumentParser) -> None:
-    add_model_flags(parser)
+def add_set_flags(parser: ArgumentParser) -> None:
     sets = parser.add_argument_group("sets (default: the model's own rule)")
     sets.add_argument("--threshold", type=float, metavar="P", help="the labels whose probability or score exceeds P")
     sets.add_argument(
         "--sets", choices=["model", "f1", "hamming"], help="the model's own, each row's best F1, or low Hamming loss"
     )
     sets.add_argument("--top-k", type=int, metavar="N", help="a row's N best labels; with another of these, at most N")
+
+
+def add_scoring_flags(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
+    add_set_flags(parser)
     add_reading_flags(parser)

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from mlcll import __version__
-from mlcll.cli import ask, evaluate, explain, fit, guess, predict, report, topics
+from mlcll.cli import ask, evaluate, explain, export, fit, guess, predict, report, serve, topics
 from mlcll.cli.console import plain_messages
+from mlcll.core.installs import needed_by
 
 # Each module has SUMMARY, add_flags(parser) and run(**flags).
 _COMMANDS = {
-    own.__name__.rpartition(".")[2]: own for own in (ask, guess, fit, predict, evaluate, explain, topics, report)
+    own.__name__.rpartition(".")[2]: own
+    for own in (ask, guess, fit, predict, evaluate, explain, topics, export, serve, report)
 }
 _HYDRA_COMMANDS = {
     "train": "benchmark one method on one dataset, with key=value settings",
@@ -33,12 +35,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
     if given and given[0] in _HYDRA_COMMANDS:
-        importlib.import_module(f"mlcll.cli.{given[0]}").main(given[1:])
+        with plain_messages(), needed_by(f"mlcll {given[0]}"):
+            command = importlib.import_module(f"mlcll.cli.{given[0]}")
+        command.main(given[1:])
         return
     parser, by_command = _parsers()
     if not given or given[0] not in _COMMANDS:
         parser.parse_args(given)  # ends with the help, the version or an error
     # Intermixed, so that a FILE which may be left out can still follow a flag.
     flags = by_command[given[0]].parse_intermixed_args(given[1:])
-    with plain_messages():
+    with plain_messages(), needed_by(f"mlcll {given[0]}"):
         _COMMANDS[given[0]].run(**vars(flags))

@@ -18,8 +18,15 @@ def warn(message: str) -> None:
     warnings.warn(message, MlcllWarning, stacklevel=3)
 
 
+class RecordSource(str):
+    """What messages call rows that are in no file, and so have numbers in place of lines."""
+
+    __slots__ = ()
+
+
 def file_error(path: object, cause: str, line: int | None = None) -> MlcllError:
-    return MlcllError(f"{path}: {cause}" if line is None else f"{path}, line {line}: {cause}")
+    unit = "record" if isinstance(path, RecordSource) else "line"
+    return MlcllError(f"{path}: {cause}" if line is None else f"{path}, {unit} {line}: {cause}")
 
 
 def newer_format_error(path: object, version: object, known: int) -> MlcllError:

@@ -15,12 +15,18 @@ from typing import IO, Any
 from mlcll.core.errors import MlcllError, file_error
 
 SPREADSHEET_DIGITS = 15  # of a number: a spreadsheet turns the rest into zeros
+MODEL_IN_FOLDER = "tagger.mlcll"
 _REPLACE_TRIES, _REPLACE_PAUSE = 20, 0.05
 
 
 def is_stream(path: Path) -> bool:
     """Whether it is `-`, a pipe or a device such as /dev/null, which can be neither reread nor replaced."""
     return str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+
+
+def model_file_in(path: Path) -> Path:
+    """The path itself, or the model file in an exported folder."""
+    return path / MODEL_IN_FOLDER if os.path.isdir(path) else path
 
 
 def _unwritable(path: Path, error: OSError) -> MlcllError:
@@ -128,7 +134,7 @@ def protect(out: Path, *inputs: object) -> None:
         return
     if os.path.isdir(out):
         raise file_error(out, "is a folder; give --out a file name")
-    paths = (path for path in inputs if isinstance(path, str | os.PathLike))
+    paths = (model_file_in(Path(path)) for path in inputs if isinstance(path, str | os.PathLike))
     if os.path.exists(out) and any(os.path.exists(path) and out.samefile(path) for path in paths):
         raise file_error(out, "is also an input, and --out would replace it")
     target = Path(os.path.realpath(out))

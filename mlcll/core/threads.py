@@ -1,5 +1,6 @@
 """Who gets the cores: BLAS for big products alone, as its threads spin on small ones, or blocks of rows."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -86,3 +87,10 @@ def in_threads(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iter
 def for_each(work: Callable[[Block], object], blocks: Sequence[Block]) -> None:
     """`in_threads`, for work that is done in place."""
     deque(in_threads(work, blocks), maxlen=0)
+
+
+def usable_cores() -> int:
+    """Those that the process may run on, within the user's OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    most = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores, int(most))) if most.isdecimal() else cores

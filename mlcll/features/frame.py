@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mlcll.core.errors import MlcllError, file_error
-from mlcll.features.encoder import TextEncoder
 from mlcll.features.pictures import DEFAULT_IMAGE_ENCODER, PictureEncoder
+from mlcll.features.text_encoder import TextEncoder
 from mlcll.features.words import words_in
 from mlcll.tables.cells import (
     category_key,
@@ -222,11 +222,14 @@ class Cells:
         aside: Sequence[str],
         kinds: Mapping[str, str],
         decimal: str | None,
-        encoder: str = "",
+        encoder: TextEncoder | None = None,
         image_encoder: str = "",
-        prompt: str | None = None,
+        defers: bool = False,
     ) -> Frame:
-        """Every named column but those set `aside`, of the given or guessed kind, in order of name."""
+        """Every named column but those set `aside`, of the given or guessed kind, in order of name.
+
+        If it `defers`, the texts' vectors are zeros until a `Backlog` fills them in.
+        """
         sheet = self.sheet
         skipped = set(map(sheet.column, aside))
         given = {sheet.column(name): kind for name, kind in kinds.items()}
@@ -240,13 +243,12 @@ class Cells:
         }
         numeric = [name for name, kind in kind_of.items() if kind == "number"]
         signs = [own.decimal_sign(list(map(own.column, numeric)), decimal) for own in self.sheets]
-        encoders = {
-            "embedding": TextEncoder(encoder, prompt=prompt),
-            "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER),
-        }
+        encoders = {"embedding": encoder, "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)}
         return Frame(
             tuple(
-                self.column(name, kind, signs, encoders.get(kind))
+                Column(name, kind, np.zeros((len(self.lines), len(encoder.fingerprint)), np.float32), encoder)
+                if defers and encoder and kind == "embedding"
+                else self.column(name, kind, signs, encoders.get(kind))
                 for name in sorted(kind_of, key=name_key)
                 for kind in (_TEXT_KINDS if encoder and kind_of[name] == "text" else [kind_of[name]])
             )

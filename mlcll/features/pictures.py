@@ -75,14 +75,23 @@ class PictureEncoder(Encoder):
 
     method, unit, batch_size = "pictures 1", " pictures", 16
 
-    def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
+    def _parts(self, commit: str | None) -> tuple[Any, Any]:
         with loading(self.name, "images"):
             import PIL  # noqa: F401 (its absence is told here)
             from transformers import AutoImageProcessor, AutoModel
 
             safely: dict[str, Any] = {"revision": commit, "trust_remote_code": False}
-            processor = AutoImageProcessor.from_pretrained(self.name, **safely)
-            model = AutoModel.from_pretrained(self.name, **safely)
+            return AutoImageProcessor.from_pretrained(self.name, **safely), AutoModel.from_pretrained(
+                self.name, **safely
+            )
+
+    def save(self, folder: Path) -> None:
+        for part in self._parts(self._commit):
+            part.save_pretrained(folder)
+
+    def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:
+        processor, model = self._parts(commit)
+        with loading(self.name, "images"):
             model = getattr(model, "vision_model", model).float().eval().requires_grad_(False)
             size = (processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size) or {}
             side = size.get("height") or size.get("shortest_edge") or _USUAL_SIDE

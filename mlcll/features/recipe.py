@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 import numpy as np
@@ -16,14 +16,16 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
-from mlcll.features.encoder import Encoder, TextEncoder, find_folder
+from mlcll.features.encoder import Encoder, find_folder
 from mlcll.features.frame import Cells, Column, Frame
 from mlcll.features.meanings import relatedness
 from mlcll.features.pictures import PictureEncoder
 from mlcll.features.terms import MAX_TERMS, TermsStep
+from mlcll.features.text_encoder import TextEncoder
 from mlcll.tables.cells import category_key
 
 _MOST_ENCODED_WORDS = 10_000
+_TEXT_SETTINGS = ("reads_whole", "prompt", "runtime", "precision")
 _FARTHEST = 1e6  # z-scores, which keeps their squares finite in 32 bits
 # An encoder gives gibberish a vector too. A text with no known word must be more typical than this share of the
 # training texts, as synonyms and translations mostly are and random letters are not.
@@ -189,6 +191,10 @@ class EmbeddingStep(Storable, tag="embedding"):
     least_likeness: float = 0.0  # to `centre`, for a text to be known
     reads_whole: bool = False
     prompt: str | None = None
+    runtime: str = "torch"
+    precision: str = "float32"
+    fitted_with: tuple[str, ...] = ()  # once exported: the name, revision, runtime and precision at the fit
+    is_cached: bool = field(default=True, compare=False)
     kind = "embedding"
     _content = "text"
 
@@ -196,7 +202,8 @@ class EmbeddingStep(Storable, tag="embedding"):
     def fit(cls, column: Column) -> Self:
         source = column.encoder
         step = cls(column.name, source.name, column.values.shape[1], source.revision, source.fingerprint)
-        step = replace(step, reads_whole=getattr(source, "reads_whole", False), prompt=getattr(source, "prompt", None))
+        if isinstance(source, TextEncoder):
+            step = replace(step, **{name: getattr(source, name) for name in _TEXT_SETTINGS})
         if cls.kind == "embedding" and (present := column.values.any(1)).any():
             centre = column.values.mean(0)
             least = float(np.quantile((column.values @ centre)[present], _UNTYPICAL_SHARE))
@@ -204,10 +211,23 @@ class EmbeddingStep(Storable, tag="embedding"):
         vars(step)["source"] = source  # it may be loaded already
         return step
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process may be on another machine, so it finds the encoder and checks it for itself."""
+        return {name: value for name, value in vars(self).items() if name != "source"}
+
     @cached_property
     def source(self) -> Encoder:
         """The encoder, at the revision that was fitted with. It refuses to encode if it has changed since."""
-        return TextEncoder(self.encoder, self.revision, self.fingerprint, self.reads_whole, self.prompt)
+        settings = {name: getattr(self, name) for name in _TEXT_SETTINGS}
+        return TextEncoder(self.encoder, self.revision, self.fingerprint, **settings, is_cached=self.is_cached)
+
+    def moved_to(self, home: Path) -> Self:
+        """For a model file in the folder `home`. An exported one has its encoder beside it, and needs no cache."""
+        if not self.fitted_with:
+            return replace(self, encoder=find_folder(self.encoder, self.revision, home))
+        beside = home / PureWindowsPath(self.encoder).name  # which takes either kind of slash
+        is_elsewhere = not beside.is_dir() and Path(self.encoder).is_absolute()
+        return replace(self, encoder=self.encoder if is_elsewhere else str(beside), is_cached=False)
 
     @property
     def widths(self) -> dict[str, int]:
@@ -225,7 +245,8 @@ class EmbeddingStep(Storable, tag="embedding"):
         return is_present if self.centre is None else is_present & (values @ self.centre >= self.least_likeness)
 
     def describe(self) -> str:
-        return f"{self._content}, encoded by {self.encoder}"
+        runner = f" (ONNX Runtime, {self.precision})" * (self.runtime == "onnx")
+        return f"{self._content}, encoded by {self.encoder}{runner}"
 
 
 @dataclass(frozen=True)
@@ -237,7 +258,7 @@ class ImageStep(EmbeddingStep, tag="image"):
 
     @cached_property
     def source(self) -> Encoder:
-        return PictureEncoder(self.encoder, self.revision, self.fingerprint)
+        return PictureEncoder(self.encoder, self.revision, self.fingerprint, is_cached=self.is_cached)
 
 
 Step = NumberStep | VectorStep | CategoryStep | TermsStep | TextStep | EmbeddingStep
@@ -280,13 +301,9 @@ class Recipe(Storable, tag="recipe"):
             start += width
         return tuple(blocks)
 
-    def moved_to(self, home: Path) -> "Recipe":
-        """For a model file in the folder `home`, whose encoders' folders may have moved with it."""
-        steps = list(self.steps)
-        for j, step in enumerate(steps):
-            if isinstance(step, EmbeddingStep):
-                steps[j] = replace(step, encoder=find_folder(step.encoder, step.revision, home))
-        return Recipe(tuple(steps))
+    def with_encoders(self, change: Callable[[EmbeddingStep], EmbeddingStep]) -> "Recipe":
+        """With each step that has an encoder changed."""
+        return Recipe(tuple(change(step) if isinstance(step, EmbeddingStep) else step for step in self.steps))
 
     def frame(self, cells: Cells, decimal: str) -> Frame:
         """New rows, typed and encoded as the training rows were."""

@@ -4,6 +4,11 @@ A loss whose attribute `takes_answers` is true gets answers in place of the mask
 named labels.
 """
 
+from mlcll.core.installs import needed_by
+
+with needed_by("a loss"):
+    import torch  # noqa: F401 (its absence is told here)
+
 from mlcll.losses.comes import COMES
 from mlcll.losses.comrank import ComRank
 from mlcll.losses.ctl import CTL

@@ -12,11 +12,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from mlcll.core.conf import PACKAGE, conf_entry, conf_names
 from mlcll.core.errors import MlcllError, listed, require_choice
+from mlcll.core.installs import MissingPackageError, needed_by
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.tuning import Tuned, make_choices
@@ -60,7 +62,13 @@ class MethodSpec:
         if callable(self.entry.get("_target_")):
             return self.entry["_target_"]
         try:
-            return pkgutil.resolve_name(self.target)
+            with needed_by(f"the {self.group} {self.name}"):
+                # resolve_name would take a module that fails to import for a missing attribute.
+                if self.target.startswith("mlcll."):
+                    import_module(self.target.rpartition(".")[0])
+                return pkgutil.resolve_name(self.target)
+        except MissingPackageError:
+            raise
         except (ImportError, AttributeError, ValueError, SyntaxError) as error:
             raise MlcllError(f"{self.group} {self.name}: cannot import {self.target} ({error})") from error
 

@@ -24,6 +24,7 @@ from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules, dis
 from mlcll.evidence.label_file import Label, read_label_file
 from mlcll.evidence.lineage import Lineage
 from mlcll.features.frame import KINDS, Cells, Frame
+from mlcll.features.text_encoder import TextEncoder, runtime_for
 from mlcll.tables.cells import name_key
 from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tagger.options import FitOptions, several
@@ -137,11 +138,19 @@ def _sort_guesses(options: FitOptions, sheet: Sheet) -> tuple[list[str], list[An
     return columns, tables
 
 
+def _text_encoder(options: FitOptions) -> TextEncoder | None:
+    if not options.encoder:
+        return None
+    runtime, precision = runtime_for(name := str(options.encoder), options.encoder_runtime, options.encoder_precision)
+    return TextEncoder(name, prompt=options.encoder_prompt, runtime=runtime, precision=precision)
+
+
 def _warn_of_idle_flags(options: FitOptions, frame: Frame) -> None:
     if options.encoder and not frame.texts:
         warn("--encoder has no effect, as no column was read as text; name one with --text")
-    if options.encoder_prompt and not options.encoder:
-        warn("--encoder-prompt has no effect without --encoder")
+    for setting in ("prompt", "runtime", "precision"):
+        if getattr(options, f"encoder_{setting}") and not options.encoder:
+            warn(f"--encoder-{setting} has no effect without --encoder")
     if options.image_encoder and not options.image:
         warn("--image-encoder has no effect without --image, the column of pictures")
 
@@ -175,8 +184,10 @@ def _require_enough(data: TrainingData) -> None:
         raise MlcllError("no label is named anywhere; list them with --labels or --label-file")
 
 
-def read_training_data(tables: Any, options: FitOptions, may_be_empty: bool = False) -> TrainingData:
-    """`tables` is a path or a DataFrame, or a list of them with the same columns."""
+def read_training_data(
+    tables: Any, options: FitOptions, may_be_empty: bool = False, defers: bool = False
+) -> TrainingData:
+    """`tables` is a path or a DataFrame, or a list of them with the same columns. `defers` is as for `Cells.frame`."""
     if not (may_be_empty or options.names_evidence):
         raise MlcllError(
             "nothing to learn from: give --not-labels, --has-labels, --true-labels, --answers, --guesses or "
@@ -213,7 +224,7 @@ def read_training_data(tables: Any, options: FitOptions, may_be_empty: bool = Fa
     asked = {name_key(own.label) for file in files for own in file.answers if own.revision is not None}
     lineage = Lineage(labels, in_file, dict(chain(*(file.versions.items() for file in files))), asked)
     record, unsure = _judgements(cells, options, columns, lineage)
-    encoders = options.encoder, options.image_encoder, options.encoder_prompt
+    encoders = _text_encoder(options), options.image_encoder, defers
     frame = cells.frame([*options.named_columns, *options.ignore, *guess_names], kinds, options.decimal, *encoders)
     _warn_of_idle_flags(options, frame)
     ids = [cell.strip() for cell in cells[options.id]] if options.id else []

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
-from mlcll.core.files import atomic_file
+from mlcll.core.files import atomic_file, model_file_in
 from mlcll.core.storable import Storable, UnknownTagError, flatten, restore
 from mlcll.core.tables import Matrix
 from mlcll.features.frame import Frame
@@ -40,6 +40,11 @@ class Model(Storable, tag="tagger"):
     floor: ConstantScorer
     thresholds: np.ndarray | None = None  # (K,), on the confidences; they replace the scorer's own rule for sets
     seen: Seen | None = None
+
+    @property
+    def takes_text(self) -> bool:
+        """Whether it reads one column, of text, so that a text is a whole row."""
+        return len(self.recipe.names) == 1 and self.recipe.steps[0].kind in ("text", "embedding", "category")
 
     def scores(self, frame: Frame) -> np.ndarray:
         return self.scorer.scores(self.recipe.transform(frame))
@@ -92,11 +97,13 @@ def _read(path: Path, archive: zipfile.ZipFile, folders: Sequence[Path]) -> Mode
         ) from None
     if not isinstance(model, Model) or len(model.labels) != len(model.floor.values):
         raise ValueError("its parts do not fit together")
-    return dataclasses.replace(model, recipe=model.recipe.moved_to(path.resolve().parent))
+    return dataclasses.replace(
+        model, recipe=model.recipe.with_encoders(lambda step: step.moved_to(path.resolve().parent))
+    )
 
 
 def load_model(path: Path, folders: Sequence[Path] = ()) -> Model:
-    if not path.is_file():
+    if not (path := model_file_in(path)).is_file():
         raise file_error(path, "there is no such model file")
     try:
         with zipfile.ZipFile(path) as archive:

@@ -40,6 +40,8 @@ class FitOptions:
     text: Sequence[str] = ()
     encoder: str = ""
     encoder_prompt: str | None = None
+    encoder_runtime: str | None = None
+    encoder_precision: str | None = None
     image: Sequence[str] = ()
     image_encoder: str = ""
     decimal: str | None = None

@@ -1,7 +1,7 @@
-"""The table of predicted tags, as a DataFrame or as a stream of CSV."""
+"""The table of predicted tags, as a DataFrame, as records or as a stream of CSV."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from mlcll.core.errors import warn
 from mlcll.core.files import spreadsheet_text
 from mlcll.tables.cells import column_key
+from mlcll.tables.records import values_of
 from mlcll.tables.sheet import with_named_index
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import InputTable, id_column_in
@@ -22,8 +23,9 @@ _NEEDS_QUOTES = re.compile('[,"\r\n]')
 
 class _Part(NamedTuple):
     ids: list[str] | None
-    tags: list[str]
+    labels: list[list[str]]
     confidences: np.ndarray
+    is_known: np.ndarray
 
 
 def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
@@ -38,12 +40,12 @@ def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
     return header
 
 
-def _tags(model: Model, chosen: np.ndarray, scores: np.ndarray) -> list[str]:
+def _labels(model: Model, chosen: np.ndarray, scores: np.ndarray) -> list[list[str]]:
     """Each row's labels, likeliest first."""
     rows, columns = chosen.nonzero()
     names = np.array(model.labels, dtype=object)[columns[np.lexsort((-scores[rows, columns], rows))]].tolist()
-    ends, join = chosen.sum(1).cumsum().tolist(), (model.label_separator or ";").join
-    return [join(names[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+    ends = chosen.sum(1).cumsum().tolist()
+    return [names[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def _cell(text: str) -> str:
@@ -71,6 +73,7 @@ class Prediction:
     model: Model
     source: InputTable
     choice: SetChoice
+    warns: bool = True
     n_rows: int = 0
     n_unknown: int = 0
 
@@ -78,7 +81,8 @@ class Prediction:
         self.choice.check(self.model)
         self._sheet = self.source.open(self.model)
         self._id_column = id_column_in(self.model, self._sheet)
-        if self.model.id_column and not self._id_column:
+        self._join = (self.model.label_separator or ";").join
+        if self.model.id_column and not self._id_column and not isinstance(self.source.table, list):
             warn(
                 f"{self._sheet.path} has no column {self.model.id_column!r}, so the output has no id; "
                 "its rows are in input order"
@@ -86,13 +90,13 @@ class Prediction:
         self._header = _header(self._id_column, self.model.labels)
 
     def _parts(self) -> Iterator[_Part]:
-        for cells, _, scores, is_known in self.source.chunks(self.model, self._sheet):
+        for cells, _, scores, is_known in self.source.chunks(self.model, self._sheet, self.warns):
             self.n_rows += len(scores)
             self.n_unknown += int((~is_known).sum())
             ids = list(map(str.strip, cells[self._id_column])) if self._id_column else None
-            tags = _tags(self.model, self.choice.apply(self.model, scores, is_known), scores)
-            yield _Part(ids, tags, self.model.scorer.confidences(scores).astype(float).round(_DECIMALS))
-        if self.n_unknown > _MANY_UNKNOWN * self.n_rows:
+            labels = _labels(self.model, self.choice.apply(self.model, scores, is_known), scores)
+            yield _Part(ids, labels, self.model.scorer.confidences(scores).astype(float).round(_DECIMALS), is_known)
+        if self.warns and self.n_unknown > _MANY_UNKNOWN * self.n_rows:
             warn(
                 f"{self._sheet.path}: {self.n_unknown} of {self.n_rows} rows hold nothing that the model knows and got "
                 "no tag; is this the kind of table, and the language, that it learned from?"
@@ -100,7 +104,8 @@ class Prediction:
 
     def write(self, file: IO[str]) -> None:
         file.write(",".join(map(_cell, self._header)) + "\r\n")
-        for ids, tags, confidences in self._parts():
+        for ids, labels, confidences, _ in self._parts():
+            tags = list(map(self._join, labels))
             quoted = {text: _cell(text) for text in set(tags)}
             columns = [*([map(_cell, ids)] if ids else []), map(quoted.__getitem__, tags), _value_lines(confidences)]
             file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
@@ -114,20 +119,33 @@ class Prediction:
         unknown = f" {self.n_unknown} hold nothing that the model knows, and got no tag." * bool(self.n_unknown)
         return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {confidences}."
 
-    def frame(self) -> Any:
+    @property
+    def _given_ids(self) -> Any:
+        """As a DataFrame or the records hold them, so that the result can be merged back. None for a file."""
+        table, name = self.source.table, str(self._id_column)
+        if isinstance(table, list):
+            return [values_of(own, [name]).get(name) if isinstance(own, Mapping) else None for own in table]
+        return with_named_index(table).iloc[:, self._sheet.column(name)].array if hasattr(table, "itertuples") else None
+
+    def records(self) -> list[dict[str, Any]]:
+        """For a list of texts or records."""
+        rows = [
+            {"labels": labels, "scores": dict(zip(self.model.labels, figures, strict=True)), "known": is_known}
+            for part in self._parts()
+            for labels, figures, is_known in zip(
+                part.labels, part.confidences.tolist(), part.is_known.tolist(), strict=True
+            )
+        ]
+        return [{"id": own} | row for own, row in zip(self._given_ids, rows, strict=True)] if self._id_column else rows
+
+    def frame(self, index: Any = None) -> Any:
         import pandas
 
         parts, n_labels = list(self._parts()), len(self.model.labels)
-        table = self.source.table
-        is_frame = hasattr(table, "itertuples") and len(table) == self.n_rows
-        result = pandas.DataFrame(
-            np.vstack([part.confidences for part in parts]), table.index if is_frame else None, self._header[-n_labels:]
-        )
-        result.insert(0, self._header[-n_labels - 1], [text for part in parts for text in part.tags])
+        confidences = np.vstack([np.zeros((0, n_labels)), *(part.confidences for part in parts)])
+        result = pandas.DataFrame(confidences, index, self._header[-n_labels:])
+        result.insert(0, self._header[-n_labels - 1], [self._join(own) for part in parts for own in part.labels])
         if self._id_column:
-            # A DataFrame's ids keep their type, so that the result can be merged back.
-            own = with_named_index(table).iloc[:, self._sheet.column(self._id_column)].array if is_frame else None
-            result.insert(
-                0, self._id_column, [text for part in parts for text in part.ids or ()] if own is None else own
-            )
+            ids = self._given_ids
+            result.insert(0, self._id_column, [own for part in parts for own in part.ids or ()] if ids is None else ids)
         return result

@@ -12,11 +12,13 @@ import numpy as np
 
 from mlcll.core.errors import file_error, listed, warn
 from mlcll.features.frame import Cells, Frame
+from mlcll.tables.records import record_sheet
 from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tables.text import InputFile, encoding_note
 from mlcll.tagger.model_file import Model
 
 _CHUNK_CELLS, _CHUNK_ROWS = 250_000, 8000
+_WORTH_A_THREAD = 50  # rows
 
 
 class Chunk(NamedTuple):
@@ -28,7 +30,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class InputTable:
-    """A path or a DataFrame, with what the user said about reading it."""
+    """A path, a DataFrame, or a list of texts or records, with what the user said about reading it."""
 
     table: Any
     decimal: str | None = None
@@ -40,6 +42,10 @@ class InputTable:
         return self.table if hasattr(self.table, "itertuples") else InputFile(self.table, self.encoding)
 
     def open(self, model: Model, also: Sequence[str] = ()) -> Sheet:
+        if isinstance(self.table, list):
+            return record_sheet(
+                self.table, [*model.recipe.names, *also], model.id_column, model.takes_text and not also
+            )
         sheet = open_sheet(self._input, [*model.recipe.names, *also])
         if sheet.encoding and not self.encoding:
             warn(encoding_note(sheet.path, sheet.encoding))
@@ -52,7 +58,7 @@ class InputTable:
         while (cells := Cells.collect(sheet, islice(rows, size))).lines:
             yield cells, model.recipe.frame(cells, sign)
 
-    def chunks(self, model: Model, sheet: Sheet) -> Iterator[Chunk]:
+    def chunks(self, model: Model, sheet: Sheet, warns: bool = True) -> Iterator[Chunk]:
         missing: Counter[str] = Counter()
         waiting: deque[tuple[Cells, Frame, Future[np.ndarray], np.ndarray]] = deque()
 
@@ -66,14 +72,17 @@ class InputTable:
                 missing.update({column.name: column.count_missing() for column in frame.columns})
                 features = model.recipe.transform(frame)
                 is_known = model.knows(frame, features)
+                if len(cells.lines) < _WORTH_A_THREAD and not waiting:
+                    yield Chunk(cells, frame, model.scorer.scores(features), is_known)
+                    continue
                 waiting.append((cells, frame, scorer.submit(model.scorer.scores, features), is_known))
                 if len(waiting) > 1:
                     yield finished()
             if waiting:
                 yield finished()
-        if not missing:
+        if not missing and not isinstance(self.table, list):
             raise file_error(sheet.path, "has a header but no rows")
-        if +missing:
+        if +missing and warns:
             counts = listed(f"{count} in {name!r}" for name, count in (+missing).items())
             warn(f"{sheet.path}: missing values were imputed: {counts}")
 

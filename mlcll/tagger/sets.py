@@ -7,6 +7,8 @@ import numpy as np
 from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number
 from mlcll.tagger.model_file import Model
 
+SET_RULES = ("model", "f1", "hamming")
+
 
 @dataclass(frozen=True)
 class SetChoice:
@@ -22,7 +24,7 @@ class SetChoice:
         if self.threshold is not None:
             require_number("--threshold", self.threshold, *((0, 1) if model.scorer.gives_probabilities else ()))
         if self.sets is not None:
-            require_choice("--sets", self.sets, ("model", "f1", "hamming"))
+            require_choice("--sets", self.sets, SET_RULES)
             if self.threshold is not None:
                 raise MlcllError("--sets and --threshold are two rules for sets; give one")
         self.apply(model, np.zeros((1, len(model.labels)), dtype=np.float32))

@@ -12,9 +12,11 @@ from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require
 from mlcll.core.files import atomic_file, protect, write_text
 from mlcll.methods.base import Method
 from mlcll.methods.registry import configured_method, method_title
+from mlcll.tables.records import as_records
 from mlcll.tagger.account import account
 from mlcll.tagger.evaluating import score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
+from mlcll.tagger.export import export_model
 from mlcll.tagger.fitting import read_training_data
 from mlcll.tagger.model_file import Model, load_model, save_model
 from mlcll.tagger.options import FitOptions, several
@@ -87,7 +89,7 @@ class Tagger:
             **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
                 `answers`, `guesses`, `label_file`, `skip_unknown`, `offered`, `not_offered`, `trust_marks`, `id`,
                 `labels`, `label_separator`, `ignore`, `number`, `category`, `text`, `encoder`, `encoder_prompt`,
-                `image`, `image_encoder`, `decimal` and `encoding`.
+                `encoder_runtime`, `encoder_precision`, `image`, `image_encoder`, `decimal` and `encoding`.
         """
         require_integer("--seed", seed, 0)
         own = {} if cardinality is None else {"cardinality": cardinality}
@@ -97,7 +99,7 @@ class Tagger:
 
     @classmethod
     def load(cls, path: str | Path, config_dir: str | Path | None = None) -> "Tagger":
-        """Read a model file of any release. Nothing in it is run. A scorer of your own needs its `config_dir`."""
+        """Read a model file of any release, or an export. Nothing in it is run. Your own scorer needs `config_dir`."""
         tagger = cls(load_model(Path(path), list(map(Path, several(config_dir)))))
         tagger._file_name = Path(path).name
         return tagger
@@ -105,6 +107,19 @@ class Tagger:
     def save(self, path: str | Path) -> None:
         """Write the model file. An earlier file is replaced only once the new one is whole."""
         save_model(self._model, Path(path))
+
+    def export(self, folder: str | Path, *, runtime: str = "onnx", precision: str | None = None) -> str:
+        """Write a folder for `load` that holds the model and its encoders, and needs no network and no cache.
+
+        Args:
+            folder: A new one, or an earlier export.
+            runtime: Of a text encoder: `"onnx"` or `"torch"`.
+            precision: `"int8"` or `"float32"`. Under ONNX Runtime it is int8, unless that moves the vectors too far.
+
+        Returns:
+            A sentence on what was written.
+        """
+        return export_model(self._model, Path(folder), runtime, precision)
 
     def predict(
         self,
@@ -120,7 +135,9 @@ class Tagger:
         """Tag n rows.
 
         Args:
-            table: Rows with the columns that the model was fitted on.
+            table: Rows with the columns that the model was fitted on: a path, a DataFrame, a dict or a list of dicts.
+                If it reads one column of text, also a text or a list of texts. A lone text that names a file, or
+                looks like a file's name, is taken as a path; in a list it never is.
             top_k: Alone, each row's k best labels. With `threshold` or `sets`, at most k of those.
             threshold: The labels whose figure exceeds it.
             sets: `"model"` for the model's own rule, `"f1"` for each row's best F1, or `"hamming"` for few mistakes.
@@ -132,9 +149,10 @@ class Tagger:
             A DataFrame of shape (n, K + 2): the id, `labels`, and a figure per label.
             With `out`, a sentence on what was written.
         """
-        prediction = Prediction(self._model, InputTable(table, decimal, encoding), SetChoice(top_k, threshold, sets))
+        source = InputTable(table if (records := as_records(table)) is None else records, decimal, encoding)
+        prediction = Prediction(self._model, source, SetChoice(top_k, threshold, sets))
         if out is None:
-            return prediction.frame()
+            return prediction.frame(table.index if hasattr(table, "iloc") else None)
         if str(out) == "-":
             prediction.write(sys.stdout)
         else:

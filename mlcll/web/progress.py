@@ -107,7 +107,7 @@ def labels_page(session: Session) -> dict[str, Any]:
     data = session.data
     topics = [
         {"words": own.words, "size": len(own.rows), "rows": [_excerpt(session, row) for row in own.rows[:_TOP_ROWS]]}
-        for own in session.new_topics
+        for own in (session.new_topics if session.backlog.is_done else ())
     ]
     latest = str(data.cells.sheets[-1].path).replace("\\", "/").rpartition("/")[2] * (len(data.cells.sheets) > 1)
     return {"labels": list(zip(data.labels, data.descriptions, strict=True)), "topics": topics, "latest": latest}

@@ -69,6 +69,7 @@ class Site:
             Route("/", self._ask),
             Route("/progress", self._progress),
             Route("/labels", self._labels),
+            Route("/encoding", lambda request: PlainTextResponse(self._project.refitter.encoding)),
             *(Route(f"/{name}", self._posted(handler), methods=["POST"]) for name, handler in posts.items()),
             *(Route(f"/{name}", self._served(handler)) for name, handler in files.items()),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
@@ -110,6 +111,7 @@ class Site:
             request.url.hostname not in ("127.0.0.1", "localhost", "::1") or "x-forwarded-for" in request.headers
         )
         values |= {"needs_name": self._needs_names or is_proxied, "edition": self._edition}
+        values["encoding"] = self._project.refitter.encoding
         values["revision"] = self._session.data.lineage.revision
         return HTMLResponse(templates(__package__).get_template(name).render(self._page_values | values))
 
@@ -148,6 +150,8 @@ class Site:
     def _wait_for_screen(self, source: str) -> Body:
         session, refitter = self._session, self._project.refitter
         screen, is_current = session.take(source), True
+        if not screen and not session.has_all_in_play and refitter.encoding_failure:
+            raise MlcllError(f"no more questions can be chosen ({refitter.encoding_failure})")
         if not screen:
             is_current = refitter.catch_up(_PATIENCE)
             screen = session.take(source)
@@ -155,7 +159,10 @@ class Site:
             raise MlcllError(f"no more questions can be chosen ({refitter.failure})")
         if session is not self._session:
             return self._status([])
-        return self._status(screen) | {"done": not screen and is_current, "out": session.n_out}
+        return self._status(screen) | {
+            "done": not screen and is_current and session.has_all_in_play,
+            "out": session.n_out,
+        }
 
     async def _next(self, body: Body) -> Body:
         if self._is_stale(body):

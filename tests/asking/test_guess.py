@@ -114,3 +114,9 @@ def test_nothing_is_sent_without_a_plain_address_or_to_a_file_of_answers(cli, mo
     model.out.write_text("id,label,answer\nr0-0,crash,yes\n")
     assert "did not write" in cli(*model.command)[2]
     assert not model.calls
+
+
+def test_a_file_of_guesses_is_not_taken_for_the_output(cli, model):
+    model.out.write_text(before := "id,label,answer\n")
+    status, _, error = cli(*model.command, "--guesses", model.out)
+    assert (status, "is also an input" in error, model.out.read_text(), model.calls) == (2, True, before, [])

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mlcll import MlcllError, MlcllWarning, Tagger
-from mlcll.features import encoder
-from mlcll.features.encoder import TextEncoder
+from mlcll.features import encoder, text_model, torch_texts
 from mlcll.features.frame import Cells
 from mlcll.features.pictures import open_picture, squared
 from mlcll.features.recipe import Recipe
+from mlcll.features.text_encoder import TextEncoder
 from mlcll.features.vector_cache import VectorCache
 from mlcll.tables.sheet import open_sheet
 
@@ -45,7 +45,7 @@ def counter(tmp_path, monkeypatch):
     stand_in = LetterCounter(tmp_path / "encoder")
     stand_in.folder.mkdir()
     (stand_in.folder / "w.safetensors").write_text("aeiop")
-    monkeypatch.setattr(encoder, "_load", stand_in.load)
+    monkeypatch.setattr(torch_texts, "load", stand_in.load)
     return stand_in
 
 
@@ -95,7 +95,7 @@ def test_vectors_stand_beside_the_words_and_cached_ones_need_no_torch(counter, t
 
 def test_a_text_of_unseen_words_is_known_if_its_vector_is_typical(counter):
     table = pd.DataFrame({"text": ["tea at sea", "a neat tale", "eat meat", "a sad tale"]})
-    frame = Cells.read(open_sheet(table, [])).frame([], {"text": "text"}, None, str(counter.folder))
+    frame = Cells.read(open_sheet(table, [])).frame([], {"text": "text"}, None, TextEncoder(str(counter.folder)))
     new = frame.with_texts("text", ["area led", "oil pip", "a pip", ""])
     assert Recipe.fit(frame).knows(new)["text"].tolist() == [True, False, True, False]
 
@@ -114,9 +114,9 @@ def test_an_encoder_that_changed_is_noticed(counter, tmp_path):
 
 
 def test_a_model_from_the_hub_is_loaded_at_the_commit_that_it_was_fitted_with(counter, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder, "_downloaded_revision", lambda *_: "old")
+    monkeypatch.setattr(encoder, "downloaded_revision", lambda *_: "old")
     model = fitted(tmp_path, "someone/model")
-    monkeypatch.setattr(encoder, "_downloaded_revision", lambda *_: "new")
+    monkeypatch.setattr(encoder, "downloaded_revision", lambda *_: "new")
     Tagger.load(model).predict(NEW)
     assert counter.revisions == ["old", "old"]
 
@@ -224,7 +224,7 @@ def test_a_backbone_in_a_bin_file_serves_if_it_holds_only_tensors(cli, gallery, 
 @given(st.text("ab 猫", max_size=200).map(str.strip), st.integers(3, 40))
 def test_windows_hold_the_whole_text_and_each_fits(text, length):
     model = SimpleNamespace(tokenizer=SimpleNamespace(tokenize=lambda own, verbose: own.split()))
-    windows = encoder._windows(text, model, length - 2)
+    windows = text_model._windows(text, torch_texts.TorchTexts(model), length - 2)
     assert "".join(windows).replace(" ", "") == text.replace(" ", "")
     assert all(len(window.split()) <= length - 2 for window in windows)
     assert windows == [text] or len(text.split()) > length - 2

@@ -10,7 +10,7 @@ from helpers import EXAMPLES
 
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.features import encoder
-from mlcll.features.encoder import TextEncoder
+from mlcll.features.text_encoder import TextEncoder
 
 TEXTS = ["the parcel is late", "my card"]
 NEW = EXAMPLES / "new_tickets.csv"

@@ -155,7 +155,7 @@ def test_the_iteration_settles_under_a_strong_signal():
 
 def test_folding_weights_into_the_basis_changes_nothing(wide_design):
     weights = np.random.default_rng(0).normal(size=(wide_design.smooth.shape[1], 3)).astype(np.float32)
-    folded = wide_design.basis.transform(wide_design.scaled, weights)
+    folded = wide_design.basis.transform(wide_design.scaled, wide_design.basis.mixture(weights))
     np.testing.assert_allclose(folded, wide_design.smooth @ weights, atol=1e-4)
 
 

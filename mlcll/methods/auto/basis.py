@@ -5,9 +5,9 @@ widths, join the topics themselves, and the whole is rotated to its own principa
 """
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -90,16 +90,24 @@ class Kernel(Storable, tag="auto_kernel"):
         kept = max(1, np.count_nonzero(squares[::-1].cumsum() > _NEGLIGIBLE_SQUARES))
         return as_matrix((2 * _KERNEL_GAMMA / np.log(2) * self.landmarks * self.topic_weights).T[:kept].copy())
 
-    def times(self, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """A faster `self(topics) @ weights`: the factors of a row alone, and of a landmark alone, are taken out."""
-        weights = np.exp(-_KERNEL_GAMMA * squared_lengths(self.landmarks))[:, None] * weights
+    def folded(self, weights: np.ndarray) -> np.ndarray:
+        """Weights on the landmarks, with the factor that depends on a landmark alone."""
+        return np.exp(-_KERNEL_GAMMA * squared_lengths(self.landmarks))[:, None] * weights
 
-        def product(topics: np.ndarray) -> np.ndarray:
-            squares = np.square(topics) @ np.square(self.topic_weights)[:, None]
-            values = topics[:, : len(self._exponents)] / np.sqrt(squares + self.softness) @ self._exponents
-            return np.exp2(values, out=values) @ weights * np.exp(-_KERNEL_GAMMA * squares / (squares + self.softness))
+    def times(self, topics: np.ndarray, folded: np.ndarray) -> np.ndarray:
+        """A faster `self(topics) @ weights`, as the factors of a row alone and of a landmark alone are taken out."""
+        squares = np.square(topics) @ np.square(self.topic_weights)[:, None]
+        values = topics[:, : len(self._exponents)] / np.sqrt(squares + self.softness) @ self._exponents
+        return np.exp2(values, out=values) @ folded * np.exp(-_KERNEL_GAMMA * squares / (squares + self.softness))
 
-        return product
+
+class Mixture(NamedTuple):
+    """Linear functions of the smooth columns, in the terms in which they are computed."""
+
+    constant: np.ndarray
+    of_topics: np.ndarray
+    of_kernels: list[np.ndarray]
+    last: np.ndarray | None  # for more functions than there are columns, which are then computed first
 
 
 @dataclass(frozen=True)
@@ -110,27 +118,35 @@ class Basis(Storable, tag="auto_basis"):
     centre: np.ndarray
     rotation: np.ndarray  # (topics + landmarks, axes)
 
-    def transform(self, scaled: SplitMatrix, weights: np.ndarray | None = None) -> np.ndarray:
-        """(n, axes), the smooth columns; or their product with `weights`, (axes, K), cheaper for few labels."""
-        if weights is not None and weights.shape[1] > len(weights):
-            return self.transform(scaled) @ weights
-        rotation = self.rotation if weights is None else self.rotation @ weights
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        return self.mean @ self.topic_axes
+
+    def mixture(self, weights: np.ndarray | None = None) -> Mixture:
+        """Of `weights`, (axes, K), or else of the smooth columns themselves."""
+        is_wide = weights is not None and weights.shape[1] > len(weights)
+        rotation = self.rotation if weights is None or is_wide else self.rotation @ weights
         sizes = np.cumsum([self.topic_axes.shape[1], *(len(kernel.landmarks) for kernel in self.kernels)])[:-1]
-        linear, *rotations = np.split(rotation, sizes)
-        products = [kernel.times(part) for kernel, part in zip(self.kernels, rotations, strict=True)]
-        values, origin = np.empty((scaled.shape[0], rotation.shape[1]), dtype=np.float32), self.mean @ self.topic_axes
-        values[:] = -self.centre.astype(float) @ rotation
+        linear, *parts = np.split(rotation, sizes)
+        folded = [kernel.folded(part) for kernel, part in zip(self.kernels, parts, strict=True)]
+        return Mixture(-self.centre.astype(float) @ rotation, linear, folded, weights if is_wide else None)
+
+    def transform(self, scaled: SplitMatrix, mixture: Mixture | None = None) -> np.ndarray:
+        """(n, axes), the smooth columns; or (n, K), a mixture of them, which is cheaper for few labels."""
+        constant, of_topics, of_kernels, last = mixture or self.mixture()
+        values = np.empty((scaled.shape[0], len(constant)), dtype=np.float32)
+        values[:] = constant
 
         def fill(band: tuple[slice, SplitMatrix]) -> None:
             all_topics, own = band[1].times(self.topic_axes), values[band[0]]
             for rows in row_blocks(len(own), 1, _CACHE_ROWS):
-                topics = all_topics[rows] - origin
-                own[rows] += topics @ linear
-                for product in products:
-                    own[rows] += product(topics)
+                topics = all_topics[rows] - self._origin
+                own[rows] += topics @ of_topics
+                for kernel, folded in zip(self.kernels, of_kernels, strict=True):
+                    own[rows] += kernel.times(topics, folded)
 
         for_each(fill, scaled.bands)
-        return values
+        return values if last is None else values @ last
 
 
 def fit_basis(scaled: Matrix, rng: np.random.Generator, n_measurements: int = 0) -> Basis:

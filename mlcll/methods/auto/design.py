@@ -1,13 +1,14 @@
 """The model's inputs as one linear operator: an intercept, the smooth basis, and the rare features."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.tables import row_blocks, take_rows
-from mlcll.core.threads import for_each, in_threads
+from mlcll.core.tables import join_rows, row_blocks, take_rows
+from mlcll.core.threads import Result, for_each, in_threads
 from mlcll.methods.auto.basis import TOPICS, Basis
 from mlcll.methods.auto.scaling import squared_lengths
 from mlcll.methods.auto.tiles import SplitMatrix
@@ -100,11 +101,20 @@ class Design:
         features = pruned(rare, self.population[-len(rare) :], n_labels) if n_labels else rare
         return Weights(intercept - self.basis.mean @ features, smooth.copy(), features)
 
+    def by_bands(self, weights: Weights, use: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
+        """`use(rows, values)` for each band of rows, on threads."""
+
+        def of_band(band: tuple[slice, SplitMatrix]) -> Result:
+            values = self.smooth[band[0]] @ weights.smooth
+            values += weights.intercept
+            if self.has_rare:
+                band[1].add_times(weights.features, values)
+            return use(band[0], values)
+
+        return in_threads(of_band, self.scaled.bands)
+
     def values(self, weights: Weights) -> np.ndarray:
-        values = _product(self.smooth, weights.smooth, weights.intercept)
-        if self.has_rare:
-            self.scaled.add_times(weights.features, values)
-        return values
+        return join_rows(list(self.by_bands(weights, lambda _, values: values)))
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         return self.values(self.split(weights))

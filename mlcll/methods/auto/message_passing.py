@@ -1,6 +1,5 @@
 """The solver for much evidence: approximate message passing (Rangan 2011), whose time is linear in the rows."""
 
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -27,9 +26,6 @@ class MessagePassing(Posterior):
                 self._step_coefficients()
             self._step_weights()
         return self
-
-    def _summed(self, work: Callable[[slice], np.ndarray]) -> np.ndarray:
-        return np.asarray(sum(in_threads(work, self._blocks)))
 
     def _differentiate(self) -> None:
         logits = self._slopes
@@ -59,20 +55,24 @@ class MessagePassing(Posterior):
     def _step_weights(self) -> None:
         self._differentiate()
         sharpness = self._sharpness
-        information = self._summed(lambda rows: column_sums(self._information[rows]))
+        information = sum(in_threads(lambda rows: column_sums(self._information[rows]), self._blocks))
         remaining = 1 / (1 + self._signal_here * (information * sharpness**2))
         gradient = self._design.transposed_times(self._slopes)
         gradient *= self._deviations * sharpness
         gradient -= self._weights
         # No momentum: the variance follows the weights, and with it the two swing instead of settling.
         direction = remaining * gradient
-        move = self._design.times(self._deviations * direction)
+        move = self._information  # which is used up a band at a time, so that no further array is needed
 
-        def sizes(rows: slice) -> np.ndarray:
-            squares = np.square(move[rows])
-            return np.array([column_sums(squares), column_sums(squares * self._information[rows])])
+        def sizes(rows: slice, values: np.ndarray) -> np.ndarray:
+            squares = np.square(values)
+            sums = np.array([column_sums(squares), column_sums(np.multiply(squares, move[rows], out=squares))])
+            move[rows] = values
+            return sums
 
-        size, weighted_size = self._summed(sizes)
+        size, weighted_size = np.sum(
+            list(self._design.by_bands(self._design.split(self._deviations * direction), sizes)), 0
+        )
         reach = _LARGEST_MOVE / np.sqrt(size / len(move) + TINY)
         curvature = _column_dots(direction, direction) + weighted_size * sharpness**2
         length = (_column_dots(gradient, direction) / (curvature + TINY)).clip(0, np.minimum(reach, _LONGEST_STEP))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from mlcll.core.tables import Matrix, row_blocks, take_rows
 from mlcll.core.threads import threads_for
-from mlcll.methods.auto.basis import Basis
+from mlcll.methods.auto.basis import Basis, Mixture
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.keywords import Keywords
 from mlcll.methods.auto.likeness import Likeness, softened
@@ -52,10 +53,14 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
                 logits[rows] = self._logits(take_rows(features, rows))
         return logits
 
+    @cached_property
+    def _mixture(self) -> Mixture:
+        return self.basis.mixture(self.smooth_weights)
+
     def _logits(self, features: Matrix) -> np.ndarray:
         scaled = self.scaler.transform(features)
         parts = SplitMatrix.of(scaled, self.scaler.n_measurements, is_reused=False)
-        logits = self.basis.transform(parts, self.smooth_weights) + self.other_logits(parts)
+        logits = self.basis.transform(parts, self._mixture) + self.other_logits(parts)
         if self.word_columns is not None:
             logits[features @ self.word_columns == 0] += self.wordless_shift
         return logits if self.likeness_weights is None else logits + features @ self.likeness_weights

@@ -118,6 +118,8 @@ class SplitMatrix:
     @property
     def bands(self) -> list[tuple[slice, "SplitMatrix"]]:
         """Its parts by rows, with no copy."""
+        if len(self.right.bands) == 1:
+            return [(slice(None), self)]
         right, parts = self.right, []
         for rows, tiles in zip(right.bands, right.tiles, strict=True):
             band = Tiles((rows.stop - rows.start, right.shape[1]), [slice(None)], right.panels, [tiles])

@@ -1,6 +1,7 @@
 """PML-LRS (Sun et al. 2019): candidates are low-rank labels plus sparse noise. The objective is unconfirmed."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from mlcll.core.errors import require_integer, require_number
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix, row_blocks, with_constant
-from mlcll.core.threads import in_threads
+from mlcll.core.threads import in_threads, threads_to_blocks
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.baselines.least_squares import gram, ridge_inverse
@@ -24,7 +25,7 @@ _ETA_SHARES = 0.5 ** (np.arange(1, 17) / 2)
 _PATIENCE = 3  # worse shares in a row that end the search
 _SEARCH_ROUNDS = 20  # each share starts from the one before, and needs only a rough fit
 _LABEL_PENALTY = 0.1  # ties P to its low-rank copy; gamma is small, and a stiffer tie only slows P down
-_STALE_SHARE = 0.02  # of a step of P: the most that an outdated dual may add to it
+_STALE_SHARE = 0.04  # of a step of P: the most that an outdated dual may add to it
 _BLOCK_ROWS, _CACHE_CELLS = 1024, 1 << 15
 
 
@@ -113,17 +114,25 @@ class _Solver:
         self.label_dual -= self.low_rank_labels
         self.label_drift = 0.0
 
+    def _step_weights(self, weights: np.ndarray, eta: float) -> bool:
+        """Renew W's low-rank copy and its dual. Gives whether they have settled."""
+        before = self.low_rank_weights
+        self.low_rank_weights, _ = shrink_singular_values(weights + self.weight_dual, eta / self.weight_penalty)
+        self.weight_dual += (gap := weights - self.low_rank_weights)
+        return bool(norm(gap) + norm(before - self.low_rank_weights) <= _TOLERANCE * norm(weights))
+
     def solve(self, eta: float, rounds: int) -> Scorer:
-        rho = self.weight_penalty
         for _ in range(rounds):
-            weights = self.inverse @ (self.covariance + rho * (self.low_rank_weights - self.weight_dual))
-            label_step = self._step_labels(layer := self._layer(weights).astype(np.float32))
+            with threads_to_blocks() if len(self.blocks) > 1 else nullcontext() as team:
+                weights = self.inverse @ (
+                    self.covariance + self.weight_penalty * (self.low_rank_weights - self.weight_dual)
+                )
+                # The two steps need nothing of each other.
+                beside = team.pool.submit(self._step_weights, weights, eta) if team else None
+                label_step = self._step_labels(layer := self._layer(weights).astype(np.float32))
+                has_settled = beside.result() if beside else self._step_weights(weights, eta)
             self._step_label_dual(label_step)
-            before = self.low_rank_weights
-            self.low_rank_weights, _ = shrink_singular_values(weights + self.weight_dual, eta / rho)
-            self.weight_dual += weights - self.low_rank_weights
-            weight_step = norm(weights - self.low_rank_weights) + norm(before - self.low_rank_weights)
-            if weight_step <= _TOLERANCE * norm(weights) and label_step <= _TOLERANCE * norm(self.labels - layer[-1]):
+            if has_settled and label_step <= _TOLERANCE * norm(self.labels - layer[-1]):
                 break
         return NetworkScorer((self._layer(self.low_rank_weights),), "raw", 0.5)
 

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from mlcll.core.errors import file_error
+from mlcll.core.installs import needed_by
 from mlcll.tables.cells import cell_text
 from mlcll.tables.formats import RawRows, Row
 from mlcll.tables.text import InputFile
@@ -20,7 +21,8 @@ _UNNAMED_INDEX = "__index_level_"  # as pandas stores it
 @contextmanager
 def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
     """The schema, and a function that gives the batches."""
-    import pyarrow.parquet
+    with needed_by(f"{file.path}: Parquet"):
+        import pyarrow.parquet
 
     try:
         if file.is_folder:

@@ -1,0 +1,148 @@
+"""A MiniLM tagger of NLU++ banking as fitted and as exported: python -m benchmarks.production [--requests 100000]
+
+It learns from 600 messages with their labels. Each side runs in processes of its own, with an empty cache.
+`--baseline FOLDER` also times another checkout of mlcll, on a model that it fits itself. Needs Linux.
+"""
+
+import argparse
+import http.client
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.speed import process
+from benchmarks.tasks import ENCODER
+from mlcll import Tagger
+
+_FIRST_TEST_FOLD, _CLIENTS, _ROUNDS, _COPIES = 16, 8, 3, 5
+_ONE_AT_A_TIME = """
+import statistics, sys, time, warnings, pandas, mlcll
+warnings.simplefilter("ignore")
+tagger, table, times = mlcll.Tagger.load(sys.argv[1]), pandas.read_csv(sys.argv[2]), []
+for row in range(200):
+    message = table[row : row + 1]
+    started = time.perf_counter()
+    tagger.predict(message)
+    times.append(time.perf_counter() - started)
+print(statistics.median(times))
+"""
+
+
+def _write_tables(folder: Path) -> None:
+    messages = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
+    messages = messages.assign(intents=messages["intents"].replace("", "none"))[["text", "intents", "fold"]]
+    is_test = messages.pop("fold") >= _FIRST_TEST_FOLD
+    messages[~is_test].sample(600, random_state=0).to_csv(folder / "train.csv", index=False)
+    messages[is_test].to_csv(folder / "test.csv", index=False)
+    messages[is_test][:1].to_csv(folder / "one.csv", index=False)
+    texts = [f"{text} {copy}" for copy in range(_COPIES) for text in messages["text"]]  # all distinct
+    pd.DataFrame({"text": texts}).to_csv(folder / "many.csv", index=False)
+
+
+def _figures(folder: Path, model: Path, tree: Path | None = None) -> dict[str, float]:
+    def run(*arguments: object) -> tuple[str, float, float]:
+        variables = {"MLCLL_CACHE": tempfile.mkdtemp(dir=folder)} | ({"PYTHONPATH": str(tree)} if tree else {})
+        return process("-P", *arguments, **variables)
+
+    if not model.exists():
+        run(
+            "-m",
+            "mlcll",
+            "fit",
+            folder / "train.csv",
+            "--true-labels",
+            "intents",
+            "--encoder",
+            ENCODER,
+            "--no-check",
+            "--out",
+            model,
+        )
+    predict = "-m", "mlcll", "predict", model
+    _, seconds, peak = run(*predict, folder / "many.csv", "--out", folder / "tags.csv")
+    scored = run("-m", "mlcll", "evaluate", model, folder / "test.csv", "--true-labels", "intents", "--json")[0]
+    starts = [run(*predict, folder / "one.csv") for _ in range(_ROUNDS)]
+    return {
+        "start, s": median(own[1] for own in starts),
+        "one message, ms": 1000 * float(run("-c", _ONE_AT_A_TIME, model, folder / "test.csv")[0]),
+        "the file, s": seconds,
+        "memory for one, MB": median(own[2] for own in starts) * 2**30 / 1e6,
+        "memory for the file, MB": peak * 2**30 / 1e6,
+        "micro-F1": json.loads(scored)["overall"]["micro_f1"],
+    }
+
+
+def _serve(model: Path, texts: list[str], n_requests: int) -> None:
+    tagger = Tagger.load(model)
+    expected = tagger.predict(texts)
+    figures, tags = expected[list(tagger.labels)].to_numpy(), expected["labels"].tolist()
+    command = [sys.executable, "-m", "mlcll", "serve", str(model), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        assert server.stdout
+        (port,) = re.findall(r"127\.0\.0\.1:(\d+)/", server.stdout.readline())
+
+        def client(numbers: range) -> list[tuple[float, float, bool]]:
+            connection, found = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60), []
+            for row in (number % len(texts) for number in numbers):
+                body, started = json.dumps({"rows": [texts[row]]}), time.perf_counter()
+                connection.request("POST", "/predict", body, {"content-type": "application/json"})
+                (reply,) = json.load(connection.getresponse())["rows"]
+                seconds, gap = (
+                    time.perf_counter() - started,
+                    np.abs(list(reply["scores"].values()) - figures[row]).max(),
+                )
+                found.append((seconds, gap, ";".join(reply["labels"]) == tags[row]))
+            return found
+
+        def report(count: int, clients: int, first: int) -> None:
+            started = time.perf_counter()
+            with ThreadPoolExecutor(clients) as pool:
+                shares = (range(first + own, first + count, clients) for own in range(clients))
+                seconds, gaps, same = np.vstack(list(pool.map(client, shares))).T
+            rate, (middle, high) = count / (time.perf_counter() - started), 1000 * np.quantile(seconds, [0.5, 0.99])
+            resident = int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            print(
+                f"{clients} clients, {count} requests: {rate:.0f} a second, median {middle:.1f} ms, 99% {high:.1f} ms; "
+                f"{resident / 1e6:.1f} MB; {same.mean():.3%} have predict's labels, figures within {gaps.max():.0e}",
+                flush=True,
+            )
+
+        try:
+            report(1000, 1, 0)
+            for part in range(5):
+                report(n_requests // 5, _CLIENTS, part * (n_requests // 5))
+        finally:
+            server.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--requests", type=int, default=100_000)
+    parser.add_argument("--baseline", type=Path, metavar="FOLDER")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        _write_tables(folder := Path(name))
+        sides = {"sentence-transformers": _figures(folder, folder / "m.mlcll")}
+        print(process("-m", "mlcll", "export", folder / "m.mlcll", "--out", folder / "exported").output, end="")
+        sides["exported"] = _figures(folder, folder / "exported")
+        if options.baseline:
+            sides["baseline"] = _figures(folder, folder / "baseline.mlcll", options.baseline.resolve())
+        table, texts = pd.DataFrame(sides), pd.read_csv(folder / "many.csv")["text"].tolist()
+        ratios = table.drop(columns="exported").div(table["exported"], axis=0).add_suffix(" / exported")
+        print(f"The file has {len(texts)} messages.", table.join(ratios).round(3).to_string(), sep="\n", flush=True)
+        if options.requests:
+            _serve(folder / "exported", texts, options.requests)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""`mlcll export`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from mlcll.cli.flags import add_model_flags
+
+SUMMARY = "write one folder that holds a tagger and its encoder, and runs with no network"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
+    parser.add_argument("--out", required=True, type=Path, metavar="FOLDER", help="a new one, or an earlier export")
+    parser.add_argument(
+        "--runtime", choices=["onnx", "torch"], default="onnx", help="of a text encoder (default: onnx)"
+    )
+    parser.add_argument("--precision", choices=["int8", "float32"], help="default: int8 under onnx")
+
+
+def run(model: Path, config_dir: Path | None, out: Path, **flags: Any) -> None:
+    from mlcll import Tagger
+
+    print(Tagger.load(model, config_dir).export(out, **flags))

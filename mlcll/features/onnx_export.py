@@ -1,0 +1,65 @@
+"""Making an ONNX graph of a sentence-transformers model that has published none."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlcll.core.errors import MlcllError
+from mlcll.core.installs import MissingPackageError
+from mlcll.features import torch_texts
+from mlcll.features.encoder import SAME_VECTOR
+from mlcll.features.onnx_folder import GRAPH, POOLED, TOKENISER, Layout
+from mlcll.features.onnx_texts import OnnxTexts
+from mlcll.features.text_model import PROBE_TEXT
+
+_OPSET = 17
+_TRIALS = ["Hello", "hello", PROBE_TEXT, PROBE_TEXT * 40]  # of other lengths and numbers than those that are traced
+
+
+def _trace(model: Any, path: Path) -> None:
+    import onnx  # noqa: F401 (its absence is told here)
+    import torch
+
+    class Whole(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
+            return self.model({"input_ids": ids, "attention_mask": mask})[POOLED]
+
+    sample = model.tokenizer(["a few words of text", "two", "and three more"], padding=True, return_tensors="pt")
+    inputs = ["input_ids", "attention_mask"]
+    axes = {name: {0: "texts", 1: "tokens"} for name in inputs} | {POOLED: {0: "texts"}}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # the trials show whether the trace holds
+        given = tuple(sample[name] for name in inputs)
+        torch.onnx.export(
+            Whole().eval(),
+            given,
+            path,
+            input_names=inputs,
+            output_names=[POOLED],
+            dynamic_axes=axes,
+            opset_version=_OPSET,
+            dynamo=False,
+        )
+
+
+def export_from_torch(name: str, commit: str | None, folder: Path) -> None:
+    """Fill the folder, in 32 bits. The graph must give torch's vectors."""
+    try:
+        model = torch_texts.load(name, commit, "float32", on_cpu=True)
+    except MissingPackageError as error:
+        raise MissingPackageError(
+            f"{error}, since it has no ONNX files of its own; or name a model that has, or one that was exported"
+        ) from None
+    original = torch_texts.TorchTexts(model)
+    _trace(model, folder / GRAPH)
+    model.tokenizer.backend_tokenizer.save(str(folder / TOKENISER))
+    default, is_lower_case = model.prompts.get(model.default_prompt_name, ""), getattr(model[0], "do_lower_case", False)
+    Layout(POOLED, original.most_tokens, original.prompt, default, original.unknown, bool(is_lower_case)).write(folder)
+    ours, expected = (own.encode(_TRIALS, original.prompt) for own in (OnnxTexts(folder), original))
+    if not np.linalg.norm(ours - expected, axis=1).max() < SAME_VECTOR:
+        raise MlcllError(f"the encoder {name!r} gives other vectors as an ONNX graph; keep to the runtime torch")

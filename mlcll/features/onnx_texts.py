@@ -1,0 +1,74 @@
+"""A text model as ONNX Runtime runs it, on the CPU (the `onnx` extra)."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from mlcll.core.tables import unit_rows
+from mlcll.core.threads import usable_cores
+from mlcll.features.onnx_folder import GRAPH, POOLED, TOKENISER, Layout, import_onnx_runtime
+
+_BATCH_TOKENS = 512
+_ERRORS_ONLY = 3
+
+
+class OnnxTexts:
+    """A `TextModel`, from a folder that `onnx_folder` gave. A text's vector does not depend on the others."""
+
+    def __init__(self, folder: Path) -> None:
+        onnxruntime = import_onnx_runtime()
+        from tokenizers import Tokenizer
+
+        self._layout = layout = Layout.read(folder)
+        self._tokeniser = Tokenizer.from_file(str(folder / TOKENISER))
+        self._tokeniser.no_padding()
+        self._tokeniser.no_truncation()
+        self.prompt, self.most_tokens, self.unknown = layout.prompt, layout.most_tokens, layout.unknown
+        self.n_pieces = self._tokeniser.get_vocab_size()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, _ERRORS_ONLY  # threads take a batch each
+        options.enable_mem_pattern = False  # it would keep a plan for every length of text
+        self._session = onnxruntime.InferenceSession(str(folder / GRAPH), options, ["CPUExecutionProvider"])
+        self._inputs = [own.name for own in self._session.get_inputs()]
+        outputs = [own.name for own in self._session.get_outputs()]
+        self._output = POOLED if layout.pooling == POOLED else outputs[0]
+
+    def pieces(self, text: str) -> list[str]:
+        return list(self._tokeniser.encode(text, add_special_tokens=False).tokens)
+
+    def _ids(self, text: str) -> list[int]:
+        encoding = self._tokeniser.encode(
+            text.lower() if self._layout.is_lower_case else text, add_special_tokens=False
+        )
+        if self.most_tokens:
+            encoding.truncate(self.most_tokens - self._tokeniser.num_special_tokens_to_add(False))
+        return list(self._tokeniser.post_process(encoding).ids)
+
+    def _run(self, batch: list[list[int]]) -> np.ndarray:
+        ids = np.array(batch, np.int64)
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        (states,) = self._session.run([self._output], {name: given[name] for name in self._inputs})
+        pooling = self._layout.pooling
+        return np.asarray(states if pooling == POOLED else states[:, 0] if pooling == "cls" else states.mean(1))
+
+    def encode(self, texts: list[str], prompt: str | None) -> np.ndarray:
+        ids = [
+            self._ids(((self._layout.default_prompt if prompt is None else prompt) + text).strip()) for text in texts
+        ]
+        by_length = defaultdict[int, list[int]](list)
+        for row, own in enumerate(ids):
+            by_length[len(own)].append(row)
+        batches = []
+        for length, rows in by_length.items():
+            # In 8 bits a batch shares one scale, by which each text would move the vectors of the others.
+            size = 1 if self._layout.precision == "int8" else max(1, _BATCH_TOKENS // max(length, 1))
+            batches += [rows[start : start + size] for start in range(0, len(rows), size)]
+        inputs = [[ids[row] for row in rows] for rows in batches]
+        if (threads := min(len(batches), usable_cores())) > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                vectors = list(pool.map(self._run, inputs))
+        else:
+            vectors = list(map(self._run, inputs))
+        return unit_rows(np.vstack(vectors, dtype=np.float32)[np.argsort(np.concatenate(batches))])

@@ -1,0 +1,46 @@
+"""Tiny text models with random weights."""
+
+import re
+import warnings
+
+from helpers import EXAMPLES
+
+
+def tiny(folder, width=16, pooling="mean", dense=False):
+    """A sentence-transformers folder that knows the example tickets' words."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense, Pooling, Transformer
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = sorted(set(re.findall("[a-z]+", (EXAMPLES / "tickets.csv").read_text(encoding="utf-8").lower())))
+    words, bare = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words], folder.with_name(f"{folder.name}-bare")
+    BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(bare)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = BertConfig(vocab_size=len(words), max_position_embeddings=16, initializer_range=0.3, **sizes)
+    BertModel(config).save_pretrained(bare)
+    modules = [Transformer(str(bare)), Pooling(width, pooling), *[Dense(width, 8)] * dense]
+    SentenceTransformer(modules=modules, device="cpu").save(str(folder), create_model_card=False)
+    return folder
+
+
+def published(folder, **shape):
+    """With the transformer alone as onnx/model.onnx, as on huggingface.co."""
+    import torch
+    from transformers import AutoModel
+
+    class Positional(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = AutoModel.from_pretrained(folder)
+
+        def forward(self, ids, mask, kinds):
+            return self.model(input_ids=ids, attention_mask=mask, token_type_ids=kinds).last_hidden_state
+
+    (tiny(folder, **shape) / "onnx").mkdir()
+    names, ids = ["input_ids", "attention_mask", "token_type_ids"], torch.tensor([[2, 7, 8, 3], [2, 9, 3, 0]])
+    options = {"input_names": names, "dynamic_axes": {name: [0, 1] for name in names}, "dynamo": False}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(Positional().eval(), (ids, (ids > 0).long(), 0 * ids), folder / "onnx/model.onnx", **options)
+    return folder

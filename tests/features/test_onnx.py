@@ -1,0 +1,148 @@
+"""Encoders under ONNX Runtime, and exported taggers, on tiny models with random weights."""
+
+import json
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from encoders import published, tiny
+from helpers import EXAMPLES, python
+
+from mlcll import MlcllError, MlcllWarning, Tagger
+from mlcll.features import onnx_export, text_encoder
+from mlcll.features.onnx_texts import OnnxTexts
+from mlcll.features.text_encoder import TextEncoder
+
+pytest.importorskip("onnx", reason="needs the onnx extra")
+pytest.importorskip("sentence_transformers", reason="needs the encoder extra")
+TEXTS = ["The parcel is late", "my card", "card my", "zxqv", "my order " * 30 + "refund"]
+TICKETS, NEW = EXAMPLES / "tickets.csv", EXAMPLES / "new_tickets.csv"
+
+
+def fitted(encoder, **more):
+    return Tagger.fit(TICKETS, not_labels="not_about", id="ticket", check=False, encoder=str(encoder), **more)
+
+
+def figures(tagger):
+    return tagger.predict(NEW)[list(tagger.labels)].to_numpy()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return published(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="module")
+def tagger(model):
+    return fitted(model)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "is_exported"),
+    [
+        (published, {}, False),
+        (published, {"pooling": "cls"}, False),
+        (published, {"dense": True}, True),
+        (tiny, {}, True),
+    ],
+)
+def test_a_published_graph_or_else_an_exported_one_gives_torchs_vectors(
+    tmp_path, monkeypatch, make, shape, is_exported
+):
+    folder, exports, export = str(make(tmp_path / "tiny", **shape)), [], onnx_export.export_from_torch
+    monkeypatch.setattr(onnx_export, "export_from_torch", lambda *given: exports.append(export(*given)))
+    for settings in {}, {"prompt": "my "}, {"reads_whole": False}:
+        ours, theirs = (TextEncoder(folder, runtime=own, **settings).encode(TEXTS) for own in ("onnx", "torch"))
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert len(exports) == is_exported
+
+
+def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model):
+    small = TextEncoder(str(model), runtime="onnx", precision="int8", is_cached=False)
+    together = small.encode(TEXTS)
+    np.testing.assert_array_equal(together, np.vstack([small.encode([text]) for text in TEXTS]))
+    assert 1e-4 < np.linalg.norm(together - TextEncoder(str(model)).encode(TEXTS), axis=1).max() < 0.2
+
+
+def test_a_model_file_knows_its_runtime_and_precision(model, tmp_path):
+    (own := fitted(model, encoder_precision="int8")).save(tmp_path / "m")
+    assert "(ONNX Runtime, int8)" in own.summary
+    source = Tagger.load(tmp_path / "m")._model.recipe.steps[-1].source
+    assert (source.runtime, source.precision) == ("onnx", "int8")
+    with pytest.raises(MlcllError, match="int8 needs the runtime onnx"):
+        fitted(model, encoder_precision="int8", encoder_runtime="torch")
+
+
+def test_an_export_runs_anywhere_with_no_torch_and_writes_nothing(model, tmp_path):
+    own = fitted(copy := shutil.copytree(model, tmp_path / "copy"))
+    assert "int8" in own.export(tmp_path / "out")
+    expected = figures(own)
+    shutil.rmtree(copy)
+    (home := tmp_path / "home").mkdir()
+    moved = (tmp_path / "out").rename(tmp_path / "d\u00e9plac\u00e9 ici")
+    before = sorted(tmp_path.rglob("*"))
+    program = (
+        "import sys, mlcll; t = mlcll.Tagger.load(sys.argv[1]);"
+        "print(t.predict(sys.argv[2])[list(t.labels)].values.tolist());"
+        "assert not {'torch', 'huggingface_hub', 'sentence_transformers'} & sys.modules.keys()"
+    )
+    variables = dict.fromkeys(["HOME", "MLCLL_CACHE", "XDG_CACHE_HOME", "HF_HOME", "TMPDIR"], str(home))
+    inherited = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    output = python("-c", program, moved, NEW, cwd=home, env=inherited | variables).stdout
+    np.testing.assert_allclose(json.loads(output), expected, atol=0.03)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_an_export_in_32_bits_is_the_same_tagger_and_can_be_exported_again(cli, tagger, tmp_path, runtime):
+    tagger.save(tmp_path / "m")
+    for source in "m", "out":
+        flags = "--out", tmp_path / "out", "--precision", "float32", "--runtime", runtime
+        assert cli("export", tmp_path / source, *flags)[0] == 0
+        np.testing.assert_allclose(figures(Tagger.load(tmp_path / "out")), figures(tagger), atol=1e-4)
+    assert Tagger.load(tmp_path / "out")._model.recipe.steps[-1].fitted_with[2:] == ("torch", "float32")
+    assert sorted(os.listdir(tmp_path)) == ["m", "out"]
+
+
+def test_an_encoder_that_loses_too_much_in_8_bits_stays_in_32(tagger, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_encoder, "_SAME_IN_8_BITS", 1e-5)
+    monkeypatch.setattr(text_encoder, "SAME_VECTOR", 1e-5)
+    with pytest.warns(MlcllWarning, match="stays in float32"):
+        assert "float32" in tagger.export(tmp_path / "out")
+    with pytest.raises(MlcllError, match="try --precision float32"):
+        tagger.export(tmp_path / "out", precision="int8")
+    assert len(Tagger.load(tmp_path / "out").predict(NEW)) == len(pd.read_csv(NEW))
+
+
+def test_an_export_replaces_nothing_but_an_export(cli, tagger, tmp_path):
+    tagger.export(tmp_path / "out")
+    (tmp_path / "out/notes.txt").write_text("mine")
+    for out, cause in (("out", "no part of an exported tagger"), ("out/notes.txt", "is a file")):
+        with pytest.raises(MlcllError, match=cause):
+            tagger.export(tmp_path / out)
+    assert "is also an input" in cli("predict", tmp_path / "out", NEW, "--out", tmp_path / "out/tagger.mlcll")[2]
+    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("encoder.onnx", "cannot be loaded"), ("tokenizer.json", "cannot be loaded"), ("encoder.json", "is damaged")],
+)
+def test_a_damaged_export_is_refused(tagger, tmp_path, name, cause):
+    tagger.export(tmp_path / "out")
+    (path := tmp_path / "out/encoder" / name).write_bytes(path.read_bytes()[:50])
+    with pytest.raises(MlcllError, match=cause):
+        Tagger.load(tmp_path / "out").predict(NEW)
+
+
+def test_copies_of_a_tagger_load_its_encoder_once(tagger, tmp_path, monkeypatch):
+    tagger.export(tmp_path / "out")
+    loads = []
+    monkeypatch.setattr(text_encoder, "OnnxTexts", lambda folder: loads.append(folder) or OnnxTexts(folder))
+    expected = figures(loaded := Tagger.load(tmp_path / "out"))
+    for copy in pickle.loads(pickle.dumps(loaded)), Tagger.load(tmp_path / "out"):
+        np.testing.assert_array_equal(figures(copy), expected)
+    assert len(loads) == 1
