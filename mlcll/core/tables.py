@@ -72,10 +72,32 @@ def stored_values(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 
+def sparse_row(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+    parts = values.astype(np.float32, copy=False), columns.astype(np.int32), np.array([0, len(values)], np.int32)
+    return sparse.csr_array(parts, shape=(1, width))
+
+
+def _joined_row(parts: list[Matrix]) -> sparse.csr_array:
+    """For one row, SciPy's checks take several times as long as the work."""
+    values, columns, start = [], [], 0
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            values.append(part[0, (own := np.flatnonzero(part))])
+        else:
+            part = part.tocsr()
+            values.append(part.data)
+            own = part.indices
+        columns.append(own + start)
+        start += part.shape[1]
+    return as_matrix(sparse_row(np.concatenate(values), np.concatenate(columns), start))
+
+
 def join_columns(parts: list[Matrix]) -> Matrix:
     if len(parts) == 1:
         return parts[0]
     if any(map(sparse.issparse, parts)):
+        if parts[0].shape[0] == 1:
+            return _joined_row(parts)
         return as_matrix(sparse.hstack([sparse.csr_array(part) for part in parts], format="csr"))
     return np.hstack(parts)
 

@@ -21,7 +21,6 @@ _MODEL_FILES = (".json", ".txt", ".model")
 _FOLDER_REVISION = "sha256:"
 # Between unit vectors. Another processor or half precision moves them far less, and other weights far more.
 SAME_VECTOR = 0.01
-_FEW_ITEMS = 4  # a loaded model encodes so many about as soon as the cache would answer
 _MOST_LOADED = 2
 
 Function = Callable[[list[Any]], Any]
@@ -159,9 +158,7 @@ class Encoder:
 
     def _encoded(self, items: Mapping[bytes, Any], prepare: Callable[[Any], Any]) -> dict[bytes, bytes]:
         source = "" if self.revision.startswith(_FOLDER_REVISION) else self.name
-        is_quick = "_model" in vars(self) and len(items) <= _FEW_ITEMS and b"probe" not in items
-        is_stored = self.is_cached and self.revision and not is_quick
-        store = VectorCache(f"{self.method} {source} {self.revision}") if is_stored else None
+        store = VectorCache(f"{self.method} {source} {self.revision}") if self.is_cached and self.revision else None
         vectors = store.get(list(items)) if store else {}
         for keys in self._batches([key for key in items if key not in vectors]):
             model, inputs = self._model, [prepare(items[key]) for key in keys]

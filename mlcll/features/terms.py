@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import as_matrix, join_rows
+from mlcll.core.tables import join_columns, join_rows, sparse_row
 from mlcll.features.words import character_ngrams, count_tokens, split_words
 
 MAX_TERMS = 100_000
@@ -85,6 +85,12 @@ class _Lookup:
         """(tokens, terms)."""
         return _incidence([self._look_up(token)[0] for token in tokens], self._width)
 
+    def row(self, tokens: Sequence[str]) -> sparse.csr_array:
+        """(1, terms): the tokens' counts together."""
+        found = np.frombuffer(b"".join(self._look_up(token)[0] for token in tokens), np.intc)
+        columns, counts = np.unique(found, return_counts=True)
+        return sparse_row(counts, columns, self._width)
+
     def tally(self, tokens: Sequence[str]) -> np.ndarray:
         """(tokens, 2): how many of a token's terms are known, and how many it has."""
         found = np.array([(len(known), total) for known, total in map(self._look_up, tokens)]).reshape(-1, 2)
@@ -143,15 +149,19 @@ class TermsStep(Storable, tag="terms"):
         return {name: value for name, value in vars(self).items() if name != "_lookups"}
 
     def _features(self, texts: np.ndarray) -> Iterator[sparse.csr_array]:
+        blocks = zip(self._lookups, (self.word_idf, self.ngram_idf), strict=True)
+        if len(texts) == 1:  # setting the products up would take far longer than counting
+            yield from (_weighted(lookup.row(texts[0].split(" ")), weights) for lookup, weights in blocks)
+            return
         counts, tokens = count_tokens(texts)
-        for lookup, weights in zip(self._lookups, (self.word_idf, self.ngram_idf), strict=True):
+        for lookup, weights in blocks:
             # The transposed product comes back from CSC with its indices sorted, sooner than sorting would.
             yield _weighted((lookup.counts(tokens).T.tocsr() @ counts.T.tocsr()).T.tocsr(), weights)
 
     def transform(self, texts: np.ndarray) -> sparse.csr_array:
         """(n, words + n-grams)."""
-        parts = [sparse.hstack(list(self._features(block)), format="csr") for block in _blocks(texts)]
-        return as_matrix(join_rows(parts))
+        parts = [join_columns(list(self._features(block))) for block in _blocks(texts)]
+        return join_rows(parts)
 
     def knows(self, texts: np.ndarray) -> np.ndarray:
         """(n,): whether the text has a known word, or a good share of known n-grams."""

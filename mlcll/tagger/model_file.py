@@ -5,6 +5,7 @@ import json
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,12 @@ class Model(Storable, tag="tagger"):
     def takes_text(self) -> bool:
         """Whether it reads one column, of text, so that a text is a whole row."""
         return len(self.recipe.names) == 1 and self.recipe.steps[0].kind in ("text", "embedding", "category")
+
+    @cached_property
+    def uncached(self) -> "Model":
+        """The same, but that it keeps no vectors on disk."""
+        recipe = self.recipe.with_encoders(lambda step: dataclasses.replace(step, is_cached=False))
+        return dataclasses.replace(self, recipe=recipe)
 
     def scores(self, frame: Frame) -> np.ndarray:
         return self.scorer.scores(self.recipe.transform(frame))

@@ -32,6 +32,8 @@ from mlcll.validation.pipeline import fit_and_check
 from mlcll.validation.review import SourceError, review
 from mlcll.validation.thresholds import pick_thresholds
 
+_WORTH_CACHING = 20  # records: for fewer, the cache costs about what it could save
+
 
 class Tagger:
     """A feature recipe, a fitted method and label names. Get one from `fit` or `load`.
@@ -150,7 +152,8 @@ class Tagger:
             With `out`, a sentence on what was written.
         """
         source = InputTable(table if (records := as_records(table)) is None else records, decimal, encoding)
-        prediction = Prediction(self._model, source, SetChoice(top_k, threshold, sets))
+        model = self._model.uncached if records is not None and len(records) < _WORTH_CACHING else self._model
+        prediction = Prediction(model, source, SetChoice(top_k, threshold, sets))
         if out is None:
             return prediction.frame(table.index if hasattr(table, "iloc") else None)
         if str(out) == "-":

@@ -1,7 +1,6 @@
 """A tagger's HTTP face."""
 
 import asyncio
-import dataclasses
 import json
 import logging
 import tempfile
@@ -35,12 +34,11 @@ class Service:
     """`app` serves the model. Nothing of a request is logged or cached."""
 
     def __init__(self, model: Model, choice: SetChoice, max_bytes: int, max_rows: int) -> None:
-        recipe = model.recipe.with_encoders(lambda step: dataclasses.replace(step, is_cached=False))
-        self._model, self._choice, self._max_bytes = dataclasses.replace(model, recipe=recipe), choice, max_bytes
+        self._model, self._choice, self._max_bytes = model.uncached, choice, max_bytes
         self._schema = Schema(self._model, max_rows)
         # One at a time: the work holds the interpreter for the most part, and memory stays that of one request.
         self._worker = ThreadPoolExecutor(1)
-        self._tag([dict.fromkeys(recipe.names)], choice)  # loads any encoder, and fails now if it cannot
+        self._tag([dict.fromkeys(model.recipe.names)], choice)  # loads any encoder, and fails now if it cannot
         limits = {"max_bytes": max_bytes, "max_rows": max_rows}
         health = {"status": "ok", "version": __version__, "labels": model.labels, **limits}
 

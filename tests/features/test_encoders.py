@@ -117,6 +117,7 @@ def test_a_model_from_the_hub_is_loaded_at_the_commit_that_it_was_fitted_with(co
     monkeypatch.setattr(encoder, "downloaded_revision", lambda *_: "old")
     model = fitted(tmp_path, "someone/model")
     monkeypatch.setattr(encoder, "downloaded_revision", lambda *_: "new")
+    encoder._loaded.clear()
     Tagger.load(model).predict(NEW)
     assert counter.revisions == ["old", "old"]
 

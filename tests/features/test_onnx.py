@@ -53,6 +53,7 @@ def test_a_published_graph_or_else_an_exported_one_gives_torchs_vectors(
     tmp_path, monkeypatch, make, shape, is_exported
 ):
     folder, exports, export = str(make(tmp_path / "tiny", **shape)), [], onnx_export.export_from_torch
+    monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(onnx_export, "export_from_torch", lambda *given: exports.append(export(*given)))
     for settings in {}, {"prompt": "my "}, {"reads_whole": False}:
         ours, theirs = (TextEncoder(folder, runtime=own, **settings).encode(TEXTS) for own in ("onnx", "torch"))
@@ -70,7 +71,7 @@ def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model):
 def test_a_model_file_knows_its_runtime_and_precision(model, tmp_path):
     (own := fitted(model, encoder_precision="int8")).save(tmp_path / "m")
     assert "(ONNX Runtime, int8)" in own.summary
-    source = Tagger.load(tmp_path / "m")._model.recipe.steps[-1].source
+    source = Tagger.load(tmp_path / "m")._model.recipe.steps[2].source
     assert (source.runtime, source.precision) == ("onnx", "int8")
     with pytest.raises(MlcllError, match="int8 needs the runtime onnx"):
         fitted(model, encoder_precision="int8", encoder_runtime="torch")
@@ -103,7 +104,7 @@ def test_an_export_in_32_bits_is_the_same_tagger_and_can_be_exported_again(cli, 
         flags = "--out", tmp_path / "out", "--precision", "float32", "--runtime", runtime
         assert cli("export", tmp_path / source, *flags)[0] == 0
         np.testing.assert_allclose(figures(Tagger.load(tmp_path / "out")), figures(tagger), atol=1e-4)
-    assert Tagger.load(tmp_path / "out")._model.recipe.steps[-1].fitted_with[2:] == ("torch", "float32")
+    assert Tagger.load(tmp_path / "out")._model.recipe.steps[2].fitted_with[2:] == ("torch", "float32")
     assert sorted(os.listdir(tmp_path)) == ["m", "out"]
 
 

@@ -19,7 +19,7 @@ from mlcll.methods.auto.tiles import SplitMatrix
 def cut_small(patch, rows=7, columns=5):
     for name, value in (("_LEAST_VALUES", 0), ("_FEWEST_ROWS", 1), ("_MOST_ROWS", rows), ("_COLUMNS", columns)):
         patch.setattr(tiles, name, value)
-    patch.setattr(tiles, "_MOST_AT_ONCE", 3)
+    patch.setattr(tiles, "_MOST_AT_ONCE", max(3, columns // 2))
 
 
 @given(st.integers(1, 30), st.integers(1, 20), st.integers(0, 20), st.integers(1, 8), st.booleans(), st.integers(0, 99))
@@ -45,8 +45,8 @@ def test_tiles_behave_as_their_matrix(n_rows, width, n_dense, n_labels, is_spars
 
 
 def test_a_fit_in_tiles_equals_a_whole_one_on_any_number_of_threads(monkeypatch):
-    truth, rng = clusters(400), np.random.default_rng(0)
-    words = sparse.random_array((400, 300), density=0.05, rng=rng) > 0
+    truth, rng = clusters(240), np.random.default_rng(0)
+    words = sparse.random_array((240, 230), density=0.05, rng=rng) > 0
     table = EvidenceTable.of_marks(as_matrix(sparse.hstack([truth.features, words])), marked(truth).mask)
     monkeypatch.setattr(basis, "_EXACT_UP_TO", 100)
 
@@ -55,9 +55,9 @@ def test_a_fit_in_tiles_equals_a_whole_one_on_any_number_of_threads(monkeypatch)
             return Auto().fit(table, 0).scores(table.features)
 
     whole = scores(1)
-    cut_small(monkeypatch, 150, 100)
+    cut_small(monkeypatch, 100, 90)
     monkeypatch.setattr(threads, "_ROWS_FOR_THREADS", 1)
-    monkeypatch.setattr(likelihood, "_CACHE_CELLS", 500)
+    monkeypatch.setattr(likelihood, "_CACHE_CELLS", 700)
     monkeypatch.setattr(design, "_BLOCK_CELLS", 30_000)
     for n_threads in 1, 3:
         np.testing.assert_allclose(scores(n_threads), whole, atol=0.01)

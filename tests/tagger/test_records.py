@@ -54,7 +54,7 @@ def test_a_mistyped_file_is_not_tagged_unless_it_is_in_a_list(of_text, name):
     assert len(of_text.predict([name])) == 1
 
 
-@pytest.mark.parametrize("message", ["refund", "See example.com", "yes and/or no.", "a\0.csv", "late. " * 9999, ""])
+@pytest.mark.parametrize("text", ["refund", "See example.com", "yes and/or no.", "a\0.csv", "late. " * 9999, ""])
 def test_what_is_no_name_of_a_table_is_a_text(of_text, text):
     assert_alike(of_text.predict(text), of_text.predict([text]))
 
