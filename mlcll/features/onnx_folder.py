@@ -1,19 +1,20 @@
 """A text model as a folder of three files: its ONNX graph, its tokeniser and its layout."""
 
 import json
-import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from mlcll.core.cache import cache_dir
 from mlcll.core.errors import MlcllError, newer_format_error
 from mlcll.features.encoder import downloaded_revision, folder_revision
+from mlcll.features.onnx_int8 import quantise
 from mlcll.features.text_model import own_prompt
 from mlcll.features.vector_cache import content_key
 
@@ -43,6 +44,7 @@ class Layout:
     unknown: str | None
     is_lower_case: bool = False
     precision: str = "float32"
+    shares_scale: bool = False  # among a batch's texts, each of which would then move the vectors of the others
 
     @classmethod
     def read(cls, folder: Path) -> "Layout":
@@ -122,31 +124,15 @@ def _published_layout(fetch: Fetch) -> Layout | None:
 
 
 def _copy_published(fetch: Fetch, precision: str, folder: Path) -> bool:
-    """In that precision, or else in 32 bits. Returns whether there are such files."""
-    layout = _published_layout(fetch)
-    for own in dict.fromkeys([precision, "float32"]) if layout else ():
+    """Returns whether there are such files. Those in 32 bits are preferred where `quantise` can run, as it is faster."""
+    layout, order = _published_layout(fetch), ["float32", precision][:: 1 if find_spec("onnx") else -1]
+    for own in dict.fromkeys(order):
         if layout and (graph := next(filter(None, map(fetch, _PUBLISHED[own])), None)):
             shutil.copyfile(graph, folder / GRAPH)
             shutil.copyfile(str(fetch(TOKENISER)), folder / TOKENISER)
-            replace(layout, precision=own).write(folder)
+            replace(layout, precision=own, shares_scale=own == "int8").write(folder)
             return True
     return False
-
-
-def _quantise(folder: Path) -> None:
-    import_onnx_runtime()
-    import onnx  # noqa: F401 (its absence is told here)
-    from onnxruntime.quantization import quantize_dynamic
-
-    # Seven bits of a weight, as processors without VNNI would overflow on eight.
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # advice on a step that does not apply
-    try:
-        quantize_dynamic(folder / GRAPH, folder / "small.onnx", per_channel=True, reduce_range=True)
-    finally:
-        logging.disable(before)
-    os.replace(folder / "small.onnx", folder / GRAPH)
-    replace(Layout.read(folder), precision="int8").write(folder)
 
 
 def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
@@ -174,7 +160,8 @@ def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
 
             export_from_torch(name, commit or None, new)
         if Layout.read(new).precision != precision:
-            _quantise(new)
+            quantise(new / GRAPH)
+            replace(Layout.read(new), precision=precision).write(new)
         if not is_onnx_folder(kept):  # else another process was sooner
             shutil.rmtree(kept, ignore_errors=True)
             with suppress(OSError):

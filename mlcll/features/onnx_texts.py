@@ -10,7 +10,7 @@ from mlcll.core.tables import unit_rows
 from mlcll.core.threads import usable_cores
 from mlcll.features.onnx_folder import GRAPH, POOLED, TOKENISER, Layout, import_onnx_runtime
 
-_BATCH_TOKENS = 512
+_BATCH_TOKENS = 256
 _ERRORS_ONLY = 3
 
 
@@ -62,8 +62,7 @@ class OnnxTexts:
             by_length[len(own)].append(row)
         batches = []
         for length, rows in by_length.items():
-            # In 8 bits a batch shares one scale, by which each text would move the vectors of the others.
-            size = 1 if self._layout.precision == "int8" else max(1, _BATCH_TOKENS // max(length, 1))
+            size = 1 if self._layout.shares_scale else max(1, _BATCH_TOKENS // max(length, 1))
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
         inputs = [[ids[row] for row in rows] for rows in batches]
         if (threads := min(len(batches), usable_cores())) > 1:

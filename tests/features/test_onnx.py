@@ -12,7 +12,7 @@ from encoders import published, tiny
 from helpers import EXAMPLES, python
 
 from mlcll import MlcllError, MlcllWarning, Tagger
-from mlcll.features import onnx_export, text_encoder
+from mlcll.features import onnx_export, onnx_folder, text_encoder
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_encoder import TextEncoder
 
@@ -61,10 +61,20 @@ def test_a_published_graph_or_else_an_exported_one_gives_torchs_vectors(
     assert len(exports) == is_exported
 
 
-def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model):
+@pytest.mark.parametrize("is_published", [False, True])
+def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model, tmp_path, monkeypatch, is_published):
+    if is_published:
+        onnx_folder.import_onnx_runtime()
+        from onnxruntime.quantization import quantize_dynamic
+
+        model = shutil.copytree(model, tmp_path / "copy")
+        quantize_dynamic(model / "onnx/model.onnx", model / "onnx/model_quantized.onnx", reduce_range=True)
+        monkeypatch.setattr(onnx_folder, "find_spec", lambda name: None)
+        monkeypatch.setattr(onnx_folder, "quantise", None)
+        monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
     small = TextEncoder(str(model), runtime="onnx", precision="int8", is_cached=False)
     together = small.encode(TEXTS)
-    np.testing.assert_array_equal(together, np.vstack([small.encode([text]) for text in TEXTS]))
+    np.testing.assert_allclose(together, np.vstack([small.encode([text]) for text in TEXTS]), atol=1e-6)
     assert 1e-4 < np.linalg.norm(together - TextEncoder(str(model)).encode(TEXTS), axis=1).max() < 0.2
 
 

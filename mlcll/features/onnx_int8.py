@@ -1,0 +1,85 @@
+"""An ONNX graph's weights in 8 bits, such that a text's vector does not depend on its batch.
+
+ONNX Runtime's own quantiser gives all the values of a batch one scale. Here each token has its own.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_CONTRIB = "com.microsoft"
+_LARGEST_WEIGHT = 63  # processors without VNNI would overflow on 127
+_LARGEST_VALUE, _ZERO, _TINY = 127, 128, 1e-12
+_AXES_ARE_INPUTS = 18  # from this opset on
+
+
+def _rounded(weights: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, np.ndarray]:
+    scales = np.maximum(np.abs(weights).max(axis, keepdims=True), _TINY) / np.float32(largest)
+    return np.rint(weights / scales).astype(np.int8), scales
+
+
+class _Rewriter:
+    def __init__(self, onnx: Any, model: Any) -> None:
+        self._onnx, self._graph, self._count = onnx, model.graph, 0
+        self._opset = max(own.version for own in model.opset_import if own.domain in ("", "ai.onnx"))
+        self._tokens: dict[str, tuple[str, str]] = {}
+        self.nodes: list[Any] = []
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"int8/{self._count}"
+
+    def _add(self, operation: str, *inputs: str | np.ndarray | np.generic, output: str = "", **attributes: Any) -> str:
+        names = [own if isinstance(own, str) else self._name() for own in inputs]
+        for name, own in zip(names, inputs, strict=True):
+            if not isinstance(own, str):
+                self._graph.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(own), name))
+        self.nodes.append(
+            self._onnx.helper.make_node(operation, names, [output := output or self._name()], **attributes)
+        )
+        return output
+
+    def _by_token(self, values: str) -> tuple[str, str]:
+        """The values in 8 bits, as shares of their token's largest, and that largest."""
+        if values not in self._tokens:
+            sizes, is_input = self._add("Abs", values), self._opset >= _AXES_ARE_INPUTS
+            largest = (
+                self._add("ReduceMax", sizes, np.int64([-1])) if is_input else self._add("ReduceMax", sizes, axes=[-1])
+            )
+            largest = self._add("Add", largest, np.float32(_TINY))
+            shares = self._add("Div", values, largest)
+            rounded = self._add("QuantizeLinear", shares, np.float32(1 / _LARGEST_VALUE), np.uint8(_ZERO))
+            self._tokens[values] = rounded, largest
+        return self._tokens[values]
+
+    def product(self, node: Any, weights: np.ndarray) -> None:
+        (values, largest), (rounded, scales) = self._by_token(node.input[0]), _rounded(weights, 0, _LARGEST_WEIGHT)
+        inputs = values, rounded, np.float32(1 / _LARGEST_VALUE), scales[0], np.uint8(_ZERO)
+        self._add("Mul", self._add("MatMulIntegerToFloat", *inputs, domain=_CONTRIB), largest, output=node.output[0])
+
+    def look_up(self, node: Any, table: np.ndarray) -> None:
+        rounded, scales = (self._add("Gather", own, node.input[1]) for own in _rounded(table, 1, _LARGEST_VALUE))
+        self._add("Mul", self._add("Cast", rounded, to=self._onnx.TensorProto.FLOAT), scales, output=node.output[0])
+
+
+def quantise(path: Path) -> None:
+    """In place: the products with fixed matrices, and the tables of embeddings."""
+    import onnx
+
+    model = onnx.load(path, load_external_data=False)
+    graph, rewriter = model.graph, _Rewriter(onnx, model)
+    matrices = {own.name: own for own in graph.initializer if len(own.dims) == 2 and own.data_type == own.FLOAT}
+    for node in graph.node:
+        if node.op_type == "MatMul" and node.input[1] in matrices:
+            rewriter.product(node, onnx.numpy_helper.to_array(matrices[node.input[1]]))
+        elif node.op_type == "Gather" and node.input[0] in matrices and not any(own.i for own in node.attribute):
+            rewriter.look_up(node, onnx.numpy_helper.to_array(matrices[node.input[0]]))
+        else:
+            rewriter.nodes.append(node)
+    replaced = matrices.keys() - {name for node in rewriter.nodes for name in node.input}
+    kept = [own for own in graph.initializer if own.name not in replaced]
+    inputs = [own for own in graph.input if own.name not in replaced]
+    opsets = {own.domain: own for own in (onnx.helper.make_opsetid(_CONTRIB, 1), *model.opset_import)}
+    small = onnx.helper.make_graph(rewriter.nodes, graph.name, inputs, graph.output, kept)
+    onnx.save(onnx.helper.make_model(small, opset_imports=list(opsets.values()), ir_version=model.ir_version), path)
