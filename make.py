@@ -134,7 +134,7 @@ def small() -> None:
         venv.create(home := Path(scratch, "venv"), symlinks=os.name != "nt")
         python = home / BIN.name / "python"
         run("python", "-m", "pip", "--python", python, "install", "--quiet", *flags("PIP_FLAGS"), "./small[onnx,serve]")
-        run(python, ROOT / "tests" / "small_install.py", BIN / "python", cwd=Path(scratch), PYTHONPATH="")
+        run(python, "-I", ROOT / "tests" / "small_install.py", BIN / "python", cwd=Path(scratch), PYTHONPATH="")
 
 
 def lowest_versions() -> list[str]:

@@ -124,7 +124,7 @@ def _published_layout(fetch: Fetch) -> Layout | None:
 
 
 def _copy_published(fetch: Fetch, precision: str, folder: Path) -> bool:
-    """Returns whether there are such files. Those in 32 bits are preferred where `quantise` can run, as it is faster."""
+    """Returns whether there are such files. 32 bits come first where `quantise`, whose graphs are faster, can run."""
     layout, order = _published_layout(fetch), ["float32", precision][:: 1 if find_spec("onnx") else -1]
     for own in dict.fromkeys(order):
         if layout and (graph := next(filter(None, map(fetch, _PUBLISHED[own])), None)):

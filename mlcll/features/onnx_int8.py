@@ -45,7 +45,9 @@ class _Rewriter:
         if values not in self._tokens:
             sizes, is_input = self._add("Abs", values), self._opset >= _AXES_ARE_INPUTS
             largest = (
-                self._add("ReduceMax", sizes, np.int64([-1])) if is_input else self._add("ReduceMax", sizes, axes=[-1])
+                self._add("ReduceMax", sizes, np.array([-1], np.int64))
+                if is_input
+                else self._add("ReduceMax", sizes, axes=[-1])
             )
             largest = self._add("Add", largest, np.float32(_TINY))
             shares = self._add("Div", values, largest)
