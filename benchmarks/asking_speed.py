@@ -1,9 +1,9 @@
-"""How soon is a screen acknowledged while refits run, and how much faster than the first start is a restart?
+"""How soon does the first question come, and how soon is a screen acknowledged while encoding and refits run?
 
 python -m benchmarks.asking_speed [--rows 100000] [--labels 50] [--answers 600] [--encoder NAME]
 
 Starts `mlcll ask --serve` with an empty cache, answers over HTTP, and starts it again. The texts are random draws of
-common words. They are short, which makes the first start quick and the ratio harder to reach.
+common words. They are short, and so quick to encode.
 """
 
 import argparse
@@ -62,7 +62,10 @@ def _server(folder: Path, encoder: str, times: list[tuple[float, float]]) -> Ite
             ((port, secret),) = re.findall(r"127\.0\.0\.1:(\d+)/(\w+)/", process.stdout.readline())
             connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
 
-            def post(page: str, body: dict[str, Any]) -> Any:
+            def post(page: str, body: dict[str, Any] | None) -> Any:
+                if body is None:
+                    connection.request("GET", f"/{secret}/{page}")
+                    return connection.getresponse().read()
                 connection.request("POST", f"/{secret}/{page}", json.dumps(body), {"content-type": "application/json"})
                 return json.load(connection.getresponse())
 
@@ -90,6 +93,7 @@ def main() -> None:
     starts: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as name:
         truth = write_tables(folder := Path(name), options.rows, options.labels)
+        launched = time.perf_counter()
         with _server(folder, options.encoder, starts) as (post, reply):
             for _ in range(options.answers):
                 screen = reply["screen"]
@@ -102,6 +106,9 @@ def main() -> None:
                 reply = post("answer", body)
                 waits.append(time.perf_counter() - start)
                 time.sleep(_PAUSE)
+            while post("encoding", None):
+                time.sleep(1)
+            print(f"Every row was encoded within {time.perf_counter() - launched:.0f} s.")
         median, high, longest = 1000 * np.quantile(waits, [0.5, 0.95, 1])
         print(
             f"{np.mean(np.array(waits) <= _LIMIT):.1%} of {len(waits)} screens acknowledged within 100 ms, with the "
@@ -112,7 +119,7 @@ def main() -> None:
         with _server(folder, options.encoder, starts) as (_, reply):
             print(f"The restart found {reply['answers']} answers.")
     for clock, first, again in zip(("by the clock", "of CPU"), *starts, strict=True):
-        print(f"Seconds {clock}: first start {first:.1f}, restart {again:.1f}, ratio {again / first:.3f}")
+        print(f"Seconds {clock}: first question {first:.1f}, and after a restart {again:.1f}")
 
 
 if __name__ == "__main__":

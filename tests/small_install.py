@@ -63,7 +63,7 @@ assert not os.listdir("home")
 Path("t.parquet").write_bytes(b"PAR1\x15" + bytes(20))
 for arguments, advice in (
     (("train",), "the full install"),
-    (("report", "."), "the full install"),
+    (("report", shutil.copytree(TESTS / "fixtures/sweep_v2", "sweep")), "the full install"),
     (("fit", *flags, "--method", "gdf", "--out", "x"), "the full install"),
     (("fit", *flags, "--method", "mlcl", "--out", "x"), "the full install"),
     (("fit", *flags, "--method", "mlknn", "--out", "x"), "pip install scikit-learn"),

@@ -12,7 +12,7 @@ _EXTRAS = {
     "encoder": {"sentence_transformers": "sentence-transformers"},
     "images": {"PIL": "pillow", "transformers": "transformers"},
     "llm": {"openai": "openai"},
-    "onnx": {"onnxruntime": "onnxruntime", "tokenizers": "tokenizers", "huggingface_hub": "huggingface-hub"},
+    "onnx": {"onnxruntime": "onnxruntime", "tokenizers": '"tokenizers<1"', "huggingface_hub": "huggingface-hub"},
 }
 _ALONE = {"onnx": "onnx", "pyarrow": "pyarrow", "sklearn": "scikit-learn"}
 _FULL = (
