@@ -29,6 +29,8 @@ def as_records(table: Any) -> list[Any] | None:
     if isinstance(table, str):
         return None if _is_meant_as_path(table) else [table]
     if isinstance(table, Mapping):
+        if table and all(isinstance(own, Iterable) and not isinstance(own, str | bytes) for own in table.values()):
+            raise MlcllError("this dict may hold columns or one record; make it a DataFrame, or put it in a list")
         return [table]
     if isinstance(table, bytes) or not isinstance(table, Iterable):
         raise MlcllError(f"give a path, a DataFrame, texts or records, not {type(table).__name__}")

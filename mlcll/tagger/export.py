@@ -15,19 +15,22 @@ from mlcll.features.recipe import EmbeddingStep
 from mlcll.features.text_encoder import runtime_for
 from mlcll.tagger.model_file import Model, save_model
 
-_OWN_FILE = re.compile(rf"{re.escape(MODEL_IN_FOLDER)}|encoder\d*|\.DS_Store")
+_OWN_FILE = re.compile(rf"{re.escape(MODEL_IN_FOLDER)}|encoder\d*")
+_LEFT_OVER = re.compile(r"\.\w+\.partial|\.DS_Store")
 
 
 def _require_replaceable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise file_error(folder, "is a file; give --out a folder")
-    names = os.listdir(folder) if folder.exists() else []
+    names = [name for name in (os.listdir(folder) if folder.exists() else []) if not _LEFT_OVER.fullmatch(name)]
     if names and not (MODEL_IN_FOLDER in names and all(map(_OWN_FILE.fullmatch, names))):
         raise file_error(folder, "holds files that are no part of an exported tagger; give --out a new folder")
 
 
 def _bundled(step: EmbeddingStep, folder: Path, runtime: str, precision: str) -> EmbeddingStep | None:
     """The step with its encoder saved in `folder`. None if that gives other vectors than the model learned from."""
+    if step.revision and step.source.revision != step.revision:
+        _ = step.source.fingerprint  # its own test is finer than the one below
     changed = dataclasses.replace(step, runtime=runtime, precision=precision)
     changed.source.save(folder)
     saved = dataclasses.replace(changed, encoder=str(folder), revision="", fingerprint=None, is_cached=False).source
@@ -67,15 +70,21 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
     """An earlier export is replaced only once the new one is whole. Returns a sentence on what was written."""
     runtime_for("", runtime, precision)
     _require_replaceable(folder)
-    (target := folder.resolve()).parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", target.parent) as scratch:
-        (new := Path(scratch, "new")).mkdir()
-        save_model(model := _with_encoders(model, new, runtime, precision), new / MODEL_IN_FOLDER)
-        size = sum(path.stat().st_size for path in new.rglob("*") if path.is_file())
-        if target.exists():
-            shutil.copymode(target, new)
-            target.rename(Path(scratch, "old"))
-        new.rename(target)
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # Inside the folder, which may be a mounted volume.
+        with tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
+            (new := Path(scratch).resolve() / "new").mkdir()
+            save_model(model := _with_encoders(model, new, runtime, precision), new / MODEL_IN_FOLDER)
+            size = sum(path.stat().st_size for path in new.rglob("*") if path.is_file())
+            for path in [path for path in folder.iterdir() if path.name != new.parent.name]:
+                path.rename(new.parent / f"old {path.name}")
+            for path in sorted(new.iterdir()):  # the model file comes last
+                path.rename(folder / path.name)
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
     runners = {(own.kind, own.runtime, own.precision) for own in model.recipe.steps if isinstance(own, EmbeddingStep)}
     needs = [
         f" Its {'picture' if kind == 'image' else 'text'} encoder runs in {precision}, and needs the "

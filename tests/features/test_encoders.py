@@ -1,6 +1,7 @@
 """Pretrained encoders of text and pictures, with stand-ins that need no download."""
 
 import dataclasses
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -208,6 +209,15 @@ def test_a_missing_or_broken_picture_is_named_with_its_line(cli, gallery, tmp_pa
     status, _, errors = cli("fit", gallery / "bad.csv", *fit_flags(gallery), "--out", tmp_path / "m")
     assert status == 2
     assert f"bad.csv, line 7: the picture {str(gallery / name)!r} cannot be read ({cause}" in errors
+
+
+def test_an_export_holds_its_backbone(cli, gallery, tmp_path):
+    backbone = shutil.copytree(gallery / "tiny", tmp_path / "tiny")
+    assert cli("fit", gallery / "t.csv", *fit_flags(gallery)[:-1], backbone, "--out", tmp_path / "m")[0] == 0
+    expected = Tagger.load(tmp_path / "m").predict(gallery / "t.csv")
+    assert "images extra" in Tagger.load(tmp_path / "m").export(tmp_path / "out")
+    shutil.rmtree(backbone)
+    pd.testing.assert_frame_equal(Tagger.load(tmp_path / "out").predict(gallery / "t.csv"), expected, atol=1e-4)
 
 
 def test_a_backbone_in_a_bin_file_serves_if_it_holds_only_tensors(cli, gallery, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from encoders import published, tiny
-from helpers import EXAMPLES, python
+from helpers import EXAMPLES, ROOT, python
 
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.features import onnx_export, onnx_folder, text_encoder
@@ -157,3 +157,21 @@ def test_copies_of_a_tagger_load_its_encoder_once(tagger, tmp_path, monkeypatch)
     for copy in pickle.loads(pickle.dumps(loaded)), Tagger.load(tmp_path / "out"):
         np.testing.assert_array_equal(figures(copy), expected)
     assert len(loads) == 1
+
+
+def test_an_encoder_that_changed_a_little_is_not_exported(model, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    fitted(copy := shutil.copytree(model, tmp_path / "copy")).save(tmp_path / "m")
+    weights = load_file(copy / "model.safetensors")
+    weights["encoder.layer.0.output.LayerNorm.bias"][0] += 0.2
+    save_file({name: own.clone() for name, own in weights.items()}, copy / "model.safetensors", {"format": "pt"})
+    with pytest.raises(MlcllError, match="has changed since"):
+        Tagger.load(tmp_path / "m").export(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_export_of_a_released_model_gives_its_tags(tmp_path):
+    for path in sorted((ROOT / "tests/fixtures/models_v2").glob("*.mlcll"))[:2]:
+        Tagger.load(path).export(tmp_path / "out")
+        assert Tagger.load(tmp_path / "out").predict(NEW).equals(Tagger.load(path).predict(NEW))

@@ -27,3 +27,12 @@ def test_a_language_that_the_encoder_knows_is_known_and_gibberish_is_not(inputs)
     texts = ["zxqv blorp", "No funciona la calefacción", "暖房が壊れた", "Отопление не работает"]
     tags = tagger.predict(pandas.DataFrame({"text": texts}), top_k=1)["labels"]
     assert tags.tolist() == ["", "heating", "heating", "heating"]
+
+
+@pytest.mark.parametrize("name", [ENGLISH, MULTILINGUAL, "Xenova/all-MiniLM-L6-v2"])
+def test_an_export_tags_about_as_well(inputs, tmp_path, name):
+    tagger = fitted(inputs / "flats", "pool.csv", encoder=name, encoder_runtime="onnx")
+    assert "int8" in tagger.export(tmp_path / "out")
+    test = inputs / "flats/test.csv"
+    before, after = (own.evaluate(test, true_labels="about").overall for own in (tagger, Tagger.load(tmp_path / "out")))
+    assert after["average_precision"] == pytest.approx(before["average_precision"], abs=0.02)

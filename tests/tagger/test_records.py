@@ -70,3 +70,8 @@ def test_a_bad_record_is_named_with_its_field(whole):
             whole.predict([good, bad])
     with pytest.raises(MlcllError, match="not int"):
         whole.predict(3)
+
+
+def test_a_dict_of_columns_is_not_taken_for_one_record(of_text):
+    with pytest.raises(MlcllError, match="make it a DataFrame"):
+        of_text.predict({"message": ["late", "charged twice"]})
