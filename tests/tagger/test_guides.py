@@ -1,6 +1,7 @@
 """The commands and the code in the guides, as they stand there."""
 
 import io
+import json
 import re
 import shlex
 import shutil
@@ -78,3 +79,15 @@ def test_the_python_page():
     names = run_code("python.md")
     assert (names["model"].predict(names["X"]) == names["Y"]).mean() > 0.85 > (~names["Y"]).mean()
     assert len(names["tagger"].predict("examples/new_tickets.csv")) == 40
+
+
+@pytest.mark.slow
+def test_the_page_on_production(follow, monkeypatch):
+    from starlette.testclient import TestClient
+
+    page, replies = (ROOT / "docs/production.md").read_text(), []
+    body = json.loads(re.search(r"-d '(.*)'", page)[1])
+    monkeypatch.setattr("mlcll.web.listening.run_app", lambda app, _: replies.append(TestClient(app).post("/predict", json=body)))
+    assert "runs in int8" in follow("production.md")[1]
+    assert replies[0].json()["rows"][0]["labels"] == ["billing"]
+    assert run_code("production.md")["tagger"].predict("the app freezes")["labels"].tolist() == ["crash"]
