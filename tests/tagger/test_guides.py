@@ -87,7 +87,9 @@ def test_the_page_on_production(follow, monkeypatch):
 
     page, replies = (ROOT / "docs/production.md").read_text(), []
     body = json.loads(re.search(r"-d '(.*)'", page)[1])
-    monkeypatch.setattr("mlcll.web.listening.run_app", lambda app, _: replies.append(TestClient(app).post("/predict", json=body)))
+    monkeypatch.setattr(
+        "mlcll.web.listening.run_app", lambda app, _: replies.append(TestClient(app).post("/predict", json=body))
+    )
     assert "runs in int8" in follow("production.md")[1]
     assert replies[0].json()["rows"][0]["labels"] == ["billing"]
     assert run_code("production.md")["tagger"].predict("the app freezes")["labels"].tolist() == ["crash"]

@@ -17,16 +17,11 @@ from mlcll import Tagger
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")]
 # Run by every Python that starts: it notes each opening of the encoder's layout, which a load does.
 WATCHER = """
-import os, sys
+import os, sys, traceback
 def note(event, details):
-    if event == "open" and sys._getframe(1).f_code.co_name != "note" and str(details[0]).endswith("encoder.json"):
-        if any(frame.f_code.co_name == "__init__" and "onnx_texts" in frame.f_code.co_filename for frame in frames()):
-            with open(os.environ["LOADS"], "a") as file:
-                print(os.getpid(), file=file)
-def frames():
-    frame = sys._getframe()
-    while frame := frame.f_back:
-        yield frame
+    if event == "open" and str(details[0]).endswith("encoder.json") and "onnx_texts" in str(traceback.extract_stack()):
+        with open(os.environ["LOADS"], "a") as file:
+            print(os.getpid(), file=file)
 sys.addaudithook(note)
 """
 
