@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlcll.core.errors import MlcllError, require_choice
+from mlcll.core.installs import MissingPackageError
 from mlcll.features import torch_texts
 from mlcll.features.encoder import SAME_VECTOR, Encoder, in_use, loading
 from mlcll.features.onnx_folder import Layout, is_onnx_folder, onnx_folder
@@ -71,9 +72,12 @@ class TextEncoder(Encoder):
             with loading(self.name, "onnx"):
                 model = OnnxTexts(self._onnx_folder(commit))
         else:
-            model = torch_texts.TorchTexts(
-                torch_texts.load(self.name, commit, "float32" if self.reads_whole else "auto")
-            )
+            try:
+                loaded = torch_texts.load(self.name, commit, "float32" if self.reads_whole else "auto")
+            except MissingPackageError as error:
+                other = "; or use mlcll export where it was fitted" * bool(self.pinned)
+                raise MissingPackageError(f"{error}{other}") from None
+            model = torch_texts.TorchTexts(loaded)
         return TextReader(model, self.prompt, self.reads_whole)
 
     def save(self, folder: Path) -> None:
