@@ -15,7 +15,9 @@ from mlcll.features.recipe import EmbeddingStep
 from mlcll.features.text_encoder import runtime_for
 from mlcll.tagger.model_file import Model, save_model
 
-_OWN_FILE = re.compile(rf"{re.escape(MODEL_IN_FOLDER)}|encoder\d*")
+# Names alone prove nothing: a user's own model and encoder may be called the same.
+_MARKER, _MARKER_TEXT = "export.json", '{"format": "mlcll-export", "version": 1}\n'
+_OWN_FILE = re.compile(rf"{re.escape(MODEL_IN_FOLDER)}|{re.escape(_MARKER)}|encoder\d*")
 _LEFT_OVER = re.compile(r"\.\w+\.partial|\.DS_Store")
 
 
@@ -23,7 +25,7 @@ def _require_replaceable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise file_error(folder, "is a file; give --out a folder")
     names = [name for name in (os.listdir(folder) if folder.exists() else []) if not _LEFT_OVER.fullmatch(name)]
-    if names and not (MODEL_IN_FOLDER in names and all(map(_OWN_FILE.fullmatch, names))):
+    if names and not (_MARKER in names and all(map(_OWN_FILE.fullmatch, names))):
         raise file_error(folder, "holds files that are no part of an exported tagger; give --out a new folder")
 
 
@@ -77,6 +79,7 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
         with tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
             (new := Path(scratch).resolve() / "new").mkdir()
             save_model(model := _with_encoders(model, new, runtime, precision), new / MODEL_IN_FOLDER)
+            (new / _MARKER).write_text(_MARKER_TEXT, encoding="utf-8")
             size = sum(path.stat().st_size for path in new.rglob("*") if path.is_file())
             for path in [path for path in folder.iterdir() if path.name != new.parent.name]:
                 path.rename(new.parent / f"old {path.name}")

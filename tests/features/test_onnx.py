@@ -175,3 +175,11 @@ def test_an_export_of_a_released_model_gives_its_tags(tmp_path):
     for path in sorted((ROOT / "tests/fixtures/models_v2").glob("*.mlcll"))[:2]:
         Tagger.load(path).export(tmp_path / "out")
         assert Tagger.load(tmp_path / "out").predict(NEW).equals(Tagger.load(path).predict(NEW))
+
+
+def test_a_users_own_model_and_encoder_are_not_taken_for_an_export(model, tagger, tmp_path):
+    tagger.save(tmp_path / "tagger.mlcll")
+    shutil.copytree(model, tmp_path / "encoder")
+    with pytest.raises(MlcllError, match="no part of an exported tagger"):
+        tagger.export(tmp_path)
+    assert (tmp_path / "encoder/model.safetensors").exists()
