@@ -38,7 +38,7 @@ def _advice(module: str, extra: str | None) -> str | None:
     if module in _ALONE:
         return f"a package that is not installed: pip install {_ALONE[module]}"
     owners = [name for name, modules in _EXTRAS.items() if module in modules]
-    if extra := extra if owners or module == "torch" else None:
+    if extra and (owners or module == "torch"):
         owners = [extra]
     if owners:
         return f"the {owners[0]} extra: pip install {' '.join(_EXTRAS[owners[0]].values())}"

@@ -89,8 +89,12 @@ def for_each(work: Callable[[Block], object], blocks: Sequence[Block]) -> None:
     deque(in_threads(work, blocks), maxlen=0)
 
 
-def usable_cores() -> int:
-    """Those that the process may run on, within the user's OMP_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def within_omp_limit(threads: int) -> int:
+    """At least 1, and never more than the user's OMP_NUM_THREADS."""
     most = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, int(most))) if most.isdecimal() else cores
+    return max(1, min(threads, int(most)) if most.isdecimal() else threads)
+
+
+def usable_cores() -> int:
+    """Those that the process may run on."""
+    return within_omp_limit(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

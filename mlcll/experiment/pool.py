@@ -12,14 +12,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from mlcll.core.threads import within_omp_limit
 from mlcll.experiment.worker import Worker
 from mlcll.methods.registry import find_method
 
 
 def _share(cores: int, among: int) -> int:
-    """Threads for each of so many processes, and never more than the user's OMP_NUM_THREADS."""
-    most = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores // max(among, 1), int(most) if most.isdecimal() else cores))
+    """Threads for each of so many processes."""
+    return within_omp_limit(cores // max(among, 1))
 
 
 def _claim(claims: Path, name: object) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import binascii
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ class Schema:
     model: Model
     max_rows: int
 
-    @property
+    @cached_property
     def fields(self) -> dict[str, dict[str, Any]]:
         def of(step: Any) -> dict[str, Any]:
             if step.kind == "vector":
@@ -81,7 +82,7 @@ class Schema:
 
         return {step.name: of(step) for step in self.model.recipe.steps}
 
-    @property
+    @cached_property
     def has_pictures(self) -> bool:
         return any(step.kind == "image" for step in self.model.recipe.steps)
 

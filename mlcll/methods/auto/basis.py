@@ -58,7 +58,7 @@ def _topic_axes(
         return tiles.transposed_times(tiles.times(block)) / np.float32(n_rows) - np.outer(mean, mean @ block)
 
     span = rng.standard_normal((width, TOPICS + _OVERSAMPLING), dtype=np.float32)
-    for _ in range(_POWER_ITERATIONS - 1):  # LU keeps the columns apart as well, for far less (Li and others 2017)
+    for _ in range(_POWER_ITERATIONS - 1):  # LU keeps the columns apart as well, for far less
         span = linalg.lu(covariance_times(span), permute_l=True, overwrite_a=True, check_finite=False)[0]
     span = np.ascontiguousarray(linalg.qr(covariance_times(span), mode="economic", check_finite=False)[0])
     variances, rotation = _leading_axes(span.T @ covariance_times(span), TOPICS)

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import expit, logit, softmax
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, row_blocks
+from mlcll.core.tables import Matrix, join_rows, row_blocks
 from mlcll.core.threads import in_threads
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
 from mlcll.methods.auto.tiles import Tiles
@@ -130,7 +130,7 @@ def find_keywords(
         return _pruned(values, _LEAST_BOOST)
 
     parts = in_threads(boosts, row_blocks(n_rows, n_labels * _SLOTS, _BLOCK_CELLS))
-    return keywords, sparse.vstack(list(parts), format="csr")
+    return keywords, join_rows(list(parts))
 
 
 def _pruned(values: np.ndarray, least: float) -> sparse.csr_array:
