@@ -1,6 +1,7 @@
 """A browser for the page's tests."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,6 +24,14 @@ def page():
         made.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "blob:")) or faults.append(sent.url))
         yield made
         assert not faults
+
+
+@pytest.fixture
+def network(page):
+    """Loses answers while `is_down`. It is routed before the page opens: a later route can miss the next request."""
+    state = SimpleNamespace(is_down=False)
+    page.route("**/answer", lambda route: route.abort() if state.is_down else route.continue_())
+    return state
 
 
 def shown(page):

@@ -1,4 +1,4 @@
-from browsing import SCRIPT, expect, logged, page, press, shown  # noqa: F401
+from browsing import SCRIPT, expect, logged, network, page, press, shown  # noqa: F401
 
 from mlcll.evidence.answers import read_answers
 
@@ -37,7 +37,7 @@ def test_answering_by_keyboard_with_undo_reload_and_correction(page, serve, worl
     assert download.value.path().read_text().startswith("id,labels,billing")
 
 
-def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
+def test_the_page_keeps_an_answer_while_the_server_is_gone(page, network, serve, world):
     server = serve(*world.flags, "--per-row", 1)
     page.goto(server.address)
     first, second = press(page, "y"), shown(page)
@@ -51,39 +51,39 @@ def test_the_page_keeps_an_answer_while_the_server_is_gone(page, serve, world):
     expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
     assert logged(world) == [(*first, True), (*second, False)]
 
-    page.route("**/answer", lambda route: route.abort())
+    network.is_down = True
     third = shown(page)
     page.keyboard.press("y")
     expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
     page.goto("about:blank")
-    page.unroute("**/answer")
+    network.is_down = False
     page.goto(server.address)
     assert shown(page) != third
     assert logged(world)[2:] == [(*third, True)]
 
 
-def test_undo_after_a_reload_takes_back_the_answer_that_was_still_unsent(page, serve, world):
+def test_undo_after_a_reload_takes_back_the_answer_that_was_still_unsent(page, network, serve, world):
     page.goto(serve(*world.flags, "--per-row", 1).address)
     right, mistaken = press(page, "y"), shown(page)
-    page.route("**/answer", lambda route: route.abort())
+    network.is_down = True
     page.keyboard.press("n")
     expect(page.get_by_role("alert")).to_contain_text("Your answer is kept")
     page.reload()
-    page.unroute("**/answer")
+    network.is_down = False
     press(page, "u")
     assert (shown(page), logged(world)) == (mistaken, [(*right, True)])
 
 
-def test_corrections_made_while_the_server_is_away_are_all_kept_and_leave_the_trail(page, serve, world):
+def test_corrections_made_while_the_server_is_away_are_all_kept_and_leave_the_trail(page, network, serve, world):
     address = serve(*world.flags, "--per-row", 1).address
     page.goto(address)
     asked = [press(page, key) for key in "syyy"]
     page.goto(address + "progress")
-    page.route("**/answer", lambda route: route.abort())
+    network.is_down = True
     for place in range(3):
         page.locator(".answer").nth(place).get_by_role("button", name="No").click()
     page.goto("about:blank")
-    page.unroute("**/answer")
+    network.is_down = False
     page.goto(address)
     shown(page)
     assert sorted(logged(world)) == sorted((*question, False) for question in asked[1:])
