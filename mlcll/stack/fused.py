@@ -96,12 +96,18 @@ def has_formula(loss: LossFunction, n_labels: int) -> bool:
         _losses([loss], n_labels),
     )
     weights, velocity = np.zeros((2, n_rows + 1, padded_labels(n_labels)), np.float32)
-    weights[:-1, :n_labels], rows, means = logits, np.arange(n_rows), np.zeros(1)
-    score(*problem, rows, weights, means, _NO_LOGITS)
+    weights[:-1, :n_labels], rows, means = logits, np.arange(n_rows), np.zeros((n_rows, 1))
+    # EPR's rows share their batch's penalty, so each is scored alone on both sides.
+    for row in rows:
+        score(*problem, rows[row : row + 1], weights, means[row], _NO_LOGITS)
+    if isinstance(loss, losses.EPR):
+        values = np.concatenate(
+            [loss(*own) for own in zip(expected.logits.split(1), expected.target.split(1), strict=True)]
+        )
     train_epoch(*problem, Sgd.of(np.zeros(1), 0, 0), rows, n_rows, weights, velocity)
     return all(
         np.allclose(ours, theirs, rtol=1e-5, atol=1e-5 * np.abs(theirs).max())
-        for ours, theirs in ((means[0], values.mean()), (n_rows * velocity[:-1, :n_labels], slopes))
+        for ours, theirs in ((means[:, 0], values), (n_rows * velocity[:-1, :n_labels], slopes))
     )
 
 

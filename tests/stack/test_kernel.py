@@ -132,6 +132,8 @@ def test_editing_a_loss_changes_training(monkeypatch):
     np.testing.assert_allclose(edited, doubled, atol=1e-5)
     monkeypatch.setattr(GDF, "forward", lambda self, logits, mask: 1 + original(self, logits, mask))
     assert not has_formula(GDF(), 4)  # the same slopes, but another curve
+    monkeypatch.setattr(GDF, "forward", lambda self, logits, mask: original(self, logits, mask).roll(1))
+    assert not has_formula(GDF(), 4)  # the same mean too, but another row's value
 
 
 def test_what_the_kernel_cannot_do_takes_the_plain_path():
