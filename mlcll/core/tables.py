@@ -1,6 +1,8 @@
 """Feature matrices, their limits, and the table that holds true labels."""
 
+import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,9 +74,35 @@ def stored_values(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """A CSR matrix with other values in its places. SciPy's constructor would check those places again."""
+    other = copy.copy(matrix)
+    other.data = values
+    return other
+
+
+@lru_cache(maxsize=64)
+def _empty_row(width: int) -> sparse.csr_array:
+    return sparse.csr_array((1, width), dtype=np.float32)
+
+
 def sparse_row(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
-    parts = values.astype(np.float32, copy=False), columns.astype(np.int32), np.array([0, len(values)], np.int32)
-    return sparse.csr_array(parts, shape=(1, width))
+    row = with_values(_empty_row(width), values.astype(np.float32, copy=False))
+    row.indices, row.indptr = columns.astype(np.int32), np.array([0, len(values)], np.int32)
+    return row
+
+
+def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
+    """`matrix[:, columns]`, for one or more columns in rising order."""
+    if isinstance(matrix, np.ndarray) or matrix.shape[0] != 1:
+        return matrix[:, columns]
+    places = columns.searchsorted(matrix.indices)
+    is_kept = columns.take(places, mode="clip") == matrix.indices
+    return sparse_row(matrix.data[is_kept], places[is_kept], len(columns))
+
+
+def as_csr(matrix: Matrix) -> sparse.csr_array:
+    return matrix if isinstance(matrix, sparse.csr_array) else sparse.csr_array(matrix)
 
 
 def _joined_row(parts: list[Matrix]) -> sparse.csr_array:
@@ -89,7 +117,8 @@ def _joined_row(parts: list[Matrix]) -> sparse.csr_array:
             own = part.indices
         columns.append(own + start)
         start += part.shape[1]
-    return as_matrix(sparse_row(np.concatenate(values), np.concatenate(columns), start))
+    row = sparse_row(np.concatenate(values), np.concatenate(columns), start)
+    return row if row.has_canonical_format and row.data.all() else as_matrix(row)
 
 
 def join_columns(parts: list[Matrix]) -> Matrix:

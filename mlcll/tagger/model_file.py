@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
 from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
@@ -58,10 +57,11 @@ class Model(Storable, tag="tagger"):
 
     def knows(self, frame: Frame, features: Matrix) -> np.ndarray:
         """(n,): whether anything in the row has a say in its scores. The floor needs nothing."""
-        is_known = np.full(frame.shape[0], self.method == "floor")
         # Most rows have a known word, which spares reading them a second time.
+        is_word = np.zeros(features.shape[1], np.float32)
         for start, stop in (span for kind, *span in self.recipe.blocks if kind == "words"):
-            is_known |= np.diff(sparse.csr_array(features[:, start:stop]).indptr) > 0
+            is_word[start:stop] = 1
+        is_known = (features @ is_word > 0) | (self.method == "floor")
         if len(rest := np.flatnonzero(~is_known)):
             is_known[rest] = np.any(list(self.recipe.knows(frame[rest]).values()), axis=0)
         return is_known

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ _NEEDS_QUOTES = re.compile('[,"\r\n]')
 
 class _Part(NamedTuple):
     ids: list[str] | None
-    labels: list[list[str]]
+    labels: Iterator[list[str]]
     confidences: np.ndarray
     is_known: np.ndarray
 
@@ -40,12 +41,24 @@ def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
     return header
 
 
-def _labels(model: Model, chosen: np.ndarray, scores: np.ndarray) -> list[list[str]]:
-    """Each row's labels, likeliest first."""
-    rows, columns = chosen.nonzero()
-    names = np.array(model.labels, dtype=object)[columns[np.lexsort((-scores[rows, columns], rows))]].tolist()
-    ends = chosen.sum(1).cumsum().tolist()
-    return [names[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+@lru_cache(maxsize=8)
+def _columns(header: tuple[str, ...]) -> Any:
+    """Making the index takes pandas longer than the rest of a small DataFrame."""
+    import pandas
+
+    return pandas.Index(header)
+
+
+def _labels(model: Model, chosen: np.ndarray, scores: np.ndarray) -> Iterator[list[str]]:
+    """Each row's labels, likeliest first. They come one by one, as many lists held at once set the collector off."""
+    cells = np.flatnonzero(chosen)
+    rows, columns = np.divmod(cells, chosen.shape[1])
+    # Complex numbers sort by their real part, then by the other, and much faster than lexsort does it.
+    keys = np.empty(len(cells), np.complex128)
+    keys.real, keys.imag = rows, -scores.take(cells)
+    names = np.array(model.labels, dtype=object)[columns[keys.argsort(kind="stable")]].tolist()
+    ends = rows.searchsorted(np.arange(len(chosen) + 1)).tolist()
+    return map(names.__getitem__, map(slice, ends, ends[1:]))
 
 
 def _cell(text: str) -> str:
@@ -143,9 +156,10 @@ class Prediction:
 
         parts, n_labels = list(self._parts()), len(self.model.labels)
         confidences = np.vstack([np.zeros((0, n_labels)), *(part.confidences for part in parts)])
-        result = pandas.DataFrame(confidences, index, self._header[-n_labels:])
-        result.insert(0, self._header[-n_labels - 1], [self._join(own) for part in parts for own in part.labels])
+        result = pandas.DataFrame(confidences, index)
+        result.insert(0, -1, [self._join(own) for part in parts for own in part.labels])
         if self._id_column:
             ids = self._given_ids
-            result.insert(0, self._id_column, [own for part in parts for own in part.ids or ()] if ids is None else ids)
+            result.insert(0, -2, [own for part in parts for own in part.ids or ()] if ids is None else ids)
+        result.columns = _columns(tuple(self._header)).copy()
         return result

@@ -114,7 +114,8 @@ def test_the_designs_two_products_are_transposes(wide_design):
     back = wide_design.transposed_times(values)
     weights = rng.normal(size=back.shape)
     assert wide_design.has_rare
-    assert (wide_design.times(weights) * values).sum() == pytest.approx((weights * back).sum(), rel=1e-4)
+    forth = wide_design.values(wide_design.split(weights))
+    assert (forth * values).sum() == pytest.approx((weights * back).sum(), rel=1e-4)
 
 
 def marks_stage(design, mask):

@@ -75,3 +75,15 @@ def test_a_bad_record_is_named_with_its_field(whole):
 def test_a_dict_of_columns_is_not_taken_for_one_record(of_text):
     with pytest.raises(MlcllError, match="make it a DataFrame"):
         of_text.predict({"message": ["late", "charged twice"]})
+
+
+def test_results_share_no_header(of_text):
+    of_text.predict(["charged twice"]).columns.name = "mine"
+    assert of_text.predict(["charged twice"]).columns.name is None
+
+
+def test_a_rows_labels_come_likeliest_first(whole):
+    tags = whole.predict(NEW, threshold=0.1)
+    for names, (_, row) in zip(tags["labels"], tags[list(whole.labels)].iterrows(), strict=True):
+        assert names == ";".join(row[row > 0.1].sort_values(ascending=False, kind="stable").index)
+    assert tags["labels"].str.contains(";").any()

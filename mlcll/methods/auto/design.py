@@ -44,7 +44,7 @@ class Design:
         return parts.inner() - along_mean - along_mean.T + mean.T @ mean - topics @ topics.T
 
     def covariance(self, variances: np.ndarray) -> np.ndarray:
-        """(n, n): of `times(weights)`, for independent weights of these variances. The rare ones have one variance."""
+        """(n, n): of the columns' sums under independent weights of these variances, one for all the rare ones."""
         level, smooth, rare = np.split(variances.astype(np.float32), [1, 1 + self.smooth.shape[1]])
         return (self.smooth * smooth) @ self.smooth.T + level + (rare[0] * self._rare_products if len(rare) else 0)
 
@@ -115,9 +115,6 @@ class Design:
 
     def values(self, weights: Weights) -> np.ndarray:
         return join_rows(list(self.by_bands(weights, lambda _, values: values)))
-
-    def times(self, weights: np.ndarray) -> np.ndarray:
-        return self.values(self.split(weights))
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         total = np.asarray(sum(in_threads(lambda rows: column_sums(values[rows]), row_blocks(*values.shape))))

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import expit, logit, softmax
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, join_rows, row_blocks
+from mlcll.core.tables import Matrix, as_csr, join_rows, row_blocks, with_values
 from mlcll.core.threads import in_threads
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
 from mlcll.methods.auto.tiles import Tiles
@@ -45,8 +45,8 @@ class Keywords(Storable, tag="auto_keywords"):
 
 
 def _presence(scaled: Matrix) -> sparse.csr_array:
-    matrix = sparse.csr_array(scaled)
-    return sparse.csr_array(((matrix.data != 0).astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)
+    matrix = as_csr(scaled)
+    return with_values(matrix, (matrix.data != 0).astype(np.float32))
 
 
 def _logits(absence: np.ndarray) -> np.ndarray:

@@ -89,7 +89,7 @@ class Posterior:
 
     @property
     def weights(self) -> np.ndarray:
-        """(columns, labels): `design.times(weights)` is the logit, less the prior mean's part."""
+        """(columns, labels): the design's columns times these are the logit, less the prior mean's part."""
         return self._deviations * self._weights * self._sharpness
 
     def left_out_logits(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:

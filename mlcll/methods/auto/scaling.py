@@ -7,7 +7,18 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.storable import Storable
-from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, join_rows, row_blocks, take_rows
+from mlcll.core.tables import (
+    Matrix,
+    as_csr,
+    as_matrix,
+    dense,
+    join_columns,
+    join_rows,
+    row_blocks,
+    take_columns,
+    take_rows,
+    with_values,
+)
 from mlcll.core.threads import in_threads
 from mlcll.features.terms import idf
 
@@ -23,8 +34,7 @@ _BLOCK_VALUES = 1 << 20
 def squared_lengths(matrix: Matrix) -> np.ndarray:
     if isinstance(matrix, np.ndarray):
         return np.einsum("ij,ij->i", matrix, matrix)
-    squares = sparse.csr_array((np.square(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
-    return squares @ np.ones(matrix.shape[1], matrix.dtype)
+    return with_values(matrix, np.square(matrix.data)) @ np.ones(matrix.shape[1], matrix.dtype)
 
 
 def blocks_of_rows(features: Matrix) -> list[slice]:
@@ -40,7 +50,9 @@ class MeasurementBlock(Storable, tag="auto_measurements"):
     gain: float
 
     def transform(self, features: Matrix) -> Matrix:
-        scores = ((dense(features[:, self.columns]) - self.means) / self.spreads).clip(-_FARTHEST_Z, _FARTHEST_Z)
+        scores = ((dense(take_columns(features, self.columns)) - self.means) / self.spreads).clip(
+            -_FARTHEST_Z, _FARTHEST_Z
+        )
         # Short of the sphere, so that a row with one or two features keeps its size as well as its direction.
         scores *= self.gain / np.sqrt(squared_lengths(scores) + _MEASUREMENT_SOFTNESS)[:, None]
         return scores.astype(np.float32)
@@ -54,7 +66,7 @@ class CountBlock(Storable, tag="auto_counts"):
     gain: float
 
     def transform(self, features: Matrix) -> Matrix:
-        counts = sparse.csr_array(features[:, self.columns])
+        counts = as_csr(take_columns(features, self.columns))
         counts.data = _dampened(counts.data) * self.weights.take(counts.indices)
         factors = self.gain / np.sqrt(squared_lengths(counts) + self.softness)
         counts.data *= np.repeat(factors, np.diff(counts.indptr))

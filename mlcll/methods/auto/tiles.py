@@ -8,7 +8,7 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from mlcll.core.tables import Matrix, dense, join_columns, join_rows, row_blocks, take_rows
+from mlcll.core.tables import Matrix, dense, join_columns, join_rows, row_blocks, sparse_row, take_columns, take_rows
 from mlcll.core.threads import for_each, in_threads
 
 _LEAST_VALUES = 1 << 20  # a smaller matrix stays whole
@@ -104,6 +104,10 @@ class SplitMatrix:
         lay_out = Tiles.cut if is_reused else Tiles.whole
         if isinstance(matrix, np.ndarray) or width < _FEWEST_DENSE:
             return cls(np.zeros((matrix.shape[0], 0), matrix.dtype), lay_out(matrix))
+        if matrix.shape[0] == 1:
+            is_rest = matrix.indices >= width
+            row = sparse_row(matrix.data[is_rest], matrix.indices[is_rest], matrix.shape[1])
+            return cls(dense(take_columns(matrix, np.arange(width))), lay_out(row))
         rest = matrix[:, width:]
         right = sparse.csr_array((rest.data, rest.indices + width, rest.indptr), matrix.shape)
         return cls(matrix[:, :width].toarray(), lay_out(right))
