@@ -34,6 +34,17 @@ _USUAL_RULES = {"marks": SetRule(), "named": SetRule("minmax", 0.5), "answers": 
 _RULE_KEYS = tuple(field.name for field in dataclasses.fields(SetRule))
 
 
+def _resolved(target: str) -> Any:
+    """`pkgutil.resolve_name` alone would take a module that fails to import for a missing attribute."""
+    if ":" not in target and (parent := target.rpartition(".")[0]):
+        try:
+            import_module(parent)
+        except ModuleNotFoundError as error:
+            if not target.startswith(f"{error.name}."):  # else it may name a class, not a module
+                raise
+    return pkgutil.resolve_name(target)
+
+
 @dataclass(frozen=True)
 class MethodSpec:
     """A method or a loss, named but not yet imported."""
@@ -63,10 +74,7 @@ class MethodSpec:
             return self.entry["_target_"]
         try:
             with needed_by(f"the {self.group} {self.name}"):
-                # resolve_name would take a module that fails to import for a missing attribute.
-                if self.target.startswith("mlcll."):
-                    import_module(self.target.rpartition(".")[0])
-                return pkgutil.resolve_name(self.target)
+                return _resolved(self.target)
         except MissingPackageError:
             raise
         except (ImportError, AttributeError, ValueError, SyntaxError) as error:
