@@ -10,6 +10,7 @@ from mlcll.core.errors import MlcllError, file_error, require_choice
 from mlcll.core.files import atomic_file, spreadsheet_text
 from mlcll.evidence.answers import unguarded
 from mlcll.evidence.label_column import LabelIndex
+from mlcll.evidence.label_file import OPTIONAL_COLUMNS
 from mlcll.tables.cells import column_key, is_missing, name_key, tidy
 from mlcll.tables.sheet import open_sheet
 
@@ -22,7 +23,7 @@ _ACTIONS = {
     "merge": ((2, 100), (1, 1)),
     "split": ((1, 1), (2, 100)),
 }
-_OWN_COLUMNS = ("label", "description", "keywords", "formerly", "retired")
+_OWN_COLUMNS = ("label", "description", *OPTIONAL_COLUMNS)
 _LONGEST_NAME = 200
 
 

@@ -7,7 +7,7 @@ from mlcll.evidence.answers import unguarded
 from mlcll.tables.cells import column_key, is_missing, name_key, tidy
 from mlcll.tables.sheet import Sheet
 
-_OPTIONAL = "keywords", "formerly", "retired"
+OPTIONAL_COLUMNS = "keywords", "formerly", "retired"
 _RETIRED = {"yes": True, "y": True, "x": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
@@ -25,9 +25,9 @@ def _listed(cell: str) -> tuple[str, ...]:
 
 def read_label_file(sheet: Sheet) -> list[Label]:
     """A label without a description is described by its own name."""
-    has_others = any(name and column_key(name) not in ("label", *_OPTIONAL) for name in sheet.names)
+    has_others = any(name and column_key(name) not in ("label", *OPTIONAL_COLUMNS) for name in sheet.names)
     columns = [sheet.column("label"), sheet.readable_column("description") if has_others else None]
-    columns += [sheet.readable_column(name) if sheet.has(name) else None for name in _OPTIONAL]
+    columns += [sheet.readable_column(name) if sheet.has(name) else None for name in OPTIONAL_COLUMNS]
     labels: dict[str, Label] = {}
     for line, cells in sheet.rows():
         name, text, keywords, formerly, retired = ("" if j is None else unguarded(cells[j]) for j in columns)

@@ -1,12 +1,16 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import sys
-from mlcll.training.imports import import_lightning
+from mlcll.training import imports
 
-import_lightning()
-assert "torchmetrics.functional" not in sys.modules
+if is_laid_out_otherwise := len(sys.argv) > 1:
+    imports._WANTED_BY_LIGHTNING["Metric"] = sys.argv[1]
+imports.import_lightning()
+assert ("torchmetrics.functional" in sys.modules) == is_laid_out_otherwise
 early = sys.modules["torchmetrics.metric"].Metric
 
 import torch
@@ -18,6 +22,7 @@ print(BinaryAccuracy()(torch.tensor([1, 0]), torch.tensor([1, 1])).item())
 """
 
 
-def test_lightning_starts_without_every_metric_and_they_all_work_later():
-    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
+@pytest.mark.parametrize("moved_to", [[], ["elsewhere"]])
+def test_lightning_starts_without_every_metric_where_it_can_and_they_all_work_later(moved_to):
+    done = subprocess.run([sys.executable, "-c", PROGRAM, *moved_to], capture_output=True, text=True)
     assert done.stdout == "0.5\n", done.stderr
