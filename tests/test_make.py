@@ -1,5 +1,6 @@
 import platform
 import runpy
+import tomllib
 
 import pytest
 from helpers import ROOT
@@ -23,3 +24,12 @@ def test_torch_is_pinned_only_where_that_release_exists(monkeypatch, system, mac
     assert requirement() == torch
     monkeypatch.setenv("TORCH", "torch>=2.4")
     assert requirement() == "torch>=2.4"
+
+
+def test_the_small_install_asks_for_the_versions_that_the_full_one_does():
+    small, full = (
+        tomllib.loads((home / "pyproject.toml").read_text("utf-8"))["project"] for home in (ROOT / "small", ROOT)
+    )
+    assert set(small["dependencies"]) < set(full["dependencies"])
+    for extra, requirements in small["optional-dependencies"].items():
+        assert set(requirements) <= set(full["optional-dependencies"][extra])

@@ -164,7 +164,8 @@ def test_an_encoder_that_changed_a_little_is_not_exported(model, tmp_path):
 
     fitted(copy := shutil.copytree(model, tmp_path / "copy")).save(tmp_path / "m")
     weights = load_file(copy / "model.safetensors")
-    weights["encoder.layer.0.output.LayerNorm.bias"][0] += 0.2
+    shift = "encoder.layer.0.output.LayerNorm."
+    weights.get(f"{shift}bias", weights.get(f"{shift}beta"))[0] += 0.2  # transformers 5.0 stores it as beta
     save_file({name: own.clone() for name, own in weights.items()}, copy / "model.safetensors", {"format": "pt"})
     with pytest.raises(MlcllError, match="has changed since"):
         Tagger.load(tmp_path / "m").export(tmp_path / "out")
