@@ -46,6 +46,19 @@ class _Team(NamedTuple):
 _ONE_THREAD, _TEAM = _OneThread(), ContextVar[_Team | None]("team", default=None)
 
 
+def _blas_threads(controller: ThreadpoolController) -> int:
+    return min((own.num_threads or 1 for own in controller.select(user_api="blas").lib_controllers), default=1)
+
+
+@contextmanager
+def thread_limit(threads: int) -> Iterator[None]:
+    """For the libraries loaded so far. BLAS never gets more than it has: OpenBLAS 0.3.28 can crash on that."""
+    controller = ThreadpoolController()
+    for_blas = min(threads, _blas_threads(controller))
+    with controller.limit(limits=threads, user_api="openmp"), controller.limit(limits=for_blas, user_api="blas"):
+        yield
+
+
 def threads_for(n_rows: int) -> AbstractContextManager[None]:
     """One thread for fewer rows; else as many as the process was given, which respects its affinity."""
     return nullcontext() if n_rows >= _ROWS_FOR_THREADS else _ONE_THREAD
@@ -57,8 +70,7 @@ def threads_to_blocks() -> Iterator[_Team | None]:
     if team := _TEAM.get():
         yield team
         return
-    libraries = _controller().select(user_api="blas").lib_controllers
-    if (size := min((own.num_threads or 1 for own in libraries), default=1)) == 1:
+    if (size := _blas_threads(_controller())) == 1:
         yield None
         return
     with _ONE_THREAD, ThreadPoolExecutor(size) as pool:

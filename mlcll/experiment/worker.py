@@ -10,9 +10,8 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from mlcll.core.errors import MlcllError, MlcllWarning
+from mlcll.core.threads import thread_limit
 from mlcll.datasets.catalogue import content_hash, load_dataset
 from mlcll.experiment.job import Job
 from mlcll.experiment.plan import code_hash, import_from
@@ -93,7 +92,7 @@ class Worker:
             job.method.build(job.training)  # imported first: a thread limit reaches only the libraries that are loaded
             if (data_hash, code_hash(job.method, job.engine)) != (job.data_hash, job.source_hash):
                 raise MlcllError("its data or code changed after the sweep began; run the sweep again")
-        with threadpool_limits(self.threads) if self.threads else nullcontext():
+        with thread_limit(self.threads) if self.threads else nullcontext():
             if self.threads and jobs[0].method.is_trained:
                 import torch
 

@@ -8,7 +8,7 @@ from benchmarks.tables import planted
 from mlcll import MlcllError, MlcllWarning
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.tables import as_matrix
-from mlcll.core.threads import threads_for
+from mlcll.core.threads import thread_limit, threads_for
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import make_folds
 from mlcll.methods.auto import posterior, stage
@@ -199,13 +199,22 @@ def test_real_data(real, name, method, least):
     assert np.mean([result["average_precision"] for result in results]) > least
 
 
-def test_overlapping_fits_give_the_threads_back():
-    def blas_threads():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
+
+def test_overlapping_fits_give_the_threads_back():
     with threadpool_limits(2):
         first, second = threads_for(10), threads_for(10)
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
         assert blas_threads() == {1}
         second.__exit__(None, None, None)
         assert blas_threads() == {2}
+
+
+@pytest.mark.parametrize(("before", "limit"), [(1, 3), (2, 1), (2, 2)])
+def test_a_limit_on_threads_never_adds_any(before, limit):
+    with threadpool_limits(before):
+        with thread_limit(limit):
+            assert blas_threads() == {min(before, limit)}
+        assert blas_threads() == {before}

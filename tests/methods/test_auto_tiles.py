@@ -6,7 +6,6 @@ from helpers import clusters, marked
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from mlcll.core import threads
 from mlcll.core.evidence import EvidenceTable
@@ -14,6 +13,11 @@ from mlcll.core.tables import as_matrix, dense
 from mlcll.methods.auto import basis, design, likelihood, tiles
 from mlcll.methods.auto.method import Auto
 from mlcll.methods.auto.tiles import SplitMatrix
+
+
+def use_threads(patch, count):
+    """BLAS itself is left alone, as some builds crash if given more threads than they started with."""
+    patch.setattr(threads, "_blas_threads", lambda _: 1 if threads._ONE_THREAD._callers else count)
 
 
 def cut_small(patch, rows=7, columns=5):
@@ -28,7 +32,8 @@ def test_tiles_behave_as_their_matrix(n_rows, width, n_dense, n_labels, is_spars
     matrix = as_matrix(rng.normal(size=(n_rows, width)) * (rng.random((n_rows, width)) < 0.4))
     weights, values = as_matrix(rng.normal(size=(width, n_labels))), as_matrix(rng.normal(size=(n_rows, n_labels)))
     rows = rng.integers(n_rows, size=rng.integers(2 * n_rows))
-    with pytest.MonkeyPatch.context() as patch, threadpool_limits(2):
+    with pytest.MonkeyPatch.context() as patch:
+        use_threads(patch, 2)
         cut_small(patch)
         split = SplitMatrix.of(sparse.csr_array(matrix) if is_sparse else matrix, min(n_dense, width))
         for ours, expected in (
@@ -51,8 +56,8 @@ def test_a_fit_in_tiles_equals_a_whole_one_on_any_number_of_threads(monkeypatch)
     monkeypatch.setattr(basis, "_EXACT_UP_TO", 100)
 
     def scores(n_threads):
-        with threadpool_limits(n_threads):
-            return Auto().fit(table, 0).scores(table.features)
+        use_threads(monkeypatch, n_threads)
+        return Auto().fit(table, 0).scores(table.features)
 
     whole = scores(1)
     cut_small(monkeypatch, 100, 90)
