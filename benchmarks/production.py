@@ -1,6 +1,7 @@
 """A MiniLM tagger of NLU++ banking as fitted and as exported: python -m benchmarks.production [--requests 100000]
 
-It learns from 600 messages with their labels. Each side runs in processes of its own, with an empty cache.
+It learns from 600 messages with their labels. Each side runs in processes of its own, with an empty cache. The sides
+take turns, and a figure is the median of five rounds.
 `--baseline FOLDER` also times another checkout of mlcll, on a model that it fits itself. Needs Linux.
 """
 
@@ -14,8 +15,8 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from benchmarks.speed import process
 from benchmarks.tasks import ENCODER
 from mlcll import Tagger
 
-_FIRST_TEST_FOLD, _CLIENTS, _ROUNDS, _COPIES = 16, 8, 3, 5
+_FIRST_TEST_FOLD, _CLIENTS, _ROUNDS, _COPIES = 16, 8, 5, 5
 _ONE_AT_A_TIME = """
 import statistics, sys, time, warnings, pandas, mlcll
 warnings.simplefilter("ignore")
@@ -49,34 +50,22 @@ def _write_tables(folder: Path) -> None:
     pd.DataFrame({"text": texts}).to_csv(folder / "many.csv", index=False)
 
 
-def _figures(folder: Path, model: Path, tree: Path | None = None) -> dict[str, float]:
-    def run(*arguments: object) -> tuple[str, float, float]:
-        variables = {"MLCLL_CACHE": tempfile.mkdtemp(dir=folder)} | ({"PYTHONPATH": str(tree)} if tree else {})
-        return process("-P", *arguments, **variables)
+def _run(folder: Path, tree: Path | None, *arguments: object) -> tuple[str, float, float]:
+    variables = {"MLCLL_CACHE": tempfile.mkdtemp(dir=folder)} | ({"PYTHONPATH": str(tree)} if tree else {})
+    return process("-P", *arguments, **variables)
 
-    if not model.exists():
-        run(
-            "-m",
-            "mlcll",
-            "fit",
-            folder / "train.csv",
-            "--true-labels",
-            "intents",
-            "--encoder",
-            ENCODER,
-            "--no-check",
-            "--out",
-            model,
-        )
+
+def _figures(folder: Path, model: Path, tree: Path | None) -> dict[str, float]:
+    run = partial(_run, folder, tree)
     predict = "-m", "mlcll", "predict", model
     _, seconds, peak = run(*predict, folder / "many.csv", "--out", folder / "tags.csv")
     scored = run("-m", "mlcll", "evaluate", model, folder / "test.csv", "--true-labels", "intents", "--json")[0]
-    starts = [run(*predict, folder / "one.csv") for _ in range(_ROUNDS)]
+    _, start, start_peak = run(*predict, folder / "one.csv")
     return {
-        "start, s": median(own[1] for own in starts),
+        "start, s": start,
         "one message, ms": 1000 * float(run("-c", _ONE_AT_A_TIME, model, folder / "test.csv")[0]),
         "the file, s": seconds,
-        "memory for one, MB": median(own[2] for own in starts) * 2**30 / 1e6,
+        "memory for one, MB": start_peak * 2**30 / 1e6,
         "memory for the file, MB": peak * 2**30 / 1e6,
         "micro-F1": json.loads(scored)["overall"]["micro_f1"],
     }
@@ -132,16 +121,21 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         _write_tables(folder := Path(name))
-        sides = {"sentence-transformers": _figures(folder, folder / "m.mlcll")}
-        print(process("-m", "mlcll", "export", folder / "m.mlcll", "--out", folder / "exported").output, end="")
-        sides["exported"] = _figures(folder, folder / "exported")
+        model, exported = folder / "m.mlcll", folder / "exported"
+        sides = {"sentence-transformers": (model, None), "exported": (exported, None)}
         if options.baseline:
-            sides["baseline"] = _figures(folder, folder / "baseline.mlcll", options.baseline.resolve())
-        table, texts = pd.DataFrame(sides), pd.read_csv(folder / "many.csv")["text"].tolist()
+            sides["baseline"] = folder / "baseline.mlcll", options.baseline.resolve()
+        for own, tree in (own for own in sides.values() if own[0] != exported):
+            fit = "fit", folder / "train.csv", "--true-labels", "intents", "--encoder", ENCODER, "--no-check"
+            _run(folder, tree, "-m", "mlcll", *fit, "--out", own)
+        print(process("-m", "mlcll", "export", model, "--out", exported).output, end="")
+        rounds = [pd.DataFrame({name: _figures(folder, *own) for name, own in sides.items()}) for _ in range(_ROUNDS)]
+        table = pd.concat(rounds).groupby(level=0, sort=False).median()
+        texts = pd.read_csv(folder / "many.csv")["text"].tolist()
         ratios = table.drop(columns="exported").div(table["exported"], axis=0).add_suffix(" / exported")
         print(f"The file has {len(texts)} messages.", table.join(ratios).round(3).to_string(), sep="\n", flush=True)
         if options.requests:
-            _serve(folder / "exported", texts, options.requests)
+            _serve(exported, texts, options.requests)
 
 
 if __name__ == "__main__":
