@@ -78,7 +78,7 @@ def test() -> None:
 
 def slow() -> None:
     """The tests that download pretrained models, start real servers, or take long for the processes that they start."""
-    too_large_for_dev = "pyspark>=4", "hydra-optuna-sweeper", "mlflow-skinny", "sqlalchemy", "alembic", "wandb"
+    too_large_for_dev = "pyspark>=4", "hydra-optuna-sweeper", "mlflow-skinny", "sqlalchemy", "alembic", "wandb", "gguf"
     run("python", "-m", "pip", "install", "--quiet", *flags("PIP_FLAGS"), *too_large_for_dev)
     run("python", "-m", "pytest", "-m", "slow", *flags("PYTEST_FLAGS"))
 

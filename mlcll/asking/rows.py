@@ -80,8 +80,12 @@ class Rows:
             raise MlcllError(self._labels.unknown(label))
         return number
 
+    def cells(self, row: int) -> dict[str, str]:
+        """Those that are shown, by column."""
+        return {name: self._cells[name][row] for name in self.kinds}
+
     def question(self, item: Item) -> Question:
-        data, cells = self._data, {name: self._cells[name][item.row] for name in self.kinds}
+        data, cells = self._data, self.cells(item.row)
         return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
 
     @cached_property

@@ -2,16 +2,23 @@
 
 import sys
 from argparse import ArgumentParser
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlcll.cli.flags import TABLE_HELP, add_fit_flags, evidence_files
 from mlcll.core.errors import MlcllError, require_integer, require_number, require_positive
 from mlcll.core.files import protect
 
+if TYPE_CHECKING:
+    from mlcll.asking.choice import Screen
+    from mlcll.asking.language_model import LanguageModel
+    from mlcll.asking.rows import Rows
+
 SUMMARY = "ask a language model for a first pass, to give to --guesses"
 _MOST_WORKERS = 100
+_ROWS_TO_ESTIMATE = 200
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -26,8 +33,24 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=4, metavar="N", help="calls at a time (default: 4)")
     parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one try (default: 60)")
     parser.add_argument("--max-tokens", type=int, default=300, metavar="N", help="of a reply (default: 300)")
+    parser.add_argument(
+        "--max-labels", type=int, metavar="N", help="offer each row its N likeliest (default: as many as fit a prompt)"
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     add_fit_flags(parser)
+
+
+def _what_is_sent(screens: "list[Screen]", rows: "Rows", model: "LanguageModel", n_labels: int) -> Iterator[str]:
+    from mlcll.asking.prompt import estimated_tokens
+
+    route = ", through the proxy that the environment names" if model.uses_proxy else ""
+    yield f"Sending {len(screens)} rows ({', '.join(rows.kinds)}) to {model.url}{route}."
+    if screens:
+        sample = screens[:: -(-len(screens) // _ROWS_TO_ESTIMATE)]
+        tokens = sum(estimated_tokens(list(map(rows.question, screen))) for screen in sample) / len(sample)
+        offered = f"its {len(screens[0])} likeliest of the" if len(screens[0]) < n_labels else "all"
+        total = int(float(f"{tokens * len(screens):.2g}"))
+        yield f"Each is offered {offered} {n_labels} labels. That makes about {total:,} tokens for the model to read."
 
 
 def run(
@@ -39,45 +62,52 @@ def run(
     workers: int,
     timeout: float,
     max_tokens: int,
+    max_labels: int | None,
     seed: int,
     **flags: Any,
 ) -> None:
     require_integer("--count", 1 if count is None else count, 1)
     require_number("--workers", workers, 1, _MOST_WORKERS)
     require_integer("--max-tokens", max_tokens, 1)
+    require_integer("--max-labels", 1 if max_labels is None else max_labels, 1)
     require_positive("--timeout", timeout)
     if not flags["id"] or out.suffix.lower() != ".csv":
         raise MlcllError("give --id COLUMN, and --out a name that ends in .csv")
     protect(out, *files, *evidence_files(flags))
     from tqdm import tqdm
 
-    from mlcll.asking.guessing import Tally, finished_rows, guess, screens_to_guess
+    from mlcll.asking.guess_file import GuessFile
+    from mlcll.asking.guessing import Tally, guess, plan_guesses
     from mlcll.asking.language_model import LanguageModel
+    from mlcll.asking.prompt import labels_that_fit
     from mlcll.asking.session import Session, person
     from mlcll.evidence.log import AnswerLog
     from mlcll.tagger.options import FitOptions
 
-    model, tally = LanguageModel(llm_url, person(llm_model), timeout, max_tokens), Tally()
+    model = LanguageModel(llm_url, person(llm_model), timeout, max_tokens)
     session = Session(files, FitOptions(**flags), None, seed)
-    if "picture" in session.rows.kinds.values() or not session.rows.kinds:
+    data, rows = session.data, session.rows
+    if "picture" in rows.kinds.values() or not rows.kinds:
         raise MlcllError("mlcll guess sends texts, categories and numbers; leave pictures and vectors out")
+    n_offered = max_labels or labels_that_fit(data.labels, data.descriptions)
+    tally = Tally()
     with closing(AnswerLog(out)) as log:
-        screens = screens_to_guess(session, done := finished_rows(session, log, model.name), count, seed)
-        columns = ", ".join(session.rows.kinds)
-        print(
-            f"Sending {len(screens)} rows ({columns}) to {model.url}. {len(done)} are in {out} already.",
-            file=sys.stderr,
-            flush=True,
-        )
+        file = GuessFile(log, model.name, data, rows)
+        screens, n_done = plan_guesses(session.snapshot, rows.firsts, file, count, n_offered, seed)
+        lines = _what_is_sent(screens, rows, model, len(data.labels))
+        print(f"{next(lines)} {n_done} are in {out} already.", *lines, sep="\n", file=sys.stderr, flush=True)
         try:
             with tqdm(total=len(screens), unit=" rows", disable=None, leave=False) as bar:
-                for outcome in guess(session, model, screens, log, workers):
+                for outcome in guess(rows, model, screens, file, workers):
                     tally.add(outcome)
                     bar.set_postfix(tokens=tally.tokens_read + tally.tokens_written, refresh=False)
                     bar.update()
         finally:
-            print(f"{tally.guessed} rows were guessed, and {tally.unusable} replies were refusals or malformed.")
+            print(f"{tally.guessed} rows were guessed.")
             print(f"Tokens: {tally.tokens_read:,} read and {tally.tokens_written:,} written.")
-    if tally.failed:
-        raise MlcllError(f"{tally.failed} calls failed ({tally.last_failure}); run it again to try those rows")
-    print(f"Give {out} to --guesses, in `mlcll ask` or `mlcll fit`.")
+    if tally.guessed or n_done:
+        print(f"Give {out} to --guesses, in `mlcll ask` or `mlcll fit`.")
+    if tally.unfinished:
+        raise MlcllError(
+            f"{tally.unfinished} rows got no guess; run it again to try them again. The last: {tally.last_cause}"
+        )

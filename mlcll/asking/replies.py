@@ -1,0 +1,57 @@
+"""Finding the labels in what a language model wrote. Not every server holds a reply to its schema."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mlcll.evidence.label_column import LabelIndex
+from mlcll.tables.cells import column_key, name_key
+
+_THINKING = "think|thinking|thought|reasoning|analysis"
+_START_OF_THINKING = re.compile(rf"<(?:{_THINKING})>|\[THINK\]|<\|channel\|>analysis", re.IGNORECASE)
+_END_OF_THINKING = re.compile(rf"</(?:{_THINKING})>|\[/THINK\]|<\|channel\|>final", re.IGNORECASE)
+_OPENING_FENCE = re.compile(r"\s*(?:```\w*\s*)?")
+_OBJECT = re.compile(r'\{\s*"')
+_MOST_OBJECTS = 50
+
+
+def content_text(content: Any) -> str:
+    """A message's content. Some servers give a list of parts, of which the reasoning is one."""
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+    return content if isinstance(content, str) else ""
+
+
+def _label_lists(text: str, is_cut: bool) -> Iterator[Any]:
+    """The JSON in a reply that was cut short counts only if it comes first: anything later may be a draft."""
+    start = _OPENING_FENCE.match(text).end()  # type: ignore[union-attr]
+    starts = [start] if is_cut else [start, *(found.start() for found in _OBJECT.finditer(text))]
+    for place in starts[:_MOST_OBJECTS]:
+        with suppress(ValueError, RecursionError):
+            value = json.JSONDecoder(strict=False).raw_decode(text, place)[0]
+            if isinstance(value, dict):
+                yield from (labels for key, labels in value.items() if name_key(key) == "labels")
+            elif isinstance(value, list):
+                yield value
+
+
+def _as_offered(names: Any, offered: Sequence[str]) -> frozenset[str] | None:
+    """A label that the model made up is left out. None if it named no other."""
+    if not isinstance(names := [names] if isinstance(names, str) else names, list):
+        return None
+    exact, loose = LabelIndex(offered), LabelIndex(list(map(column_key, offered)))
+    labels = set()
+    for name in map(str, names):
+        # It may repeat the description too, as the prompt has it.
+        places = exact.find(name), loose.find(column_key(name)), exact.find(name.partition(":")[0])
+        labels.update([offered[place] for place in places if place is not None][:1])
+    return frozenset(labels) if labels or not names else None
+
+
+def labels_in(reply: str, offered: Sequence[str], is_cut: bool = False) -> frozenset[str] | None:
+    """The offered labels that a reply lists, after any reasoning. None if it has no list, or lists that differ."""
+    answer = _START_OF_THINKING.split(_END_OF_THINKING.split(reply)[-1])[0]
+    lists = {_as_offered(names, offered) for names in _label_lists(answer, is_cut)} - {None}
+    return lists.pop() if len(lists) == 1 else None
