@@ -11,6 +11,7 @@ import uvicorn
 from mlcll.core.errors import MlcllError
 
 _LOOPBACK, _HIGHEST_PORT = "127.0.0.1", 65535
+_RECEIVE_BUFFER = 32 << 10
 
 
 class PortTakenError(MlcllError):
@@ -31,6 +32,8 @@ def listen(host: str | None, port: int) -> socket.socket:
         raise PortTakenError(f"port {port} {cause}; give another --port") from None
     # Otherwise a reply's body waits 40 ms for its header to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The server reads what every connection has waiting before any request can be turned away.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
     return listener
 
 

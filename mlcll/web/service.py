@@ -7,6 +7,7 @@ import tempfile
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from mlcll.tagger.predicting import Prediction
 from mlcll.tagger.reading import InputTable
 from mlcll.tagger.sets import SetChoice
 from mlcll.web.schema import OPTIONS, Refusal, Schema, refusal_of_options
+from mlcll.web.uploads import Uploads
 
 
 def _json(content: Any, status: int = 200) -> Response:
@@ -34,10 +36,13 @@ class Service:
     """`app` serves the model. Nothing of a request is logged or cached."""
 
     def __init__(self, model: Model, choice: SetChoice, max_bytes: int, max_rows: int) -> None:
-        self._model, self._choice, self._max_bytes = model.uncached, choice, max_bytes
+        self._model = model.uncached
+        self._choice = choice
+        self._uploads = Uploads(max_bytes)
         self._schema = Schema(self._model, max_rows)
         # One at a time: the work holds the interpreter for the most part, and memory stays that of one request.
         self._worker = ThreadPoolExecutor(1)
+        self._turn = asyncio.Lock()
         self._tag([dict.fromkeys(model.recipe.names)], choice)  # loads any encoder, and fails now if it cannot
         limits = {"max_bytes": max_bytes, "max_rows": max_rows}
         health = {"status": "ok", "version": __version__, "labels": model.labels, **limits}
@@ -55,7 +60,7 @@ class Service:
     def _tag(self, records: list[dict[str, Any]], choice: SetChoice) -> list[dict[str, Any]]:
         return Prediction(self._model, InputTable(records, "."), choice, warns=False).records()
 
-    def _reply(self, content: bytes) -> Response:
+    def _reply(self, content: bytearray) -> Response:
         try:
             body = json.loads(content)
         except (ValueError, RecursionError) as error:
@@ -72,24 +77,20 @@ class Service:
                     raise Refusal(422, "is too large", field="threshold" if "threshold" in given else "top_k") from None
             return _json({"rows": self._tag(records, choice)})
 
-    async def _content(self, request: Request) -> bytes:
-        # No form can send this type, and a script on another site may not without asking first.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "send the header Content-Type: application/json")
-        too_large, content = Refusal(413, f"the body is over the limit of {self._max_bytes} bytes"), bytearray()
-        if int(request.headers.get("content-length", 0)) > self._max_bytes:
-            raise too_large
-        async for part in request.stream():
-            content += part
-            if len(content) > self._max_bytes:
-                raise too_large
-        return bytes(content)
-
     async def _predict(self, request: Request) -> Response:
         try:
-            return await asyncio.wrap_future(self._worker.submit(self._reply, await self._content(request)))
+            # No form can send this type, and a script on another site may not without asking first.
+            if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+                raise Refusal(415, "send the header Content-Type: application/json")
+            async with self._uploads.body(request) as content, self._turn:
+                if await request.is_disconnected():  # it left while it waited
+                    raise ClientDisconnect
+                return await asyncio.wrap_future(self._worker.submit(self._reply, content))
         except Refusal as refusal:
-            return _json(refusal.body, refusal.status)
+            response = _json(refusal.body, refusal.status)
+            if refusal.status == HTTPStatus.REQUEST_TIMEOUT:
+                response.headers["connection"] = "close"
+            return response
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception as error:  # its message may quote a row

@@ -1,6 +1,8 @@
 """`mlcll serve`."""
 
+import asyncio
 import base64
+import contextlib
 import http.client
 import io
 import json
@@ -9,6 +11,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -126,26 +129,84 @@ def test_a_picture_comes_as_bytes_and_never_as_a_path(tmp_path):
             schema.records({"rows": [{"photo": value}]}, tmp_path)
 
 
-def test_eight_clients_of_the_command_get_predicts_replies_and_nothing_is_logged(tagger, tmp_path):
+@contextlib.contextmanager
+def served(tagger, tmp_path):
+    """`mlcll serve` as a process, with its port. It must print nothing more."""
     tagger.save(tmp_path / "m")
     command = [sys.executable, "-m", "mlcll", "serve", tmp_path / "m", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
-            port = int(re.search(r"http://127\.0\.0\.1:(\d+)/predict", server.stdout.readline())[1])
-
-            def ask_each(_):
-                connection, rows = http.client.HTTPConnection("127.0.0.1", port, timeout=60), []
-                for row in ROWS:
-                    connection.request("POST", "/predict", json.dumps({"rows": [row]}), JSON)
-                    rows += json.load(connection.getresponse())["rows"]
-                return rows
-
-            with ThreadPoolExecutor(8) as pool:
-                for rows in pool.map(ask_each, range(8)):
-                    assert_as_predicted(rows, tagger.predict(ROWS))
+            yield server, int(re.search(r"http://127\.0\.0\.1:(\d+)/predict", server.stdout.readline())[1])
         finally:
             server.terminate()
         assert server.stdout.read() == ""
+
+
+def ask_each(port):
+    connection, rows = http.client.HTTPConnection("127.0.0.1", port, timeout=60), []
+    for row in ROWS:
+        connection.request("POST", "/predict", json.dumps({"rows": [row]}), JSON)
+        rows += json.load(connection.getresponse())["rows"]
+    return rows
+
+
+def test_eight_clients_of_the_command_get_predicts_replies_and_nothing_is_logged(tagger, tmp_path):
+    with served(tagger, tmp_path) as (_, port), ThreadPoolExecutor(8) as pool:
+        for rows in pool.map(ask_each, [port] * 8):
+            assert_as_predicted(rows, tagger.predict(ROWS))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_900_stalled_uploads_take_little_memory_and_block_nobody(tagger, tmp_path):
+    head = b"POST /predict HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\ncontent-length: 999999\r\n\r\n"
+    with served(tagger, tmp_path) as (server, port), contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(900)]
+        for part in head, *[b" " * 99_000] * 10:
+            for client in clients:
+                with contextlib.suppress(ConnectionError):  # it has been turned away
+                    client.sendall(part)
+        assert_as_predicted(ask_each(port), tagger.predict(ROWS))
+        peak_kb = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+        print(f"peak {peak_kb} kB")
+        assert int(peak_kb) < 400_000
+
+
+def post(app, parts, then):
+    """The status, for a client that sends these parts of a body and then "waits", "stalls" or "leaves"."""
+    messages = [{"type": "http.request", "body": part, "more_body": True} for part in parts]
+    messages[-1]["more_body"] = then == "stalls"
+    messages += [{"type": "http.disconnect"}] * (then == "leaves")
+    scope = {"type": "http", "method": "POST", "path": "/predict", "headers": [(b"content-type", b"application/json")]}
+    sent = []
+
+    async def receive():
+        return messages.pop(0) if messages else await asyncio.Event().wait()
+
+    async def send(message):
+        sent.append(message)
+
+    async def exchange():
+        await app(scope, receive, send)
+        return sent[0]["status"]
+
+    return asyncio.ensure_future(exchange())
+
+
+def test_stalled_uploads_give_way_and_no_work_is_done_for_clients_that_left(tagger, monkeypatch):
+    monkeypatch.setattr("mlcll.web.uploads._LEAST_BUDGET", 0)
+    monkeypatch.setattr("mlcll.web.uploads._PATIENCE", 0.2)
+    service, tagged = Service(tagger._model, SetChoice(), 1000, 30), []
+    monkeypatch.setattr(service, "_tag", lambda records, choice: tagged.append(records))
+    body = json.dumps({"rows": ROWS[:1]}).encode()
+
+    async def crowd():
+        stalled = [post(service.app, [b" " * 999], "stalls") for _ in range(9)]
+        others = [post(service.app, [body[:9], body[9:]], then) for then in ("waits", "leaves", "waits")]
+        return await asyncio.gather(*stalled, *others)
+
+    assert asyncio.run(crowd()) == [408] * 9 + [200, 400, 200]
+    assert (len(tagged), service._uploads._room) == (2, 4000)
 
 
 def test_a_port_in_use_is_told(cli, tmp_path):
