@@ -25,7 +25,7 @@ def tiny(folder, width=16, pooling="mean", dense=False):
     return folder
 
 
-def published(folder, **shape):
+def published(folder, last_input="token_type_ids", **shape):
     """With the transformer alone as onnx/model.onnx, as on huggingface.co."""
     import torch
     from transformers import AutoModel
@@ -35,12 +35,22 @@ def published(folder, **shape):
             super().__init__()
             self.model = AutoModel.from_pretrained(folder)
 
-        def forward(self, ids, mask, kinds):
-            return self.model(input_ids=ids, attention_mask=mask, token_type_ids=kinds).last_hidden_state
+        def forward(self, ids, mask, last):
+            keyword = "position_ids" if last_input == "position_ids" else "token_type_ids"
+            return self.model(input_ids=ids, attention_mask=mask, **{keyword: last}).last_hidden_state
 
     (tiny(folder, **shape) / "onnx").mkdir()
-    names, ids = ["input_ids", "attention_mask", "token_type_ids"], torch.tensor([[2, 7, 8, 3], [2, 9, 3, 0]])
+    names, ids = ["input_ids", "attention_mask", last_input], torch.tensor([[2, 7, 8, 3], [2, 9, 3, 0]])
     options = {"input_names": names, "dynamic_axes": {name: [0, 1] for name in names}, "dynamo": False}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(Positional().eval(), (ids, (ids > 0).long(), 0 * ids), folder / "onnx/model.onnx", **options)
+    return folder
+
+
+def with_weights_apart(folder):
+    """As a model over 2 GB must be published."""
+    import onnx
+
+    graph = published(folder) / "onnx/model.onnx"
+    onnx.save(onnx.load(graph), graph, save_as_external_data=True, location="model.onnx_data", size_threshold=512)
     return folder

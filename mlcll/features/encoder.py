@@ -17,6 +17,7 @@ from mlcll.core.errors import MlcllError, warn
 from mlcll.core.installs import needed_by
 from mlcll.features.vector_cache import VectorCache
 
+_ONNX_WEIGHTS = ".onnx_data", ".data"  # of a model over 2 GB
 _MODEL_FILES = (".json", ".txt", ".model")
 _FOLDER_REVISION = "sha256:"
 # Between unit vectors. Another processor or half precision moves them far less, and other weights far more.
@@ -50,7 +51,8 @@ def loading(name: str, extra: str) -> Iterator[None]:
 
 def folder_revision(folder: Path) -> str:
     weights = next((own for own in (".safetensors", ".bin") if any(folder.rglob(f"*{own}"))), ".onnx")
-    digest, endings = hashlib.sha256(), (*_MODEL_FILES, weights)
+    digest = hashlib.sha256()
+    endings = (*_MODEL_FILES, weights, *(_ONNX_WEIGHTS if weights == ".onnx" else ()))
     for path in sorted(path for path in folder.rglob("*") if path.suffix in endings and path.is_file()):
         with open(path, "rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

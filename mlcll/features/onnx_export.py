@@ -41,7 +41,7 @@ def _trace(model: Any, path: Path) -> None:
         torch.onnx.export(
             Whole().eval(),
             given,
-            path,
+            str(path),  # beside which a model over 2 GB gets its files of weights
             input_names=inputs,
             output_names=[POOLED],
             dynamic_axes=axes,

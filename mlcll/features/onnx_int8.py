@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mlcll.features.onnx_folder import weight_files
+
 _CONTRIB = "com.microsoft"
 _LARGEST_WEIGHT = 63  # processors without VNNI would overflow on 127
 _LARGEST_VALUE, _ZERO, _TINY = 127, 128, 1e-12
@@ -69,7 +71,8 @@ def quantise(path: Path) -> None:
     """In place: the products with fixed matrices, and the tables of embeddings."""
     import onnx
 
-    model = onnx.load(path, load_external_data=False)
+    external = weight_files(path)
+    model = onnx.load(path)
     graph, rewriter = model.graph, _Rewriter(onnx, model)
     matrices = {own.name: own for own in graph.initializer if len(own.dims) == 2 and own.data_type == own.FLOAT}
     for node in graph.node:
@@ -84,4 +87,7 @@ def quantise(path: Path) -> None:
     inputs = [own for own in graph.input if own.name not in replaced]
     opsets = {own.domain: own for own in (onnx.helper.make_opsetid(_CONTRIB, 1), *model.opset_import)}
     small = onnx.helper.make_graph(rewriter.nodes, graph.name, inputs, graph.output, kept)
-    onnx.save(onnx.helper.make_model(small, opset_imports=list(opsets.values()), ir_version=model.ir_version), path)
+    model = onnx.helper.make_model(small, opset_imports=list(opsets.values()), ir_version=model.ir_version)
+    for name in external:
+        path.with_name(Path(name).name).unlink()
+    onnx.save(model, path, save_as_external_data=bool(external), location=f"{path.name}_data")

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from mlcll.core.errors import MlcllError, listed
 from mlcll.core.tables import unit_rows
 from mlcll.core.threads import usable_cores
 from mlcll.features.onnx_folder import GRAPH, POOLED, TOKENISER, Layout, import_onnx_runtime
 
 _BATCH_TOKENS = 256
 _ERRORS_ONLY = 3
+_INPUTS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
 
 
 class OnnxTexts:
@@ -32,6 +34,8 @@ class OnnxTexts:
         options.enable_mem_pattern = False  # it would keep a plan for every length of text
         self._session = onnxruntime.InferenceSession(str(folder / GRAPH), options, ["CPUExecutionProvider"])
         self._inputs = [own.name for own in self._session.get_inputs()]
+        if unknown := [name for name in self._inputs if name not in _INPUTS]:
+            raise MlcllError(f"the encoder's ONNX graph needs the inputs {listed(unknown, 3)}; use the runtime torch")
         outputs = [own.name for own in self._session.get_outputs()]
         self._output = POOLED if layout.pooling == POOLED else outputs[0]
 
@@ -48,7 +52,8 @@ class OnnxTexts:
 
     def _run(self, batch: list[list[int]]) -> np.ndarray:
         ids = np.array(batch, np.int64)
-        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        positions = np.tile(np.arange(ids.shape[1], dtype=np.int64) + self._layout.first_position, (len(ids), 1))
+        given = dict(zip(_INPUTS, (ids, np.ones_like(ids), np.zeros_like(ids), positions), strict=True))
         (states,) = self._session.run([self._output], {name: given[name] for name in self._inputs})
         pooling = self._layout.pooling
         return np.asarray(states if pooling == POOLED else states[:, 0] if pooling == "cls" else states.mean(1))

@@ -13,7 +13,8 @@ from mlcll.core.errors import MlcllError, require_choice
 from mlcll.core.installs import MissingPackageError
 from mlcll.features import torch_texts
 from mlcll.features.encoder import SAME_VECTOR, Encoder, in_use, loading
-from mlcll.features.onnx_folder import Layout, is_onnx_folder, onnx_folder
+from mlcll.features.onnx_conversion import onnx_folder
+from mlcll.features.onnx_folder import Layout, is_onnx_folder
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_model import PROBE_TEXT, TextModel, TextReader
 from mlcll.features.vector_cache import content_key

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from encoders import published, tiny
+from encoders import published, tiny, with_weights_apart
 from helpers import EXAMPLES, ROOT, python
 
 from mlcll import MlcllError, MlcllWarning, Tagger
-from mlcll.features import onnx_export, onnx_folder, text_encoder
+from mlcll.features import onnx_conversion, onnx_folder, onnx_published, text_encoder
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_encoder import TextEncoder
 
@@ -46,6 +46,8 @@ def tagger(model):
     [
         (published, {}, False),
         (published, {"pooling": "cls"}, False),
+        (published, {"last_input": "position_ids"}, False),
+        (with_weights_apart, {}, False),
         (published, {"dense": True}, True),
         (tiny, {}, True),
     ],
@@ -53,9 +55,9 @@ def tagger(model):
 def test_a_published_graph_or_else_an_exported_one_gives_torchs_vectors(
     tmp_path, monkeypatch, make, shape, is_exported
 ):
-    folder, exports, export = str(make(tmp_path / "tiny", **shape)), [], onnx_export.export_from_torch
+    folder, exports, export = str(make(tmp_path / "tiny", **shape)), [], onnx_conversion.export_from_torch
     monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(onnx_export, "export_from_torch", lambda *given: exports.append(export(*given)))
+    monkeypatch.setattr(onnx_conversion, "export_from_torch", lambda *given: exports.append(export(*given)))
     for settings in {}, {"prompt": "my "}, {"reads_whole": False}:
         ours, theirs = (TextEncoder(folder, runtime=own, **settings).encode(TEXTS) for own in ("onnx", "torch"))
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
@@ -70,8 +72,8 @@ def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model, tmp_
 
         model = shutil.copytree(model, tmp_path / "copy")
         quantize_dynamic(model / "onnx/model.onnx", model / "onnx/model_quantized.onnx", reduce_range=True)
-        monkeypatch.setattr(onnx_folder, "find_spec", lambda name: None)
-        monkeypatch.setattr(onnx_folder, "quantise", None)
+        monkeypatch.setattr(onnx_published, "find_spec", lambda name: None)
+        monkeypatch.setattr(onnx_conversion, "quantise", None)
         monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
     small = TextEncoder(str(model), runtime="onnx", precision="int8", is_cached=False)
     together = small.encode(TEXTS)
@@ -206,6 +208,27 @@ def test_a_hub_that_fails_once_changes_no_pooling(tmp_path, monkeypatch, is_mirr
     monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
     (folder / "config_sentence_transformers.json").unlink()
     with pytest.raises(MlcllError, match=r"did not send modules\.json"):
-        onnx_folder.onnx_folder("some/model", folder.name, "float32")
+        onnx_conversion.onnx_folder("some/model", folder.name, "float32")
     failing.clear()
-    assert onnx_folder.Layout.read(onnx_folder.onnx_folder("some/model", folder.name, "float32")).pooling == "cls"
+    assert onnx_folder.Layout.read(onnx_conversion.onnx_folder("some/model", folder.name, "float32")).pooling == "cls"
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("int8", 0.1)])
+def test_weights_in_a_file_of_their_own_are_exported(cli, tmp_path, precision, tolerance):
+    tagger = fitted(folder := with_weights_apart(tmp_path / "large"))
+    expected = figures(tagger)
+    tagger.save(tmp_path / "m")
+    for _ in range(2):  # the second export replaces the first
+        assert cli("export", tmp_path / "m", "--out", tmp_path / "out", "--precision", precision)[0] == 0
+    shutil.rmtree(folder)
+    np.testing.assert_allclose(figures(Tagger.load(tmp_path / "out")), expected, atol=tolerance)
+
+
+def test_a_graph_that_cannot_run_is_named_and_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
+    (with_weights_apart(tmp_path / "torn") / "onnx/model.onnx_data").unlink()
+    published(tmp_path / "odd", last_input="task_id")
+    for name, cause in ("torn", r"model\.onnx_data, which is missing"), ("odd", "needs the inputs task_id"):
+        with pytest.raises(MlcllError, match=cause):
+            TextEncoder(str(tmp_path / name), runtime="onnx").encode(TEXTS)
+    assert not list((tmp_path / "cache").rglob("*.onnx"))

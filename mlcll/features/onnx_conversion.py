@@ -1,0 +1,54 @@
+"""Getting a text model as an ONNX folder. It is made once, in the cache."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from mlcll.core.cache import cache_dir
+from mlcll.core.errors import MlcllError
+from mlcll.features.encoder import downloaded_revision, folder_revision
+from mlcll.features.onnx_export import export_from_torch
+from mlcll.features.onnx_folder import GRAPH, Layout, import_onnx_runtime, is_onnx_folder
+from mlcll.features.onnx_int8 import quantise
+from mlcll.features.onnx_published import copy_published, fetcher
+from mlcll.features.onnx_texts import OnnxTexts
+from mlcll.features.text_model import PROBE_TEXT
+from mlcll.features.vector_cache import content_key
+
+_CACHE_FOLDER = "onnx-v2"  # folders in onnx-v1 may have the wrong pooling
+
+
+def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
+    """The model's own, if it is one. Else one in the cache, of its published ONNX files or exported from torch."""
+    if is_onnx_folder(Path(name)):
+        if (stored := Layout.read(Path(name)).precision) == precision:
+            return Path(name)
+        if stored == "int8":
+            raise MlcllError(f"the encoder {name!r} holds its weights in int8 alone; start from the original model")
+    import_onnx_runtime()  # its absence is told before any download
+    is_folder, fetch = os.path.isdir(name), None
+    if not (is_folder or commit):
+        fetch, commit = fetcher(name, None), downloaded_revision(name, os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
+    identity = folder_revision(Path(name)) if is_folder else f"{name} {commit}"
+    kept = cache_dir() / _CACHE_FOLDER / content_key(f"{identity} {precision}".encode()).hex()
+    if is_onnx_folder(kept):
+        return kept
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+        (new := Path(scratch, "new")).mkdir()
+        if is_onnx_folder(Path(name)):
+            shutil.copytree(name, new, dirs_exist_ok=True)
+        elif not copy_published(fetch or fetcher(name, commit or None), precision, new):
+            export_from_torch(name, commit or None, new)
+        if Layout.read(new).precision != precision:
+            quantise(new / GRAPH)
+            replace(Layout.read(new), precision=precision).write(new)
+        OnnxTexts(new).encode([PROBE_TEXT], None)  # so that no folder is kept which cannot be run
+        if not is_onnx_folder(kept):  # else another process was sooner
+            shutil.rmtree(kept, ignore_errors=True)
+            with suppress(OSError):
+                new.rename(kept)
+    return kept
