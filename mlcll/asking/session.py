@@ -32,6 +32,7 @@ from mlcll.methods.auto.method import Auto
 from mlcll.tables.cells import tidy
 from mlcll.tagger.fitting import read_training_data
 from mlcll.tagger.labelled_table import labelled_rows
+from mlcll.tagger.leaks import without_leaks
 from mlcll.tagger.new_topics import Topic, find_topics
 from mlcll.tagger.one_sided import without_one_sided_answers
 from mlcll.tagger.options import FitOptions
@@ -92,6 +93,7 @@ class Session:
         if not data.labels:
             raise MlcllError("there are no labels to ask about; give --label-file, or list them with --labels")
         self.rows, self.backlog = Rows(data), Backlog(data.frame)
+        data = without_leaks(data)
         data = without_one_sided_answers(data, seed, self.backlog.encode)
         self._history = History(data, log, self.rows.log_cells)
         replies = self._history.replies

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix, take_rows
 
 # What a method may say that it uses, with the words for a message.
@@ -236,6 +237,8 @@ class EvidenceTable:
     blocks: tuple[tuple[str, int, int], ...] = ()
     # (K, D), sparse: how far each feature that counts a word means what the description does, if an encoder can tell.
     related_words: Any = None
+    # (n,): equal for rows that are near copies. If None, only rows with equal features are copies.
+    copy_groups: np.ndarray | None = None
 
     @classmethod
     def of_marks(cls, features: Matrix, mask: np.ndarray) -> "EvidenceTable":
@@ -246,7 +249,13 @@ class EvidenceTable:
         return self.evidence.mask
 
     def take(self, rows: np.ndarray) -> "EvidenceTable":
-        return dataclasses.replace(self, features=take_rows(self.features, rows), evidence=self.evidence.take(rows))
+        features, evidence = take_rows(self.features, rows), self.evidence.take(rows)
+        groups = None if self.copy_groups is None else self.copy_groups[rows]
+        return dataclasses.replace(self, features=features, evidence=evidence, copy_groups=groups)
+
+    def copies(self) -> np.ndarray:
+        """(n,): for each row, the first of those that must stay on its side of any split."""
+        return first_copies(self.features if self.copy_groups is None else self.copy_groups)
 
     def take_labels(self, labels: np.ndarray) -> "EvidenceTable":
         by_label = {"descriptions": self.descriptions, "related_words": self.related_words}

@@ -13,7 +13,8 @@ _CACHE_VALUES = 1 << 16
 _GOLDEN, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
 
-def _mixed(keys: np.ndarray) -> np.ndarray:
+def mixed(keys: np.ndarray) -> np.ndarray:
+    """A hash of each 64-bit key."""
     keys = keys + _GOLDEN
     keys = (keys ^ keys >> 30) * _MIX_1
     keys = (keys ^ keys >> 27) * _MIX_2
@@ -26,7 +27,7 @@ def _matrix_hashes(matrix: Any) -> np.ndarray:
     def fill(rows: slice) -> None:
         block = sparse.csr_array(matrix[rows])
         bits = block.data.astype(np.float64).view(np.uint64)
-        totals = np.append(np.uint64(0), _mixed(_mixed(bits) + block.indices.astype(np.uint64)).cumsum())
+        totals = np.append(np.uint64(0), mixed(mixed(bits) + block.indices.astype(np.uint64)).cumsum())
         hashes[rows] = np.diff(totals[block.indptr])
 
     for_each(fill, row_blocks(len(hashes), matrix.size // max(len(hashes), 1), _CACHE_VALUES))
@@ -44,7 +45,7 @@ def row_hashes(*parts: Any) -> np.ndarray:
             own = np.fromiter((codes.setdefault(value, len(codes)) for value in part), np.uint64, len(part))
         else:
             own = _matrix_hashes(part if part.ndim == 2 else part[:, None])
-        hashes = _mixed(_mixed(hashes) + own)
+        hashes = mixed(mixed(hashes) + own)
     return hashes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from mlcll.core.errors import MlcllError, file_error, listed
 from mlcll.datasets.formats.npy import read_array
 from mlcll.evidence.label_column import LabelIndex
-from mlcll.tables.cells import is_number, read_number
+from mlcll.tables.cells import is_number, read_any_number
 from mlcll.tables.formats import Row, reader_for
 from mlcll.tables.text import InputFile, file_ending
 
@@ -41,10 +41,7 @@ def _read_table(path: Path) -> tuple[np.ndarray, list[int], list[str]]:
         raise file_error(path, f"has {len(rows)} rows and {n_labels} columns; a transition matrix is square")
     matrix = np.zeros((n_labels, n_labels))
     for place, (line, cells) in enumerate(rows):
-        values = [
-            next((own for sign in ".," if (own := read_number(cell, sign)) is not None), None)
-            for cell in cells[has_row_names:]
-        ]
+        values = list(map(read_any_number, cells[has_row_names:]))
         if len(values) != n_labels or None in values:
             raise file_error(path, f"the row is not {n_labels} numbers", line)
         if has_row_names and names and cells[0].strip() != names[place]:

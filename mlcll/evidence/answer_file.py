@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mlcll.core.errors import MlcllError, file_error
-from mlcll.tables.cells import is_missing, name_key, read_number
+from mlcll.tables.cells import is_missing, name_key, read_any_number
 
 WORDS = {True: "yes", False: "no", None: "skip"}
 _YES, _NO = (
@@ -80,7 +80,7 @@ class AnswerFile:
 
     def guess(self, place: str | int, text: str, is_trial: bool = False) -> float:
         """The probability of a yes, or NaN. In a trial, a number out of range is no error."""
-        number = next((own for sign in ".," if (own := read_number(text, sign)) is not None), None)
+        number = read_any_number(text)
         if number is None:
             return math.nan if (reply := self.reply(place, text)) is None else float(reply)
         if (number < 0 or number > 1) and not is_trial:

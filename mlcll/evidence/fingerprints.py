@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 
-from mlcll.tables.cells import name_key, read_number
+from mlcll.tables.cells import name_key, read_any_number
 
 _WHOLE, _BEGINNING = "y", "x"  # start a hash. Logs before version 3 have hashes of a cell's beginning
 _SHEET_CHARACTERS = 32_000  # a sheet cuts its cells there
@@ -27,7 +27,7 @@ def _letters(cell: str, kind: str) -> str:
 
 
 def _hash(cell: str, kind: str) -> str:
-    number = next((own for sign in ".," if len(cell) < 30 and (own := read_number(cell, sign)) is not None), None)
+    number = read_any_number(cell) if len(cell) < 30 else None
     content = _letters(cell, kind) if number is None else f"{number:.4g}"
     return kind + hashlib.blake2b(content.encode(errors="replace"), digest_size=3).hexdigest()
 

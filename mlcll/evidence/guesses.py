@@ -1,8 +1,10 @@
 """Reading what machines say: columns of label sets, tables of answers or probabilities, and keywords."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +14,16 @@ from scipy import sparse
 
 from mlcll.core.errors import MlcllError, file_error, listed, warn
 from mlcll.evidence.answer_file import Answer, AnswerFile
-from mlcll.evidence.answers import read_answer_table, unguarded
+from mlcll.evidence.answers import GUESS_REQUEST, read_answer_table, unguarded
 from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind
+from mlcll.evidence.label_cells import split_labels
 from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules
 from mlcll.evidence.lineage import Lineage
 from mlcll.tables.cells import column_key, is_missing, is_number, tidy
 from mlcll.tables.sheet import Sheet, open_sheet
 
+_SET_COLUMNS = "labels", "label"
+_LEAST_NAMING = 0.2  # of a column's filled cells name a label, if it holds sets
 _SPACED_LETTER = r"[[\p{L}\p{N}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
 
 
@@ -34,6 +39,36 @@ class GuessTable(NamedTuple):
     def used(self) -> Counter[str]:
         named = Counter([*self.probabilities, *(own.label for own in self.file.answers)])
         return sum((column.used for column in self.sets.values()), named)
+
+
+def _names_by_cell(cells: Sequence[str], rules: LabelRules) -> list[list[str]]:
+    """For each filled cell, the names that it would list if it were a set of labels."""
+    by_text = {}
+    for text in set(cells):
+        with suppress(MlcllError):
+            names = split_labels(text, rules.separator)
+            by_text[text] = [*names, *(part for name in names if "," in name for part in name.split(","))]
+    return [by_text.get(cell, [cell]) for cell in cells if not is_missing(cell) and by_text.get(cell) != []]
+
+
+def _commonest_names(names_in: Mapping[str, list[list[str]]]) -> list[str]:
+    """Where no labels are known, those of the column that is called `labels`, or else that is filled most often."""
+    counts = {source: Counter(chain(*cells)) for source, cells in names_in.items()}
+
+    def merit(source: str) -> tuple[bool, int]:
+        return column_key(source) in _SET_COLUMNS, sum(count for count in counts[source].values() if count > 1)
+
+    return list(counts[max(counts, key=merit)]) if counts else []
+
+
+def _columns_of_sets(names_in: Mapping[str, list[list[str]]], labels: Sequence[str]) -> list[str]:
+    """Those that name these labels, unlike a column of remarks."""
+    index = LabelIndex(labels)
+    return [
+        source
+        for source, cells in names_in.items()
+        if sum(any(index.find(name) is not None for name in names) for names in cells) > _LEAST_NAMING * len(cells)
+    ]
 
 
 def _wide_table(sheet: Sheet, id_column: str, rules: LabelRules, name: str) -> GuessTable:
@@ -52,33 +87,48 @@ def _wide_table(sheet: Sheet, id_column: str, rules: LabelRules, name: str) -> G
     def is_label(column: str) -> bool:
         if rules.known:
             return known.find(column) is not None
-        return all(
-            is_missing(cell) or (is_number(cell) and 0 <= file.guess(0, cell, True) <= 1) for cell in columns[column]
-        )
+        filled = [cell for cell in columns[column] if not is_missing(cell)]
+        return bool(filled) and all(is_number(cell) and 0 <= file.guess(0, cell, True) <= 1 for cell in filled)
 
     def values(label: str) -> np.ndarray:
         return np.array([file.guess(line, cell) for (line, _), cell in zip(rows, columns[label], strict=True)])
 
-    if labels := list(filter(is_label, columns)):
+    labels = list(filter(is_label, columns))
+    names_in = {source: _names_by_cell(cells, rules) for source, cells in columns.items() if source not in labels}
+    # A lone column of numbers beside the sets, such as `confidence`, is no label unless the sets name it.
+    if labels and (rules.known or len(labels) > 1 or not names_in or _columns_of_sets(names_in, labels)):
         return GuessTable(file, {}, dict(zip(labels, map(values, labels), strict=True)), name)
     if not columns:
         raise file_error(sheet.path, "holds no guesses: give it the columns label and answer, or one for each label")
+    sources = _columns_of_sets(names_in, rules.known or _commonest_names(names_in)) or list(columns)
+    if others := [column for column in columns if column not in sources]:
+        warn(f"{sheet.path}: left out the columns that name no labels: {listed(map(repr, others))}")
     sets = {
-        name if column_key(source) in ("labels", "label") else source: LabelColumn(
+        name if column_key(source) in _SET_COLUMNS else source: LabelColumn(
             cells, rules, lambda row, cause: file.error(rows[row][0], cause)
         )
         for source, cells in columns.items()
+        if source in sources
     }
     return GuessTable(file, sets, {}, name)
+
+
+def read_guess_lines(source: Any, id_column: str, encoding: str | None) -> AnswerFile:
+    """A table of `id`, `label` and `answer`. Where `mlcll guess` asked about a row again, only its last call counts."""
+    file = read_answer_table(source, id_column, encoding, are_guesses=True)
+    calls = [line for line in file.answers if line.request.startswith(GUESS_REQUEST)]
+    last_call = {(line.source, line.id): line.time for line in sorted(calls, key=lambda line: line.time)}
+    file.keep([line.time == last_call.get((line.source, line.id), line.time) for line in file.answers])
+    return file
 
 
 def read_guess_table(source: Any, number: int, id_column: str, rules: LabelRules, encoding: str | None) -> GuessTable:
     """`source` is a path or a DataFrame, and `number` its place among them."""
     is_file = isinstance(source, str | Path)
     name = Path(source).name.partition(".")[0] if is_file else f"guesses {number + 1}" if number else "guesses"
-    sheet = open_sheet(source, [], encoding)
+    sheet = open_sheet(source, [], encoding, likely=[id_column, "id", "label", "answer"])
     if sheet.has("label") and sheet.has("answer"):
-        return GuessTable(read_answer_table(source, id_column, encoding, are_guesses=True), {}, {}, name)
+        return GuessTable(read_guess_lines(source, id_column, encoding), {}, {}, name)
     return _wide_table(sheet, id_column, rules, name)
 
 
@@ -140,10 +190,19 @@ class GuessJoiner:
             for heir in (heirs := self._heirs(label, unknown)):
                 self.add(table.name, rows, heir, values, len(heirs) > 1)
         by_source: dict[str, list[tuple[int, int, float, bool]]] = {}
-        for own in file.answers:
-            heirs = self._heirs(own.label, unknown)
-            cells = ((row_of(file, own), heir, float(own.is_yes or 0), len(heirs) > 1) for heir in heirs)
-            by_source.setdefault(own.source or table.name, []).extend(cells)
+        heirs_of = {label: set(self._heirs(label, unknown)) for label in {line.label for line in file.answers}}
+        asked_together = defaultdict(list)
+        for line in file.answers:
+            asked_together[line.source, line.id].append(line.label)
+        for line in file.answers:
+            meant = heirs_of[line.label]
+            if (
+                len(meant) > 1
+            ):  # a label that kept its name in a split means the rest, if the other parts stand beside it
+                beside = (heirs_of[label] for label in asked_together[line.source, line.id])
+                meant = meant.difference(*(part for part in beside if part < meant))
+            cells = ((row_of(file, line), heir, float(line.is_yes or 0), len(meant) > 1) for heir in sorted(meant))
+            by_source.setdefault(line.source or table.name, []).extend(cells)
         self._warn(table.name, unknown, len(table.probabilities) + sum(map(len, by_source.values())))
         for source, found in by_source.items():
             if found:

@@ -2,14 +2,13 @@
 
 import json
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mlcll.core.errors import MlcllError
-from mlcll.tables.cells import cell_text, name_key, tidy
+from mlcll.tables.cells import JoinedCells, cell_text, name_key, normalised, tidy
 
 PATH_JOINT = " > "
 _USUAL_SEPARATOR = re.compile("[;|\r\n]")
@@ -17,6 +16,8 @@ _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ONLY_QUOTED = re.compile(rf"(?:[\s,]*+(?:{_QUOTED}))++[\s,]*+", re.DOTALL)
 _ITEM = re.compile(rf"""\s*+({_QUOTED}|[^,;|\[\]{{}}'"][^,;|\[\]{{}}]*+)\s*+(?:[,;|]|$)""", re.DOTALL)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+_NUMPY_ARRAY = re.compile(r"(?:array|list)\((?=\[)|(?<=\])(?:,\s*dtype=[^()]*)?\)")
+_WITHOUT_COMMA = re.compile(rf"""({_QUOTED}|\]|null)(\s+(?=["\[n]))?""")  # NumPy parts its items by spaces
 _ONLY_NUMBERS = re.compile(r"(?:[\s,]*+(?:-?[\d.]++|True|False))++[\s,]*+")
 _BRACKETS = re.compile(r"\[(.*)\]|\{(.*)\}|c\((.*)\)|\(\s*+(['\"].*|[\d.\s]++,[\d.,\s]*+|)\)", re.DOTALL)
 _TAGS = re.compile("(?:<[^<>]+>)+")
@@ -79,7 +80,13 @@ def path_names(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
 
 def _json_items(text: str) -> list[str]:
     # Numbers stay as written, since 250.00 may be a code.
-    return list(_names_in(json.loads(text, parse_float=str, parse_int=str)))
+    value = json.loads(text, parse_float=str, parse_int=str)
+    if isinstance(value, list) and sum(isinstance(item, list) for item in value) > 1:
+        raise MlcllError(
+            f"{text[:60]!r} holds several lists of labels. If each is one person's, give the column to --true-labels "
+            "under a name that ends in .responses; if they are one set, make them one list"
+        )
+    return list(_names_in(value))
 
 
 def _as_json(text: str) -> str:
@@ -87,6 +94,16 @@ def _as_json(text: str) -> str:
     constants = {"True": "true", "False": "false", "None": "null"}
     pattern = rf"{_QUOTED}|True|False|None"
     return re.sub(pattern, lambda found: constants.get(found[0]) or json.dumps(_unquoted(found[0])), text)
+
+
+def list_items(cell: str) -> list[Any] | None:
+    """The items of a list as JSON, Python or NumPy write it, with any inner lists kept. None if it is no list."""
+    as_python = _NUMPY_ARRAY.sub("", cell)
+    for text in (cell, _WITHOUT_COMMA.sub(lambda found: found[1] + "," * bool(found[2]), _as_json(as_python))):
+        with suppress(json.JSONDecodeError, RecursionError):
+            items = json.loads(text, parse_float=str, parse_int=str)
+            return items if isinstance(items, list) else None
+    return None
 
 
 def listed_names(cell: str) -> list[str] | None:
@@ -110,14 +127,38 @@ def split_labels(cell: str, separator: str | None) -> list[str]:
     """The names in a list, or between separators: by default `;`, `|` and line ends."""
     if separator == "":
         raise MlcllError("the label separator must not be empty")
+    if isinstance(cell, JoinedCells):
+        return [name for line in cell.split("\n") for name in split_labels(str(line), separator)]
     if (names := listed_names(cell)) is not None:
         return names
     if re.match(r"""\s*[\[{]\s*['"]""", cell):
         raise MlcllError(f"{cell[:60]!r} starts like a list of labels, but is cut short or malformed")
     # Chinese and Japanese keyboards type separators in their wide forms.
-    cell, separator = (unicodedata.normalize("NFKC", text or "") for text in (cell, separator))
+    cell, separator = (normalised(text or "") for text in (cell, separator))
     parts = cell.split(separator.strip(" ") or None) if separator else _USUAL_SEPARATOR.split(cell)
     return [name for name in map(tidy, parts) if name]
+
+
+def known_choices(cell: str, separator: str | None, is_known: Callable[[str], bool], longest: int) -> list[str]:
+    """The names in a cell, where known labels may hold a separator themselves, as the choices of a form do.
+
+    The longest known label wins, and what lies between known labels is split at every separator. No known label has
+    more than `longest` characters.
+    """
+    signs = re.escape(normalised(separator).strip(" ") or " ") if separator else "[,;|\r\n]"
+    parts = re.split(f"({signs})", normalised(cell))  # the separators have the odd places
+    names = []
+    start = 0
+    while start < len(parts):
+        stop = start + 1
+        for end in range(start + 3, len(parts) + 1, 2):
+            if len(joined := tidy("".join(parts[start:end]))) > longest:
+                break
+            if is_known(joined):
+                stop = end
+        names.append(tidy("".join(parts[start:stop])))
+        start = stop + 1
+    return list(filter(None, names))
 
 
 def bit_vectors(rows: Collection[list[str]]) -> list[list[bool]] | None:

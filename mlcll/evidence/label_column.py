@@ -12,7 +12,15 @@ from scipy import sparse
 
 from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.tables import check_size
-from mlcll.evidence.label_cells import PATH_JOINT, bit_vectors, find_combination, listed_names, path_names, split_labels
+from mlcll.evidence.label_cells import (
+    PATH_JOINT,
+    bit_vectors,
+    find_combination,
+    known_choices,
+    listed_names,
+    path_names,
+    split_labels,
+)
 from mlcll.tables.cells import is_missing, name_key, tidy, without_point_zero
 
 _EMPTY_SET = "none"
@@ -71,6 +79,7 @@ class LabelColumn:
     def __init__(self, cells: Sequence[str], rules: LabelRules, error: Callable[[int, str], MlcllError]) -> None:
         self._cells, self._rules, self._row_error = cells, rules, error
         self._counts, self._known = Counter(cells), LabelIndex(rules.known)
+        self._longest_known = max((len(name) + 1 for name in rules.known), default=0)  # with a last full stop
         self._names_in = {cell: self._split(cell) for cell in self._counts}
         # `[old]` is no list if `[old]; [new]` shows that it is a label.
         names = {name for own in self._names_in.values() for name in own}
@@ -85,6 +94,8 @@ class LabelColumn:
     @classmethod
     def of(cls, cells: Any, name: str, rules: LabelRules) -> "LabelColumn":
         """The column `name` of a `Cells`."""
+        if cells.sheet.has(f"{name}.status"):
+            raise cells.error(0, f"the column {name!r} holds each person's response apart; only --true-labels reads it")
         return cls(cells[name], rules, cells.error)
 
     def _error(self, cell: str, cause: str) -> MlcllError:
@@ -101,6 +112,21 @@ class LabelColumn:
             if names and not (self._rules.is_whole_set and name_key(cell) == _EMPTY_SET):
                 warn(str(self._error(cell, f"{names[0]!r} was read as no label in {self._counts[cell]} rows")))
             return []
+        return names if listed_names(cell) is not None else self._rejoined(cell, names)
+
+    def _is_known(self, name: str) -> bool:
+        return self._known.find(name) is not None
+
+    def _rejoined(self, cell: str, names: list[str]) -> list[str]:
+        """`names` are the cell's parts. Some may belong together, if a label holds the separator."""
+        if self._rules.known:
+            choices = known_choices(cell, self._rules.separator, self._is_known, self._longest_known)
+            if all(map(self._is_known, choices)) or (self._rules.separator and len(choices) < len(names)):
+                return choices
+        for name in names if cell.count("(") == cell.count(")") else ():
+            if name.count("(") > name.count(")") and not self._is_known(name):
+                advice = "list the labels with --label-file or --labels, so that each is found whole"
+                raise self._error(cell, f"{name!r} is only the start of a label that holds the separator; {advice}")
         return names
 
     def _shorten_paths(self) -> None:
@@ -141,6 +167,8 @@ class LabelColumn:
         if found := find_combination(list(reversed(cell_of)), sure, n_rows, shows_separator):
             flag = self._rules.separator_flag
             advice = f"give {flag} {found.joint!r} if several, or {flag} ';' if one"
+            if found.joint == "," and flag.startswith("--"):
+                advice += ". If some labels hold commas themselves, list them all with --label-file"
             error = self._error(cell_of[found.name], f"{found.name!r} could be one label or several; {advice}")
             if found.is_likely:
                 raise error

@@ -90,7 +90,7 @@ def edit_label_file(path: Path, edit: LabelEdit, taken: Sequence[str], encoding:
     check_edit(edit, taken)
     if path.suffix.lower() not in (".csv", ".tsv"):
         raise file_error(path, "only a CSV file of labels can be changed here; edit this one, and start again")
-    sheet = open_sheet(path, ["label"], encoding)
+    sheet = open_sheet(path, ["label"], encoding, to_rewrite=True)
     columns: list[str | int] = [role or place for place, role in enumerate(column_roles(sheet))]
     rows = {line: dict(zip(columns, cells, strict=True)) for line, cells in sheet.rows()}
     names = {line: unguarded(row["label"]) for line, row in rows.items()}

@@ -98,7 +98,7 @@ class AnswerLog:
         """The columns that the file should have, and its lines."""
         if not self.path.exists() or not self.path.stat().st_size:
             return self._header or list(_COLUMNS), []
-        sheet = open_sheet(self.path, ANSWER_COLUMNS)
+        sheet = open_sheet(self.path, ANSWER_COLUMNS, to_rewrite=True)
         own, names = {column_key(name): name for name in _COLUMNS}, list[str]()
         for name in sheet.names:  # an unnamed or repeated column keeps its cells too
             name = own.get(column_key(name), name)

@@ -12,7 +12,6 @@ import numpy as np
 
 from mlcll.core.errors import MlcllError, listed
 from mlcll.core.evidence import KINDS
-from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.annotation import EVIDENCE, Annotation
 from mlcll.datasets.catalogue import content_hash, dataset_paths
@@ -21,6 +20,7 @@ from mlcll.experiment.config import Experiment
 from mlcll.experiment.engine import Engine
 from mlcll.experiment.job import Job
 from mlcll.experiment.source_hash import source_hash
+from mlcll.features.near_copies import copy_groups
 from mlcll.features.picture_rows import Pictures
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.registry import MethodSpec, find_method
@@ -112,7 +112,7 @@ def plan_jobs(
         "data_dir": experiment.data_dir,
         "data_hash": content_hash(table),
         "has_repeats": kept.is_test is None
-        and protocol.folds <= len(np.unique(first_copies(kept.features))) < len(kept.labels),
+        and protocol.folds <= len(np.unique(copy_groups(kept.features))) < len(kept.labels),
     }
     variants: list[dict[str, Any]] = []
     for spec, scaling in product(methods, experiment.scalings):

@@ -11,13 +11,13 @@ import numpy as np
 
 from mlcll.core.errors import listed, warn
 from mlcll.core.evidence import Evidence, EvidenceTable
-from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable, take_rows
 from mlcll.datasets.folds import Fold, TrainingRows, split_table
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
 from mlcll.experiment.weights import FoldModel, TorchScorer
+from mlcll.features.near_copies import copy_groups
 from mlcll.features.picture_rows import Pictures
 from mlcll.features.recipe import Recipe, fit_recipe, needs_recipe
 from mlcll.methods.base import Method, Scorer
@@ -60,7 +60,7 @@ class Task:
         table = dataclasses.replace(numbered, features=take_rows(source.features, numbered.features))
         if isinstance(table.features, Pictures) and job.needs_vectors:
             table = dataclasses.replace(table, features=table.features.encoded())
-        copies = first_copies(table.features) if protocol.group_repeats else None
+        copies = copy_groups(table.features) if protocol.group_repeats else None
         folds = split_table(table, protocol.folds, job.seed, protocol.shuffle, copies)[: protocol.max_folds]
         if job.method.is_oracle:
             return cls(table, numbered.features, folds, Evidence.of(~table.labels), None)

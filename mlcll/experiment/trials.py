@@ -8,11 +8,11 @@ import numpy as np
 
 from mlcll.core.errors import DivergedError, MlcllError, MlcllWarning
 from mlcll.core.evidence import EvidenceTable
-from mlcll.core.repeats import first_copies
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.folds import Fold
 from mlcll.experiment.job import Job
 from mlcll.experiment.results import Task, built_method
+from mlcll.features.near_copies import copy_groups
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.with_scaling import scaled
@@ -37,7 +37,7 @@ def _method(job: Job, folds: list[Fold], folder: Path) -> Method:
 
 def held_out_errors(job: Job, task: Task, scaling: str, store: Store) -> np.ndarray:
     """For each fold. They are infinite if training diverged."""
-    copies = first_copies(task.table.features) if job.protocol.group_repeats else None
+    copies = copy_groups(task.table.features) if job.protocol.group_repeats else None
     folds = [Fold(*hold_out(fold.train.informed(task.evidence), copies)) for fold in task.folds]
     method = scaled(_method(job, folds, store.checkpoints(job.job_id).with_name(f"{job.job_id}-{scaling}")), scaling)
     with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # the real fit raises those that matter

@@ -5,6 +5,7 @@ texts, start from the cluster that says most about the labels, and grow it with 
 is used only if what it leaves out is a large part of the texts, and has no link to the labels.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from mlcll.core.evidence import Evidence
 from mlcll.core.seeds import generator
 from mlcll.core.storable import Storable
 from mlcll.core.tables import dense, unit_rows
+from mlcll.features.frame import Column
 from mlcll.features.passages import Passages
 from mlcll.features.terms import TermsStep
 
@@ -125,10 +127,15 @@ class _Sample:
         return bool(is_kept.any() and sizes[~is_kept].sum() >= _LEAST_LEFT_OUT * sizes.sum())
 
 
+def _informed_first(rows: np.ndarray, evidence: Evidence) -> np.ndarray:
+    """A sample of the rows."""
+    shuffled = generator(0, "focus").permutation(rows)
+    return shuffled[np.argsort(~evidence.informed[shuffled], kind="stable")][:_SAMPLE_ROWS]
+
+
 def _sample(name: str, texts: np.ndarray, evidence: Evidence) -> _Sample | None:
-    """Rows with evidence come first. None if the texts have too few passages to choose among."""
-    shuffled = generator(0, "focus").permutation(len(texts))
-    rows = shuffled[np.argsort(~evidence.informed[shuffled], kind="stable")][:_SAMPLE_ROWS]
+    """None if the texts have too few passages to choose among."""
+    rows = _informed_first(np.arange(len(texts)), evidence)
     passages = Passages.of(texts[rows])
     if len(passages.texts) < _FEWEST_PASSAGES_A_ROW * len(rows):
         return None
@@ -136,6 +143,23 @@ def _sample(name: str, texts: np.ndarray, evidence: Evidence) -> _Sample | None:
         passages = Passages.of(texts[rows := rows[: passages.rows[_MOST_PASSAGES] + 1]])
     sample = _Sample(name, passages, evidence.take(rows))
     return sample if sample.terms.words else None
+
+
+def quotes_matter(column: Column, evidence: Evidence | None) -> bool:
+    """Whether the evidence shows that the mail which a column's texts quote says more of the labels than they do."""
+    if column.own_words is None or evidence is None:
+        return False
+    rows = _informed_first(np.flatnonzero(column.own_words != column.values), evidence)
+    messages = column.own_words[rows].tolist()
+    quoted = [
+        " ".join((Counter(text.split()) - Counter(message.split())).elements())
+        for text, message in zip(column.values[rows], messages, strict=True)
+    ]
+    passages = Passages(np.array(messages + quoted, dtype=object), np.tile(np.arange(len(rows)), 2), len(rows))
+    if not len(rows) or not (sample := _Sample(column.name, passages, evidence.take(rows))).terms.words:
+        return False
+    is_quoted = np.arange(2 * len(rows)) >= len(rows)
+    return sample.link(is_quoted) > max(_CLEAR_LINK, sample.link(~is_quoted))
 
 
 def find_focus(name: str, texts: np.ndarray, evidence: Evidence, likeness: Likeness | None) -> Focus | None:

@@ -1,7 +1,7 @@
 """A user's feature columns: typed, but not yet turned into numbers."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mlcll.core.errors import MlcllError, file_error
+from mlcll.core.errors import MlcllError, file_error, listed, warn
+from mlcll.features.dates import are_dates
 from mlcll.features.pictures import DEFAULT_IMAGE_ENCODER, PictureEncoder
+from mlcll.features.quoted_mail import own_words
 from mlcll.features.text_encoder import TextEncoder
 from mlcll.features.words import words_in
 from mlcll.tables.cells import (
     category_key,
+    column_key,
     is_missing,
     is_number,
     is_too_large,
@@ -29,7 +32,6 @@ KINDS = ("number", "category", "text", "image")
 _TEXT_KINDS = ("text", "embedding")
 _TYPING_SAMPLE, _TYPING_LENGTH, _VECTOR_SAMPLE = 2000, 500, 50
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
-_DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4},? \d{1,2}:\d\d\S*(?: \S{1,6})?")
 # Mean words a value, for a column to be text: always, or if its values are varied.
 _WORDS_OF_TEXT, _WORDS_OF_VARIED_TEXT = 4, 1.5
 _MOST_CATEGORIES = 50
@@ -44,12 +46,21 @@ class Column:
     values: np.ndarray  # floats with NaN, strings with "" for missing, or one vector a row
     encoder: Any = None  # the Encoder that made the vectors
     is_of_passages: bool = False  # the vectors are already those of the passages that a model reads
+    own_words: np.ndarray | None = None  # each text without the mail that it quotes, if any text quotes some
+
+    def take(self, rows: np.ndarray) -> "Column":
+        own_words = None if self.own_words is None else self.own_words[rows]
+        return replace(self, values=self.values[rows], own_words=own_words)
+
+    def count_quoting(self) -> int:
+        """The number of texts that quote earlier mail, or have a signature."""
+        return 0 if self.own_words is None else int((self.own_words != self.values).sum())
 
     def with_texts(self, texts: Sequence[str]) -> "Column":
         """This text or embedding column, holding other texts."""
         clean = list(map(tidy, texts))
         values = self.encoder.encode(clean) if self.encoder else np.array(clean, dtype=object)
-        return replace(self, values=values, is_of_passages=False)
+        return replace(self, values=values, is_of_passages=False, own_words=None)
 
     def blank(self, n_rows: int) -> "Column":
         """This column with `n_rows` missing cells."""
@@ -78,7 +89,7 @@ class Frame:
         return len(self.columns[0].values), len(self.columns)
 
     def __getitem__(self, rows: np.ndarray) -> "Frame":
-        return replace(self, columns=tuple(replace(column, values=column.values[rows]) for column in self.columns))
+        return replace(self, columns=tuple(column.take(rows) for column in self.columns))
 
     @property
     def texts(self) -> list[Any]:
@@ -102,11 +113,19 @@ class Frame:
         rows, columns = np.flatnonzero((texts != whole) & (texts != "")), list(self.columns)
         for j, column in enumerate(columns):
             if (column.name, column.kind) == (name, "text"):
-                columns[j] = replace(column, values=texts)
+                columns[j] = replace(column, values=texts, own_words=None)
             elif column.name == name and not column.is_of_passages:
                 columns[j] = replace(column, values=column.values.copy())
                 columns[j].values[rows] = column.encoder.encode(texts[rows].tolist())
         return replace(self, columns=tuple(columns))
+
+    def without_quotes(self, names: Collection[str]) -> "Frame":
+        """With only the messages' own words in these text columns."""
+        frame = self
+        for column in self.columns:
+            if column.name in names and column.own_words is not None:
+                frame = frame.with_passages(column.name, lambda _, messages=column.own_words: messages)  # type: ignore[misc]
+        return frame
 
 
 @dataclass(frozen=True)
@@ -128,20 +147,25 @@ class Cells:
         return cls((sheet,), (len(lines),), lines, [flat[j::width] for j in range(width)])
 
     @classmethod
-    def read(cls, first: Sheet, *others: Sheet) -> "Cells":
-        """Every row of every sheet."""
+    def read(cls, first: Sheet, *others: Sheet, ignored: Sequence[str] = ()) -> "Cells":
+        """Every row of every sheet, in the first one's columns. A sheet need not have those that are `ignored`."""
+        ignored_keys = set(map(column_key, ignored))
         cells = cls.collect(first, first.rows())
         sizes = list(cells.sizes)
         for sheet in others:
-            for name in (name for name in sheet.names if name and not first.has(name)):
-                if name not in sheet.grid.index_names:
-                    cause = f"has the column {name!r}, which {first.path} lacks"
-                    raise file_error(sheet.path, cause, sheet.header_line)
-            absent = {"", *(name for name in first.grid.index_names if not sheet.has(name))}
-            positions = [0 if name in absent else sheet.column(name) for name in first.names]
+            extra = [name for name in sheet.names if name and not first.has(name)]
+            unexpected = [
+                name for name in extra if name not in sheet.grid.index_names and column_key(name) not in ignored_keys
+            ]
+            if unexpected:
+                warn(f"{sheet.path}: left out the columns that {first.path} lacks: {listed(map(repr, unexpected))}")
             more = cls.collect(sheet, sheet.rows())
-            for column, position in zip(cells.by_column, positions, strict=True):
-                column += more.by_column[position]
+            for name, column in zip(first.names, cells.by_column, strict=True):
+                is_optional = name in first.grid.index_names or column_key(name) in ignored_keys
+                if not name or (is_optional and not sheet.has(name)):
+                    column += [""] * len(more.lines)
+                else:
+                    column += more.by_column[sheet.columns(name)[0] if is_optional else sheet.column(name)]
             cells.lines.extend(more.lines)
             sizes += more.sizes
         if not cells.lines:
@@ -212,7 +236,11 @@ class Cells:
         texts = ["" if is_missing(cell) else tidy(cell) for cell in self[name]]
         if kind == "embedding":
             return Column(name, kind, encoder.encode(texts), encoder)
-        return Column(name, kind, np.array(texts, dtype=object))
+        unquoted = list(map(own_words, self[name]))
+        if not any(unquoted):
+            return Column(name, kind, np.array(texts, dtype=object))
+        messages = [tidy(message) if message else text for message, text in zip(unquoted, texts, strict=True)]
+        return Column(name, kind, np.array(texts, dtype=object), own_words=np.array(messages, dtype=object))
 
     def guess_kind(self, name: str) -> str:
         """Number, vector, category or text."""
@@ -229,6 +257,8 @@ class Cells:
         distinct = set(map(name_key, sample))
         if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):
             return "number"
+        if are_dates(distinct):
+            return "category"
         words = np.mean([_count_words(value[:_TYPING_LENGTH]) for value in distinct])
         is_varied = len(distinct) > min(_MOST_CATEGORIES, len(sample) / 2)
         return "text" if words >= (_WORDS_OF_VARIED_TEXT if is_varied else _WORDS_OF_TEXT) else "category"
@@ -247,7 +277,8 @@ class Cells:
         If it `defers`, the texts' vectors are zeros until a `Backlog` fills them in.
         """
         sheet = self.sheet
-        skipped = set(map(sheet.column, aside))
+        only_later = {name for name in aside if not sheet.has(name) and any(later.has(name) for later in self.sheets)}
+        skipped = {position for name in aside if name not in only_later for position in sheet.columns(name)}
         given = {sheet.column(name): kind for name, kind in kinds.items()}
         skipped |= set(map(sheet.column, sheet.grid.index_names)) - given.keys()
         used = {j: name for j, name in enumerate(sheet.names) if name and j not in skipped}
@@ -272,7 +303,5 @@ class Cells:
 
 
 def _count_words(text: str) -> int:
-    if _DATE_AND_TIME.fullmatch(text):
-        return 1
     # Only in a script without spaces does a token hold several words: a path or an address is one.
     return sum(1 if token.isascii() else max(len(words_in(token)), 1) for token in text.split())

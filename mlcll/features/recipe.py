@@ -17,7 +17,7 @@ from mlcll.core.sparse_rows import SparseRows
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values, unit_rows
 from mlcll.features.encoder import Encoder, find_folder
-from mlcll.features.focus import Focus, Likeness, find_focus
+from mlcll.features.focus import Focus, Likeness, find_focus, quotes_matter
 from mlcll.features.frame import Cells, Column, Frame
 from mlcll.features.long_texts import LengthLimit
 from mlcll.features.meanings import relatedness
@@ -285,9 +285,10 @@ class Recipe(Storable, tag="recipe"):
     """
 
     steps: tuple[Step, ...]
-    # These two choose the passages of a text column that its steps get to see.
+    # These three choose the passages of a text column that its steps get to see.
     focuses: tuple[Focus, ...] = ()
     length_limits: tuple[LengthLimit, ...] = ()
+    unquoted: tuple[str, ...] = ()  # the columns that are read without any mail that they quote
 
     @classmethod
     def fit(cls, frame: Frame, descriptions: Frame | None = None, evidence: Evidence | None = None) -> "Recipe":
@@ -295,6 +296,10 @@ class Recipe(Storable, tag="recipe"):
 
         The rows' `evidence` shows which passages of long texts matter.
         """
+        unquoted = tuple(
+            column.name for column in frame.columns if column.kind == "text" and not quotes_matter(column, evidence)
+        )
+        frame = frame.without_quotes(unquoted)
         texts = [column for column in frame.columns if column.kind == "text"]
         found = (
             find_focus(own.name, own.values, evidence, _likeness(own.name, descriptions)) for own in texts if evidence
@@ -308,12 +313,13 @@ class Recipe(Storable, tag="recipe"):
                 limits.append(LengthLimit.fit(terms, column.values))
             else:
                 steps.append(_STEPS[column.kind].fit(column))
-        return cls(tuple(steps), focuses, tuple(limits))
+        return cls(tuple(steps), focuses, tuple(limits), unquoted)
 
     def _as_read(self, frame: Frame) -> Frame:
         """With only those passages of its texts that the model reads."""
         if frame.is_described:
             return frame
+        frame = frame.without_quotes(self.unquoted)
         names = {column.name for column in frame.columns}
         for focus in (focus for focus in self.focuses if focus.name in names):
             frame = frame.with_passages(focus.name, focus)
@@ -430,7 +436,7 @@ def fit_recipe(training: Frame | Matrix, descriptions: Any = None, evidence: Evi
 def encoded(table: EvidenceTable, recipe: Any) -> EvidenceTable:
     """The table as a method gets it: in matrices."""
     features, described = recipe.transform(table.features), table.descriptions
+    table = replace(table, features=features, blocks=recipe.blocks)
     if described is None:
-        return EvidenceTable(features, table.evidence, None, recipe.blocks)
-    related = recipe.related_words(described)
-    return EvidenceTable(features, table.evidence, recipe.transform(described), recipe.blocks, related)
+        return table
+    return replace(table, descriptions=recipe.transform(described), related_words=recipe.related_words(described))

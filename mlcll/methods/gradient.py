@@ -11,7 +11,6 @@ import numpy as np
 
 from mlcll.core.errors import warn
 from mlcll.core.evidence import EvidenceTable
-from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
@@ -80,7 +79,7 @@ class GradientMethod(Method):
         return self.selects and len(self.settings.rates) > 1
 
     def splits(self, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Split]:
-        copies = first_copies(table.features) if self.group_repeats else None
+        copies = table.copies() if self.group_repeats else None
         return [hold_out(fold, copies) for fold in folds]
 
     def fit_folds(

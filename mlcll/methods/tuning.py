@@ -9,7 +9,6 @@ import numpy as np
 
 from mlcll.core.errors import MlcllError
 from mlcll.core.evidence import Evidence, EvidenceTable
-from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer, WrappingScorer
@@ -95,7 +94,7 @@ class Tuned(Method):
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
-        copies = first_copies(table.features) if self.group_repeats else None
+        copies = table.copies() if self.group_repeats else None
         for fold in folds:
             winner = self._choose(table, fold.informed(table.evidence), copies)
             (scorer,) = winner.method.fit_folds(table, [fold])

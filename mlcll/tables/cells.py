@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import regex
 
 from mlcll.core.tables import FLOAT32_MAX
 
@@ -21,6 +22,9 @@ _MISSING = frozenset(
 )
 _LONGEST_MISSING = 20  # with room for stray spaces
 _INVISIBLE = re.compile("[\0\x1a\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]")
+# Normalising sorts a letter's accents in quadratic time. No language needs over 30 (Unicode Standard Annex 15).
+_EXCESS_ACCENTS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
+_TOO_SHORT_TO_BE_SLOW = 1000
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))\.0")
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ t]00:00:00")
 # Python writes larger whole floats with an exponent.
@@ -37,6 +41,12 @@ _NUMBER = {
 
 class StoredNumber(str):
     """A cell that its file held as a number, so that its decimal sign is a point whatever other cells use."""
+
+    __slots__ = ()
+
+
+class JoinedCells(str):
+    """The cells of a row's repeated columns, one to a line."""
 
     __slots__ = ()
 
@@ -71,10 +81,18 @@ def cell_text(value: Any) -> str:
     return "" if text in ("<NA>", "NaT") else text
 
 
+def normalised(text: str) -> str:
+    """The text without invisible characters or variant forms of letters."""
+    text = _INVISIBLE.sub("", text)
+    if len(text) > _TOO_SHORT_TO_BE_SLOW:
+        text = _EXCESS_ACCENTS.sub(r"\1", text)
+    return unicodedata.normalize("NFKC", text)
+
+
 def tidy(text: str) -> str:
     """The text without stray spaces, invisible characters or variant forms of letters."""
     if not (text.isascii() and text.isprintable()):
-        return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).split())
+        return " ".join(normalised(text).split())
     return " ".join(text.split()) if "  " in text else text.strip()
 
 
@@ -139,9 +157,15 @@ def read_vector(text: str) -> np.ndarray | None:
     return None
 
 
+def read_any_number(text: str) -> float | None:
+    """As `read_number`, with a decimal point if that fits, and else with a decimal comma."""
+    number = read_number(text, ".")
+    return read_number(text, ",") if number is None else number
+
+
 def is_number(text: str) -> bool:
     """With either decimal sign."""
-    return any(read_number(text, sign) is not None for sign in ".,")
+    return read_any_number(text) is not None
 
 
 def is_too_large(value: Any) -> Any:

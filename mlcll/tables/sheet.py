@@ -3,16 +3,26 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 from mlcll.core.errors import file_error, listed
-from mlcll.tables.cells import StoredNumber, cell_text, column_key, is_missing, is_number, read_number, tidy
+from mlcll.tables.cells import (
+    JoinedCells,
+    StoredNumber,
+    cell_text,
+    column_key,
+    is_missing,
+    is_number,
+    read_number,
+    tidy,
+)
 from mlcll.tables.formats import HEADER_WITHIN, RawRows, reader_for
 from mlcll.tables.formats import Row as Row
+from mlcll.tables.survey_headers import extra_header_lines
 from mlcll.tables.text import InputFile, file_ending
 
 _MAGIC_BYTES = 64
@@ -39,9 +49,11 @@ class Sheet:
     """A table's header, and a way to read its rows."""
 
     path: object  # what messages call the table
-    names: tuple[str, ...]  # empty for a column with no header
+    names: tuple[str, ...]  # empty for a column with no header, and for the later columns of a list
     header_line: int | None  # None where the format declares the names
     grid: RawRows
+    extra_headers: Sequence[int] = ()  # the lines of a survey's further header rows
+    lists: Sequence[slice] = ()  # repeated columns, as in Jira's exports, whose cells are joined in the first
 
     @property
     def encoding(self) -> str:
@@ -68,15 +80,20 @@ class Sheet:
         """Column names as people type them: `a,b` is two columns, unless one has that very name."""
         return [part for name in names for part in ([name] if self.has(name) else name.split(","))]
 
-    def column(self, name: str) -> int:
-        """The position of a column."""
+    def columns(self, name: str) -> list[int]:
+        """The positions of all the columns of this name, of which there is one at least."""
         positions = self._positions.get(column_key(name))
         if not positions:
             cause = f"has no column {name!r}; its columns are {listed(filter(None, self.names))}"
             raise file_error(self.path, cause + f" (read as {self.encoding})" * bool(self.encoding), self.header_line)
-        if len(positions) > 1:
+        return positions
+
+    def column(self, name: str) -> int:
+        """The position of a column."""
+        position, *others = self.columns(name)
+        if others:
             raise file_error(self.path, f"has two columns named {name!r}", self.header_line)
-        return positions[0]
+        return position
 
     def readable_column(self, name: str) -> int:
         """The position of a column whose values are needed."""
@@ -88,19 +105,32 @@ class Sheet:
 
     def rows(self) -> Iterator[Row]:
         """The data rows, each as wide as the header."""
+        return map(self._with_lists, self._rows_as_written()) if self.lists else self._rows_as_written()
+
+    def _with_lists(self, row: Row) -> Row:
+        line, cells = row
+        cells = list(cells)
+        for span in self.lists:
+            cells[span.start] = JoinedCells("\n".join(cell for cell in cells[span] if not is_missing(cell)))
+        return line, cells
+
+    def _rows_as_written(self) -> Iterator[Row]:
         if self.header_line is None:  # written by a program, so every row is data
             yield from self.grid.rows()
             return
         width = len(self.names)
+        header = list(self.names)
+        for span in self.lists:
+            header[span] = [header[span.start]] * (span.stop - span.start)
         previous: Row | None = None
         for line, cells in self.grid.rows():
-            if line <= self.header_line or _is_blank(cells):
+            if line <= self.header_line or line in self.extra_headers or _is_blank(cells):
                 continue
             if len(cells) != width:
                 if len(cells) < width or "".join(cells[width:]).strip():
                     raise file_error(self.path, f"the row has {len(cells)} cells but the header has {width}", line)
                 cells = cells[:width]
-            if width > 1 and cells[0].strip() == self.names[0] and tuple(map(tidy, cells)) == self.names:
+            if width > 1 and cells[0].strip() == self.names[0] and list(map(tidy, cells)) == header:
                 continue  # the header again, where two exports were joined
             yield (previous := (line, cells))
         if previous and _is_total(previous[1]):
@@ -155,21 +185,62 @@ def _headers(path: object, grid: RawRows, keys: set[str]) -> Iterator[tuple[tupl
         yield (found, sum(map(bool, names)) if found or is_usual else 0), Sheet(path, tuple(names), line, grid)
 
 
-def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str]) -> Sheet:
-    keys, head = set(map(column_key, wanted)), b"PAR1\x15" if file.is_folder else file.read(_MAGIC_BYTES)
+def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str], likely: Sequence[str]) -> Sheet:
+    keys = set(map(column_key, [*wanted, *likely]))
+    head = b"PAR1\x15" if file.is_folder else file.read(_MAGIC_BYTES)
     best: tuple[tuple[int, int], Sheet] | None = None
     for grid in reader_for(head, ending).grids(file) if head else ():
         for candidate in _headers(file.path, grid, keys):
             if best is None or candidate[0] > best[0]:
                 best = candidate
-        if best and best[0][0] == len(keys) and grid.is_separate:
+        if best and grid.is_separate and all(map(best[1].has, wanted)):
             break
     if best is None:
         raise file_error(file.path, "the folder holds no Parquet file" if file.is_folder else "the file is empty")
     return best[1]
 
 
-def open_sheet(table: Any, wanted: Sequence[str], encoding: str | None = None, ending: str | None = None) -> Sheet:
+def _holds_a_list(sheet: Sheet, span: slice) -> bool:
+    """A list of names fills its columns from the left, repeats no item, and is not equally long in every row."""
+    has_short_list = has_name = False
+    for _, cells in sheet.rows():
+        items = [cell for cell in cells[span] if not is_missing(cell)]
+        if items != cells[span][: len(items)] or len(set(items)) < len(items):
+            return False
+        has_short_list |= len(items) < span.stop - span.start
+        has_name = has_name or not all(map(is_number, items))
+    return has_short_list and has_name
+
+
+def _with_lists_joined(sheet: Sheet) -> Sheet:
+    """Adjacent columns of one name become one, if they hold a list. Any others stay, and are refused if used."""
+    names = list(sheet.names)
+    spans = []
+    for name, group in groupby(range(len(names)), key=sheet.names.__getitem__):
+        first, *others = group
+        if name and others and _holds_a_list(sheet, span := slice(first, others[-1] + 1)):
+            names[span] = [name, *[""] * len(others)]
+            spans.append(span)
+    return replace(sheet, names=tuple(names), lists=spans)
+
+
+def _without_extra_headers(sheet: Sheet) -> Sheet:
+    if sheet.header_line is None:
+        return sheet
+    top = sheet.grid.top or islice(sheet.grid.rows(), HEADER_WITHIN)
+    rows_below = (row for row in top if row[0] > sheet.header_line)
+    return replace(sheet, extra_headers=extra_header_lines(sheet.names, rows_below))
+
+
+def open_sheet(
+    table: Any,
+    wanted: Sequence[str],
+    encoding: str | None = None,
+    ending: str | None = None,
+    *,
+    likely: Sequence[str] = (),
+    to_rewrite: bool = False,
+) -> Sheet:
     """Find a table's format, delimiter and header.
 
     Args:
@@ -177,6 +248,8 @@ def open_sheet(table: Any, wanted: Sequence[str], encoding: str | None = None, e
         wanted: Columns that it must have.
         encoding: Overrules the detected encoding of a text file.
         ending: Stands in for the ending of the file's name.
+        likely: Columns that it may have, which help to find the header and the delimiter.
+        to_rewrite: Keep every row and column as it was written, as the file is to be saved again.
     """
     if hasattr(table, "itertuples"):
         whole = with_named_index(table)
@@ -184,7 +257,9 @@ def open_sheet(table: Any, wanted: Sequence[str], encoding: str | None = None, e
         sheet = _declared("DataFrame", RawRows(partial(_frame_rows, whole), list(whole), index_names=index_names))
     else:
         file = table if isinstance(table, InputFile) else InputFile(table, encoding)
-        sheet = _best_sheet(file, ending or file_ending(Path(file.path)), wanted)
+        sheet = _best_sheet(file, ending or file_ending(Path(file.path)), wanted, likely)
+    if not to_rewrite:
+        sheet = _with_lists_joined(_without_extra_headers(sheet))
     for name in wanted:
         sheet.readable_column(name)
     return sheet

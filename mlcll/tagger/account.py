@@ -45,7 +45,7 @@ def account(data: TrainingData, fit: Fit, review: Review, cardinality: float | N
     yield f"Read {n_rows} rows:"
     yield aligned([("", *line) for line in (*data.describe_columns(fit.recipe), *data.describe_evidence())])
     if copies := n_rows - known.shape[0]:
-        yield f"{copies} rows are copies of others and count once."
+        yield f"{copies} rows are copies or near copies of others and count once."
     if cardinality:
         yield f"Labels a row: {cardinality:.2f} (given)."
     yield from fit.findings

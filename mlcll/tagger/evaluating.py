@@ -14,14 +14,16 @@ from mlcll.evidence.answers import read_answers
 from mlcll.evidence.finding_rows import RowFinder
 from mlcll.evidence.joining import Joiner, check_audits
 from mlcll.evidence.judgements import Judgements
+from mlcll.evidence.label_column import LabelRules
 from mlcll.evidence.lineage import Lineage
+from mlcll.evidence.responses import holds_responses, read_responses
+from mlcll.features.frame import Cells
 from mlcll.methods.floor import ConstantScorer
 from mlcll.metrics.formulas import all_metrics, rankable_rows
 from mlcll.tables.text import encoding_note
 from mlcll.tagger.earlier_names import true_sets, with_todays_names
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import InputTable, id_column_in
-from mlcll.tagger.seen import row_digests
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.audit import Evaluation, Metrics, metrics_on_answers, set_metrics
 from mlcll.validation.thresholds import JudgedCells, Thresholds, precision_curve
@@ -63,7 +65,9 @@ class Scored:
             rest = {"truth": Evidence.of(yes=yes, no=no)}
         if count and not is_left:
             return dataclasses.replace(self, is_training=True)
-        left_out = f" {count} more {what} were left out, as the model learned from them." * bool(count)
+        left_out = f" {count} more {what} were left out, as the model learned from them or from near copies." * bool(
+            count
+        )
         return dataclasses.replace(self, left_out=left_out, **rest)
 
     @property
@@ -166,6 +170,11 @@ def score_table(
     if bool(true_labels) == bool(answers):
         raise MlcllError("give either --true-labels or --answers")
     choice.check(model)
+    responses = None
+    if true_labels and holds_responses(sheet := source.open(model, [true_labels]), true_labels):
+        rules = LabelRules(separator or model.label_separator, model.labels, is_whole_set=True)
+        responses = read_responses(Cells.read(sheet), true_labels, row_id or model.id_column, rules)
+        true_labels = None
     if answers and not (row_id or model.id_column):
         raise MlcllError("--answers needs --id, the column that its ids refer to, as the model was fitted without one")
     column = true_labels or row_id or model.id_column or ""
@@ -175,17 +184,16 @@ def score_table(
         lines += chunk.cells.lines
         texts += chunk.cells[column]
         ids += chunk.cells[name] if (name := id_column_in(model, sheet)) else [""] * len(chunk.scores)
-        text_columns.append(chunk.frame.texts if answers else [])
-        seen = model.seen.among(row_digests(chunk.frame)) if model.seen else np.zeros(chunk.scores.shape, dtype=bool)
+        text_columns.append([] if true_labels else chunk.frame.texts)
+        seen = model.seen.among(chunk.frame) if model.seen else np.zeros(chunk.scores.shape, dtype=bool)
         parts.append((chunk.scores, chunk.is_known, seen))
     scores, is_known, seen = map(np.concatenate, zip(*parts, strict=True))
     numbers = np.arange(len(scores))
-    if answers:
+    if not true_labels:
         whole_columns: Any = list(map(np.concatenate, zip(*text_columns, strict=True)))
         rows = RowFinder(texts, first_copies(scores.round(3)), whole_columns)
-        files = [
-            with_todays_names(rows.with_table_ids(own), model) for own in read_answers(answers, column, source.encoding)
-        ]
+        files = responses or read_answers(answers, column, source.encoding)
+        files = [with_todays_names(rows.with_table_ids(file), model) for file in files]
         known = (
             Joiner(rows, Lineage(model.labels), sheet.path)
             .join(Judgements.none(len(scores), model.labels), files)

@@ -24,6 +24,7 @@ from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules, dis
 from mlcll.evidence.label_file import Label, read_label_file
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.parts import PartLineage
+from mlcll.evidence.responses import holds_responses, read_responses
 from mlcll.features.frame import Cells, Frame
 from mlcll.tables.cells import name_key
 from mlcll.tables.sheet import Sheet, open_sheet
@@ -149,16 +150,22 @@ class EvidenceInputs:
     """
 
     def __init__(self, cells: Cells, options: FitOptions, is_for_asking: bool = False) -> None:
-        self._cells, self._options, encoding, id_column = cells, options, options.encoding, options.id or ""
+        encoding = options.encoding
+        id_column = options.id or ""
         self._label_sheet = None if options.label_file is None else open_sheet(options.label_file, ["label"], encoding)
         self._in_file = read_label_file(self._label_sheet) if self._label_sheet else []
         self._answers = read_answers(options.answers, id_column, encoding, starts_with_log=is_for_asking)
         live = {name_key(label.name): label for label in self._in_file if not label.is_retired}
         given = [*_listed_labels(options, cells), *(label.name for label in live.values())]
         known = list({name_key(name): name for name in given}.values())
+        rules = LabelRules(options.label_separator, known, is_whole_set=True)
+        if options.true_labels and holds_responses(cells.sheet, options.true_labels):
+            self._answers += read_responses(cells, options.true_labels, options.id, rules)
+            options = dataclasses.replace(options, true_labels=None)
+        self._cells = cells
+        self._options = options
         self._columns = _label_columns(cells, options, known)
         guess_names, guess_files = _sort_guesses(options, cells.sheet)
-        rules = LabelRules(options.label_separator, known, is_whole_set=True)
         self.guess_columns = {name: LabelColumn.of(cells, name, rules) for name in guess_names}
         self._guess_tables = [read_guess_table(own, j, id_column, rules, encoding) for j, own in enumerate(guess_files)]
         self._feedback = [read_feedback(own, j, id_column, rules, encoding) for j, own in enumerate(options.feedback)]

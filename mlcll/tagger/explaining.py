@@ -119,7 +119,9 @@ def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int,
 def _without_each_column(row: Frame, names: Sequence[str]) -> Frame:
     many = row[np.zeros(len(names), dtype=int)]
     for column in many.columns:
-        column.values[names.index(column.name)] = column.blank(1).values[0]
+        for values in (column.values, column.own_words):
+            if values is not None:
+                values[names.index(column.name)] = column.blank(1).values[0]
     return many
 
 
@@ -127,6 +129,7 @@ def reasons(
     model: Model, row: Frame, labels: Sequence[int], predicted: np.ndarray, top: int, sign: int = 1
 ) -> list[Reason]:
     """For a Frame of one row. With `sign=-1`, what holds the labels down rather than up."""
+    row = row.without_quotes(model.recipe.unquoted)
     confidences, names = _confidences(model, row)[0], model.recipe.names
     words: list[tuple[str, str]] = []
     without = [np.zeros((0, len(confidences)))]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from mlcll.core.errors import MlcllError, MlcllWarning, file_error, listed, warn
@@ -9,9 +10,11 @@ from mlcll.core.tables import MIN_LABELS, check_size
 from mlcll.evidence.joining import RETIRED
 from mlcll.evidence.judgements import Judgements
 from mlcll.evidence.parts import PartLineage, PartRecord
+from mlcll.evidence.responses import holds_responses, question_columns
 from mlcll.features.frame import KINDS, Cells, Frame
+from mlcll.features.near_copies import copy_groups
 from mlcll.features.text_encoder import TextEncoder, runtime_for
-from mlcll.tables.sheet import open_sheet
+from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tagger.evidence_inputs import EvidenceInputs
 from mlcll.tagger.options import FitOptions, several
 from mlcll.tagger.training_data import TrainingData
@@ -22,6 +25,11 @@ def _text_encoder(options: FitOptions) -> TextEncoder | None:
         return None
     runtime, precision = runtime_for(name := str(options.encoder), options.encoder_runtime, options.encoder_precision)
     return TextEncoder(name, prompt=options.encoder_prompt, runtime=runtime, precision=precision)
+
+
+def _expanded(names: Sequence[str], sheets: Sequence[Sheet]) -> list[str]:
+    """Each name as the first table that has such a column reads it."""
+    return [part for name in names for part in next((s for s in sheets if s.has(name)), sheets[0]).expand([name])]
 
 
 def _warn_of_idle_flags(options: FitOptions, frame: Frame) -> None:
@@ -77,8 +85,11 @@ def read_training_data(
         raise MlcllError("give at least one table")
     sheet = sheets[0]
     kinds = {name: kind for kind in KINDS for name in sheet.expand(getattr(options, kind))}
-    options = dataclasses.replace(options, ignore=sheet.expand(options.ignore))
-    cells = Cells.read(*sheets)
+    options = dataclasses.replace(options, ignore=_expanded(options.ignore, sheets))
+    if options.true_labels and holds_responses(sheet, options.true_labels):
+        unused = [name for name in question_columns(sheet, options.true_labels) if name not in options.ignore]
+        options = dataclasses.replace(options, ignore=[*options.ignore, *unused])
+    cells = Cells.read(*sheets, ignored=options.ignore)
     inputs = EvidenceInputs(cells, options, is_for_asking)
     check_size(sheet.path, len(cells.lines), len(cells.by_column), len(inputs.labels))
     lineage, part_lineage = inputs.lineages()
@@ -96,6 +107,7 @@ def read_training_data(
         frame,
         record,
         lineage,
+        copy_groups(frame),
         texts := tuple(label.description for label in inputs.described),
         encodings=tuple(inputs.encodings),
         requests=inputs.requests,

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import row_blocks
+from mlcll.features.frame import Frame
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.sets import SetChoice
 from mlcll.tagger.training_data import TrainingData
@@ -18,6 +19,8 @@ _BLOCK_CELLS = 250_000
 
 def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
     """A header, and a line for each row. Where people disagree evenly, the model decides."""
+    read = set(model.recipe.names)  # which lacks any column that gave the labels away
+    whole_frame = Frame(tuple(column for column in data.frame.columns if column.name in read))
     known, firsts, join = data.table.evidence, first_copies(data.frame), (model.label_separator or ";").join
     yes, no = known.answer_counts()
     copies = sparse.csr_array(
@@ -27,7 +30,7 @@ def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
     leads = copies @ (yes + known.named - no - known.marks + corrections)  # equal rows share their answers
     yield [data.options.id or "id", *_COLUMNS]
     for block in row_blocks(len(firsts), len(model.labels), _BLOCK_CELLS):
-        frame, said = data.frame[np.arange(block.start, block.stop)], leads[firsts[block]].toarray()
+        frame, said = whole_frame[np.arange(block.start, block.stop)], leads[firsts[block]].toarray()
         features = model.recipe.transform(frame)
         predicted = SetChoice().apply(model, model.scorer.scores(features), model.knows(frame, features)) & (said == 0)
         for name, *sets in zip(data.ids[block], predicted | (said > 0), said > 0, said < 0, predicted, strict=True):

@@ -127,11 +127,12 @@ def topics_in(model: Model, new: InputTable, earlier: Sequence[InputTable]) -> l
     frames, ids, texts, is_new = [], list[str](), list[str](), list[bool]()
     for table in (*earlier, new):
         for names, chunk in numbered_chunks(model, table):
-            frames.append(chunk.frame.columns)
+            frames.append(chunk.frame.without_quotes(model.recipe.unquoted).columns)
             ids, is_new = ids + names, is_new + [table is new] * len(names)
             texts += (row_text(model, chunk.cells, row) for row in range(len(names)))
     columns = (
-        replace(own[0], values=np.concatenate([part.values for part in own])) for own in zip(*frames, strict=True)
+        replace(parts[0], values=np.concatenate([part.values for part in parts]), own_words=None)
+        for parts in zip(*frames, strict=True)
     )
     topics = find_topics(
         Frame(tuple(columns)), np.array(is_new), lambda own: SetChoice().apply(model, model.scores(own)), 0

@@ -60,6 +60,7 @@ class InputTable:
 
     def chunks(self, model: Model, sheet: Sheet, warns: bool = True) -> Iterator[Chunk]:
         missing: Counter[str] = Counter()
+        quoting: Counter[str] = Counter()
         waiting: deque[tuple[Cells, Frame, Future[np.ndarray], np.ndarray]] = deque()
 
         def finished() -> Chunk:
@@ -70,6 +71,7 @@ class InputTable:
         with ThreadPoolExecutor(1) as scorer:
             for cells, frame in self.frames(model, sheet):
                 missing.update({column.name: column.count_missing() for column in frame.columns})
+                quoting.update({c.name: c.count_quoting() for c in frame.columns if c.kind == "text"})
                 features = model.recipe.transform(frame)
                 is_known = model.knows(frame, features)
                 if len(cells.lines) < _WORTH_A_THREAD and not waiting:
@@ -85,6 +87,8 @@ class InputTable:
         if +missing and warns:
             counts = listed(f"{count} in {name!r}" for name, count in (+missing).items())
             warn(f"{sheet.path}: missing values were imputed: {counts}")
+        for name in (name for name in model.recipe.unquoted if quoting[name] and warns):
+            warn(f"{sheet.path}: quoted mail and signatures were left out of {quoting[name]} texts in {name!r}")
 
 
 def id_column_in(model: Model, sheet: Sheet) -> str | None:

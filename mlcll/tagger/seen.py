@@ -9,14 +9,16 @@ from scipy import sparse
 from mlcll.core.evidence import Evidence
 from mlcll.core.storable import Storable
 from mlcll.features.frame import Frame
+from mlcll.features.near_copies import near_copies_among, sketch_groups
+from mlcll.features.sketches import Sketcher, fit_sketcher
 
 
-def row_digests(frame: Frame) -> np.ndarray:
+def _row_digests(frame: Frame) -> np.ndarray:
     """(n,): 64 bits of a hash of each row's features. Part of the model format."""
     columns = [
         [text.encode(errors="replace") for text in column.values]
         if column.values.dtype == object
-        else [own.tobytes() for own in column.values.astype("<f4").reshape(frame.shape[0], -1)]
+        else [row.tobytes() for row in column.values.astype("<f4").reshape(frame.shape[0], -1)]
         for column in frame.columns
         if column.kind != "embedding"  # its text is a column too
     ]
@@ -24,10 +26,43 @@ def row_digests(frame: Frame) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def _merged(told: sparse.csr_array, groups: np.ndarray) -> sparse.csr_array:
+    """(groups, K): the labels that any row of each group has in `told`. `groups` counts from 0."""
+    members = sparse.csr_array((np.ones(len(groups), np.int32), (groups, np.arange(len(groups)))))
+    return members @ told > 0
+
+
+@dataclass(frozen=True)
+class NearlySeen(Storable, tag="nearly_seen"):
+    """Recognises near copies of those rows."""
+
+    sketcher: Sketcher
+    sketches: np.ndarray  # (m, 64)
+    cells: sparse.csr_array  # (m, K): the labels that it was told about, on the row or on a near copy of it
+
+    @classmethod
+    def of(cls, frame: Frame, told: sparse.csr_array) -> "NearlySeen | None":
+        if not (sketcher := fit_sketcher(frame)):
+            return None
+        sketches = sketcher(frame)
+        groups = sketch_groups(sketches)
+        if not len(rows := np.flatnonzero(groups >= 0)):
+            return None
+        places = np.unique(groups[rows], return_inverse=True)[1]
+        return cls(sketcher, sketches[rows], _merged(told[rows], places)[places])
+
+    def among(self, frame: Frame) -> np.ndarray:
+        seen = np.zeros((frame.shape[0], self.cells.shape[1]), dtype=bool)
+        for rows, originals in near_copies_among(self.sketcher(frame), self.sketches):
+            seen[rows] |= self.cells[originals].toarray()
+        return seen
+
+
 @dataclass(frozen=True)
 class Seen(Storable, tag="seen"):
     digests: np.ndarray  # (m,), distinct and in rising order
     cells: sparse.csr_array  # (m, K): the labels that it was told about
+    nearly: NearlySeen | None = None
 
     @classmethod
     def of(cls, frame: Frame, evidence: Evidence) -> "Seen | None":
@@ -38,13 +73,14 @@ class Seen(Storable, tag="seen"):
             told += sparse.csr_array(edits.turns[:, None] > 0) @ sparse.csr_array(np.ones((1, told.shape[1]), bool))
         if not len(rows := np.flatnonzero(np.diff(told.indptr))):
             return None
-        digests, places = np.unique(row_digests(frame[rows]), return_inverse=True)
+        digests, places = np.unique(_row_digests(frame[rows]), return_inverse=True)
         if 2 * len(digests) < len(rows):
             return None
-        merge = sparse.csr_array((np.ones(len(rows), np.int32), (places, rows)), shape=(len(digests), told.shape[0]))
-        return cls(digests, merge @ told > 0)
+        return cls(digests, _merged(told[rows], places), NearlySeen.of(frame[rows], told[rows]))
 
-    def among(self, digests: np.ndarray) -> np.ndarray:
-        """(n, K): the cells of these rows that the model was told about."""
+    def among(self, frame: Frame) -> np.ndarray:
+        """(n, K): the cells of these rows that the model was told about, on the row itself or on a near copy."""
+        digests = _row_digests(frame)
         places = np.searchsorted(self.digests, digests).clip(max=len(self.digests) - 1)
-        return self.cells[places].toarray() & (self.digests[places] == digests)[:, None]
+        seen = self.cells[places].toarray() & (self.digests[places] == digests)[:, None]
+        return seen | self.nearly.among(frame) if self.nearly else seen

@@ -18,6 +18,7 @@ from mlcll.tagger.evaluating import score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
 from mlcll.tagger.export import export_model
 from mlcll.tagger.fitting import read_training_data
+from mlcll.tagger.leaks import without_leaks
 from mlcll.tagger.merged_labels import fit_parts
 from mlcll.tagger.model_file import Model, load_model, save_model
 from mlcll.tagger.one_sided import without_one_sided_answers
@@ -289,6 +290,7 @@ def fit_tagger(
 ) -> Tagger:
     import pandas
 
+    data = without_leaks(data)
     options, described = data.options, list(map(bool, data.descriptions))
     if data.parts:
         fit = fit_parts(method, data, seed, check)

@@ -27,6 +27,7 @@ class TrainingData:
     frame: Frame
     judgements: Judgements
     lineage: Lineage
+    copy_groups: np.ndarray  # (n,): equal for near copies
     descriptions: tuple[str, ...]  # by label; empty where there is none
     encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
     requests: frozenset[str] = frozenset()  # the names that the first file of answers has met
@@ -34,6 +35,7 @@ class TrainingData:
     parts: PartRecord | None = None  # if labels have been merged or split, a model learns from these instead
     left_out: tuple[tuple[str, int], ...] = ()  # how many judgements could not be joined, by what they were about
     answers: Sequence[Located] = ()  # of all the files, if they are to be corrected
+    leaks: tuple[str, ...] = ()  # columns that were left out, as they give the labels away
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ class TrainingData:
 
     @property
     def table(self) -> EvidenceTable:
-        return EvidenceTable(self.frame, self.judgements.evidence, self.described)
+        return EvidenceTable(self.frame, self.judgements.evidence, self.described, copy_groups=self.copy_groups)
 
     @property
     def learned_record(self) -> Judgements:
@@ -54,7 +56,7 @@ class TrainingData:
 
     def table_of(self, record: Judgements) -> EvidenceTable:
         """With a record about the labels of `learned_record`."""
-        return EvidenceTable(self.frame, record.evidence, self._learned_descriptions)
+        return EvidenceTable(self.frame, record.evidence, self._learned_descriptions, copy_groups=self.copy_groups)
 
     def with_replies(self, replies: Sequence[Reply]) -> "TrainingData":
         """In place of its own."""
@@ -70,26 +72,39 @@ class TrainingData:
             missing = column.count_missing()
             filled = "imputed with the median" if column.kind in ("number", "vector") else "left blank"
             yield column.name, step.describe() + f"; {missing} missing, {filled}" * bool(missing)
+            if quoting := column.count_quoting():
+                fate = (
+                    "left out" if column.name in recipe.unquoted else "read too, as the evidence shows that they matter"
+                )
+                yield column.name, f"{quoting} texts quote earlier mail or have a signature; those parts are {fate}"
+        yield from ((name, "left out, as it gives the labels away") for name in self.leaks)
         for focus in recipe.focuses:
             yield focus.name, "much of it says nothing about the labels, so only some kinds of sentence are read"
         if self.options.id:
             yield self.options.id, "id"
         yield from ((name, "ignored") for name in self.options.ignore)
-        if unnamed := self.cells.sheet.names.count(""):
+        sheet = self.cells.sheet
+        for span in sheet.lists:
+            yield sheet.names[span.start], f"{span.stop - span.start} columns of this name, read as one list"
+        if unnamed := sheet.names.count("") - sum(span.stop - span.start - 1 for span in sheet.lists):
             yield "(no name)", f"{unnamed} ignored"
+        for table in self.cells.sheets:
+            for line in table.extra_headers:
+                yield "(header)", f"line {line} of {table.path} is a survey's further header row, and was left out"
         yield from (("(encoding)", encoding_note(path, encoding)) for path, encoding in self.encodings)
 
     def describe_evidence(self) -> Iterator[tuple[str, str]]:
         known, options = self.table.evidence, self.options
+        has_answers = known.yes.nnz + known.no.nnz > 0
         for column, cells, words in (
             (options.not_labels, known.marks, "marks"),
             (options.has_labels, known.named, "named labels"),
         ):
             if column:
                 yield column, f"{cells.nnz} {words} on {np.count_nonzero(np.diff(cells.indptr))} rows"
-        if options.true_labels or known.audited.any():
+        if known.audited.any() or (options.true_labels and not has_answers):
             yield options.true_labels or "(audit)", f"{known.audited.sum()} audited rows"
-        if options.answers and (known.yes.nnz + known.no.nnz or not known.audited.any()):
+        if has_answers or (options.answers and not known.audited.any()):
             yes, no, torn = known.yes.sum(), known.no.sum(), known.yes.multiply(known.no).count_nonzero()
             yield (
                 "(answers)",

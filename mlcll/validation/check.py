@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, stdtrit
 
 from mlcll.core.errors import warn
@@ -43,6 +42,12 @@ class Gains:
 
     values: np.ndarray
     judge: str
+    places: np.ndarray | slice = field(default_factory=lambda: slice(None))  # of those rows, among the fold's
+
+    def by_unit(self, units: np.ndarray) -> "Gains":
+        """One line for the rows of each unit, as copies of a row are no further evidence about new rows."""
+        _, members, sizes = np.unique(units[self.places], return_inverse=True, return_counts=True)
+        return Gains(np.column_stack([np.bincount(members, gains) / sizes for gains in self.values.T]), self.judge)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class Check:
         if self.near_misses:
             return f"{title}: failed, as {_NEAR_MISSES}."
         if self.rows < _FEWEST_ROWS:
-            return f"{title}: not made, as it needs {_FEWEST_ROWS} rows with {evidence}."
+            return f"{title}: not made, as it needs {_FEWEST_ROWS} rows with {evidence} that are no near copies."
         verdict = "the model beats the floor" if self.beats_floor else "no evidence of a gain"
         return (
             f"{title}: gain over the floor {self.gain:+.3g} (95% interval {self.low:+.3g} to "
@@ -125,7 +130,7 @@ def _judge(evidence: Evidence) -> tuple[str, np.ndarray]:
     return kind, np.flatnonzero(having[kind])
 
 
-def _answer_gains(chances: np.ndarray, floor: np.ndarray, held: Evidence) -> np.ndarray:
+def _answer_gains(chances: np.ndarray, floor: np.ndarray, held: Evidence, judge: str) -> Gains:
     yes, no = held.answer_counts()
 
     def errors(p: np.ndarray) -> np.ndarray:
@@ -133,15 +138,15 @@ def _answer_gains(chances: np.ndarray, floor: np.ndarray, held: Evidence) -> np.
 
     counts, rivals = (yes + no).sum(1), (floor, np.broadcast_to(chances.mean(0), chances.shape))
     gains = np.column_stack([errors(rival) - errors(chances) for rival in rivals])
-    return gains[counts > 0] / counts[counts > 0, None]
+    answered = np.flatnonzero(counts)
+    return Gains(gains[answered] / counts[answered, None], judge, answered)
 
 
-def _choice_gains(scores: np.ndarray, floor: np.ndarray, chosen: sparse.csr_array, ranked: np.ndarray) -> np.ndarray:
+def _choice_gains(scores: np.ndarray, floor: np.ndarray, chosen: np.ndarray, ranked: np.ndarray) -> np.ndarray:
     """How much lower the chosen labels stand among the `ranked` ones, than under the floor and by chance."""
-    mask = chosen.toarray() & ranked
 
     def exposure(values: np.ndarray) -> np.ndarray:
-        return mark_exposure(np.where(ranked, values, np.finfo(np.float32).min), mask)
+        return mark_exposure(np.where(ranked, values, np.finfo(np.float32).min), chosen)
 
     return np.column_stack([exposure(floor), exposure(np.zeros_like(floor))]) - exposure(scores)[:, None]
 
@@ -153,19 +158,18 @@ def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fol
         training, held = _corrected_as_audits(training), _corrected_as_audits(held)
     floor = floor_scorer(training).scores(scores)
     if judge in ("answers", "feedback"):
-        return Gains(
-            _answer_gains(scorer.confidences(scores) if scorer.gives_probabilities else expit(scores), floor, held),
-            judge,
-        )
+        chances = scorer.confidences(scores) if scorer.gives_probabilities else expit(scores)
+        return _answer_gains(chances, floor, held, judge)
     # A label that only held-out rows name is on the list because of them, so it cannot be judged by them.
     ranked = held.offered() & (getattr(training, judge).sum(0) > 0)
-    gains = _choice_gains(scores, floor, getattr(held, judge), ranked)
-    return Gains(gains if judge == "marks" else -gains, judge)
+    chosen = getattr(held, judge).toarray() & ranked
+    gains = _choice_gains(scores, floor, chosen, ranked)
+    return Gains(gains if judge == "marks" else -gains, judge, np.flatnonzero(chosen.any(1)))
 
 
 def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
     """Cross-fit the method on as many folds as it takes to judge by enough rows."""
-    (judge, judging), units = _judge(table.evidence), split_units(table)
+    (judge, judging), units = _judge(table.evidence), split_units(table, is_cautious=True)
     judging_units = np.unique(units[judging])
     if len(judging_units) < _FEWEST_ROWS:
         return Check(0.0, -1.0, 1.0, len(judging_units), judge)
@@ -178,4 +182,5 @@ def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
             stride = math.ceil(len(training) / _MOST_TRAINING_ROWS)
             folds.append(Fold(TrainingRows(training[::stride], split.train.seed), judging[is_held[judging]]))
     fitted = out_of_fold(method, table, folds)
-    return Check.from_gains([fold_gains(*fit, table.evidence, fold) for fold, fit in zip(folds, fitted, strict=True)])
+    gains = (fold_gains(*fit, table.evidence, fold) for fold, fit in zip(folds, fitted, strict=True))
+    return Check.from_gains([of_rows.by_unit(units[fold.test]) for fold, of_rows in zip(folds, gains, strict=True)])

@@ -4,6 +4,8 @@ import numpy as np
 
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.repeats import first_copies
+from mlcll.features.frame import Frame
+from mlcll.features.near_copies import copy_groups
 
 # Nobody pastes a table more often. Beyond this, equal lines are different items that few features cannot tell apart.
 _MOST_COPIES = 10
@@ -24,14 +26,9 @@ def _occurrence_numbers(keys: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def original_rows(table: EvidenceTable) -> np.ndarray:
-    """The rows that are no copies.
-
-    Among rows with equal features, the lines' counts are divided by their greatest common divisor. So a table given
-    twice equals the table given once, while counts that arose by chance keep their proportions.
-    """
-    groups, informed = first_copies(table.features), table.evidence.informed
-    n_rows = len(groups)
+def _counted_once(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
+    """The rows that are left when the lines' counts in each group are divided by their greatest common divisor."""
+    informed, n_rows = table.evidence.informed, len(groups)
     if np.array_equal(groups, np.arange(n_rows)):
         return groups
     lines = _first_equal_lines(table, groups)
@@ -44,13 +41,29 @@ def original_rows(table: EvidenceTable) -> np.ndarray:
     return np.flatnonzero(_occurrence_numbers(lines) < allowed)
 
 
-def split_units(table: EvidenceTable) -> np.ndarray:
-    """(n,): the first row of those that must stay on one side of a split, which are those with equal features.
+def original_rows(table: EvidenceTable) -> np.ndarray:
+    """The rows that are no copies, and no near copies with the same judgements.
 
+    A table given twice equals the table given once, while counts that arose by chance keep their proportions.
+    """
+    rows = _counted_once(table, first_copies(table.features))
+    if table.copy_groups is None:
+        return rows
+    table = table.take(rows)
+    return rows[_counted_once(table, first_copies(np.where(table.evidence.informed, table.copies(), -1 - rows)))]
+
+
+def split_units(table: EvidenceTable, is_cautious: bool = False) -> np.ndarray:
+    """(n,): the first row of those that must stay on one side of a split, which are its copies and near copies.
+
+    A split that `is_cautious` also keeps together the rows that only may be near copies.
     Where most lines recur even after `original_rows`, features are too coarse to name an item, and rows stand alone.
     """
-    groups = first_copies(table.features)
-    alone = np.arange(len(groups))
-    if np.array_equal(groups, alone):
-        return groups
-    return alone if 2 * len(np.unique(_first_equal_lines(table, groups))) < len(groups) else groups
+    equal_rows = first_copies(table.features)
+    alone = np.arange(len(equal_rows))
+    has_copies = not np.array_equal(equal_rows, alone)
+    if has_copies and 2 * len(np.unique(_first_equal_lines(table, equal_rows))) < len(alone):
+        return alone
+    if is_cautious and isinstance(table.features, Frame):
+        return copy_groups(table.features, is_cautious=True)
+    return equal_rows if table.copy_groups is None else table.copies()

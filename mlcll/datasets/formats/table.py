@@ -39,7 +39,7 @@ def labelled_table(sheets: Sequence[Sheet], options: FileOptions) -> SupervisedT
     """`options.labels` is one column of label lists, several 0/1 columns, or n or -n for the first or last n."""
     for sheet in (sheet for sheet in sheets if sheet.encoding and not options.encoding):
         warn(f"{sheet.path} was read as {sheet.encoding}; dataset.encoding overrules that")
-    cells, labels = Cells.read(*sheets), options.labels
+    cells, labels = Cells.read(*sheets, ignored=_names(options.ignore)), options.labels
     if isinstance(labels, int):
         names = list(filter(None, cells.sheet.names))
         named = names[:labels] if labels >= 0 else names[labels:]
@@ -72,9 +72,12 @@ def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
     if options.decimal is not None:
         require_choice("dataset.decimal", options.decimal, ".,")
     options = replace(options, labels="labels" if options.labels is None else options.labels)
-    wanted = [*([] if isinstance(options.labels, int) else _names(options.labels)), *_names(options.ignore)]
+    wanted = [] if isinstance(options.labels, int) else _names(options.labels)
 
     def parse() -> SupervisedTable:
-        return labelled_table([open_sheet(path, wanted, options.encoding, options.format) for path in paths], options)
+        sheets = [
+            open_sheet(path, wanted, options.encoding, options.format, likely=_names(options.ignore)) for path in paths
+        ]
+        return labelled_table(sheets, options)
 
     return [parse() if options.image else cached(paths, ("table", options), parse)]

@@ -39,6 +39,7 @@ _MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS = 100_000, 10_000_000  # of a source; be
 _MOST_WATCHED_ROWS = 50_000  # with answers; beyond that, the sample holds enough of them
 _MOST_REWEIGHINGS, _SAME_WEIGHT = 2, 0.1
 _FOLDS = 5
+_DISTINCT_ENOUGH = 0.95  # of the answered rows
 _UNCHECKED_TRUST = 0.9
 _CREDIT_OF_KEYWORDS = 0.3  # they say much what the descriptions say, and miss most rows
 
@@ -67,7 +68,9 @@ class PreparedAuto:
             others = np.concatenate([sample, *(own for _, own in guessed)])
             used = np.arange(n_rows) if rows is None else np.concatenate([rows, np.setdiff1d(others, rows)])
             self._places, self._rows = np.empty(n_rows, np.intp), used
-            self._places[used], copies = np.arange(len(used)), row_hashes(table.features)[used]
+            self._places[used] = np.arange(len(used))
+            hashes = row_hashes(table.features)
+            copies = (hashes if table.copy_groups is None else hashes[table.copies()])[used]
             parts = SplitMatrix.of(take_rows(scaled, used), width)
             del scaled  # before the smooth columns take their room
             self.design = Design(basis, basis.transform(parts), parts, copies, word_counts, width)
@@ -76,7 +79,7 @@ class PreparedAuto:
             self._likenesses: dict[str, FittedLikeness] = {}
             self._described = np.zeros(self._n_labels, dtype=bool)
             if table.descriptions is not None or any(kind in _TEXT_OR_PICTURE for kind, _, _ in table.blocks):
-                distinct = np.sort(self._sample[np.unique(copies[self._sample], return_index=True)[1]])
+                distinct = np.sort(self._sample[np.unique(hashes[used][self._sample], return_index=True)[1]])
                 some = sample_rows(len(distinct), _SELF_TRAINING_ROWS, generator(seed, "self-training"))
                 self._trainer = SelfTrainer(self.design, distinct[some])
                 if table.descriptions is not None:
@@ -161,7 +164,12 @@ class PreparedAuto:
         places = watched[np.argsort(self._rows[watched])]
         logits = belief.strictly_left_out(places)
         logits += shift_to(logits, cardinality) if cardinality else 0
-        cross_fit = partial(self._cross_fit, kinds, places, cardinality) if belief.has_self_trained else None
+        # Leaving out one row at a time does not keep its answers from coming back, through pseudo-labels or copies.
+        copies = self.design.copies[self._places[kinds[-1].rows]] if kinds else ()
+        has_answers = bool(kinds) and isinstance(kinds[-1].evidence, Answers)
+        has_copies = has_answers and len(np.unique(copies)) < _DISTINCT_ENOUGH * len(copies)
+        can_leak = belief.has_self_trained or has_copies
+        cross_fit = partial(self._cross_fit, kinds, places, cardinality) if can_leak else None
         return LeftOut(self._rows[places], logits, np.isin(places, self._sample), cross_fit)
 
     def _fit(

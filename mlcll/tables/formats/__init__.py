@@ -35,16 +35,19 @@ class RawRows:
         return self.delimiter == ";"
 
 
+def _modules() -> list[Any]:
+    return [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
+
+
 def readers() -> dict[str, Any]:
     """The modules, by file ending."""
-    modules = (import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__))
-    return {ending: module for module in modules for ending in module.ENDINGS}
+    return {ending: module for module in _modules() for ending in module.ENDINGS}
 
 
 def reader_for(head: bytes, ending: str) -> Any:
     """The module for a file with these first bytes and this ending."""
     by_ending = readers()
-    recognised = (own for own in by_ending.values() if hasattr(own, "MAGIC") and re.match(own.MAGIC, head))
+    recognised = (module for module in _modules() if hasattr(module, "MAGIC") and re.match(module.MAGIC, head))
     named = by_ending.get(ending, by_ending[_DEFAULT_ENDING])
     # Many systems export text under a workbook's name.
     return next(recognised, by_ending[_DEFAULT_ENDING] if ending.startswith("xls") and b"<" not in head[:8] else named)

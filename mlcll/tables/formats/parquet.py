@@ -1,5 +1,6 @@
 """Parquet: a file, or a folder of them as Spark and Hive write it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -34,20 +35,53 @@ def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
             with file.open() as content:
                 table = pyarrow.parquet.ParquetFile(content)
                 yield table.schema_arrow, partial(table.iter_batches, _BATCH_ROWS)
-    except (pyarrow.ArrowException, ValueError, OverflowError, OSError) as error:
+    except (
+        pyarrow.ArrowException,
+        ValueError,
+        OverflowError,
+        OSError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
         kind = "folder of Parquet files" if file.is_folder else "Parquet file"
         raise file_error(file.path, f"is not a readable {kind} ({error})") from error
 
 
-def _texts(column: Any) -> list[str]:
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """By column. Hugging Face's datasets store a class as its number, and the names in the schema."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    names = {}
+    for column, feature in features.items():
+        while isinstance(feature, list) or "feature" in feature:  # a list of them, in any version's spelling
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
+        if feature.get("_type") == "ClassLabel":
+            names[column] = feature["names"]
+    return names
+
+
+def _named(value: Any, classes: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(item, classes) for item in value]
+    if not isinstance(value, int):
+        return value
+    if value >= len(classes):
+        raise ValueError(f"it has the class {value}, but its schema names only {len(classes)} classes")
+    return classes[value] if value >= 0 else None  # -1 is a row that has not been labelled
+
+
+def _texts(column: Any, classes: list[str] | None) -> list[str]:
+    if classes:
+        return [cell_text(_named(value, classes)) for value in column.to_pylist()]
     if column.type == "float":  # through text, or a 32-bit 0.1 becomes 0.10000000149
         column = column.cast("string").cast("double")
     return list(map(cell_text, column.to_pylist()))
 
 
 def _rows(file: InputFile, ranges: list[dict[str, Any]]) -> Iterator[Row]:
-    with _opened(file) as (_, batches):
-        rows = (row for own in batches() for row in zip(*map(_texts, own.columns), strict=True))
+    with _opened(file) as (schema, batches):
+        classes = list(map(_class_names(schema).get, schema.names))
+        rows = (row for batch in batches() for row in zip(*map(_texts, batch.columns, classes), strict=True))
         counters = (map(str, count(own["start"], own["step"])) for own in ranges)
         yield from enumerate(([*row, *numbers] for row, *numbers in zip(rows, *counters, strict=False)), 1)
 
