@@ -62,18 +62,22 @@ def near_copies_among(sketches: np.ndarray, known: np.ndarray) -> Iterator[tuple
             yield rows, candidates[rows]
 
 
-def copy_groups(features: Any, is_cautious: bool = False) -> np.ndarray:
-    """(n,): for each row, the first of those that must stay on its side of any split.
+def widening_groups(features: Any) -> Iterator[np.ndarray]:
+    """(n,) each: for every row, the first of its near copies; and then of the rows that only may be, ever more widely.
 
-    In a user's table those are its near copies, and if it `is_cautious` also the rows that only may be. In a matrix
-    they are the equal rows, as the columns' meaning is unknown.
+    In a matrix only equal rows are copies, as the meaning of its columns is unknown.
     """
-    equal = first_copies(features)
-    if not isinstance(features, Frame) or not len(equal) or not (sketcher := fit_sketcher(features)):
-        return equal
+    groups = first_copies(features)
+    if not isinstance(features, Frame) or not len(groups) or not (sketcher := fit_sketcher(features)):
+        yield groups
+        return
     sketches = sketcher(features)
-    groups = equal
-    for least_agreement in (_NEAR, *_PERHAPS_NEAR) if is_cautious else (_NEAR,):
+    for least_agreement in (_NEAR, *_PERHAPS_NEAR):
         wider = sketch_groups(sketches, least_agreement)
         groups = np.where(wider < 0, groups, wider)
-    return groups
+        yield groups
+
+
+def copy_groups(features: Any) -> np.ndarray:
+    """(n,): for each row, the first of its near copies, which must stay on its side of any split."""
+    return next(widening_groups(features))

@@ -169,7 +169,8 @@ def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fol
 
 def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
     """Cross-fit the method on as many folds as it takes to judge by enough rows."""
-    (judge, judging), units = _judge(table.evidence), split_units(table, is_cautious=True)
+    judge, judging = _judge(table.evidence)
+    units = split_units(table, judging)
     judging_units = np.unique(units[judging])
     if len(judging_units) < _FEWEST_ROWS:
         return Check(0.0, -1.0, 1.0, len(judging_units), judge)

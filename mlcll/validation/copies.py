@@ -5,10 +5,11 @@ import numpy as np
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.features.frame import Frame
-from mlcll.features.near_copies import copy_groups
+from mlcll.features.near_copies import widening_groups
 
 # Nobody pastes a table more often. Beyond this, equal lines are different items that few features cannot tell apart.
 _MOST_COPIES = 10
+_ENOUGH_UNITS = 30
 
 
 def _first_equal_lines(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
@@ -53,17 +54,24 @@ def original_rows(table: EvidenceTable) -> np.ndarray:
     return rows[_counted_once(table, first_copies(np.where(table.evidence.informed, table.copies(), -1 - rows)))]
 
 
-def split_units(table: EvidenceTable, is_cautious: bool = False) -> np.ndarray:
-    """(n,): the first row of those that must stay on one side of a split, which are its copies and near copies.
+def items(table: EvidenceTable) -> np.ndarray | None:
+    """(n,): for each row, the first with equal features.
 
-    A split that `is_cautious` also keeps together the rows that only may be near copies.
-    Where most lines recur even after `original_rows`, features are too coarse to name an item, and rows stand alone.
+    None where most lines recur even after `original_rows`, as the features are then too coarse to name an item.
     """
-    equal_rows = first_copies(table.features)
-    alone = np.arange(len(equal_rows))
-    has_copies = not np.array_equal(equal_rows, alone)
-    if has_copies and 2 * len(np.unique(_first_equal_lines(table, equal_rows))) < len(alone):
-        return alone
-    if is_cautious and isinstance(table.features, Frame):
-        return copy_groups(table.features, is_cautious=True)
-    return equal_rows if table.copy_groups is None else table.copies()
+    groups = first_copies(table.features)
+    has_copies = not np.array_equal(groups, np.arange(len(groups)))
+    return None if has_copies and 2 * len(np.unique(_first_equal_lines(table, groups))) < len(groups) else groups
+
+
+def split_units(table: EvidenceTable, judging: np.ndarray) -> np.ndarray:
+    """(n,): the first row of those that a check holds out together: all that may be near copies of one another.
+
+    Only the sure ones, if that would leave too few units among the `judging` rows.
+    """
+    if (equal_rows := items(table)) is None:
+        return np.arange(len(table.evidence.audited))
+    if not isinstance(table.features, Frame):
+        return equal_rows
+    units, *wider = widening_groups(table.features)
+    return next((groups for groups in reversed(wider) if len(np.unique(groups[judging])) >= _ENOUGH_UNITS), units)

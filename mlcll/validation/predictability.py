@@ -9,7 +9,7 @@ from mlcll.core.tables import dense, take_rows
 from mlcll.core.threads import threads_for
 from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.methods.auto.scaling import Scaler
-from mlcll.validation.copies import split_units
+from mlcll.validation.copies import items
 
 _MOST_ROWS = 1000  # the cost is cubic
 _RIDGE = 2.0  # against a kernel whose mean diagonal is 1
@@ -24,7 +24,8 @@ class KernelRidge:
 
     def __init__(self, table: EvidenceTable, seed: int) -> None:
         marked = np.flatnonzero(np.diff(table.evidence.marks.indptr))
-        distinct = marked[np.unique(split_units(table)[marked], return_index=True)[1]]
+        firsts = items(table)
+        distinct = marked if firsts is None else marked[np.unique(firsts[marked], return_index=True)[1]]
         self.rows = np.sort(generator(seed, "predictability").permutation(distinct)[:_MOST_ROWS])
         features = take_rows(table.features, self.rows)
         if needs_recipe(features):

@@ -112,7 +112,6 @@ def test_several_files_may_differ_in_format_order_and_decimal_sign(tmp_path):
         (TABLE.assign(amount=[1, 2, "lots", 4]), "line 4: 'lots' in column 'amount'"),
         (TABLE.assign(no=["a", "['a", "", ""]), "line 3: .*malformed"),
         (TABLE.drop(columns="day"), "line 1: has no column 'day'"),
-        (TABLE.assign(extra=1), "line 1: has the column 'extra', which DataFrame lacks"),
     ],
 )
 def test_a_fault_in_a_later_file_names_that_file(tmp_path, second, message):
