@@ -9,7 +9,7 @@ import numpy as np
 from mlcll.core.errors import MlcllError, file_error, listed
 from mlcll.datasets.formats.npy import read_array
 from mlcll.evidence.label_column import LabelIndex
-from mlcll.tables.cells import is_number, read_any_number
+from mlcll.tables.cells import is_number, name_key, read_any_number
 from mlcll.tables.formats import Row, reader_for
 from mlcll.tables.text import InputFile, file_ending
 
@@ -20,10 +20,13 @@ _MAGIC_BYTES = 4096
 def _rows(path: Path) -> list[Row]:
     """By the delimiter that makes most cells numbers. NumPy writes spaces."""
     file, readings = InputFile(path), []
-    for grid in reader_for(file.read(_MAGIC_BYTES), file_ending(path)).grids(file):
+    head = file.read(_MAGIC_BYTES)
+    for grid in reader_for(head, file_ending(path)).grids(file) if head else ():
         with suppress(MlcllError):
             rows = ((line, cells[0].split() if len(cells) == 1 else cells) for line, cells in grid.rows())
-            readings.append([(line, cells) for line, cells in rows if "".join(cells).strip()])
+            filled = [(line, cells) for line, cells in rows if "".join(cells).strip()]
+            width = max((j + 1 for _, cells in filled for j, cell in enumerate(cells) if cell.strip()), default=0)
+            readings.append([(line, cells[:width]) for line, cells in filled])
     if not any(readings):
         raise file_error(path, "holds no matrix")
     numbers = [[is_number(own) for _, cells in rows for own in cells] or [False] for rows in readings]
@@ -44,7 +47,7 @@ def _read_table(path: Path) -> tuple[np.ndarray, list[int], list[str]]:
         values = list(map(read_any_number, cells[has_row_names:]))
         if len(values) != n_labels or None in values:
             raise file_error(path, f"the row is not {n_labels} numbers", line)
-        if has_row_names and names and cells[0].strip() != names[place]:
+        if has_row_names and names and name_key(cells[0]) != name_key(names[place]):
             raise file_error(path, f"the row of {names[place]!r} must come here, as in the header", line)
         matrix[place] = values
     return matrix, [line for line, _ in rows], names or [cells[0].strip() for _, cells in rows if has_row_names]

@@ -78,12 +78,12 @@ class AnswerFile:
             )
         return _REPLIES.get(word)
 
-    def guess(self, place: str | int, text: str, is_trial: bool = False) -> float:
-        """The probability of a yes, or NaN. In a trial, a number out of range is no error."""
+    def guess(self, place: str | int, text: str) -> float:
+        """The probability of a yes, or NaN."""
         number = read_any_number(text)
         if number is None:
             return math.nan if (reply := self.reply(place, text)) is None else float(reply)
-        if (number < 0 or number > 1) and not is_trial:
+        if number < 0 or number > 1:
             raise self.error(place, f"{text!r} is no probability; a guess is yes, no, or a number from 0 to 1")
         return number
 

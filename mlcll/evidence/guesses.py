@@ -19,7 +19,7 @@ from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind
 from mlcll.evidence.label_cells import split_labels
 from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules
 from mlcll.evidence.lineage import Lineage
-from mlcll.tables.cells import column_key, is_missing, is_number, tidy
+from mlcll.tables.cells import column_key, is_missing, read_any_number, tidy
 from mlcll.tables.sheet import Sheet, open_sheet
 
 _SET_COLUMNS = "labels", "label"
@@ -83,12 +83,17 @@ def _wide_table(sheet: Sheet, id_column: str, rules: LabelRules, name: str) -> G
         unguarded(own): [cells[j] for _, cells in rows] for j, own in enumerate(sheet.names) if own and j != own_id
     }
     known = LabelIndex(rules.known)
+    if columns and not rows:
+        return GuessTable(file, {}, {}, name)
 
     def is_label(column: str) -> bool:
         if rules.known:
             return known.find(column) is not None
         filled = [cell for cell in columns[column] if not is_missing(cell)]
-        return bool(filled) and all(is_number(cell) and 0 <= file.guess(0, cell, True) <= 1 for cell in filled)
+        # A few bad cells leave it a label's column, so that they are reported and do not become labels.
+        numbers = [number for number in map(read_any_number, filled) if number is not None and 0 <= number <= 1]
+        has_fraction = any(0 < number < 1 for number in numbers)
+        return bool(numbers) and len(numbers) >= len(filled) * (2 / 3 if has_fraction else 1)
 
     def values(label: str) -> np.ndarray:
         return np.array([file.guess(line, cell) for (line, _), cell in zip(rows, columns[label], strict=True)])

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ class Sheet:
     header_line: int | None  # None where the format declares the names
     grid: RawRows
     extra_headers: Sequence[int] = ()  # the lines of a survey's further header rows
-    lists: Sequence[slice] = ()  # repeated columns, as in Jira's exports, whose cells are joined in the first
+    lists: Sequence[Sequence[int]] = ()  # repeated columns, as in Jira's exports, whose cells are joined in the first
 
     @property
     def encoding(self) -> str:
@@ -110,8 +110,8 @@ class Sheet:
     def _with_lists(self, row: Row) -> Row:
         line, cells = row
         cells = list(cells)
-        for span in self.lists:
-            cells[span.start] = JoinedCells("\n".join(cell for cell in cells[span] if not is_missing(cell)))
+        for columns in self.lists:
+            cells[columns[0]] = JoinedCells("\n".join(cells[j] for j in columns if not is_missing(cells[j])))
         return line, cells
 
     def _rows_as_written(self) -> Iterator[Row]:
@@ -120,8 +120,9 @@ class Sheet:
             return
         width = len(self.names)
         header = list(self.names)
-        for span in self.lists:
-            header[span] = [header[span.start]] * (span.stop - span.start)
+        for first, *others in self.lists:
+            for j in others:
+                header[j] = header[first]
         previous: Row | None = None
         for line, cells in self.grid.rows():
             if line <= self.header_line or line in self.extra_headers or _is_blank(cells):
@@ -200,35 +201,32 @@ def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str], likely: Seq
     return best[1]
 
 
-def _holds_a_list(sheet: Sheet, span: slice) -> bool:
-    """A list of names fills its columns from the left, repeats no item, and is not equally long in every row."""
+def _hold_a_list(sheet: Sheet, columns: Sequence[int]) -> bool:
+    """A list of names repeats no item, and is not equally long in every row."""
     has_short_list = has_name = False
     for _, cells in sheet.rows():
-        items = [cell for cell in cells[span] if not is_missing(cell)]
-        if items != cells[span][: len(items)] or len(set(items)) < len(items):
+        items = [cells[j] for j in columns if not is_missing(cells[j])]
+        if len(set(items)) < len(items):
             return False
-        has_short_list |= len(items) < span.stop - span.start
+        has_short_list |= len(items) < len(columns)
         has_name = has_name or not all(map(is_number, items))
     return has_short_list and has_name
 
 
 def _with_lists_joined(sheet: Sheet) -> Sheet:
-    """Adjacent columns of one name become one, if they hold a list. Any others stay, and are refused if used."""
-    names = list(sheet.names)
-    spans = []
-    for name, group in groupby(range(len(names)), key=sheet.names.__getitem__):
-        first, *others = group
-        if name and others and _holds_a_list(sheet, span := slice(first, others[-1] + 1)):
-            names[span] = [name, *[""] * len(others)]
-            spans.append(span)
-    return replace(sheet, names=tuple(names), lists=spans)
+    """Columns of one name become one, if they hold a list. Any others stay, and are refused if they are used."""
+    repeated = (sheet.columns(name) for name, count in Counter(sheet.names).items() if name and count > 1)
+    lists = [columns for columns in repeated if _hold_a_list(sheet, columns)]
+    later_columns = {j for columns in lists for j in columns[1:]}
+    names = tuple("" if j in later_columns else name for j, name in enumerate(sheet.names))
+    return replace(sheet, names=names, lists=lists)
 
 
 def _without_extra_headers(sheet: Sheet) -> Sheet:
     if sheet.header_line is None:
         return sheet
     top = sheet.grid.top or islice(sheet.grid.rows(), HEADER_WITHIN)
-    rows_below = (row for row in top if row[0] > sheet.header_line)
+    rows_below = (row for row in top if row[0] > sheet.header_line and not _is_blank(row[1]))
     return replace(sheet, extra_headers=extra_header_lines(sheet.names, rows_below))
 
 

@@ -84,9 +84,9 @@ class TrainingData:
             yield self.options.id, "id"
         yield from ((name, "ignored") for name in self.options.ignore)
         sheet = self.cells.sheet
-        for span in sheet.lists:
-            yield sheet.names[span.start], f"{span.stop - span.start} columns of this name, read as one list"
-        if unnamed := sheet.names.count("") - sum(span.stop - span.start - 1 for span in sheet.lists):
+        for columns in sheet.lists:
+            yield sheet.names[columns[0]], f"{len(columns)} columns of this name, read as one list"
+        if unnamed := sheet.names.count("") - sum(len(columns) - 1 for columns in sheet.lists):
             yield "(no name)", f"{unnamed} ignored"
         for table in self.cells.sheets:
             for line in table.extra_headers:

@@ -26,6 +26,7 @@ def test_every_usual_way_to_save_a_matrix_reads_alike(tmp_path):
     MATRIX.iloc[::-1, ::-1].to_csv(tmp_path / "4.csv", sep=";", decimal=",")
     MATRIX.set_axis(range(3)).set_axis(range(3), axis=1).to_csv(tmp_path / "5.csv")
     MATRIX.to_excel(tmp_path / "6.xlsx")
+    MATRIX.rename(columns=str.upper).to_csv(tmp_path / "7.csv", lineterminator=",\n")
     for path in tmp_path.iterdir():
         np.testing.assert_allclose(read_transition(path, "abc"), MATRIX, err_msg=path.name)
 
@@ -36,6 +37,7 @@ def test_every_usual_way_to_save_a_matrix_reads_alike(tmp_path):
         (MATRIX.T.to_csv(), "line 2: row 1 adds up to 1.5"),
         ("0,1,0\n1,0,x\n1,0,0\n", "line 2: the row is not 3 numbers"),
         ("0,1,0\n1,0,0\n", "is square"),
+        ("", "holds no matrix"),
         ("0,1\n1,0\n", "is for 2 labels, and 3 are kept"),
         (MATRIX.rename(index={"c": "z"}, columns={"c": "z"}).to_csv(), "lacks the labels c"),
         (MATRIX.iloc[::-1].to_csv(), "line 2: the row of 'a' must come here"),

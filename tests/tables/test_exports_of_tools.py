@@ -136,7 +136,7 @@ def test_repeated_columns_are_one_list_only_if_they_look_like_one(tmp_path):
     ["ID de réponse,Quand,Thèmes", ",Open-Ended Response,Response", "1,Start Date,Which?"],
 )
 def test_a_surveys_second_header_is_no_row(tmp_path, second):
-    path = saved(tmp_path / "t.csv", f"ResponseId,StartDate,tags\n{second}\nR_1,x,a\nR_2,y,b\n")
+    path = saved(tmp_path / "t.csv", f"ResponseId,StartDate,tags\n,,\n{second}\nR_1,x,a\nR_2,y,b\n")
     pandas.read_csv(path).to_excel(tmp_path / "t.xlsx", index=False)
     for table in path, tmp_path / "t.xlsx":
         assert audit(table, id="ResponseId") == (("a", "b"), [[True, False], [False, True]])
@@ -169,6 +169,12 @@ def test_guesses_with_decimal_commas_or_remarks(tmp_path, text, labels):
     data = read_training_data(table, FitOptions(id="id", guesses=saved(tmp_path / "g.csv", text), labels=labels), True)
     (guesses,) = data.table.evidence.guesses
     assert (data.labels, (guesses.cells.toarray() == 2).tolist()) == (("a", "b"), [[1, 0], [0, 1], [1, 0]])
+
+
+def test_a_bad_probability_is_named_and_becomes_no_label(tmp_path):
+    guesses = saved(tmp_path / "g.csv", "id,a,b\n1,0.1,0.9\n2,about 0.9,0.2\n3,0.3,0.5\n")
+    with pytest.raises(MlcllError, match=r"g\.csv, line 3: 'about 0\.9'"):
+        read_training_data(pandas.DataFrame({"id": [1, 2, 3], "x": [1, 2, 3]}), FitOptions(id="id", guesses=guesses))
 
 
 def test_a_database_or_another_file_that_is_no_table_is_called_by_its_name(cli, tmp_path):
