@@ -105,7 +105,9 @@ def docs() -> None:
 def wheel() -> None:
     """Build it from the sdist, and use it where no checkout is in reach."""
     with tempfile.TemporaryDirectory() as scratch:
-        home, site, tickets = Path(scratch), Path(scratch, "site"), ROOT / "examples" / "tickets.csv"
+        home = Path(scratch)
+        site = Path(scratch, "site")
+        tickets = ROOT / "examples" / "tickets.csv"
         run("python", "-m", "build", "--quiet", "--outdir", home, ".")
         (built,) = home.glob("*.whl")
         with zipfile.ZipFile(built) as archive:

@@ -48,7 +48,8 @@ def _asked(task: Task, readings: Sequence[int], seed: int, per_row: int) -> Iter
 
 
 def _whole_rows(task: Task, readings: Sequence[int], seed: int, with_auto: bool) -> Iterator[tuple[float, ...]]:
-    order, truth = generator(seed, "benchmark rows").permutation(len(task.train)), task.truth.loc[task.train.id]
+    order = generator(seed, "benchmark rows").permutation(len(task.train))
+    truth = task.truth.loc[task.train.id]
     train, test = (read_training_data(own, FitOptions(**task.keywords), True).frame for own in (task.train, task.test))
     recipe = fit_recipe(train)
     for rows in (order[:size] for size in readings):
@@ -74,11 +75,13 @@ def plot(curves: dict[str, dict[str, np.ndarray]], readings: dict[str, Sequence[
     """Each curve is (seeds, readings, 2)."""
     from matplotlib.figure import Figure
 
-    figure, colours = Figure(figsize=(9.6, 5.8), layout="constrained"), ("#1c6b57", "#2f5a9e", "#b5651d", "#888888")
+    figure = Figure(figsize=(9.6, 5.8), layout="constrained")
+    colours = ("#1c6b57", "#2f5a9e", "#b5651d", "#888888")
     grid = figure.subplots(-(-len(curves) // 3), 3, sharex=True, squeeze=False)
     for axes, (name, ways) in zip(grid.flat, curves.items(), strict=False):
         for (way, runs), colour, marker in zip(ways.items(), colours, "os^v", strict=False):
-            x, f1 = readings[way], runs[..., 1]
+            x = readings[way]
+            f1 = runs[..., 1]
             axes.plot(x, f1.mean(0), color=colour, marker=marker, markersize=4, label=WAYS[way])
             axes.fill_between(x, f1.min(0), f1.max(0), color=colour, alpha=0.12, lw=0)
         axes.set(title=name, xscale="log")
@@ -101,10 +104,12 @@ def main() -> None:
     parser.add_argument("--no-descriptions", dest="descriptions", action="store_false")
     parser.add_argument("--encoder", help='for every task; "" is words alone')
     parser.add_argument("--figure", type=Path)
-    options, curves = parser.parse_args(), dict[str, dict[str, np.ndarray]]()
+    options = parser.parse_args()
+    curves = dict[str, dict[str, np.ndarray]]()
     readings = {way: options.readings or _READINGS[way] for way in options.only}
     for name in options.tasks:
-        task, cases = load(name, options.descriptions, options.encoder), product(options.only, options.seeds)
+        task = load(name, options.descriptions, options.encoder)
+        cases = product(options.only, options.seeds)
         runs = iter(Parallel(-1)(delayed(_run)(task, way, readings[way], seed) for way, seed in cases))
         curves[name] = {way: np.array([next(runs) for _ in options.seeds]) for way in options.only}
         _print(name, {way: own.mean(0) for way, own in curves[name].items()}, readings)

@@ -27,7 +27,9 @@ import numpy as np
 from benchmarks.tasks import ENCODER
 from mlcll.core.files import write_csv
 
-_VOCABULARY, _WORDS_A_LABEL, _OTHER_WORDS = 3000, 6, 3
+_VOCABULARY = 3000
+_WORDS_A_LABEL = 6
+_OTHER_WORDS = 3
 _PAUSE = 0.1  # seconds between screens: faster than anyone reads, so that a refit is always due
 _LIMIT = 0.1
 
@@ -55,7 +57,8 @@ def _server(folder: Path, encoder: str, times: list[tuple[float, float]]) -> Ite
     """Gives a way to post, and the first question. Adds the seconds until then to `times`, by the clock and of CPU."""
     flags = ["--id", "id", "--label-file", folder / "labels.csv", "--answers", folder / "log.csv", "--encoder", encoder]
     command = [sys.executable, "-m", "mlcll", "ask", folder / "texts.csv", *flags, "--serve", "--port", "0"]
-    environment, start = os.environ | {"MLCLL_CACHE": str(folder / "cache")}, time.perf_counter()
+    environment = os.environ | {"MLCLL_CACHE": str(folder / "cache")}
+    start = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
             assert process.stdout is not None
@@ -89,7 +92,8 @@ def main() -> None:
     parser.add_argument("--labels", type=int, default=50)
     parser.add_argument("--answers", type=int, default=600)
     parser.add_argument("--encoder", default=ENCODER)
-    options, waits = parser.parse_args(), []
+    options = parser.parse_args()
+    waits = []
     starts: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as name:
         truth = write_tables(folder := Path(name), options.rows, options.labels)

@@ -24,13 +24,15 @@ def main() -> None:
     messages = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
     intents = messages["intents"].str.get_dummies(";").drop(columns="", errors="ignore").astype(bool)
     is_test = messages["fold"] >= _FIRST_TEST_FOLD
-    names, truth = intents.columns, intents[is_test].to_numpy()
+    names = intents.columns
+    truth = intents[is_test].to_numpy()
     for seed in options.seeds:
         marks = Annotation(count=options.marks).draw(intents[~is_test].to_numpy(), seed)
         table = messages.loc[~is_test, ["text"]].assign(not_about=[";".join(names[row]) for row in marks])
         tagger = Tagger.fit(table, not_labels="not_about", seed=seed, check=False)
         predicted = tagger.predict(messages.loc[is_test, ["text"]])
-        scores, sets = predicted[names].to_numpy(), predicted["labels"].str.get_dummies(";")
+        scores = predicted[names].to_numpy()
+        sets = predicted["labels"].str.get_dummies(";")
         sets = sets.reindex(columns=names, fill_value=0).to_numpy(bool)
         has_labels = truth.any(1)  # the others would count as ranked perfectly
         over_rows = all_metrics(scores[has_labels], sets[has_labels], truth[has_labels])["average_precision"]

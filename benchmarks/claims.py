@@ -21,7 +21,9 @@ from mlcll.datasets.catalogue import load_dataset
 from mlcll.losses import BCE, GDF, MAE
 from mlcll.store import Store
 
-_DRAWS, _FEATURES, _TEST_ROWS = 20, 5, 20_000
+_DRAWS = 20
+_FEATURES = 5
+_TEST_ROWS = 20_000
 _LAST_EPOCHS = 50  # of those at the first rate, in which a curve's steadiness is measured
 
 
@@ -49,7 +51,8 @@ def estimated_risk(logits: np.ndarray, marks: np.ndarray) -> float:
 
 def _least_squares_logits(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Of a fixed, useful model: one that saw the true labels of other rows."""
-    design, half = np.column_stack([features, np.ones(len(features))]), len(features) // 2
+    design = np.column_stack([features, np.ones(len(features))])
+    half = len(features) // 2
     weights = np.linalg.solve(
         design[:half].T @ design[:half] + np.eye(design.shape[1]), design[:half].T @ labels[:half]
     )
@@ -59,7 +62,8 @@ def _least_squares_logits(features: np.ndarray, labels: np.ndarray) -> np.ndarra
 def unbiased() -> None:
     features, labels, marks = assumed_world(2 * _TEST_ROWS, 6, generator(0, "benchmark world"))
     logits = _least_squares_logits(features, labels)
-    truth, estimate = true_risk(logits, labels[_TEST_ROWS:]), estimated_risk(logits, marks[_TEST_ROWS:])
+    truth = true_risk(logits, labels[_TEST_ROWS:])
+    estimate = estimated_risk(logits, marks[_TEST_ROWS:])
     print(f"under the assumptions: true risk {truth:.2f}, estimate {estimate:.2f}")
     for name in ("scene", "yeast", "corel16k", "delicious"):
         table = Annotation().filter(load_dataset(conf_entry("dataset", name)))
@@ -73,7 +77,8 @@ def unbiased() -> None:
 
 def _minimiser(features: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """The linear model of lowest estimated risk."""
-    design, mask = torch.tensor(np.column_stack([features, np.ones(len(features))])), torch.tensor(marks)
+    design = torch.tensor(np.column_stack([features, np.ones(len(features))]))
+    mask = torch.tensor(marks)
 
     def risk_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(flat, requires_grad=True)
@@ -136,7 +141,8 @@ def curves(folder: Path) -> None:
         if record.method in ("bce", "mae", "gdf"):
             by_rate = np.array(record.curves["average_precision"], dtype=float)
             for learning_rate, folds in zip(record.settings["method"]["training"]["rates"], by_rate, strict=True):
-                mean, step = folds.mean(0), abs(np.diff(folds[:, _LAST_EPOCHS : 2 * _LAST_EPOCHS])).mean()
+                mean = folds.mean(0)
+                step = abs(np.diff(folds[:, _LAST_EPOCHS : 2 * _LAST_EPOCHS])).mean()
                 figures = f"peak {mean.max():.3f} at epoch {mean.argmax() + 1}, last {mean[-1]:.3f}, step {step:.4f}"
                 print(f"{record.dataset} {record.method} lr={learning_rate}: {figures}")
 

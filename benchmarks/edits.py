@@ -25,8 +25,14 @@ from benchmarks.tasks import Task, label_sets, load
 from mlcll import Asker, Tagger
 from mlcll.core.seeds import generator
 
-_QUESTIONS, _PER_ROW, _FEEDBACK_ROWS, _PAIRS = 1000, 5, 300, 6
-_GUESSED_ROWS, _QUESTIONS_BESIDE_GUESSES, _MISSED, _CONFUSED = 1000, 1200, 0.15, 0.1
+_QUESTIONS = 1000
+_PER_ROW = 5
+_FEEDBACK_ROWS = 300
+_PAIRS = 6
+_GUESSED_ROWS = 1000
+_QUESTIONS_BESIDE_GUESSES = 1200
+_MISSED = 0.15
+_CONFUSED = 0.1
 _COLUMNS = ["task", "case", "micro-F1", "error in precision", "error in recall"]
 
 Result = tuple[str, float, float, float]  # the case, its micro-F1, and the errors of its estimated precision and recall
@@ -36,7 +42,8 @@ def _measured(case: str, task: Task, tagger: Tagger, wholes: dict[str, str] | No
     """With `wholes`, each label counts as the one that it is a part of."""
     _, predicted, truth = label_sets(task, tagger)
     hits = (predicted & truth).sum()
-    errors, estimate = (np.nan, np.nan), tagger.estimate
+    errors = (np.nan, np.nan)
+    estimate = tagger.estimate
     if estimate:
         errors = abs(estimate.precision.value - hits / predicted.sum()), abs(estimate.recall.value - hits / truth.sum())
     if wholes:
@@ -62,7 +69,10 @@ class Trial:
     """One task and seed. Each public method gives some cases."""
 
     def __init__(self, name: str, seed: int) -> None:
-        self._name, self._task, self._seed, self._rng = name, load(name), seed, generator(seed, "benchmark edits")
+        self._name = name
+        self._task = load(name)
+        self._seed = seed
+        self._rng = generator(seed, "benchmark edits")
 
     @cached_property
     def _log(self) -> pandas.DataFrame:
@@ -72,7 +82,8 @@ class Trial:
         table = self._task.train
         if len(audited):
             sets = {row: ";".join(self._true_labels(row)) or "none" for row in audited}
-            table, keywords = table.assign(whole=table.id.map(sets)), keywords | {"true_labels": "whole"}
+            table = table.assign(whole=table.id.map(sets))
+            keywords = keywords | {"true_labels": "whole"}
         keywords = self._task.keywords | keywords | ({} if "answers" in keywords else {"answers": self._log})
         return Tagger.fit(table, seed=self._seed, check=False, **keywords)
 
@@ -84,7 +95,9 @@ class Trial:
         return list(self._task.truth.columns[self._task.truth.loc[row]])
 
     def _with_additions(self, noticed: float) -> pandas.DataFrame:
-        log, lines, said = self._log, [], dict[str, set[str]]()
+        log = self._log
+        lines = []
+        said = dict[str, set[str]]()
         for _, screen in log.groupby((log.id != log.id.shift()).cumsum()):
             row = screen.id.iloc[0]
             said.setdefault(row, set(log.label[log.id == row]))
@@ -131,7 +144,8 @@ class Trial:
             yield _measured(f"{case} as --answers", task, self._fit(answers=[self._log, edits]))
 
     def labels(self) -> Iterator[Result]:
-        task, fine = self._task, self._task.keywords["label_file"][["label", "description"]]
+        task = self._task
+        fine = self._task.keywords["label_file"][["label", "description"]]
         chosen = generator(self._seed, "benchmark pairs").permutation(fine.label)[: 2 * _PAIRS]
         wholes = {label: f"pair {place // 2}" for place, label in enumerate(chosen)}
         coarse = fine.groupby(fine.label.replace(wholes).rename("whole"), sort=False).agg(
@@ -143,7 +157,8 @@ class Trial:
         merged = dataclasses.replace(task, truth=_unions(task.truth, wholes), keywords=keywords)
         yield _measured("the union of six pairs", task, self._first_tagger, wholes)
         yield _measured("those pairs merged", merged, self._fit(label_file=coarse))
-        log, split = _asked(merged, self._seed), fine.assign(formerly=fine.label.map(wholes))
+        log = _asked(merged, self._seed)
+        split = fine.assign(formerly=fine.label.map(wholes))
         yield _measured("asked as pairs", merged, self._fit(answers=log, label_file=keywords["label_file"]))
         yield _measured(
             "then split, and scored as pairs", task, tagger := self._fit(answers=log, label_file=split), wholes

@@ -23,7 +23,9 @@ from mlcll.validation.estimate import Estimate
 _TASKS = ("banking", "words", "goemotions", "litcovid", "threats")  # words is banking with no encoder
 _SIZES = {"single": (300, 1000), "screens": (1500,), "careless": (300, 1000), "random": (300,)}
 _ERRORS = {"careless": 0.25 / 3, "random": 0.5}
-_FEW_SEEDS, _FEW_ROWS, _FEWEST_TEST_ROWS = 5, 200, 10
+_FEW_SEEDS = 5
+_FEW_ROWS = 200
+_FEWEST_TEST_ROWS = 10
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _CLUES = {
     "billing": "invoice|payment|charge|refund",
@@ -44,9 +46,11 @@ def _f1(totals: np.ndarray) -> float:
 
 
 def _judged(estimate: Estimate, totals: np.ndarray) -> dict[str, float]:
-    figures, labels = {"stop": estimate.trend == "level", "shown": estimate.precision.value}, estimate.labels
+    figures = {"stop": estimate.trend == "level", "shown": estimate.precision.value}
+    labels = estimate.labels
     for name, sizes in zip(("precision", "recall"), totals[1:], strict=True):
-        (value, low, high), true = getattr(estimate, name), totals[0].sum() / max(sizes.sum(), 1)
+        (value, low, high) = getattr(estimate, name)
+        true = totals[0].sum() / max(sizes.sum(), 1)
         figures |= {
             f"{name} error": abs(value - true),
             f"{name} holds": low <= true <= high,
@@ -60,11 +64,14 @@ def _judged(estimate: Estimate, totals: np.ndarray) -> dict[str, float]:
 
 def _run(task: Task, way: str, seed: int) -> list[dict[str, float]]:
     warnings.simplefilter("ignore")
-    rng, rows = generator(seed, "benchmark errors"), task.train.sample(_FEW_ROWS, random_state=seed)
+    rng = generator(seed, "benchmark errors")
+    rows = task.train.sample(_FEW_ROWS, random_state=seed)
     asker = Asker(
         rows if way == "random" else task.train, per_row=5 if way == "screens" else 1, seed=seed, **task.keywords
     )
-    sizes, estimates, totals = list(_SIZES[way]), {}, {}
+    sizes = list(_SIZES[way])
+    estimates = {}
+    totals = {}
     for done, size in _steps(sizes):
         for start in range(done, size, batch := max(100, size // 6)):
             for question in asker.questions(min(batch, size - start)):
@@ -79,7 +86,9 @@ def _run(task: Task, way: str, seed: int) -> list[dict[str, float]]:
     for size, estimate in estimates.items():
         figures = {"answers": size, "chance": totals[size][2].mean() / len(task.test)} | _judged(estimate, totals[size])
         if 2 * size in totals:
-            gain, before, after = _f1(totals[2 * size]) - _f1(totals[size]), totals[size], totals[2 * size]
+            gain = _f1(totals[2 * size]) - _f1(totals[size])
+            before = totals[size]
+            after = totals[2 * size]
             mended = (before[1:].sum(0) - 2 * before[0]) - (after[1:].sum(0) - 2 * after[0])
             is_needy = estimate.labels.index.isin(estimate.neediest)
             figures |= {

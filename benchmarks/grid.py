@@ -47,7 +47,8 @@ def _stack(data: StackDataModule, epochs: int, accelerator: str = "cpu") -> None
 def _bare_products(data: StackDataModule) -> float:
     """Torch's two products of every step, with the batches gathered and transposed beforehand."""
     shape = len(data.groups), data.table.features.shape[1] + 1, len(MEMBERS), data.table.mask.shape[1]
-    weight, inputs = torch.rand(shape), [data.resident.batch(rows).inputs for rows in data.epoch()]
+    weight = torch.rand(shape)
+    inputs = [data.resident.batch(rows).inputs for rows in data.epoch()]
     for own in inputs:
         if isinstance(own, SparseInputs):
             own.transpose = partial(lambda bags: bags, own.transpose())
@@ -67,7 +68,8 @@ def _kernel(data: StackDataModule, rounds: int) -> dict[str, float]:
 def _ordinary(data: StackDataModule, rounds: int) -> dict[str, float]:
     """One whole fit on the first fold, by torch's number of threads. Small steps can be faster on one."""
     fold = data.table.take(data.groups[0].rows)
-    fit, times = partial(fit_one, dense(fold.features), fold.mask, 0.01), {}
+    fit = partial(fit_one, dense(fold.features), fold.mask, 0.01)
+    times = {}
     fit(epochs=1)  # finishes the imports
     for threads in sorted({1, torch.get_num_threads()}):
         torch.set_num_threads(threads)

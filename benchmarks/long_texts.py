@@ -18,7 +18,9 @@ from mlcll import Asker, Tagger
 from mlcll.core.seeds import generator
 
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
-_NEWS_CHARACTERS, _SENTENCES, _QUESTIONS = 3000, 10, 1000
+_NEWS_CHARACTERS = 3000
+_SENTENCES = 10
+_QUESTIONS = 1000
 
 
 def _texts(name: str) -> pandas.Series:
@@ -27,7 +29,8 @@ def _texts(name: str) -> pandas.Series:
 
 
 def _with_news(texts: pandas.Series) -> list[str]:
-    news, rng = " ".join(_texts("reuters")), generator(0, "benchmark news")
+    news = " ".join(_texts("reuters"))
+    rng = generator(0, "benchmark news")
     starts = (news.find(". ", at) + 2 for at in rng.integers(len(news) - 2 * _NEWS_CHARACTERS, size=len(texts)))
     return [f"{text} {news[start : start + _NEWS_CHARACTERS]}" for text, start in zip(texts, starts, strict=True)]
 
@@ -46,13 +49,15 @@ def news(encoder: str, seeds: list[int]) -> None:
         hits = (sets & truth).sum(axis=None)
         print(f"tickets {name}: precision {hits / sets.sum(axis=None):.2f}, recall {hits / truth.sum(axis=None):.2f}")
     task = load("banking", encoder=encoder)
-    tagger, long = _asked(task, seeds[0]), task.test.assign(text=_with_news(task.test.text))
+    tagger = _asked(task, seeds[0])
+    long = task.test.assign(text=_with_news(task.test.text))
     for name, own in {"alone": task, "with news": dataclasses.replace(task, test=long)}.items():
         print(f"banking {name}: average precision {score(own, tagger).average_precision:.3f}", flush=True)
 
 
 def sentences(encoder: str, seeds: list[int]) -> None:
-    task, rng = load("banking", encoder=encoder), generator(0, "benchmark sentences")
+    task = load("banking", encoder=encoder)
+    rng = generator(0, "benchmark sentences")
     pool = _texts("litcovid").str.split(r"(?<=\.) ", regex=True).explode().to_numpy()
 
     def padded(rows: pandas.DataFrame) -> pandas.DataFrame:

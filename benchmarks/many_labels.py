@@ -12,18 +12,22 @@ import pandas
 from benchmarks.asking_speed import write_tables
 from benchmarks.speed import process
 
-_ROWS, _QUESTIONS = 5000, 1000
+_ROWS = 5000
+_QUESTIONS = 1000
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("labels", nargs="*", type=int, default=[50, 500, 2000])
     parser.add_argument("--encoder", default="")
-    options, first = parser.parse_args(), 0.0
+    options = parser.parse_args()
+    first = 0.0
     for n_labels in options.labels:
         with tempfile.TemporaryDirectory() as name:
-            truth, folder = write_tables(Path(name), _ROWS, n_labels), Path(name)
-            sheet, model = folder / "sheet.csv", folder / "model.mlcll"
+            truth = write_tables(Path(name), _ROWS, n_labels)
+            folder = Path(name)
+            sheet = folder / "sheet.csv"
+            model = folder / "model.mlcll"
             flags = [folder / "texts.csv", "--id", "id", "--label-file", folder / "labels.csv"]
             flags += ["--encoder", options.encoder, "--answers", folder / "log.csv"]
             if options.encoder:  # fills the cache

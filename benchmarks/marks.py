@@ -72,7 +72,8 @@ def stops(tables: Tables, seeds: list[int]) -> None:
     for name, table, seed in ((*item, seed) for item in tables.items() for seed in seeds):
         fold = _folds(table, seed)[0]
         for kind, marks in _marks(table, seed):
-            model, rows = ComplementaryClassifier(check=False, random_state=seed), fold.train.rows
+            model = ComplementaryClassifier(check=False, random_state=seed)
+            rows = fold.train.rows
             try:
                 model.fit(table.features[rows], marks[rows])
             except MlcllError:
@@ -93,7 +94,8 @@ def ways_out(tables: Tables, seeds: list[int]) -> None:
     gains: dict[str, list[float]] = {}
     for table, seed in ((table, seed) for table in tables.values() for seed in seeds):
         fold = _folds(table, seed)[0]
-        rows, suggested = fold.train.rows, _best(suggester_scores(table, seed, 60))
+        rows = fold.train.rows
+        suggested = _best(suggester_scores(table, seed, 60))
         rejected = Evidence.of(_rejections(table, seed, 60))
         cases = {"accepted suggestions": Evidence.of(suggested & ~table.labels, named=suggested & table.labels)}
         for size in (30, 100):
@@ -114,7 +116,8 @@ def sets(tables: Tables, seeds: list[int]) -> None:
     for kind, annotation in (_SOUND | {"questions": Annotation(kind="questions")}).items():
         figures: dict[str, list[float]] = {}
         for table, seed in ((table, seed) for table in tables.values() for seed in seeds):
-            folds, evidence = _folds(table, seed), annotation.simulate(table, seed)
+            folds = _folds(table, seed)
+            evidence = annotation.simulate(table, seed)
             fits = list(out_of_fold(Auto(), EvidenceTable(table.features, evidence), folds))
             truth = np.vstack([table.labels[fold.test] for fold in folds])
             for rule in ("default", "f1", "hamming"):

@@ -19,7 +19,9 @@ def gdf(logits: Tensor, mask: Tensor) -> Tensor:
 class OneModel(LightningModule):
     def __init__(self, n_features: int, n_labels: int, loss: Callable[[Tensor, Tensor], Tensor], rate: float) -> None:
         super().__init__()
-        self.linear, self.loss, self.rate = torch.nn.Linear(n_features, n_labels), loss, rate
+        self.linear = torch.nn.Linear(n_features, n_labels)
+        self.loss = loss
+        self.rate = rate
 
     def training_step(self, batch: list[Tensor]) -> Tensor:
         return self.loss(self.linear(batch[0]), batch[1]).mean()

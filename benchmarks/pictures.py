@@ -15,16 +15,21 @@ from sklearn.datasets import load_digits
 from mlcll import Tagger
 
 _MARKS = 4
-_SIDE, _SLOTS, _ZOOM = 8, 3, 4
+_SIDE = 8
+_SLOTS = 3
+_ZOOM = 4
 _TO_EIGHT_BITS = 15.9  # the digits' grey levels go up to 16
 # Pictures, and the source digits that they are made of: no digit is on both sides.
 _PARTS = {"train": (400, range(1200)), "test": (100, range(1200, 1797))}
 
 
 def _write(folder: Path, part: str, rng: np.random.Generator) -> Path:
-    digits, (n_rows, sources), rows = load_digits(), _PARTS[part], []
+    digits = load_digits()
+    (n_rows, sources) = _PARTS[part]
+    rows = []
     for row in range(n_rows):
-        chosen, strip = rng.choice(sources, rng.integers(1, _SLOTS + 1)), np.zeros((_SIDE, _SLOTS, _SIDE))
+        chosen = rng.choice(sources, rng.integers(1, _SLOTS + 1))
+        strip = np.zeros((_SIDE, _SLOTS, _SIDE))
         for slot, source in zip(rng.permutation(_SLOTS), chosen, strict=False):
             strip[:, slot] = digits.images[source]
         picture = Image.fromarray((strip.reshape(_SIDE, -1) * _TO_EIGHT_BITS).astype(np.uint8))
@@ -39,7 +44,8 @@ def _write(folder: Path, part: str, rng: np.random.Generator) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--image-encoder", default="")
-    backbone, rng = parser.parse_args().image_encoder, np.random.default_rng(0)
+    backbone = parser.parse_args().image_encoder
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         train, test = (_write(Path(folder), part, rng) for part in _PARTS)
         tagger = Tagger.fit(train, not_labels="digits", image="picture", image_encoder=backbone, check=False)

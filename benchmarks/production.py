@@ -25,7 +25,10 @@ from benchmarks.speed import process
 from benchmarks.tasks import ENCODER
 from mlcll import Tagger
 
-_FIRST_TEST_FOLD, _CLIENTS, _ROUNDS, _COPIES = 16, 8, 5, 5
+_FIRST_TEST_FOLD = 16
+_CLIENTS = 8
+_ROUNDS = 5
+_COPIES = 5
 _ONE_AT_A_TIME = """
 import statistics, sys, time, warnings, pandas, mlcll
 warnings.simplefilter("ignore")
@@ -74,22 +77,23 @@ def _figures(folder: Path, model: Path, tree: Path | None) -> dict[str, float]:
 def _serve(model: Path, texts: list[str], n_requests: int) -> None:
     tagger = Tagger.load(model)
     expected = tagger.predict(texts)
-    figures, tags = expected[list(tagger.labels)].to_numpy(), expected["labels"].tolist()
+    figures = expected[list(tagger.labels)].to_numpy()
+    tags = expected["labels"].tolist()
     command = [sys.executable, "-m", "mlcll", "serve", str(model), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
         (port,) = re.findall(r"127\.0\.0\.1:(\d+)/", server.stdout.readline())
 
         def client(numbers: range) -> list[tuple[float, float, bool]]:
-            connection, found = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60), []
+            connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
+            found = []
             for row in (number % len(texts) for number in numbers):
-                body, started = json.dumps({"rows": [texts[row]]}), time.perf_counter()
+                body = json.dumps({"rows": [texts[row]]})
+                started = time.perf_counter()
                 connection.request("POST", "/predict", body, {"content-type": "application/json"})
                 (reply,) = json.load(connection.getresponse())["rows"]
-                seconds, gap = (
-                    time.perf_counter() - started,
-                    np.abs(list(reply["scores"].values()) - figures[row]).max(),
-                )
+                seconds = time.perf_counter() - started
+                gap = np.abs(list(reply["scores"].values()) - figures[row]).max()
                 found.append((seconds, gap, ";".join(reply["labels"]) == tags[row]))
             return found
 
@@ -98,7 +102,8 @@ def _serve(model: Path, texts: list[str], n_requests: int) -> None:
             with ThreadPoolExecutor(clients) as pool:
                 shares = (range(first + own, first + count, clients) for own in range(clients))
                 seconds, gaps, same = np.vstack(list(pool.map(client, shares))).T
-            rate, (middle, high) = count / (time.perf_counter() - started), 1000 * np.quantile(seconds, [0.5, 0.99])
+            rate = count / (time.perf_counter() - started)
+            (middle, high) = 1000 * np.quantile(seconds, [0.5, 0.99])
             resident = int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             print(
                 f"{clients} clients, {count} requests: {rate:.0f} a second, median {middle:.1f} ms, 99% {high:.1f} ms; "
@@ -121,7 +126,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         _write_tables(folder := Path(name))
-        model, exported = folder / "m.mlcll", folder / "exported"
+        model = folder / "m.mlcll"
+        exported = folder / "exported"
         sides = {"sentence-transformers": (model, None), "exported": (exported, None)}
         if options.baseline:
             sides["baseline"] = folder / "baseline.mlcll", options.baseline.resolve()

@@ -44,7 +44,8 @@ def _average_precision(stories: SupervisedTable, case: Sequence[int], seed: int,
     annotation = Annotation(labels=case[0], count=case[1])
     table = annotation.filter(stories)
     is_test = table.features[:, 0] == "test"
-    train, test = table.take(np.flatnonzero(~is_test)), table.take(np.flatnonzero(is_test))
+    train = table.take(np.flatnonzero(~is_test))
+    test = table.take(np.flatnonzero(is_test))
     if len(case) > 2:
         train = train.take(np.random.default_rng(seed).permutation(len(train.labels))[: case[2]])
     mask = annotation.draw(train.labels, seed)
@@ -62,7 +63,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--encoder")
-    options, stories = parser.parse_args(), _stories()
+    options = parser.parse_args()
+    stories = _stories()
     flags = ["--encoder", options.encoder] if options.encoder else []
     for case in options.cases:
         runs = [_average_precision(stories, list(map(int, case.split(":"))), seed, flags) for seed in options.seeds]

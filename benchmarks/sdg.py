@@ -25,9 +25,11 @@ def accuracy(rows: pandas.DataFrame, seed: int, **keywords: Any) -> tuple[float,
     """Over answers, and as the mean over goals, which is how the benchmark's own table gives it."""
     # By text, since some are there twice, for different goals.
     texts = pandas.factorize(rows.text)[0]
-    folds, is_right = generator(seed, "benchmark folds").permutation(texts.max() + 1)[texts] % _FOLDS, []
+    folds = generator(seed, "benchmark folds").permutation(texts.max() + 1)[texts] % _FOLDS
+    is_right = []
     for fold in range(_FOLDS):
-        train, test = rows[folds != fold], rows[folds == fold]
+        train = rows[folds != fold]
+        test = rows[folds == fold]
         answers = train[["id", "label", "answer"]]
         tagger = Tagger.fit(train[["id", "text"]], id="id", answers=answers, seed=seed, check=False, **keywords)
         tags = tagger.predict(test[["id", "text"]])
@@ -41,7 +43,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--encoder", default=ENCODER)
-    options, folder = parser.parse_args(), Path(os.environ["MLCLL_DATA"], "sdg")
+    options = parser.parse_args()
+    folder = Path(os.environ["MLCLL_DATA"], "sdg")
     warnings.simplefilter("ignore", MlcllWarning)
     rows = pandas.read_csv(folder / "benchmark.csv", dtype={"id": str, "sdg": str})
     rows = rows.rename(columns={"sdg": "label", "label": "answer"})

@@ -17,7 +17,9 @@ import pandas as pd
 from mlcll import Tagger
 from mlcll.metrics.formulas import all_metrics, label_average_precision
 
-_MARKS, _LATE_LABEL, _LATE_ROWS = 15, "card", 358
+_MARKS = 15
+_LATE_LABEL = "card"
+_LATE_ROWS = 358
 _SPLITS = 40
 
 
@@ -32,7 +34,8 @@ def _truth(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _marked(rows: pd.DataFrame, hidden_until: int = 0) -> pd.DataFrame:
     """The late label is not offered on the first `hidden_until` rows."""
-    rng, absent = np.random.default_rng(0), _truth(rows) == 0
+    rng = np.random.default_rng(0)
+    absent = _truth(rows) == 0
     absent.iloc[:hidden_until, absent.columns.get_loc(_LATE_LABEL)] = False
     marks = [";".join(rng.choice(absent.columns[own], _MARKS, replace=False)) for own in absent.to_numpy()]
     return rows[["id", "text"]].assign(
@@ -46,7 +49,8 @@ def _fit(table: pd.DataFrame, **flags: Any) -> Tagger:
 
 def late() -> None:
     train, test = _banking()
-    table, truth = _marked(train, len(train) - _LATE_ROWS), _truth(test)
+    table = _marked(train, len(train) - _LATE_ROWS)
+    truth = _truth(test)
     others = truth.drop(columns=_LATE_LABEL)
     without = table.assign(marks=[";".join(set(cell.split(";")) - {_LATE_LABEL}) for cell in table["marks"]])
     for name, own, role in (
@@ -55,7 +59,8 @@ def late() -> None:
         ("without it", without, "ignore"),
     ):
         tags = _fit(own, **{role: "hidden"}).predict(test)
-        scores, flags = tags[others.columns].to_numpy(), others.to_numpy(bool)
+        scores = tags[others.columns].to_numpy()
+        flags = others.to_numpy(bool)
         count = sum(_LATE_LABEL in cell.split(";") for cell in tags["labels"])
         print(
             f"{_LATE_LABEL}, {name}: tagged {count} times ({truth[_LATE_LABEL].sum()} have it); others' average "
@@ -77,7 +82,8 @@ def twice() -> None:
 
 def thresholds() -> None:
     train, test = _banking()
-    tagger, figures = _fit(_marked(train), ignore="hidden"), []
+    tagger = _fit(_marked(train), ignore="hidden")
+    figures = []
     for seed in range(_SPLITS):
         half = test.sample(frac=0.5, random_state=seed)
         picked = tagger.with_thresholds(tagger.evaluate(half, true_labels="intents", min_precision=0.9))

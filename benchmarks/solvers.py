@@ -17,12 +17,15 @@ from mlcll.methods.auto import stage
 from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
 from mlcll.methods.auto.message_passing import MessagePassing
 
-_SIZES, _SEEDS, _BATCH = (60, 200, 1000), (0, 1, 2), 50
+_SIZES = (60, 200, 1000)
+_SEEDS = (0, 1, 2)
+_BATCH = 50
 _CASES = {"as it comes": None, "one mark": None, "propagation": ExpectationPropagation, "messages": MessagePassing}
 
 
 def _scores(task: Task, seed: int) -> list[list[tuple[float, ...]]]:
-    asker, answers = Asker(task.train, seed=seed, **task.keywords), list[tuple[str, str, bool]]()
+    asker = Asker(task.train, seed=seed, **task.keywords)
+    answers = list[tuple[str, str, bool]]()
     while len(answers) < _SIZES[-1]:
         for question in asker.questions(_BATCH):
             answers.append((question.id, question.label, task.truth.at[question.id, question.label]))

@@ -21,7 +21,9 @@ from benchmarks.tasks import ENCODER, Task, load, score
 from mlcll import Asker, Tagger
 from mlcll.core.seeds import generator
 
-_ANSWERS, _BATCH, _EXPERTS_ANSWERS = 1000, 100, 100
+_ANSWERS = 1000
+_BATCH = 100
+_EXPERTS_ANSWERS = 100
 _DATA = Path(os.environ.get("MLCLL_DATA", ""))
 
 
@@ -43,7 +45,8 @@ def _with_guesses(task: Task, guesses: Any, seed: int) -> dict[str, float]:
     asker = Asker(task.train, guesses=guesses, seed=seed, **task.keywords)
     before = score(task, asker.tagger())
     answer(asker, task, _ANSWERS)
-    after, sources = score(task, tagger := asker.tagger()), tagger.sources
+    after = score(task, tagger := asker.tagger())
+    sources = tagger.sources
     figures = {"average precision": after.average_precision, "micro-F1": after.micro_f1}
     wrong = sources.error[sources.kind == "guesses"].mean()
     return figures | {
@@ -54,7 +57,8 @@ def _with_guesses(task: Task, guesses: Any, seed: int) -> dict[str, float]:
 
 
 def gpt4() -> None:
-    task, rows = load("goemotions"), pandas.read_csv(_DATA / "goemotions/goemotions.csv.gz")
+    task = load("goemotions")
+    rows = pandas.read_csv(_DATA / "goemotions/goemotions.csv.gz")
     guesses = rows.loc[rows.split != "test", ["id", "gpt4"]]
     said = guesses.gpt4.dropna().str.get_dummies(";").reindex(columns=task.truth.columns, fill_value=0)
     is_wrong = said.to_numpy() != task.truth.loc[guesses.id[said.index]].to_numpy()
@@ -64,7 +68,8 @@ def gpt4() -> None:
 
 def useless() -> None:
     task = load("banking")
-    truth, rng = task.truth.loc[task.train.id].rename_axis(columns=None), generator(0, "benchmark guesses")
+    truth = task.truth.loc[task.train.id].rename_axis(columns=None)
+    rng = generator(0, "benchmark guesses")
     kinds = {
         "none": None,
         "random": truth & False | (rng.random(truth.shape) < truth.mean(axis=None)),
@@ -85,8 +90,10 @@ def _on_systems(seed: int) -> dict[str, float]:
     systems = systems.replace(
         r";?\b(1[89]|[2-9]\d+)\b", "", regex=True
     )  # made-up goals, which only --guesses would take
-    is_test, figures = np.arange(len(rows)) % 5 == seed % 5, {}
-    train, test = rows[~is_test], rows[is_test]
+    is_test = np.arange(len(rows)) % 5 == seed % 5
+    figures = {}
+    train = rows[~is_test]
+    test = rows[is_test]
     given = {"id": "id", "label_file": _DATA / "sdg/labels.csv", "encoder": ENCODER, "seed": seed, "check": False}
     given["answers"] = train[["id", "label", "answer"]].sample(_EXPERTS_ANSWERS, random_state=seed)
     for system, flag in [
@@ -106,15 +113,19 @@ def systems() -> None:
 
 def _team(task: Task, error: float, seed: int) -> dict[str, float]:
     """Three people take turns, and the third errs."""
-    asker, rng, lines = Asker(task.train, seed=seed, **task.keywords), generator(seed, "benchmark errors"), []
+    asker = Asker(task.train, seed=seed, **task.keywords)
+    rng = generator(seed, "benchmark errors")
+    lines = []
     for start in range(0, _ANSWERS, _BATCH):
         for turn, question in enumerate(asker.questions(_BATCH), start):
             reply = task.truth.at[question.id, question.label] != (turn % 3 == 2 and rng.random() < error)
             asker.answer(question, reply, source=f"desk {turn % 3 + 1}")
             lines.append((question.id, question.label, reply, f"desk {turn % 3 + 1}"))
     answers = pandas.DataFrame(lines, columns=["id", "label", "answer", "source"])
-    tagger, fit = asker.tagger(), partial(Tagger.fit, task.train, seed=seed, check=False, **task.keywords)
-    sources, doubtful = tagger.sources.sort_index(), tagger.doubtful_answers[:10]
+    tagger = asker.tagger()
+    fit = partial(Tagger.fit, task.train, seed=seed, check=False, **task.keywords)
+    sources = tagger.sources.sort_index()
+    doubtful = tagger.doubtful_answers[:10]
     return {
         "micro-F1": score(task, tagger).micro_f1,
         "without them": score(task, fit(answers=answers[answers.source != "desk 3"])).micro_f1,
@@ -135,7 +146,8 @@ def people() -> None:
 
 def _with_slips(task: Task, share: float, seed: int) -> dict[str, float]:
     """One person answers screens of five, and a share of the answers is flipped."""
-    asker, flipped = Asker(task.train, per_row=5, seed=seed, **task.keywords), set()
+    asker = Asker(task.train, per_row=5, seed=seed, **task.keywords)
+    flipped = set()
     slips = generator(seed, "benchmark slips").permutation(_ANSWERS) < share * _ANSWERS
     for batch in slips.reshape(-1, _BATCH):
         for question, is_flipped in zip(asker.questions(_BATCH), batch, strict=True):

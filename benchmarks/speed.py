@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 from mlcll.core.errors import require_choice
 
 _ROOT = Path(__file__).resolve().parent.parent
-_SMALL, _LARGE = 100_000, 1_000_000
+_SMALL = 100_000
+_LARGE = 1_000_000
 _FITS_A_LOSS = 30  # three rates on ten folds; the models that select the rate are not counted
 _NEIGHBOUR = "import numpy as np\na = np.ones((1000, 1000))\nprint(flush=True)\nwhile True: a @ a"
 
@@ -33,7 +34,8 @@ class Run(NamedTuple):
 
 def process(*arguments: object, **variables: str) -> Run:
     """A whole Python process."""
-    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(_ROOT)} | variables
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(_ROOT)} | variables
     with tempfile.TemporaryFile("w+") as errors, tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         with subprocess.Popen(command, cwd=_ROOT, env=environment, stdout=output, stderr=errors) as child:
@@ -109,7 +111,8 @@ class Parts:
         """On digits, which needs no download, and on the paper's datasets if $MLCLL_DATA holds them."""
         for name in ("digits", *("yeast", "delicious") * bool(os.environ.get("MLCLL_DATA"))):
             times = _figures("-m", "benchmarks.grid", "gpu", name, 1)
-            ours, theirs = times["stack"], 4 * _FITS_A_LOSS * times["ordinary"]
+            ours = times["stack"]
+            theirs = 4 * _FITS_A_LOSS * times["ordinary"]
             print(
                 f"{name} on the GPU: 120 models {ours:.1f} s, ordinary fits {theirs:.0f} s; {theirs / ours:.1f} times"
             )
@@ -130,7 +133,9 @@ class Parts:
             print(f"{title}: {quiet:.1f} s alone, {busy:.1f} s beside a busy process; ratio {busy / quiet:.2f}")
 
     def predict(self) -> None:
-        few, rows, model = self._table("csv", 2000), self._table("csv", _LARGE), self.folder / "tickets.mlcll"
+        few = self._table("csv", 2000)
+        rows = self._table("csv", _LARGE)
+        model = self.folder / "tickets.mlcll"
         reading = self._task("csv", _LARGE)["seconds"]
         process("-m", "mlcll", "fit", few, "--not-labels", "not_about", "--out", model)
         run = process("-m", "mlcll", "predict", model, rows, "--out", self.folder / "tags.csv")
@@ -139,7 +144,8 @@ class Parts:
 
     def scale(self) -> None:
         for kind in ("gdf", "csv", "libsvm", "auto"):
-            small, large = self._task(kind, _SMALL), self._task(kind, _LARGE)
+            small = self._task(kind, _SMALL)
+            large = self._task(kind, _LARGE)
             for key in small:
                 print(f"{kind}, {_SMALL:,} to {_LARGE:,} rows: {key} {small[key]:.3f} to {large[key]:.3f};", end="")
                 print(f" ratio {large[key] / small[key]:.1f}")

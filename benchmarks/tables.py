@@ -38,7 +38,8 @@ def planted(n_rows: int, n_features: int, n_labels: int, words: int, seed: int) 
 def _arrays(shape: tuple[int, int, int], n_rows: int, path: Path) -> None:
     features, labels = planted(n_rows, *shape, seed=1)
     test_features, truth = planted(_TEST_ROWS, *shape, seed=2)
-    rows, asked = np.arange(n_rows), np.random.default_rng(3).integers(labels.shape[1], size=n_rows)
+    rows = np.arange(n_rows)
+    asked = np.random.default_rng(3).integers(labels.shape[1], size=n_rows)
     answers = sparse.csr_array((np.where(labels[rows, asked], 1, -1), (rows, asked)), shape=labels.shape)
     marks = Annotation().draw(labels, 0)
     parts = {"features": features, "marks": marks, "answers": answers, "test": test_features, "truth": truth}

@@ -16,7 +16,8 @@ from mlcll.metrics.formulas import all_metrics
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TASKS = ("banking", "turkish", "goemotions", "litcovid", "threats", "landscapes")
-_REUTERS_EVERY, _FIRST_TEST_FOLD = 3, 16
+_REUTERS_EVERY = 3
+_FIRST_TEST_FOLD = 16
 # The 20 commonest topics, with model-written descriptions.
 _TOPICS = {
     "earn": "company earnings: profit, loss, revenue and dividends",
@@ -89,7 +90,8 @@ def load(name: str, descriptions: bool = True, encoder: str | None = None) -> Ta
 
 def label_sets(task: Task, tagger: Tagger) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The test rows' (n, K) probabilities, predicted sets and true sets."""
-    tags, labels = tagger.predict(task.test), list(tagger.labels)
+    tags = tagger.predict(task.test)
+    labels = list(tagger.labels)
     truth = task.truth.loc[task.test.id, labels].to_numpy()
     predicted = np.array([[label in own.split(";") for label in labels] for own in tags["labels"]])
     return tags[labels].to_numpy(float), predicted, truth
@@ -97,6 +99,8 @@ def label_sets(task: Task, tagger: Tagger) -> tuple[np.ndarray, np.ndarray, np.n
 
 def score(task: Task, tagger: Tagger) -> Score:
     probabilities, predicted, truth = label_sets(task, tagger)
-    metrics, hits = all_metrics(probabilities, predicted, truth), (predicted & truth).sum()
-    precision, recall = hits / max(predicted.sum(), 1), hits / truth.sum()
+    metrics = all_metrics(probabilities, predicted, truth)
+    hits = (predicted & truth).sum()
+    precision = hits / max(predicted.sum(), 1)
+    recall = hits / truth.sum()
     return Score(float(metrics["average_precision"]), float(metrics["micro_f1"]), precision, recall)

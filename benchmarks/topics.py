@@ -12,12 +12,15 @@ import pandas
 from benchmarks.tasks import ENCODER, Task, load
 from mlcll import Tagger
 
-_RUNS, _FIRST_GROUPS = 10, 3
+_RUNS = 10
+_FIRST_GROUPS = 3
 
 
 def _topics(task: Task, held_out: str | None, seed: int) -> pandas.DataFrame:
     rows = pandas.concat([task.train, task.test]).sample(frac=1, random_state=seed)
-    first, second, truth = rows[::2], rows[1::2], task.truth.drop(columns=held_out or [])
+    first = rows[::2]
+    second = rows[1::2]
+    truth = task.truth.drop(columns=held_out or [])
     first = first[~task.truth.loc[first.id, held_out].to_numpy()] if held_out else first
     about = [";".join(truth.columns[own]) or "none" for own in truth.loc[first.id].to_numpy()]
     tagger = Tagger.fit(

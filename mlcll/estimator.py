@@ -69,9 +69,13 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
         own = {key: value for key, value in given.items() if value is not None} | dict(self.settings or {})
         method = configured_method(self.method, own, [Path(self.config_dir)] if self.config_dir else [])
         check_size("X", features.shape[0], features.shape[1], len(labels))
-        table, seed = EvidenceTable(features, evidence), self._seed()
+        table = EvidenceTable(features, evidence)
+        seed = self._seed()
         fit = fit_and_check(method, table, labels.tolist(), seed, check=self.check, trust_marks=self.trust_marks)
-        self.classes_, self.check_, self.findings_, self._scorer = labels, fit.check, fit.findings, fit.scorer
+        self.classes_ = labels
+        self.check_ = fit.check
+        self.findings_ = fit.findings
+        self._scorer = fit.scorer
         self.cardinality_ = getattr(fit.scorer, "cardinality", None)
         return self
 

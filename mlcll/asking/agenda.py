@@ -16,13 +16,16 @@ class Agenda:
     """Runs of chosen screens, and between them a run of spot checks whenever their share falls behind."""
 
     def __init__(self, is_answered: Callable[[Cell], bool], per_row: int) -> None:
-        self._is_answered, self._spot_run = is_answered, RUN if per_row == 1 else 1
+        self._is_answered = is_answered
+        self._spot_run = RUN if per_row == 1 else 1
         self._current: deque[Screen] = deque()
         self._runs: deque[list[Screen]] = deque()
         self._spot_checks: deque[Screen] = deque()
         self._urgent: deque[Screen] = deque()
         self._loans: dict[Cell, tuple[float, Item]] = {}
-        self._owed, self._due = 0.0, self._spot_run * per_row - 1  # in questions
+        # in questions
+        self._owed = 0.0
+        self._due = self._spot_run * per_row - 1
 
     @property
     def promised(self) -> list[Item]:
@@ -41,7 +44,8 @@ class Agenda:
 
     def replace(self, runs: Iterable[list[Screen]], spot_checks: Iterable[Screen], replies: Iterable[int]) -> None:
         """`replies` holds the `one_in` of every reply so far. The current run is finished first."""
-        self._runs, self._spot_checks = deque(runs), deque(spot_checks)
+        self._runs = deque(runs)
+        self._spot_checks = deque(spot_checks)
         asked = [*replies, *(item.one_in for item in self.promised)]
         # Earlier answers that came without spot checks are made up for a little at a time.
         self._owed = min(SPOT_CHECK_SHARE * len(asked) - sum(map(bool, asked)), max(self._owed, self._due / 2))

@@ -38,7 +38,8 @@ class Asker:
     """
 
     def __init__(self, table: Any, *, per_row: int = 1, source: str = "", seed: int = 0, **columns: Any) -> None:
-        options, self._source = FitOptions(**columns), person(source)
+        options = FitOptions(**columns)
+        self._source = person(source)
         self._log = open_log(options)
         try:
             self._session = Session(table, options, self._log, seed, per_row)

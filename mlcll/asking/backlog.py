@@ -7,7 +7,8 @@ import numpy as np
 
 from mlcll.features.frame import Frame
 
-_BATCH_ROWS, _SORTED_ROWS = 256, 4096
+_BATCH_ROWS = 256
+_SORTED_ROWS = 4096
 
 
 class Backlog:
@@ -20,7 +21,8 @@ class Backlog:
     def __init__(self, frame: Frame) -> None:
         texts = {column.name: column.values for column in frame.columns if column.kind == "text"}
         self._columns = [(column, texts[column.name]) for column in frame.columns if column.kind == "embedding"]
-        self.is_encoded, self._lock = np.full(frame.shape[0], not self._columns), threading.Lock()
+        self.is_encoded = np.full(frame.shape[0], not self._columns)
+        self._lock = threading.Lock()
 
     @property
     def is_done(self) -> bool:

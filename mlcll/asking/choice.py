@@ -18,15 +18,23 @@ from mlcll.methods.auto.prepared import PreparedAuto
 
 RUN = 6  # questions in a row about one label
 # For each label: rows that may be asked about, rows that stand for the table, and answers that shape the covariance.
-_CANDIDATES, _TARGETS, _MOST_ANSWERED = 80, 200, 200
-_FUNCTION_VARIANCE, _LEVEL_VARIANCE = 3.0, 0.8  # of a label's probits
+_CANDIDATES = 80
+_TARGETS = 200
+_MOST_ANSWERED = 200
+# of a label's probits
+_FUNCTION_VARIANCE = 3.0
+_LEVEL_VARIANCE = 0.8
 _STEEPNESS_VARIANCE = 0.8  # of a factor on the label's probits: they may all be too bold or too timid
 # 0 would serve each label by its number of doubtful rows, and 1 would serve all labels alike.
 _RARE_LABEL_BOOST = 0.2
 _BOUNDARY = -0.4  # the probit at which a label starts to be predicted, roughly
 # Screens are chosen so many at a time, among so many rows, each with a few labels more than it shows.
-_ROUND, _SHORTLIST, _SPARE_LABELS = 30, 240, 3
-_ROW_POWER, _FREQUENCY_POWER = 2.0, 0.25  # in shortlisting: how far it favours promising rows, and common labels
+_ROUND = 30
+_SHORTLIST = 240
+_SPARE_LABELS = 3
+# in shortlisting: how far it favours promising rows, and common labels
+_ROW_POWER = 2.0
+_FREQUENCY_POWER = 0.25
 _TYPICAL_SHARE = (300, 700), (0.7, 0.3)  # of the screens, by the number of answers
 _SUREST = 1e-6
 
@@ -64,18 +72,25 @@ class _Candidates:
     def __init__(
         self, auto: PreparedAuto, p: np.ndarray, rows: np.ndarray, answered: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self.rows, nearness, p = rows, _nearness(p), p.astype(np.float64).clip(_SUREST, 1 - _SUREST)
-        probits, chances = ndtri(p), np.minimum(1, nearness * _TARGETS / nearness.sum())
-        targets, answered = np.flatnonzero(rng.random(len(p)) < chances), np.flatnonzero(answered)
+        self.rows = rows
+        nearness = _nearness(p)
+        p = p.astype(np.float64).clip(_SUREST, 1 - _SUREST)
+        probits = ndtri(p)
+        chances = np.minimum(1, nearness * _TARGETS / nearness.sum())
+        targets = np.flatnonzero(rng.random(len(p)) < chances)
+        answered = np.flatnonzero(answered)
         answered = answered[np.argsort(-nearness[answered], kind="stable")[:_MOST_ANSWERED]]
-        left, m = np.concatenate([answered, rows]), len(answered)
-        right, lean = np.concatenate([left, targets]), probits - probits.mean()
+        left = np.concatenate([answered, rows])
+        m = len(answered)
+        right = np.concatenate([left, targets])
+        lean = probits - probits.mean()
         prior = _FUNCTION_VARIANCE * auto.correlation(left, right) + _LEVEL_VARIANCE
         prior = prior + _STEEPNESS_VARIANCE * np.outer(lean[left], lean[right])
         known = shrinkage(prior[:m, :m], _information(probits[answered], p[answered]))
         covariance = prior[m:, m:] - prior[m:, :m] @ known @ prior[:m, m:]  # (candidates, candidates + targets)
         stakes = (nearness / chances)[targets] / nearness.sum() ** _RARE_LABEL_BOOST
-        self._covariance, self._stakes = covariance.astype(np.float32), np.concatenate([np.zeros(len(rows)), stakes])
+        self._covariance = covariance.astype(np.float32)
+        self._stakes = np.concatenate([np.zeros(len(rows)), stakes])
         self._information = _information(probits[rows], p[rows])
         self._appraise()
 
@@ -106,8 +121,10 @@ class Chooser:
 
     def runs(self, count: int) -> list[list[Screen]]:
         """Runs of single questions about one label, the best first: `count` questions if so many are open."""
-        n_labels, runs = self.is_open.shape[1], []
-        most, left = max(_CANDIDATES, min(3 * count // n_labels, _TARGETS)), min(count, int(self.is_open.sum()))
+        n_labels = self.is_open.shape[1]
+        runs = []
+        most = max(_CANDIDATES, min(3 * count // n_labels, _TARGETS))
+        left = min(count, int(self.is_open.sum()))
 
         def drawn(j: int) -> _Candidates:
             weights = _nearness(self.probabilities[:, j]) ** 2 * self.is_open[:, j]
@@ -119,7 +136,9 @@ class Chooser:
             own = labels[j := int(best.argmax())]
             rows = [own.pick(int(own.worth.argmax())) for _ in range(min(RUN, (own.worth >= 0).sum()))]
             runs.append([[Item(row, j)] for row in rows])
-            self.is_open[rows, j], self.answered[rows, j], left = False, True, left - len(rows)
+            self.is_open[rows, j] = False
+            self.answered[rows, j] = True
+            left = left - len(rows)
             labels[j] = own if (own.worth >= 0).any() else drawn(j)
             best[j] = labels[j].worth.max(initial=-1)
         return runs
@@ -133,7 +152,8 @@ class Chooser:
         return [own.popleft() for flag in is_typical if (own := typical if flag else best)] + [*best, *typical]
 
     def _taken(self, row: int, labels: np.ndarray) -> Screen:
-        self.is_open[row, labels], self.answered[row, labels] = False, True
+        self.is_open[row, labels] = False
+        self.answered[row, labels] = True
         return [Item(row, j) for j in np.sort(labels).tolist()]
 
     def _typical(self, n_screens: int, per_row: int) -> Iterator[Screen]:
@@ -143,7 +163,8 @@ class Chooser:
 
     def _best(self, count: int, per_row: int) -> list[Screen]:
         """The rows whose best labels are worth most together."""
-        nearness, screens = _nearness(self.probabilities), list[Screen]()
+        nearness = _nearness(self.probabilities)
+        screens = list[Screen]()
         nearness *= nearness * nearness.sum(0) ** _FREQUENCY_POWER
         while (left := count - sum(map(len, screens))) > 0 and self.is_open.any():
             screens += self._round(nearness * self.is_open, min(math.ceil(left / per_row), _ROUND), per_row)
@@ -155,7 +176,8 @@ class Chooser:
         totals = np.partition(promise, -width)[:, -width:].sum(1, dtype=float)
         rows = draw_distinct(totals**_ROW_POWER, _SHORTLIST, self.rng)
         shortlist = np.argsort(-promise[rows], kind="stable")[:, :width]
-        worth, is_open = np.full(shortlist.shape, -1.0), self.is_open[rows[:, None], shortlist]
+        worth = np.full(shortlist.shape, -1.0)
+        is_open = self.is_open[rows[:, None], shortlist]
         cells = {j: np.nonzero((shortlist == j) & is_open) for j in np.unique(shortlist[is_open]).tolist()}
         labels = {j: self._candidates(j, rows[places]) for j, (places, _) in cells.items()}
         for j, own in labels.items():
@@ -163,7 +185,9 @@ class Chooser:
         is_unread = np.ones(len(rows), dtype=bool)
         for _ in range(min(n_screens, len(rows))):
             best = int(np.where(is_unread, np.sort(worth.clip(0))[:, -per_row:].sum(1), -1).argmax())
-            row, slots, is_unread[best] = int(rows[best]), np.argsort(-worth[best])[:per_row], False
+            row = int(rows[best])
+            slots = np.argsort(-worth[best])[:per_row]
+            is_unread[best] = False
             chosen = shortlist[best, slots[is_open[best, slots]]]
             for j in chosen.tolist():
                 labels[j].pick(int(np.searchsorted(cells[j][0], best)))

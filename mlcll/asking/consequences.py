@@ -45,7 +45,8 @@ def consequences(session: Session, edit: LabelEdit) -> str:
     if edit.action in ("add", "describe", "restore"):
         return ""
     answers = _answers_about(session, edit.labels)
-    words, total = Counter(reply.word for reply in answers), _count(len(answers), "answer")
+    words = Counter(reply.word for reply in answers)
+    total = _count(len(answers), "answer")
     return {
         "rename": f"It keeps its {total}.",
         "retire": f"It will no longer be asked or predicted. The log keeps its {total}, in case you restore it.",

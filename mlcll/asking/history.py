@@ -39,16 +39,21 @@ class History:
 
     def __init__(self, data: TrainingData, log: AnswerLog | None, question: Callable[[int, int], Line]) -> None:
         """`question` gives the log's cells for a row and a label. Without a log, new answers stay in memory."""
-        self._lineage, self._log, self._question, self._file = data.lineage, log, question, int(bool(log))
+        self._lineage = data.lineage
+        self._log = log
+        self._question = question
+        self._file = int(bool(log))
         self._requests = set(data.requests if log else ()) - {""}
         self._spellings = {name_key(name): name for name in data.judgements.sources}
         self._answers: dict[int, list[Located]] = defaultdict(list)
         for own in data.answers:
             self._answers[own.row].append(own)
-        first, others = data.judgements.replies(is_logged=True), data.judgements.replies(is_logged=False)
+        first = data.judgements.replies(is_logged=True)
+        others = data.judgements.replies(is_logged=False)
         self._logged, self._earlier = map(Counter, (first, others) if log else ([], first + others))
         self._cells = Counter(reply[:2] for reply in self._logged.elements())
-        self.version, self.n_answers = 0, sum(reply.word != "skip" for reply in first + others)
+        self.version = 0
+        self.n_answers = sum(reply.word != "skip" for reply in first + others)
 
     @property
     def logged(self) -> list[Reply]:
@@ -111,13 +116,15 @@ class History:
 
     def _as_first_asked(self, answers: Sequence[Located], change: Change, names: Sequence[str]) -> Reply:
         """A correction is as volunteered, and as much a spot check, as the reply that it corrects."""
-        reply, person = change.reply, name_key(change.reply.source)
+        reply = change.reply
+        person = name_key(change.reply.source)
         before = [] if change.asked_as else [own for own in self._replies(answers) if own[:2] == reply[:2]]
         replaced = (
             own for own in before if own.request in names or (name_key(own.source) == person and own.word != "skip")
         )
         is_added = next(replaced, reply).is_added
-        one_in, request = (before or [reply])[0].one_in * (not is_added), reply.request or f"r{uuid.uuid4().hex}"
+        one_in = (before or [reply])[0].one_in * (not is_added)
+        request = reply.request or f"r{uuid.uuid4().hex}"
         return reply._replace(one_in=one_in, is_added=is_added, request=request)
 
     def _line(self, reply: Reply) -> Line:
@@ -132,11 +139,13 @@ class History:
 
     def _applied(self, answers: list[Located], change: Change) -> tuple[list[Located], list[Line]]:
         """A row's answers after the change, and the lines that tell the log of it."""
-        lineage, asked_as = self._lineage, change.asked_as
+        lineage = self._lineage
+        asked_as = change.asked_as
         version = lineage.find(*asked_as) if asked_as else lineage.today(change.reply.label)
         assert version is not None
         names = self._taken_back(answers, change, version)
-        reply, siblings = self._as_first_asked(answers, change, names), list(self._siblings(answers, names, version))
+        reply = self._as_first_asked(answers, change, names)
+        siblings = list(self._siblings(answers, names, version))
         line = self._line(reply) | ({"label": asked_as[0], "revision": asked_as[1] or ""} if asked_as else {})
         lines = [line | {"answer": "undo", "request": "", "withdraws": name} for name in names]
         answers = self._without(answers, names) + [self._located(own, lineage.today(own.label)) for own in siblings]
@@ -163,11 +172,14 @@ class History:
 
     def record(self, changes: Sequence[Change]) -> None:
         """They reach the disk together, before any of them counts."""
-        rows, lines, count = dict[int, list[Located]](), list[Line](), 0
+        rows = dict[int, list[Located]]()
+        lines = list[Line]()
+        count = 0
         for change in (change for change in changes if change.reply.request not in self._requests):
             row = change.reply.row
             rows[row], own = self._applied(rows.get(row, self._answers[row]), change)
-            lines, count = lines + own, count + bool(own)
+            lines = lines + own
+            count = count + bool(own)
         if self._log and lines:
             self._log.append(lines)
         self._requests |= {str(line.get(key, "")) for line in lines for key in ("request", "withdraws")} - {""}

@@ -21,7 +21,8 @@ from mlcll.tagger.training_data import TrainingData
 from mlcll.validation.review import Review, review
 
 # Every refit scores all the cells in play. A larger table is stood in for by a random sample of its rows.
-_MOST_CELLS, _MOST_ROWS = 10_000_000, 30_000
+_MOST_CELLS = 10_000_000
+_MOST_ROWS = 30_000
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class Snapshot:
 
 def rows_in_play(data: TrainingData, firsts: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows that stand for the table, in random order, and rows that have evidence."""
-    distinct, informed = np.unique(firsts), np.flatnonzero(data.learned_record.evidence.informed)
-    most, rng = min(_MOST_ROWS, _MOST_CELLS // len(data.labels)), generator(seed, "rows in play")
+    distinct = np.unique(firsts)
+    informed = np.flatnonzero(data.learned_record.evidence.informed)
+    most = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
+    rng = generator(seed, "rows in play")
     guessed = np.unique(np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses if own.vary)]))
     sample = distinct[sample_rows(len(distinct), most, rng)]
     if len(guessed) <= most:  # else the sample holds many of them
@@ -63,11 +66,14 @@ class Learner:
     def __init__(self, data: TrainingData, firsts: np.ndarray, rows: np.ndarray, seed: int) -> None:
         self.rows = rows
         self.places = np.where(np.isin(firsts, self.rows), np.searchsorted(self.rows, firsts), -1)
-        self._judgements, self._parts = data.judgements.on_rows(rows), data.parts
-        self._evidence, table = self._judgements.evidence, data.table_of(data.learned_record).take(rows)
+        self._judgements = data.judgements.on_rows(rows)
+        self._parts = data.parts
+        self._evidence = self._judgements.evidence
+        table = data.table_of(data.learned_record).take(rows)
         self._of_people = _without_guesses(self._judgements)
         if data.parts:
-            record, replies = data.parts.record.on_rows(rows), tuple(self._placed(data.parts.replies))
+            record = data.parts.record.on_rows(rows)
+            replies = tuple(self._placed(data.parts.replies))
             is_answer = record.entries["kind"] == Kind.ANSWER
             record.entries["row"][is_answer] = self.places[rows[record.entries["row"][is_answer]]]
             parts = replace(data.parts, record=record, replies=replies)
@@ -89,7 +95,8 @@ class Learner:
         return self.auto.fit(self._of_people.with_replies(self._placed(answers)).evidence)
 
     def fit(self, answers: Sequence[Reply]) -> Snapshot:
-        fitted, can_be_checked = self._scorer(answers), np.ones((len(self.rows), 1), dtype=bool)
+        fitted = self._scorer(answers)
+        can_be_checked = np.ones((len(self.rows), 1), dtype=bool)
         logits = self.auto.logits(fitted)
         if (left_out := fitted.left_out) and (self._evidence.guesses or self._evidence.edits):
             # A question that was picked by a row's own guesses or feedback would be picked partly by its answer.

@@ -37,14 +37,17 @@ class Project:
     """
 
     def __init__(self, open_session: Callable[[], Session]) -> None:
-        self._open_session, self.lock = open_session, threading.Lock()
+        self._open_session = open_session
+        self.lock = threading.Lock()
         self.session = open_session()
         self.refitter = Refitter(self.session)
         self._last: _LastEdit | None = None
 
     def _reopen(self) -> None:
         session = self._open_session()
-        before, self.session, self.refitter = self.refitter, session, Refitter(session)
+        before = self.refitter
+        self.session = session
+        self.refitter = Refitter(session)
         before.stop()
 
     @property
@@ -108,7 +111,8 @@ class Project:
         return self._last
 
     def _undo(self, last: _LastEdit) -> None:
-        session, edit = self.session, last.edit
+        session = self.session
+        edit = last.edit
         assert session.log is not None
         if edit.action == "rename" and last.versions:  # so that the answers under both names count
             return self._edit(LabelEdit("rename", edit.names, edit.labels))

@@ -18,9 +18,12 @@ class Refitter:
     """
 
     def __init__(self, session: Session) -> None:
-        self._session, self._changed = session, threading.Condition()
+        self._session = session
+        self._changed = threading.Condition()
         self._asked = self._served = self._review_turn = 0
-        self.refits, self.failure, self._is_stopped = 0, "", False
+        self.refits = 0
+        self.failure = ""
+        self._is_stopped = False
         self.encoding_failure = ""
         session.plan(_PLANNED)
         self._thread = threading.Thread(target=self._work, name="refit", daemon=True)
@@ -42,7 +45,8 @@ class Refitter:
     @property
     def encoding(self) -> str:
         """A sentence on the texts that are still to be encoded, or "" if none is."""
-        done, total = int(self._session.backlog.is_encoded.sum()), len(self._session.backlog.is_encoded)
+        done = int(self._session.backlog.is_encoded.sum())
+        total = len(self._session.backlog.is_encoded)
         if self.encoding_failure:
             return f"Encoding stopped at {done:,} of {total:,} rows ({self.encoding_failure})."
         return f"Encoding in the background: {done:,} of {total:,} rows." * (done < total)
@@ -78,7 +82,8 @@ class Refitter:
             try:
                 session.refit()
                 session.plan(_PLANNED)
-                self.refits, self.failure = self.refits + 1, ""
+                self.refits = self.refits + 1
+                self.failure = ""
                 if turn >= self._review_turn > self._served:
                     session.review()
                     while session.changes_since_fit < RUN - 1 and not self._is_stopped:

@@ -41,7 +41,8 @@ def _as_offered(names: Any, offered: Sequence[str]) -> frozenset[str] | None:
     """A label that the model made up is left out. None if it named no other."""
     if not isinstance(names := [names] if isinstance(names, str) else names, list):
         return None
-    exact, loose = LabelIndex(offered), LabelIndex(list(map(column_key, offered)))
+    exact = LabelIndex(offered)
+    loose = LabelIndex(list(map(column_key, offered)))
     labels = set()
     for name in map(str, names):
         # It may repeat the description too, as the prompt has it.

@@ -14,7 +14,8 @@ from mlcll.evidence.label_column import LabelIndex
 from mlcll.tagger.training_data import TrainingData
 
 _SHOWN_AS = {"image": "picture", "text": "text", "embedding": "text", "number": "detail", "category": "detail"}
-_FINGERPRINTED_DETAILS, _ROWS_FOR_VARIETY = 4, 2000
+_FINGERPRINTED_DETAILS = 4
+_ROWS_FOR_VARIETY = 2000
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ class Rows:
 
     def __init__(self, data: TrainingData) -> None:
         # Equal texts have equal embeddings, which are slow to compare.
-        self._data, self.firsts = data, first_copies(*(c.values for c in data.frame.columns if c.kind != "embedding"))
-        self._finder, self._labels = RowFinder(data.ids, self.firsts), LabelIndex(data.labels)
+        self._data = data
+        self.firsts = first_copies(*(c.values for c in data.frame.columns if c.kind != "embedding"))
+        self._finder = RowFinder(data.ids, self.firsts)
+        self._labels = LabelIndex(data.labels)
         for row, text in enumerate(data.ids):
             if not text or "\n" in text or "\r" in text or self._finder.find(text) < 0:
                 fault = "is shared by different rows" if text.isprintable() else "holds a line break"
@@ -67,7 +70,8 @@ class Rows:
         self._pictures = {name: data.cells.paths(name) for name in names if shown[name] == "picture"}
 
     def locate(self, row_id: str, label: str) -> Cell | None:
-        row, number = self._finder.find(row_id), self._labels.find(label)
+        row = self._finder.find(row_id)
+        number = self._labels.find(label)
         return None if row < 0 or number is None else (row, number)
 
     def require(self, row_id: str, label: str) -> Cell:
@@ -85,7 +89,8 @@ class Rows:
         return {name: self._cells[name][row] for name in self.kinds}
 
     def question(self, item: Item) -> Question:
-        data, cells = self._data, self.cells(item.row)
+        data = self._data
+        cells = self.cells(item.row)
         return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
 
     @cached_property

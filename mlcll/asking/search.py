@@ -14,7 +14,8 @@ class Search:
     """Over the cells of the `columns`, the ids, and any encoder's vectors of the texts."""
 
     def __init__(self, data: TrainingData, columns: list[str]) -> None:
-        self._data, self._columns = data, columns
+        self._data = data
+        self._columns = columns
 
     @cached_property
     def _texts(self) -> list[str]:
@@ -23,7 +24,8 @@ class Search:
 
     def rows(self, query: str) -> np.ndarray:
         """Those that hold all its words, then the others by meaning or, with no encoder, by the rarest words held."""
-        words, n_rows = list(dict.fromkeys(split_words(query)))[:_MOST_WORDS], len(self._texts)
+        words = list(dict.fromkeys(split_words(query)))[:_MOST_WORDS]
+        n_rows = len(self._texts)
         if not words:
             return np.arange(0)
         holds = np.array([[word in text for text in self._texts] for word in words])

@@ -14,9 +14,12 @@ _SHARE = 0.05
 
 class SecondOpinions:
     def __init__(self, rng: np.random.Generator, per_row: int) -> None:
-        self._rng, self._per_row, self._owed = rng, per_row, 0.0
+        self._rng = rng
+        self._per_row = per_row
+        self._owed = 0.0
         self._candidates: list[Reply] = []
-        self._people, self._given = set[str](), set[Cell]()
+        self._people = set[str]()
+        self._given = set[Cell]()
 
     def notice(self, replies: Sequence[Reply]) -> None:
         """All the replies so far."""
@@ -37,7 +40,8 @@ class SecondOpinions:
         )
         if not others:
             return []
-        row, self._owed = others[self._rng.integers(len(others))].row, 0
+        row = others[self._rng.integers(len(others))].row
+        self._owed = 0
         cells = sorted(own[:2] for own in others if own.row == row)[: self._per_row]
         self._given.update(cells)
         return [Item(*cell) for cell in cells]

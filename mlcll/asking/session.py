@@ -42,8 +42,11 @@ from mlcll.validation.review import Review
 
 # Spot checks cost nothing to draw, so they also tide over someone who outruns the refits.
 _SPARE_SPOT_CHECKS = 1000
-_MOST_PER_ROW, _LONGEST_NAME = 50, 100
-_FIRST_SAMPLE, _GROWTH = 1000, 6  # rows in play at the start, and their factor from one stage to the next
+_MOST_PER_ROW = 50
+_LONGEST_NAME = 100
+# rows in play at the start, and their factor from one stage to the next
+_FIRST_SAMPLE = 1000
+_GROWTH = 6
 
 
 def require_per_row(per_row: int) -> None:
@@ -87,12 +90,16 @@ class Session:
         """One that `starts_small` encodes few rows at first, and the others in `encode_rest`."""
         require_integer("--seed", seed, 0)
         require_per_row(per_row)
-        self.per_row, self._starts_small = per_row, starts_small
-        self.log, self._seed, self._lock = log, seed, threading.Lock()
+        self.per_row = per_row
+        self._starts_small = starts_small
+        self.log = log
+        self._seed = seed
+        self._lock = threading.Lock()
         data = read_training_data(table, options, may_be_empty=True, is_for_asking=True)
         if not data.labels:
             raise MlcllError("there are no labels to ask about; give --label-file, or list them with --labels")
-        self.rows, self.backlog = Rows(data), Backlog(data.frame)
+        self.rows = Rows(data)
+        self.backlog = Backlog(data.frame)
         data = without_leaks(data)
         data = without_one_sided_answers(data, seed, self.backlog.encode)
         self._history = History(data, log, self.rows.log_cells)
@@ -112,7 +119,8 @@ class Session:
                     for own, parts in versions
                 ]
             )
-        self.curve, self._fitted_version = LearningCurve(), 0
+        self.curve = LearningCurve()
+        self._fitted_version = 0
         self._search = Search(self.data, list(self.rows.kinds))
         self._sample, self._informed = rows_in_play(self.data, self.rows.firsts, seed)
         is_small = starts_small and not self.backlog.is_done
@@ -120,7 +128,8 @@ class Session:
         self.snapshot: Snapshot = self._new_learner(replies).fit(self._training_answers(replies))
 
     def _new_learner(self, replies: Sequence[Reply]) -> Learner:
-        self._learners_sample, firsts = self._sample_size, self.rows.firsts
+        self._learners_sample = self._sample_size
+        firsts = self.rows.firsts
         asked = [own.row for own in replies] + [row for row, _ in self.data.judgements.unsure]
         sample = self._sample[: self._learners_sample]
         self.backlog.encode(rows := np.unique(np.concatenate([sample, firsts[sample], self._informed, firsts[asked]])))
@@ -174,8 +183,10 @@ class Session:
 
     def refit(self) -> None:
         with self._lock:
-            version, replies = self._history.version, self._history.replies
-        answers, learner = self._training_answers(replies), self.snapshot.learner
+            version = self._history.version
+            replies = self._history.replies
+        answers = self._training_answers(replies)
+        learner = self.snapshot.learner
         # A search can go beyond the rows in play.
         if self._learners_sample < self._sample_size or (learner.places[[own.row for own in answers]] < 0).any():
             learner = self._new_learner(replies)
@@ -186,13 +197,19 @@ class Session:
     def plan(self, count: int) -> None:
         """Choose the next `count` questions from the latest fit, in place of those not yet handed out."""
         with self._lock:
-            replies, promised, fit = self._history.replies, self._agenda.promised, self.snapshot
-        learner, rng = fit.learner, generator(self._seed, "questions", len(replies) + len(promised))
-        is_open, rows = ~(learner.settled | learner.cells(replies + promised)), learner.rows.tolist()
+            replies = self._history.replies
+            promised = self._agenda.promised
+            fit = self.snapshot
+        learner = fit.learner
+        rng = generator(self._seed, "questions", len(replies) + len(promised))
+        is_open = ~(learner.settled | learner.cells(replies + promised))
+        rows = learner.rows.tolist()
         # Questions that are out count as answered, so that the next ones are unlike them.
         answered = learner.answered | learner.cells([*fit.learned_from, *(own for own in promised if not own.one_in)])
-        spare, per_row = count + _SPARE_SPOT_CHECKS, min(self.per_row, is_open.shape[1])
-        can_check, answered = is_open & fit.can_be_checked, answered | learner.corrected
+        spare = count + _SPARE_SPOT_CHECKS
+        per_row = min(self.per_row, is_open.shape[1])
+        can_check = is_open & fit.can_be_checked
+        answered = answered | learner.corrected
         if adders := {reply.source for reply in replies if reply.is_added}:
             # What is still open on the rows that they have read is seldom true, so it is no fair sample.
             is_read = learner.cells([reply for reply in replies if reply.source in adders]).any(1, keepdims=True)
@@ -248,13 +265,16 @@ class Session:
 
     def search(self, query: str, count: int, label: int | None = None) -> list[Screen]:
         """Up to `count` rows that the query finds, each with `label` and its likeliest other open labels."""
-        fit, firsts, known = self.snapshot, self.rows.firsts, self.data.table.evidence
+        fit = self.snapshot
+        firsts = self.rows.firsts
+        known = self.data.table.evidence
         asked: dict[int, list[int]] = {}
         if not self._starts_small:  # else the rows that are left are found by their words alone
             self.backlog.encode()
         for reply in self.replies:
             asked.setdefault(firsts[reply.row], []).append(reply.label)
-        settled, screens = known.marks + known.named + sum(known.answer_counts()), list[Screen]()
+        settled = known.marks + known.named + sum(known.answer_counts())
+        screens = list[Screen]()
         for row in dict.fromkeys(firsts[self._search.rows(query)].tolist()):
             is_open = dense(settled[[row]])[0] == 0
             is_open[asked.get(row, [])] = False
@@ -322,7 +342,8 @@ class Session:
     @cached_property
     def new_topics(self) -> list[Topic]:
         """In the last table, beside those before it."""
-        data, fit = self.data, self.snapshot
+        data = self.data
+        fit = self.snapshot
         if len(data.cells.sheets) < 2:
             return []
         self.backlog.encode()

@@ -12,10 +12,14 @@ from mlcll.tables.cells import column_key
 from mlcll.tables.sheet import open_sheet
 
 # The running number comes first, so that a byte-order mark never sticks to a name that a script looks for.
-_BEFORE, _AFTER = ("number", "id", "label", "description"), ("answer", "one_in")
+_BEFORE = ("number", "id", "label", "description")
+_AFTER = ("answer", "one_in")
 _TAKEN = set(map(column_key, (*_BEFORE, *_AFTER, "source", "revision", "request", LOG_COLUMN)))
 _LONGEST_CELL = 32_000  # a spreadsheet's cell holds 32,767 characters
-_WIDEST_COLUMN, _MOST_LINES, _LINE_POINTS = 70, 27, 15  # a row can be 409 points high
+# a row can be 409 points high
+_WIDEST_COLUMN = 70
+_MOST_LINES = 27
+_LINE_POINTS = 15
 
 
 def require_sheet(out: Path) -> None:
@@ -51,13 +55,18 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
 
     book = Workbook()
     answer_column = rows[0].index("answer") + 1
-    sheet, wrapped = book.active, Alignment(wrap_text=True, vertical="top")
-    sheet.title, sheet.freeze_panes = "questions", "A2"
+    sheet = book.active
+    wrapped = Alignment(wrap_text=True, vertical="top")
+    sheet.title = "questions"
+    sheet.freeze_panes = "A2"
     widths = [min(max(*map(len, column), 8) + 2, _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     for number, row in enumerate(rows, 1):
         for column, text in enumerate(row, 1):
             cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
-            cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # never a formula or a date
+            # never a formula or a date
+            cell.data_type = "s"
+            cell.number_format = "@"
+            cell.alignment = wrapped
         # A row's cells stand on each of its lines, so that sorting loses nothing. They need reading only once.
         shown = len(_BEFORE) if number > 1 and row[1] == rows[number - 2][1] else len(row)
         for column in range(shown + 1, answer_column):

@@ -8,7 +8,8 @@ SPOT_CHECK_SHARE = 0.15
 # Misses are scattered over many unlikely cells, so they need more draws than the predicted cells do.
 _ON_PREDICTED = 0.2
 # A higher power would meet more misses, but say nothing of the unlikely cells. The floor gives every cell a chance.
-_MISS_POWER, _MISS_FLOOR = 1.1, 0.002
+_MISS_POWER = 1.1
+_MISS_FLOOR = 0.002
 _HEAVIEST_HIT = 10.0  # against a sure miss, so that a handful of predicted cells does not draw their whole share
 
 
@@ -28,9 +29,11 @@ def draw_spot_checks(
     per_row: int = 1,
 ) -> list[Screen]:
     """About `count` questions. Each had the chance 1 / `one_in` of falling where it did. Arrays are (n, K)."""
-    hits, misses = predicted & is_open, (probabilities + _MISS_FLOOR) ** _MISS_POWER * (~predicted & is_open)
+    hits = predicted & is_open
+    misses = (probabilities + _MISS_FLOOR) ** _MISS_POWER * (~predicted & is_open)
     each_hit = min(misses.sum() * _ON_PREDICTED / (1 - _ON_PREDICTED) / max(hits.sum(), 1), _HEAVIEST_HIT) or 1.0
-    weights, screens = misses + hits * np.float32(each_hit), []
+    weights = misses + hits * np.float32(each_hit)
+    screens = []
     totals = weights.sum(1, dtype=float)
     if per_row == 1:
         rows, labels = np.unravel_index(draw_distinct(weights.ravel(), count, rng), weights.shape)

@@ -71,7 +71,8 @@ def run(
     from mlcll.tagger.options import FitOptions
 
     require_per_row(per_row)
-    options, source = FitOptions(**flags), person(source)
+    options = FitOptions(**flags)
+    source = person(source)
     # What can be refused is refused before the table is encoded.
     with ExitStack() as stack:
         log = open_log(options)

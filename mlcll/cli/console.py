@@ -25,7 +25,8 @@ def plain_messages() -> Iterator[None]:
     """Turn our errors into one line and an exit status. Anything else is a bug and keeps its traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    usual, seen = warnings.showwarning, set()
+    usual = warnings.showwarning
+    seen = set()
 
     def show(message: Warning | str, category: type[Warning], *details: Any, **more: Any) -> None:
         if not issubclass(category, MlcllWarning):

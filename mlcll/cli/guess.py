@@ -86,7 +86,8 @@ def run(
 
     model = LanguageModel(llm_url, person(llm_model), timeout, max_tokens)
     session = Session(files, FitOptions(**flags), None, seed)
-    data, rows = session.data, session.rows
+    data = session.data
+    rows = session.rows
     if "picture" in rows.kinds.values() or not rows.kinds:
         raise MlcllError("mlcll guess sends texts, categories and numbers; leave pictures and vectors out")
     n_offered = max_labels or labels_that_fit(data.labels, data.descriptions)

@@ -125,8 +125,10 @@ def run_task(config_name: str, task: Callable[[DictConfig], Any], arguments: Seq
     ConfigStore.instance().store("optimizer_options", vars(OptimizerSettings()))
     _store_own_annotations(arguments)
     # Without this, Hydra prints its own traceback for our errors and exits.
-    previous, argv = os.environ.get("HYDRA_FULL_ERROR"), sys.argv
-    os.environ["HYDRA_FULL_ERROR"], sys.argv = "1", [argv[0], *_accepted(without_time_limit(arguments))]
+    previous = os.environ.get("HYDRA_FULL_ERROR")
+    argv = sys.argv
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    sys.argv = [argv[0], *_accepted(without_time_limit(arguments))]
     try:
         with _lenient_argparse(), waiting_for_all(is_multirun(arguments)):
             hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(with_our_gpus(task))()

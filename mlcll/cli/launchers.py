@@ -86,7 +86,8 @@ def waiting_for_all(is_multirun: bool) -> Iterator[None]:
         return
     import submitit
 
-    submitted, submit = [], submitit.Executor.map_array
+    submitted = []
+    submit = submitit.Executor.map_array
 
     def noting(*arguments: Any) -> Any:
         jobs = submit(*arguments)

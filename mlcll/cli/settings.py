@@ -82,7 +82,8 @@ def _home(config: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
 def _resolve_aliases(config: dict[str, Any], named: Collection[str]) -> None:
     """Where both names are set, the command line overrules a config file, and two on it must agree."""
     for alias, key in _ALIASES.items():
-        (group, name), (home, own_name) = _home(config, alias), _home(config, key)
+        (group, name) = _home(config, alias)
+        (home, own_name) = _home(config, key)
         if name not in group or (alias.startswith("scheduler.") and "_target_" in group):
             continue
         value = group.pop(name)

@@ -39,7 +39,9 @@ def _most_processes(worker: Worker) -> int | None:
 
 
 def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str], pool: Pool) -> None:
-    config, store, cores = sweep.config, sweep.store, cpu_count()
+    config = sweep.config
+    store = sweep.store
+    cores = cpu_count()
     worker = Worker(store, batched(pending), config["force"], config["threads"], sweep.gpus, sweep.import_paths)
     for job in pending:
         store.save_failure(job.job_id, "it did not finish: its process was stopped or killed")

@@ -73,7 +73,8 @@ def _pairings(
     named = (find_method(name, user_folders(), group_entry) for name in names)
     specs = [own for spec in named for own in _variants(config, experiment, spec)]
     require_choosable(experiment, specs)
-    training, pairings = experiment.training, []
+    training = experiment.training
+    pairings = []
     for annotation in read_annotations(config, partial(group_entry, "annotation")):
         causes = [refusal(spec, annotation, training) for spec in specs]
         able = [spec for spec, cause in zip(specs, causes, strict=True) if not cause]
@@ -132,7 +133,8 @@ def plan_sweep(configs: list[dict[str, Any]], names_methods: bool) -> Sweep:
         raise MlcllError(f"{'; '.join(unusable)}; auto takes every kind of evidence")
     sweep.notes += [f"Skipped where it applies: {cause}." for cause in sweep.refused]
     for config, experiment, own in zip(configs, experiments, pairings, strict=True):
-        hardware, seeds = experiment.training.hardware, _as_list(config, "seeds")
+        hardware = experiment.training.hardware
+        seeds = _as_list(config, "seeds")
         if hardware.accelerator in ("gpu", "mps") and "Slurm" not in sweep.launcher["_target_"]:
             resolve_accelerator(replace(hardware, device=max(sweep.gpus or [0])))
         for dataset in _datasets(config):

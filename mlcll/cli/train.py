@@ -52,7 +52,8 @@ def _named_keys() -> set[str]:
 
 
 def _named_method(config: dict[str, Any]) -> MethodSpec:
-    choices, named = HydraConfig.get().runtime.choices, _named_keys()
+    choices = HydraConfig.get().runtime.choices
+    named = _named_keys()
     method, loss = (usual_spelling(choices[group], user_folders()) for group in ("method", "loss"))
 
     def read(group: str, name: str) -> dict[str, Any]:
@@ -73,7 +74,9 @@ def _named_method(config: dict[str, Any]) -> MethodSpec:
 
 
 def _chosen_method(config: dict[str, Any], annotation: Annotation, experiment: Experiment) -> MethodSpec:
-    spec, named, training = _named_method(config), _named_keys(), experiment.training
+    spec = _named_method(config)
+    named = _named_keys()
+    training = experiment.training
     if cause := plan.refusal(spec, annotation, training):
         able = plan.stand_ins(annotation, training)
         if spec.name != "gdf" or any(key.partition(".")[0] in ("loss", "method") for key in named):
@@ -128,7 +131,8 @@ def _wants_score() -> bool:
 
 def _train(composed: DictConfig) -> float | None:
     """For a sweeper that wants one, it returns the error on held-out evidence."""
-    state, wants_score = HydraConfig.get(), _wants_score()
+    state = HydraConfig.get()
+    wants_score = _wants_score()
     config = read_config(composed, "train", state.overrides.task)
     plan.import_from(user_folders())
     store = Store(Path(state.runtime.output_dir))
@@ -136,15 +140,18 @@ def _train(composed: DictConfig) -> float | None:
     require_choice("scaling", config["scaling"], SCALINGS)  # only a sweep takes a list
     # Bad settings fail before any data is read.
     with collector_paused():
-        experiment, dataset = read_experiment(config, instantiate), read_dataset(config["dataset"])
-        annotation, training = read_annotation(config["annotation"]), experiment.training
+        experiment = read_experiment(config, instantiate)
+        dataset = read_dataset(config["dataset"])
+        annotation = read_annotation(config["annotation"])
+        training = experiment.training
         spec = _chosen_method(config, annotation, experiment)
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
     spec.build(training)
     for written in filter(None, (store, shared)):
         written.require_writable(plan.input_files(dataset))
-    table, methods = load_dataset(dataset, experiment.data_dir, experiment.protocol.split), [spec, find_method("floor")]
+    table = load_dataset(dataset, experiment.data_dir, experiment.protocol.split)
+    methods = [spec, find_method("floor")]
     jobs = plan.distinct(plan.plan_jobs(experiment, dataset, table, annotation, methods, [config["seed"]]))
     store.write_config(OmegaConf.to_yaml(config | {spec.group: spec.settings}))
     if jobs[0].engine and not shared:

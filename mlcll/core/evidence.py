@@ -31,7 +31,8 @@ def _cells(values: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     if matrix.nnz < 2**31:
-        matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+        matrix.indices = matrix.indices.astype(np.int32)
+        matrix.indptr = matrix.indptr.astype(np.int32)
     return matrix
 
 
@@ -57,7 +58,8 @@ class Guesses:
     def vary(self) -> bool:
         """Whether it says different things about some label on different rows."""
         cells = self.cells.tocoo()
-        counts, values = np.bincount(cells.col), np.bincount(cells.col, cells.data)
+        counts = np.bincount(cells.col)
+        values = np.bincount(cells.col, cells.data)
         is_implied = np.bincount(cells.col, self.whole[cells.row]) < self.whole.sum()
         means = values[cells.col] / counts[cells.col]
         return bool((abs(cells.data - np.where(is_implied[cells.col], 1, means)) > 1e-3).any())
@@ -207,7 +209,8 @@ class Evidence:
     def take(self, rows: np.ndarray) -> "Evidence":
         parts = {name: take_rows(getattr(self, name), rows) for name in (*_MATRICES, "audited", "offer_of_row")}
         guesses = tuple(Guesses(own.source, take_rows(own.cells, rows), own.whole[rows]) for own in self.guesses)
-        edits, votes = tuple(edits.take(rows) for edits in self.edits), self.votes
+        edits = tuple(edits.take(rows) for edits in self.edits)
+        votes = self.votes
         return self.replace(guesses=guesses, edits=edits, votes=None if votes is None else votes[rows], **parts)
 
     def take_labels(self, labels: np.ndarray) -> "Evidence":
@@ -249,7 +252,8 @@ class EvidenceTable:
         return self.evidence.mask
 
     def take(self, rows: np.ndarray) -> "EvidenceTable":
-        features, evidence = take_rows(self.features, rows), self.evidence.take(rows)
+        features = take_rows(self.features, rows)
+        evidence = self.evidence.take(rows)
         groups = None if self.copy_groups is None else self.copy_groups[rows]
         return dataclasses.replace(self, features=features, evidence=evidence, copy_groups=groups)
 

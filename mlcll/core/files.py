@@ -16,7 +16,8 @@ from mlcll.core.errors import MlcllError, file_error
 
 SPREADSHEET_DIGITS = 15  # of a number: a spreadsheet turns the rest into zeros
 MODEL_IN_FOLDER = "tagger.mlcll"
-_REPLACE_TRIES, _REPLACE_PAUSE = 20, 0.05
+_REPLACE_TRIES = 20
+_REPLACE_PAUSE = 0.05
 _HEAD_BYTES = 4_000_000  # hold ten lines of predictions, with any number of labels
 
 

@@ -32,7 +32,8 @@ class ColumnScaling(Storable, tag="column_scaling"):
             offset = features.mean(0, dtype=float) if is_standard else low
             spread = features.std(0, dtype=float) if is_standard else high - low
         else:
-            offset, spread = np.zeros_like(size), size
+            offset = np.zeros_like(size)
+            spread = size
             if scaling == "standard":
                 values = features.astype(float)
                 spread = np.sqrt(np.maximum(values.power(2).mean(0) - values.mean(0) ** 2, 0))

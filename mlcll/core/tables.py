@@ -88,7 +88,8 @@ def _empty_row(width: int) -> sparse.csr_array:
 
 def sparse_row(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
     row = with_values(_empty_row(width), values.astype(np.float32, copy=False))
-    row.indices, row.indptr = columns.astype(np.int32), np.array([0, len(values)], np.int32)
+    row.indices = columns.astype(np.int32)
+    row.indptr = np.array([0, len(values)], np.int32)
     return row
 
 
@@ -107,7 +108,9 @@ def as_csr(matrix: Matrix) -> sparse.csr_array:
 
 def _joined_row(parts: list[Matrix]) -> sparse.csr_array:
     """For one row, SciPy's checks take several times as long as the work."""
-    values, columns, start = [], [], 0
+    values = []
+    columns = []
+    start = 0
     for part in parts:
         if isinstance(part, np.ndarray):
             values.append(part[0, (own := np.flatnonzero(part))])

@@ -23,7 +23,9 @@ class _OneThread:
     """The limit is the whole process's, so the first caller in sets it and the last one out lifts it."""
 
     def __init__(self) -> None:
-        self._lock, self._callers, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit = ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
@@ -43,7 +45,8 @@ class _Team(NamedTuple):
     size: int
 
 
-_ONE_THREAD, _TEAM = _OneThread(), ContextVar[_Team | None]("team", default=None)
+_ONE_THREAD = _OneThread()
+_TEAM = ContextVar[_Team | None]("team", default=None)
 
 
 def _blas_threads(controller: ThreadpoolController) -> int:

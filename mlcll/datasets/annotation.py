@@ -114,7 +114,8 @@ class Annotation:
 
     def _by_process(self, table: SupervisedTable, seed: int) -> np.ndarray:
         """It gets the true labels, and whichever of these it names."""
-        process, truth = self._own_process(), table.labels
+        process = self._own_process()
+        truth = table.labels
         offered = {
             "rng": generator(seed, "annotation"),
             "count": self._count(truth.shape[1]),
@@ -129,7 +130,8 @@ class Annotation:
 
     def _by_transition(self, table: SupervisedTable, seed: int) -> np.ndarray:
         """A row's chances are the mean of its true labels'. Only the diagonal puts a mark on one of those."""
-        truth, matrix = table.labels, read_transition(Path(str(self.transition)).expanduser(), table.label_names)
+        truth = table.labels
+        matrix = read_transition(Path(str(self.transition)).expanduser(), table.label_names)
         weights = np.where(truth, matrix.diagonal(), truth @ matrix)
         with np.errstate(divide="ignore"):
             keys = np.log(weights) + generator(seed, "annotation").gumbel(size=truth.shape)
@@ -160,7 +162,8 @@ class Annotation:
     def draw(self, labels: np.ndarray, seed: int) -> np.ndarray:
         """(n, K): the cells that are marked, named, asked or false candidates. A row with too few gets them all."""
         n_rows, n_labels = labels.shape
-        rng, overlap = generator(seed, "annotation"), _overlap(labels) if self.bias else None
+        rng = generator(seed, "annotation")
+        overlap = _overlap(labels) if self.bias else None
         favoured = generator(seed, "favour").permutation(np.linspace(0, np.log(self.favour), n_labels))
         chosen = np.zeros(labels.shape, dtype=bool)
         for block in row_blocks(n_rows, n_labels):
@@ -188,7 +191,8 @@ class Annotation:
         rows = generator(seed, "budget").permutation(
             np.arange(len(chosen)) if is_test is None else np.flatnonzero(~is_test)
         )
-        spent, is_kept = chosen.sum(1)[rows].cumsum(), np.zeros(len(chosen), dtype=bool)
+        spent = chosen.sum(1)[rows].cumsum()
+        is_kept = np.zeros(len(chosen), dtype=bool)
         if not spent[0] <= self.budget <= spent[-1]:
             raise MlcllError(f"annotation.budget must be from {spent[0]} to {spent[-1]} here, got {self.budget}")
         is_kept[rows[spent <= self.budget]] = True
@@ -232,7 +236,8 @@ def suggester_scores(table: SupervisedTable, seed: int, n_rows: int = _WEAK_TAGG
     features = fit_recipe(table.features).transform(table.features) if needs_recipe(table.features) else table.features
     rng = generator(seed, "weak tagger")
     rows = rng.permutation(len(table.labels))[:n_rows]
-    known, truth = dense(features[rows]).astype(float), table.labels[rows]
+    known = dense(features[rows]).astype(float)
+    truth = table.labels[rows]
     # Measurements come in any units; sparse counts are left as they are.
     scale = 1 / np.maximum(features.std(0), 1e-12) if isinstance(features, np.ndarray) else np.ones(known.shape[1])
     centred = (known - known.mean(0)) * scale

@@ -60,7 +60,8 @@ def read_labelled(paths: Sequence[Path], options: FileOptions, split: str = "fol
 
 def require_used(paths: Sequence[Path], options: FileOptions) -> None:
     """Refuse a setting that none of these files' readers looks at."""
-    readers, usual = [_reader(path, options) for path in paths], vars(FileOptions())
+    readers = [_reader(path, options) for path in paths]
+    usual = vars(FileOptions())
     used = {"format", *(name for reader in readers for name in getattr(reader, "OPTIONS", usual))}
     for name in (name for name, value in vars(options).items() if value not in (None, [], ()) and name not in used):
         raise file_error(paths[0], f"is read as {readers[0].ENDINGS[0]}, which has no use for dataset.{name}")
@@ -77,7 +78,8 @@ def _joined(paths: Sequence[Path], tables: Sequence[SupervisedTable]) -> Supervi
             raise file_error(path, "has text or category columns, so it can be joined only with files of its kind")
         if (table.label_names, table.features.shape[1]) != (first.label_names, first.features.shape[1]):
             raise file_error(path, f"does not have the same features and labels as {paths[0]}")
-    parts, labels = [table.features for table in tables], np.vstack([table.labels for table in tables])
+    parts = [table.features for table in tables]
+    labels = np.vstack([table.labels for table in tables])
     if any(are_pictures := [isinstance(own, Pictures) for own in parts]):
         if not all(are_pictures):
             raise file_error(paths[0], "and the other files must all have pictures, or none of them")

@@ -19,7 +19,8 @@ _MAGIC_BYTES = 4096
 
 def _rows(path: Path) -> list[Row]:
     """By the delimiter that makes most cells numbers. NumPy writes spaces."""
-    file, readings = InputFile(path), []
+    file = InputFile(path)
+    readings = []
     head = file.read(_MAGIC_BYTES)
     for grid in reader_for(head, file_ending(path)).grids(file) if head else ():
         with suppress(MlcllError):
@@ -56,7 +57,9 @@ def _read_table(path: Path) -> tuple[np.ndarray, list[int], list[str]]:
 def read_transition(path: Path, labels: Sequence[object]) -> np.ndarray:
     """(K, K), for these labels. A file that names its labels may have more of them, in any order."""
     if path.suffix.lower() == ".npy":
-        matrix, lines, names = read_array(path).astype(float), None, list[str]()
+        matrix = read_array(path).astype(float)
+        lines = None
+        names = list[str]()
         if matrix.shape != (len(matrix),) * 2:
             raise file_error(path, f"has the shape {matrix.shape}; a transition matrix is square")
     else:

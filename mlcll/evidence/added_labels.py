@@ -10,9 +10,11 @@ import numpy as np
 
 from mlcll.evidence.withdrawals import Line
 
-_NEARBY_SCREENS, _FEWEST_SCREENS = 15, 5
+_NEARBY_SCREENS = 15
+_FEWEST_SCREENS = 5
 # Most screens have the usual size, and the last question of many of them gets a no.
-_FULL_SHARE, _ENDS_IN_NO_SHARE = 0.8, 0.4
+_FULL_SHARE = 0.8
+_ENDS_IN_NO_SHARE = 0.4
 
 
 def _screens(lines: Sequence[Line]) -> list[list[Line]]:

@@ -9,10 +9,8 @@ from mlcll.core.errors import MlcllError, file_error
 from mlcll.tables.cells import is_missing, name_key, read_any_number
 
 WORDS = {True: "yes", False: "no", None: "skip"}
-_YES, _NO = (
-    ("yes", "y", "true", "1", "1.0", "1,0", "accept", "accepted"),
-    ("no", "n", "false", "0", "0.0", "0,0", "reject", "rejected"),
-)
+_YES = ("yes", "y", "true", "1", "1.0", "1,0", "accept", "accepted")
+_NO = ("no", "n", "false", "0", "0.0", "0,0", "reject", "rejected")
 _REPLIES = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 UNDONE = ""  # the name of a version whose parts were made by a change of labels that was taken back
 _NO_REPLY = ("skip", "skipped", "ignore", "ignored")

@@ -21,7 +21,8 @@ from mlcll.tables.formats import json_lines
 from mlcll.tables.sheet import open_sheet
 from mlcll.tables.text import InputFile, file_ending
 
-LOG_COLUMN, LOG_VERSION = "mlcll_log", 3
+LOG_COLUMN = "mlcll_log"
+LOG_VERSION = 3
 _ASK_COLUMN = "one_in"
 _DETAILS = _ASK_COLUMN, "source", "revision"
 # Only in a log do these mean what they say here.
@@ -80,10 +81,13 @@ def read_answer_table(
     columns = [sheet.readable_column(name) for name in (own_id, "label", "answer")]
     version = sheet.column(LOG_COLUMN) if column_key(LOG_COLUMN) in keys else None
     file = AnswerFile(sheet.path, sheet.encoding, is_from_ask=sheet.has(_ASK_COLUMN))
-    is_sheet, names = file.is_from_ask and version is None, _DETAILS + _LOG_DETAILS * (version is not None)
+    is_sheet = file.is_from_ask and version is None
+    names = _DETAILS + _LOG_DETAILS * (version is not None)
     optional = {name: keys.index(column_key(name)) for name in names if sheet.has(name)}
     shown = slice(keys.index("description") + 1, columns[2]) if is_sheet and "description" in keys else slice(0)
-    lines, answers, unstated = [], {}, defaultdict(list)
+    lines = []
+    answers = {}
+    unstated = defaultdict(list)
     for number, cells in _whole_rows(sheet, version is not None):
         if version is not None and cells[version].strip().isdecimal() and int(cells[version]) > LOG_VERSION:
             raise newer_format_error(sheet.path, cells[version].strip(), LOG_VERSION)
@@ -94,13 +98,15 @@ def read_answer_table(
         if version is not None and name_key(reply) == "label":
             _add_version(file, number, label, details)
             continue
-        word, value = "undo", None
+        word = "undo"
+        value = None
         if name_key(reply) != "undo":
             value = file.guess(number, reply) if are_guesses else file.reply(number, reply)
             value = None if value is None or math.isnan(value) else value
             word = WORDS[None if value is None else bool(value)]
         lines.append(Line(number, row_id, label, word, details["time"], details["request"], details["withdraws"]))
-        one_in, is_dated = _count(file, number, details, _ASK_COLUMN), is_sheet or details["time"]
+        one_in = _count(file, number, details, _ASK_COLUMN)
+        is_dated = is_sheet or details["time"]
         seen = details["fingerprint"] or fingerprint(
             own for own in cells[shown] if len(own) >= _SHORTEST_SHOWN_TEXT and " " in own
         )
@@ -138,7 +144,8 @@ def _drop_repeated_annotations(files: Sequence[AnswerFile]) -> None:
         kept = [whole for key, whole in latest.items() if key not in seen]
         if len(kept) < len(file.sets):
             warn(f"{file.path}: {len(file.sets) - len(kept)} annotations were exported twice, and count once")
-        file.sets, seen = kept, seen | latest.keys()
+        file.sets = kept
+        seen = seen | latest.keys()
 
 
 def _drop_undone_labels(files: Sequence[AnswerFile]) -> None:
@@ -152,7 +159,8 @@ def _drop_undone_labels(files: Sequence[AnswerFile]) -> None:
     ]
 
     def still_holds(answer: Answer) -> bool:
-        name, revision = name_key(answer.label), answer.revision or 0
+        name = name_key(answer.label)
+        revision = answer.revision or 0
         return not any(own.name == name and own.revision <= revision < end for own, end in undone)
 
     gone = {version for version, _ in undone}

@@ -29,14 +29,17 @@ def _option_label(option: dict[str, Any], n_options: int) -> Any:
 
 
 def _add_prodigy_task(file: AnswerFile, place: str | int, task: dict[str, Any], id_column: str) -> None:
-    reply, line, meta = task.get("answer"), json.dumps(task, sort_keys=True), task.get("meta")
+    reply = task.get("answer")
+    line = json.dumps(task, sort_keys=True)
+    meta = task.get("meta")
     if "options" not in task and ("label" not in task or "answer" not in task):
         raise file.error(place, "the task has neither `label` and `answer`, nor `options`")
     if not (row_id := _task_id(id_column, task, meta)):
         # Prodigy's CSV loader keeps only the columns text, label and meta.
         row_id = str(meta.get("meta", "")) if isinstance(meta, dict) else ""
         if isinstance(task.get("text"), str):
-            file.texts[place], row_id = task["text"], row_id or "?"
+            file.texts[place] = task["text"]
+            row_id = row_id or "?"
     if not row_id:
         raise file.error(place, f"the task has no key {id_column!r}, 'id' or 'text' to join it to the table")
     who = str(task.get("_annotator_id") or task.get("_session_id") or "")
@@ -54,7 +57,8 @@ class _LabelStudio:
     """Gathers the annotations, whose labels can be named only once all are known."""
 
     def __init__(self, file: AnswerFile, id_column: str) -> None:
-        self._file, self._id_column = file, id_column
+        self._file = file
+        self._id_column = id_column
         self._sets: list[tuple[str | int, str, list[tuple[str, ...]], str, str]] = []
         self._controls: set[str] = set()
         self._n_unused = 0
@@ -91,7 +95,8 @@ class _LabelStudio:
 
 
 def read_export(source: InputFile, id_column: str) -> AnswerFile:
-    file, is_list = AnswerFile(source.path, source.encoding), json_lines.is_one_list(source)
+    file = AnswerFile(source.path, source.encoding)
+    is_list = json_lines.is_one_list(source)
     label_studio = _LabelStudio(file, id_column)
     for number, task in json_lines.values(source):
         place = f"task {number}" if is_list else number

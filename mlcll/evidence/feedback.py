@@ -50,12 +50,14 @@ def read_feedback(source: Any, number: int, id_column: str, rules: LabelRules, e
     """`source` is a path or a DataFrame, and `number` its place among them."""
     sheet = open_sheet(source, list(_COLUMNS), encoding)
     place = sheet.readable_column("id" if sheet.has("id") and not sheet.has(id_column) else id_column)
-    rows, file = list(sheet.rows()), AnswerFile(sheet.path, sheet.encoding)
+    rows = list(sheet.rows())
+    file = AnswerFile(sheet.path, sheet.encoding)
     for line, _ in (row for row in rows if not row[1][place].strip()):
         raise file_error(sheet.path, "the line has no id", line)
     if not rows:
         warn(f"{sheet.path} holds no feedback")
-    sets, columns = {}, {}
+    sets = {}
+    columns = {}
     for name in _COLUMNS:
         cells = [unguarded(cells[sheet.column(name)]) for _, cells in rows]
         columns[name] = LabelColumn(cells, rules, lambda row, cause: file.error(rows[row][0], cause))

@@ -15,7 +15,8 @@ from mlcll.core.files import SPREADSHEET_DIGITS
 from mlcll.evidence.answer_file import AnswerFile
 from mlcll.tables.cells import id_key, tidy
 
-UNKNOWN, AMBIGUOUS = -1, -2
+UNKNOWN = -1
+AMBIGUOUS = -2
 _WITH_EXPONENT = re.compile(r"[1-9](?:[.,]\d+)?e\+?\d\d")
 _CHANCE = 1e-3  # that so many long ids would end in zeros, had nothing rounded them
 
@@ -38,7 +39,9 @@ class RowFinder:
     """
 
     def __init__(self, ids: Sequence[str], items: np.ndarray, texts: Sequence[Sequence[str]] = ()) -> None:
-        self._ids, self._items, self._texts = ids, items, texts
+        self._ids = ids
+        self._items = items
+        self._texts = texts
         self._exact = self._index(enumerate(text.strip() for text in ids))
 
     def _index(self, keys: Iterable[tuple[int, Any]]) -> dict[Any, int]:
@@ -63,7 +66,8 @@ class RowFinder:
 
     def _rounded(self, keys: set[str]) -> dict[str, Decimal]:
         """Those that a spreadsheet has cut short, as numbers of as many digits as it kept."""
-        cut, long = set(filter(_ends_in_zeros, keys)), list(filter(_is_long, keys))
+        cut = set(filter(_ends_in_zeros, keys))
+        long = list(filter(_is_long, keys))
         if cut and cut <= self._loose.keys():
             usual = np.mean([_ends_in_zeros(key) for key in self._loose if _is_long(key)])
             cut = cut if bdtrc(len(cut) - 1, len(long), usual) < _CHANCE else set()
@@ -80,7 +84,8 @@ class RowFinder:
         for context in (Context(digits, ROUND_DOWN), Context(digits, ROUND_HALF_UP)):
             index = self._index((row, context.create_decimal(key)) for row, key in numbers)
             ways.append({key: index.get(context.plus(value), UNKNOWN) for key, value in rounded.items()})
-        unknown, rows = [list(way.values()).count(UNKNOWN) for way in ways], defaultdict(set)
+        unknown = [list(way.values()).count(UNKNOWN) for way in ways]
+        rows = defaultdict(set)
         for way in (way for way, count in zip(ways, unknown, strict=True) if count == min(unknown)):
             for key, row in way.items():
                 rows[key].add(row)

@@ -10,9 +10,12 @@ from collections.abc import Iterable, Mapping, Set
 
 from mlcll.tables.cells import name_key, read_any_number
 
-_WHOLE, _BEGINNING = "y", "x"  # start a hash. Logs before version 3 have hashes of a cell's beginning
+# start a hash. Logs before version 3 have hashes of a cell's beginning
+_WHOLE = "y"
+_BEGINNING = "x"
 _SHEET_CHARACTERS = 32_000  # a sheet cuts its cells there
-_FIRST_LETTERS, _ENOUGH_PLAIN = 200, 12
+_FIRST_LETTERS = 200
+_ENOUGH_PLAIN = 12
 # Accented Latin letters, and what a wrong encoding makes of them.
 _UNSTABLE = re.compile(r"[\W_\x80-\u036f\u03bc\u1e00-\u1eff]")
 _FEWEST_ROWS = 3
@@ -45,7 +48,8 @@ def shared_hashes(by_id: Mapping[str, str]) -> set[str]:
 def still_fits(earlier: str, cells: Iterable[str], shared: Set[str] = frozenset()) -> bool:
     """Whether half of the cells behind a fingerprint are among these, so that columns may come and go."""
     missing = set(earlier.split()) - shared or set(earlier.split())
-    allowed, kind = len(missing) // 2, _BEGINNING if earlier.startswith(_BEGINNING) else _WHOLE
+    allowed = len(missing) // 2
+    kind = _BEGINNING if earlier.startswith(_BEGINNING) else _WHOLE
     for cell in cells:
         if len(missing) <= allowed:
             break

@@ -73,11 +73,9 @@ def _columns_of_sets(names_in: Mapping[str, list[list[str]]], labels: Sequence[s
 
 def _wide_table(sheet: Sheet, id_column: str, rules: LabelRules, name: str) -> GuessTable:
     """An id, and then a probability for each label, as `predict` writes; or else a set of labels for each source."""
-    own_id, rows, file = (
-        sheet.column(id_column if sheet.has(id_column) else "id"),
-        list(sheet.rows()),
-        AnswerFile(sheet.path),
-    )
+    own_id = sheet.column(id_column if sheet.has(id_column) else "id")
+    rows = list(sheet.rows())
+    file = AnswerFile(sheet.path)
     file.skips = [Answer(line, unguarded(cells[own_id]), "", None) for line, cells in rows]
     columns = {
         unguarded(own): [cells[j] for _, cells in rows] for j, own in enumerate(sheet.names) if own and j != own_id
@@ -141,7 +139,8 @@ class GuessJoiner:
     """Adds guesses to a record. A label that a machine made up is left out, with a warning."""
 
     def __init__(self, record: Judgements, lineage: Lineage) -> None:
-        self.record, self._lineage = record, lineage
+        self.record = record
+        self._lineage = lineage
 
     def _heirs(self, name: str, unknown: set[str]) -> list[int]:
         if (version := self._lineage.find(name)) is None:
@@ -157,11 +156,13 @@ class GuessJoiner:
 
     def add_sets(self, source: str, column: LabelColumn, rows: np.ndarray) -> None:
         """`rows` has the table's row for each cell, or -1."""
-        names, unknown = column.names(), set[str]()
+        names = column.names()
+        unknown = set[str]()
         mapping = sparse.lil_array((len(names), len(self.record.labels)), dtype=bool)
         for j, name in enumerate(names):
             mapping[j, self._heirs(name, unknown)] = True
-        sets, is_split = column.matrix(names), mapping.sum(1) > 1
+        sets = column.matrix(names)
+        is_split = mapping.sum(1) > 1
         places, labels = (sets @ mapping.tocsr()).nonzero()
         sure = sets @ sparse.csr_array(mapping.tocsr().multiply(~is_split[:, None]))
         # A cell with none but made-up labels is a malformed reply, and no list of noes.
@@ -184,7 +185,8 @@ class GuessJoiner:
         self.add(source, rows.repeat(sizes), np.concatenate(parts), is_wider=(sizes > 1).repeat(sizes))
 
     def add_table(self, table: GuessTable, row_of: Callable[[AnswerFile, Answer], int]) -> None:
-        file, unknown = table.file, set[str]()
+        file = table.file
+        unknown = set[str]()
         if not (file.answers or file.skips):
             warn(f"{file.path} holds no guesses")
         if table.sets or table.probabilities:

@@ -56,10 +56,14 @@ class Joiner:
         cells: Callable[[int], Iterable[str]] | None = None,
         skips_unknown: bool | None = None,
     ) -> None:
-        self._rows, self._lineage, self._table, self._skips_unknown = rows, lineage, table, skips_unknown
+        self._rows = rows
+        self._lineage = lineage
+        self._table = table
+        self._skips_unknown = skips_unknown
         self._shared: set[str] = set()
         self._fits = cache(lambda row, earlier: not cells or still_fits(earlier, cells(row), self._shared))
-        self.left_out, self.answers = Counter[str](), list[Located]()
+        self.left_out = Counter[str]()
+        self.answers = list[Located]()
 
     def _refuse(self, file: AnswerFile, place: str | int, cause: str, kind: str) -> None:
         if not self._skips_unknown:
@@ -69,7 +73,8 @@ class Joiner:
 
     def row_of(self, file: AnswerFile, own: Answer | WholeSet) -> int:
         """-1 if it is left out."""
-        row, name = self._rows.find(own.id), f"the id {own.id.strip()!r}"
+        row = self._rows.find(own.id)
+        name = f"the id {own.id.strip()!r}"
         if row == AMBIGUOUS:
             raise file.error(own.place, f"{name} names several different rows of {self._table}")
         if row < 0:
@@ -107,7 +112,8 @@ class Joiner:
         ]
         # A question that was skipped or left empty says nothing, so it need not be found.
         for skip in file.skips:
-            row, version = self._rows.find(skip.id), self._lineage.find(skip.label, skip.revision)
+            row = self._rows.find(skip.id)
+            version = self._lineage.find(skip.label, skip.revision)
             if row >= 0 and version:
                 found.append((skip, row, version))
         if all(isinstance(own[0].place, int) for own in found):
@@ -118,7 +124,9 @@ class Joiner:
         """A row's only whole set is an audit. Where people gave several, each counts as an answer for each label."""
         found = [(row, file, own) for file in files for own in file.sets if (row := self.row_of(file, own)) >= 0]
         people = Counter(row for row, _ in {(row, own.source) for row, _, own in found})
-        audited, audits, replies = record.evidence.audited.copy(), list[tuple[int, int, str]](), list[Reply]()
+        audited = record.evidence.audited.copy()
+        audits = list[tuple[int, int, str]]()
+        replies = list[Reply]()
         for row, file, own in found:
             labels = self.labels_of(file, own)
             present, unsure = ({label for label, is_wider in labels if is_wider == flag} for flag in (False, True))
@@ -133,7 +141,8 @@ class Joiner:
         """`record` with the files' replies and whole sets. The first file is the log."""
         by_file = [self._located(file, number) for number, file in enumerate(files, 1)]
         self.answers = list(chain(*by_file))
-        replies, n_logged = standing_replies(self.answers, self._lineage), len(by_file[0]) if files else 0
+        replies = standing_replies(self.answers, self._lineage)
+        n_logged = len(by_file[0]) if files else 0
         record = record.with_replies((own for place, own in replies if place < n_logged), is_logged=True)
         record = record.with_replies(own for place, own in replies if place >= n_logged)
         return self._with_sets(record, files) if any(file.sets for file in files) else record

@@ -53,7 +53,8 @@ class Reply(NamedTuple):
 def _first_turns(turns: np.ndarray, mentioned: sparse.csr_array) -> np.ndarray:
     """(K,): from which turn on each label existed, by the (n, K) cells that mention it on rows with these turns."""
     rows, labels = mentioned.nonzero()
-    n_labels, last = mentioned.shape[1], turns.max()
+    n_labels = mentioned.shape[1]
+    last = turns.max()
     firsts = np.full(n_labels, last + 1)
     np.minimum.at(firsts, labels, turns[rows])
     is_late = (1 - (firsts - 1) / last) ** np.maximum(np.bincount(labels, minlength=n_labels), 1) < _LATE_BY_CHANCE
@@ -126,7 +127,8 @@ class Judgements:
         return self.entries[(self.entries["kind"] == kind) & ~self.entries["is_wider"]]
 
     def _counts(self, entries: np.ndarray, weights: Any = 1) -> sparse.csr_array:
-        is_cell, shape = entries["label"] != WHOLE_ROW, (len(self.offer_of_row), len(self.labels))
+        is_cell = entries["label"] != WHOLE_ROW
+        shape = (len(self.offer_of_row), len(self.labels))
         cells = entries["row"][is_cell], entries["label"][is_cell]
         return sparse.csr_array((np.broadcast_to(weights, len(entries))[is_cell], cells), shape=shape)
 
@@ -135,7 +137,8 @@ class Judgements:
 
     def _guesses(self) -> Iterator[Guesses]:
         """A source's repeated guesses are averaged."""
-        entries, shape = self._of_kind(Kind.GUESS), (len(self.offer_of_row), len(self.labels))
+        entries = self._of_kind(Kind.GUESS)
+        shape = (len(self.offer_of_row), len(self.labels))
         for source in np.unique(entries["source"]).tolist():
             own = entries[entries["source"] == source]
             cells = own[own["label"] != WHOLE_ROW]
@@ -162,7 +165,8 @@ class Judgements:
     @property
     def fair_answers(self) -> np.ndarray:
         """Those of the `answers` that can judge a model: a merge or a split has kept or brought about the others."""
-        answers, n_labels = self.answers, np.int64(len(self.labels))
+        answers = self.answers
+        n_labels = np.int64(len(self.labels))
         asked_again = [row * n_labels + label for row, label in self.unsure]
         return answers[~answers["is_carried"] & ~np.isin(answers["row"] * n_labels + answers["label"], asked_again)]
 
@@ -183,12 +187,15 @@ class Judgements:
         """For each person who has added a label: their rows, with single questions apart, as they allow no adding."""
         if not len(additions := self.additions):
             return
-        said, answers, nothing = self._said[0], self.answers, self._counts(additions[:0]) > 0
+        said = self._said[0]
+        answers = self.answers
+        nothing = self._counts(additions[:0]) > 0
         turns = self._turns(said)
         first_turns = _first_turns(turns, self._counts(said))
         for source in np.unique(additions["source"]).tolist():
             own, added = (entries[entries["source"] == source] for entries in (answers, additions))
-            questions, final = np.bincount(own["row"], minlength=len(turns)), self._counts(added) > 0
+            questions = np.bincount(own["row"], minlength=len(turns))
+            final = self._counts(added) > 0
             has_added = final.sum(1) > 0
             for is_read in (questions > 1, (questions == 1) | (has_added & (questions == 0))):
                 if has_added[is_read].any():
@@ -197,27 +204,28 @@ class Judgements:
                     yield Edits(self.sources[source], False, nothing, kept, turns * is_read, first_turns)
 
     def _feedback(self) -> Iterator[Edits]:
-        before, after = self._of_kind(Kind.SHOWN), self._of_kind(Kind.FINAL)
+        before = self._of_kind(Kind.SHOWN)
+        after = self._of_kind(Kind.FINAL)
         for source in np.unique(after["source"]).tolist():
             shown, final = (self._counts(entries[entries["source"] == source]) > 0 for entries in (before, after))
             turns = self._turns(after[(after["source"] == source) & (after["label"] == WHOLE_ROW)])
             yield Edits(self.sources[source], True, shown, final, turns, _first_turns(turns, shown + final))
 
     def _votes(self) -> sparse.csr_array | None:
-        answers, n_labels = self.answers, len(self.labels)
+        answers = self.answers
+        n_labels = len(self.labels)
         people, places = np.unique(answers["source"], return_inverse=True)
         if len(people) < 2:
             return None
-        cells, shape = (
-            (answers["row"], places * n_labels + answers["label"]),
-            (len(self.offer_of_row), len(people) * n_labels),
-        )
+        cells = (answers["row"], places * n_labels + answers["label"])
+        shape = (len(self.offer_of_row), len(people) * n_labels)
         return sparse.csr_array((2 * answers["value"] - 1, cells), shape=shape)
 
     @cached_property
     def evidence(self) -> Evidence:
         """What a learner is told."""
-        answers, audits = self.answers, self._of_kind(Kind.AUDIT)
+        answers = self.answers
+        audits = self._of_kind(Kind.AUDIT)
         evidence = Evidence.of(
             self._counts(self._of_kind(Kind.MARK)),
             named=self._counts(self._of_kind(Kind.NAMED)),

@@ -31,7 +31,8 @@ _COMMON_JOINTS = (",", "#", " ", "\u3001")
 _FEW_COMBINATIONS = 3
 _MOST_JOINTS = 10
 # Where tags were joined, most rows have a "label" of their own; with few labels that can be chance.
-_OWN_NAME_SHARE, _MANY_LABELS = 0.7, 20
+_OWN_NAME_SHARE = 0.7
+_MANY_LABELS = 20
 
 
 def _unquoted(item: str) -> str | None:
@@ -205,7 +206,8 @@ def find_combination(
         n_rows: The rows that have a name.
         shows_separator: Whether other cells list their labels in a form that is understood.
     """
-    keys, found = set(map(name_key, [*names, *sure])), []
+    keys = set(map(name_key, [*names, *sure]))
+    found = []
     joints = Counter(joint for name in names for joint in set(_JOINT.findall(name.casefold())))
     for joint in sorted(dict(joints.most_common(_MOST_JOINTS)), key=lambda own: (own == " ", -joints[own], own)):
         split = {name: list(map(name_key, name.casefold().split(joint))) for name in names}

@@ -50,7 +50,8 @@ class LabelIndex:
 def distinct_labels(given: Sequence[str], used: Counter[str]) -> tuple[str, ...]:
     """The labels among names, sorted, each as `given` or else in its commonest spelling in `used`."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    index, keys = LabelIndex(given), set(map(name_key, [*given, *used]))
+    index = LabelIndex(given)
+    keys = set(map(name_key, [*given, *used]))
     # Among codes such as 38.9, 250 and 250.0 are two; among whole numbers, 4.0 is pandas' way to write 4.
     has_codes = any(_CODE.fullmatch(without_point_zero(key)) for key in keys)
     for name, count in used.items():
@@ -77,8 +78,11 @@ class LabelColumn:
     """The labels that n cells name. `error(row, cause)` makes the error for a bad cell."""
 
     def __init__(self, cells: Sequence[str], rules: LabelRules, error: Callable[[int, str], MlcllError]) -> None:
-        self._cells, self._rules, self._row_error = cells, rules, error
-        self._counts, self._known = Counter(cells), LabelIndex(rules.known)
+        self._cells = cells
+        self._rules = rules
+        self._row_error = error
+        self._counts = Counter(cells)
+        self._known = LabelIndex(rules.known)
         self._longest_known = max((len(name) + 1 for name in rules.known), default=0)  # with a last full stop
         self._names_in = {cell: self._split(cell) for cell in self._counts}
         # `[old]` is no list if `[old]; [new]` shows that it is a label.
@@ -203,7 +207,8 @@ class LabelColumn:
     def matrix(self, labels: Sequence[str]) -> sparse.csr_array:
         """(n, K) booleans."""
         check_size("the table", len(self._cells), 0, len(labels))
-        index, columns = LabelIndex(labels), []
+        index = LabelIndex(labels)
+        columns = []
         for cell, names in self._names_in.items():
             own = list(map(index.find, names))
             if None in own:

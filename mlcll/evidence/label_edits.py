@@ -94,7 +94,8 @@ def edit_label_file(path: Path, edit: LabelEdit, taken: Sequence[str], encoding:
     columns: list[str | int] = [role or place for place, role in enumerate(column_roles(sheet))]
     rows = {line: dict(zip(columns, cells, strict=True)) for line, cells in sheet.rows()}
     names = {line: unguarded(row["label"]) for line, row in rows.items()}
-    index, edited = LabelIndex(list(names.values())), LabelIndex(edit.labels)
+    index = LabelIndex(list(names.values()))
+    edited = LabelIndex(edit.labels)
     if unknown := [label for label in edit.labels if index.find(label) is None]:
         raise file_error(path, index.unknown(unknown[0]))
     lines = [line for line, name in names.items() if edited.find(name) is not None]

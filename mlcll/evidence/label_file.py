@@ -57,7 +57,8 @@ def _columns(sheet: Sheet) -> list[int | None]:
 
 def read_label_file(sheet: Sheet) -> list[Label]:
     """A label without a description is described by its own name."""
-    columns, labels = _columns(sheet), dict[str, Label]()
+    columns = _columns(sheet)
+    labels = dict[str, Label]()
     for line, cells in sheet.rows():
         name, text, keywords, formerly, retired = ("" if j is None else unguarded(cells[j]) for j in columns)
         if not (name := tidy(name)):

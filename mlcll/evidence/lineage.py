@@ -22,7 +22,8 @@ Parts = Mapping[Version, tuple[Version, ...]]
 
 
 def _ancestors(parts: Parts, version: Version) -> set[Version]:
-    found, waiting = set[Version](), [version]
+    found = set[Version]()
+    waiting = [version]
     while waiting:
         waiting += (new := set(parts.get(waiting.pop(), ())) - found)
         found |= new
@@ -34,7 +35,8 @@ class _Changes:
 
     def __init__(self, labels: Sequence[Label], kept: Parts, asked: Collection[str]) -> None:
         self._written = {name_key(own.name): set(map(name_key, own.formerly)) for own in labels}
-        self._kept, self._asked = kept, asked
+        self._kept = kept
+        self._asked = asked
         self.latest = {name: self._latest(name) for name in self._written}
 
     def _versions(self, name: str) -> list[Version]:
@@ -42,7 +44,8 @@ class _Changes:
 
     def _latest(self, name: str) -> Version:
         """A change is taken back if a part is a label again, and is no longer listed."""
-        versions, listed = self._versions(name), self._written.get(name, set()) | {name}
+        versions = self._versions(name)
+        listed = self._written.get(name, set()) | {name}
         while name in self._written and any(
             part.name not in listed and self._written.get(part.name) == set()
             for part in self._kept.get(versions[-1], ())
@@ -55,7 +58,8 @@ class _Changes:
 
     def _new_parts(self, name: str) -> set[str]:
         """The names in its `formerly` that its latest version does not account for."""
-        written, known = self._written[name], _ancestors(self._kept, self.latest[name])
+        written = self._written[name]
+        known = _ancestors(self._kept, self.latest[name])
         # A name whose last version has already gone into another label is only a record of the past.
         spent = {own for own in written if any(self._latest(own) in parts for parts in self._kept.values())}
         inherited = {own for part in written - spent - {name} for own in self._earlier_names(part) - {part}}
@@ -118,7 +122,9 @@ class Lineage:
         changes = _Changes(list(everything.values()), kept := kept or {}, asked)
         revision = 1 + max((own.revision for own in kept), default=0)
         self.new = {Version(name, revision): tuple(sorted(parts)) for name, parts in changes.parts().items()}
-        self.labels, self.revision, self._parts = labels, revision - (not self.new), {**kept, **self.new}
+        self.labels = labels
+        self.revision = revision - (not self.new)
+        self._parts = {**kept, **self.new}
         self.retired = [label.name for label in listed if label.is_retired]
         today = changes.latest | {own.name: own for own in self.new}
         self._today = [today[name_key(name)] for name in labels]
@@ -222,7 +228,8 @@ class Lineage:
 
     def carry(self, said: Sequence[tuple[Version, bool | None]]) -> Carried:
         """From one row's yeses, noes and skips. A yes holds for what it lies within, and a no if every part has one."""
-        carried, refused = Carried([], {}), {version for version, is_yes in said if is_yes is False}
+        carried = Carried([], {})
+        refused = {version for version, is_yes in said if is_yes is False}
         for label in sorted({label for version, _ in said for label in self._heirs[version]}):
             within, around = (set(find(self._today[label])) for find in (self._within, self._around))
             holds = {True: within, False: around, None: within & around}
@@ -250,5 +257,6 @@ class Lineage:
 
     def _matrix(self, rows: Iterable[Sequence[int]]) -> sparse.csr_array:
         lists = [sorted(set(own)) for own in rows]
-        columns, ends = np.array([j for own in lists for j in own], np.int32), np.cumsum([0, *map(len, lists)])
+        columns = np.array([j for own in lists for j in own], np.int32)
+        ends = np.cumsum([0, *map(len, lists)])
         return sparse.csr_array((np.ones(len(columns), bool), columns, ends), shape=(len(lists), len(self.labels)))

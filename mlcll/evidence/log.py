@@ -21,7 +21,8 @@ from mlcll.tables.sheet import open_sheet
 ANSWER_COLUMNS = ("id", "label", "answer")
 _DETAILS = "one_in", "source", "time", "request", "withdraws", "fingerprint", "revision", "parts", "added"
 _COLUMNS = (*ANSWER_COLUMNS, *_DETAILS, LOG_COLUMN)
-_HEADER_START, _HEADER_END = ",".join(ANSWER_COLUMNS).encode(), f",{LOG_COLUMN}".encode()
+_HEADER_START = ",".join(ANSWER_COLUMNS).encode()
+_HEADER_END = f",{LOG_COLUMN}".encode()
 
 
 def _line(cells: Sequence[object]) -> bytes:
@@ -43,7 +44,9 @@ class AnswerLog:
     """Opening takes the lock, starts the file if there is none, and mends a torn last line."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.is_new, self._writing = path, False, threading.Lock()
+        self.path = path
+        self.is_new = False
+        self._writing = threading.Lock()
         self._known: list[dict[str, str]] = []  # every line that the file has held since the first write
         self._header: list[str] = []
         self._time = datetime.now(UTC)  # of the last lines
@@ -99,7 +102,8 @@ class AnswerLog:
         if not self.path.exists() or not self.path.stat().st_size:
             return self._header or list(_COLUMNS), []
         sheet = open_sheet(self.path, ANSWER_COLUMNS, to_rewrite=True)
-        own, names = {column_key(name): name for name in _COLUMNS}, list[str]()
+        own = {column_key(name): name for name in _COLUMNS}
+        names = list[str]()
         for name in sheet.names:  # an unnamed or repeated column keeps its cells too
             name = own.get(column_key(name), name)
             names.append(f"{name} {len(names) + 1}".strip() if not name or name in names else name)
@@ -111,7 +115,8 @@ class AnswerLog:
         if not self._is_csv:
             raise file_error(self.path, "cannot be the log; name a CSV file first: --answers LOG.csv OTHER_FILES")
         columns, lines = self._read()
-        present, lost = Counter(map(_identity, lines)), []
+        present = Counter(map(_identity, lines))
+        lost = []
         for line in self._known:
             present[identity := _identity(line)] -= 1
             lost += [line] * (present[identity] < 0)
@@ -122,7 +127,8 @@ class AnswerLog:
                 file.writelines(_line([*(line.get(name, "") for name in columns[:-1]), LOG_VERSION]) for line in lines)
         if lost:
             warn(f"{self.path}: another program removed {len(lost)} of its lines, which were put back")
-        self._header, self._known = columns, lines
+        self._header = columns
+        self._known = lines
 
     def _write(self, content: memoryview) -> None:
         # Opened each time, so that a file which an editor has replaced is still the one written to.

@@ -35,8 +35,10 @@ class PartLineage(Lineage):
         named: Collection[str],
     ) -> None:
         super().__init__(labels, listed, kept, asked)
-        self._named, self._in_file = named, {name_key(label.name): label for label in listed}
-        self._children, self._exact = self._find_children(), dict[Version, list[Version]]()
+        self._named = named
+        self._in_file = {name_key(label.name): label for label in listed}
+        self._children = self._find_children()
+        self._exact = dict[Version, list[Version]]()
         by_label = [self._expanded(version) for version in self._today]
         left_over = sorted({own for children in self._children.values() for own in children if not self._is_live(own)})
         self._exact |= {version: [version] for version in left_over}
@@ -62,9 +64,11 @@ class PartLineage(Lineage):
 
     def _expanded(self, version: Version) -> list[Version]:
         """Itself, or the parts that were merged into it if the evidence names any."""
-        parts, found = self._parts.get(version, ()), [version]
+        parts = self._parts.get(version, ())
+        found = [version]
         if all(self._children[part] == [version] for part in parts):
-            before, below = dict(self._exact), [own for part in parts for own in self._expanded(part)]
+            before = dict(self._exact)
+            below = [own for part in parts for own in self._expanded(part)]
             if len(below) > 1 and any(own.name in self._named for part in below for own in self._around(part)):
                 found = below
             else:
@@ -100,7 +104,8 @@ class PartLineage(Lineage):
     def carry(self, said: Sequence[tuple[Version, bool | None]]) -> Carried:
         carried = Carried([], {})
         for place, (version, is_yes) in enumerate(said):
-            heirs, is_exact = self._heirs[version], self.keeps_both_replies(version)
+            heirs = self._heirs[version]
+            is_exact = self.keeps_both_replies(version)
             if is_yes and len(heirs) > 1:
                 carried.unsure.update(dict.fromkeys(heirs, place))
             elif is_yes or is_exact:
@@ -135,12 +140,16 @@ class PartRecord:
 
     def with_replies(self, replies: Sequence[Reply]) -> "PartRecord":
         """With these in place of its `replies`. Judgements that today's labels have no place for stay."""
-        before, after, entries = Counter(self.replies), Counter(replies), self.record.entries
-        is_answer, is_kept = entries["kind"] == Kind.ANSWER, np.ones(len(entries), dtype=bool)
+        before = Counter(self.replies)
+        after = Counter(replies)
+        entries = self.record.entries
+        is_answer = entries["kind"] == Kind.ANSWER
+        is_kept = np.ones(len(entries), dtype=bool)
         # A no to a merged label takes the place of the person's noes to its parts.
         replacing = (own for own in after - before if own.word == "no" and (self.wholes == own.label).sum() > 1)
         if gone := {(own.row, own.label, name_key(own.source)): own.request for own in (*replacing, *before - after)}:
-            own, people = entries[is_answer], np.array(list(map(name_key, self.record.sources)))
+            own = entries[is_answer]
+            people = np.array(list(map(name_key, self.record.sources)))
             columns = own["row"], self.wholes[own["label"]], people[own["source"]], own["request"], own["is_wider"]
             # A reply about a merged label may rest on several answers. A yes to a split one is no reply, and stays.
             is_kept[is_answer] = [
@@ -157,11 +166,13 @@ class PartRecord:
 
     def apportioned(self, probabilities: np.ndarray) -> Judgements:
         """With each yes to a wider label shared out, by the (n, parts) probabilities of a first fit."""
-        record, known = self.record, self.record.evidence
+        record = self.record
+        known = self.record.evidence
         wider = record.entries[record.entries["is_wider"]]
         if not len(wider):
             return record
-        cells, is_answer = (wider["row"], wider["label"]), (wider["kind"] == Kind.ANSWER) & ~wider["is_added"]
+        cells = (wider["row"], wider["label"])
+        is_answer = (wider["kind"] == Kind.ANSWER) & ~wider["is_added"]
         keys = wider["row"], wider["kind"], wider["source"], self.families[wider["label"]]
         groups = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
         yes, no = (counts[cells] for counts in known.answer_counts())

@@ -28,7 +28,8 @@ class Located(NamedTuple):
         return name_key(self.answer.source)
 
     def reply(self, label: int, is_same: bool = True, is_wider: bool = False) -> Reply:
-        own, is_same = self.answer, is_same and not self.is_narrowed
+        own = self.answer
+        is_same = is_same and not self.is_narrowed
         details = own.request, own.source, own.is_added, not is_same, is_wider, self.file * (own.revision is None)
         return Reply(self.row, label, WORDS[own.is_yes], own.one_in * is_same, *details)
 
@@ -52,10 +53,8 @@ def _may_replace(later: Located, earlier: Located) -> bool:
 
 def _left_of(earlier: Located, later: Located, lineage: Lineage, was_refused: bool) -> list[Located]:
     """What a later answer leaves of an earlier one. `was_refused` says that earlier noes covered all of its label."""
-    is_wider, is_narrower = (
-        lineage.contains(earlier.version, later.version),
-        lineage.contains(later.version, earlier.version),
-    )
+    is_wider = lineage.contains(earlier.version, later.version)
+    is_narrower = lineage.contains(later.version, earlier.version)
     words = WORDS[earlier.answer.is_yes], WORDS[later.answer.is_yes]
     if is_narrower and (is_wider or words == ("yes", "no") or (words == ("no", "yes") and was_refused)):
         return []

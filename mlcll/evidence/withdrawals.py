@@ -30,7 +30,8 @@ def seconds(time: str) -> float | None:
 
 def with_names(lines: Sequence[Line]) -> list[Line]:
     """A reply without a name gets one by what it says, so that an undo can name it."""
-    named, copies = list(lines), Counter[tuple[str, ...]]()
+    named = list(lines)
+    copies = Counter[tuple[str, ...]]()
     nameless = (place for place, line in enumerate(lines) if not line.request and line.word != "undo")
     for place in sorted(nameless, key=lambda place: lines[place].time):
         line = lines[place]
@@ -44,7 +45,8 @@ def _in_order(lines: list[Line]) -> list[Line]:
     """By time, if every undo has one. A correction's undo and its new reply share their time."""
     if any(line.word == "undo" and seconds(line.time) is None for line in lines):
         return lines
-    ordered, waiting = list[Line](), list[Line]()
+    ordered = list[Line]()
+    waiting = list[Line]()
     for line in sorted(lines, key=lambda line: (seconds(line.time) or 0, line.word != "undo")):
         if line.word == "undo" and 2 * sum(own.word == "undo" for own in ordered) >= len(ordered):
             waiting.append(line)  # nothing stands yet, so it is about a reply of the same millisecond
@@ -56,7 +58,8 @@ def _in_order(lines: list[Line]) -> list[Line]:
 
 def standing_lines(lines: Sequence[Line]) -> list[Line]:
     """An undo takes back the reply that it names. If it names none, it takes its question's latest answer or skip."""
-    by_question, withdrawn = defaultdict(list), {line.withdraws for line in lines if line.word == "undo"} - {""}
+    by_question = defaultdict(list)
+    withdrawn = {line.withdraws for line in lines if line.word == "undo"} - {""}
     for line in lines:  # a named reply is found even if its label has been renamed since
         if (line.withdraws if line.word == "undo" else line.request) not in withdrawn:
             by_question[line.id.strip(), name_key(line.label)].append(line)

@@ -59,7 +59,8 @@ class Boards(ExitStack):
 
     def __init__(self, folder: Path, job: Job, names: Sequence[str]) -> None:
         super().__init__()
-        self._job, self._run = job, folder / "tensorboard" / run_name(job)
+        self._job = job
+        self._run = folder / "tensorboard" / run_name(job)
         self._names = names
         self._writers: dict[Path, Any] = {}
 

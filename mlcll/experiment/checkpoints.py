@@ -29,7 +29,9 @@ class Keeper(Checkpoint):
     """
 
     def __init__(self, folder: Path, settings: dict[str, Any], measure: Callable[..., list[float]] | None) -> None:
-        self._measure, self._saved_at, self._path = measure, time.monotonic(), folder / LAST
+        self._measure = measure
+        self._saved_at = time.monotonic()
+        self._path = folder / LAST
         self._state: dict[str, Any] = {"folder": str(folder), "settings": settings, "curve": {}, "outcome": None}
 
     @property

@@ -52,7 +52,8 @@ def default_settings() -> dict[str, Any]:
 
 def read_experiment(config: Mapping[str, Any], instantiate: Callable[..., Any]) -> Experiment:
     """`instantiate` is Hydra's."""
-    training, scalings = _training(config), [own["scaling"] for own in combinations({"scaling": config["scaling"]})]
+    training = _training(config)
+    scalings = [own["scaling"] for own in combinations({"scaling": config["scaling"]})]
     for scaling in scalings:
         require_choice("scaling", scaling, SCALINGS)
     return Experiment(
@@ -86,13 +87,15 @@ def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
 
 def _own_target(config: Mapping[str, Any], group: str) -> dict[str, Any]:
     """The `_target_` and the arguments of an optimizer or a scheduler of the user's own. Empty for ours."""
-    entry, ours = config.get(group) or {}, ("name", "_partial_", *("milestones", "gamma") * (group == "optimizer"))
+    entry = config.get(group) or {}
+    ours = ("name", "_partial_", *("milestones", "gamma") * (group == "optimizer"))
     return {key: value for key, value in entry.items() if key not in ours} if entry.get("_target_") else {}
 
 
 def _schedule(config: Mapping[str, Any]) -> tuple[OptimizerSettings, str | None]:
     """With no scheduler, the optimizer's own milestones hold."""
-    optimizer, scheduler = dict(config["optimizer"]), config.get("scheduler") or {}
+    optimizer = dict(config["optimizer"])
+    scheduler = config.get("scheduler") or {}
     if optimizer.pop("_target_", None):
         optimizer = {"milestones": []} | {key: optimizer[key] for key in ("milestones", "gamma") if key in optimizer}
     name = "none" if scheduler.get("_target_") else scheduler.get("name")
@@ -208,7 +211,9 @@ def read_annotation(values: Mapping[str, Any]) -> Annotation:
 
 def read_annotations(config: Mapping[str, Any], read: Callable[[str], dict[str, Any]]) -> list[Annotation]:
     """`annotation`, or each entry of `annotations` over it. A list is an axis, and `read(name)` reads a config file."""
-    usual, common, found = default_annotation(), config["annotation"], []
+    usual = default_annotation()
+    common = config["annotation"]
+    found = []
     changed = {
         key: value
         for key, value in common.items()

@@ -39,7 +39,8 @@ class CurveRecorder:
         on_epochs: Callable[[int, np.ndarray, np.ndarray], None],
     ) -> None:
         """Each member has a set rule. `on_epochs(member, epochs, values)` gets the epochs whose folds are all in."""
-        self.rows, self._on_epochs = rows, on_epochs
+        self.rows = rows
+        self._on_epochs = on_epochs
         self.values = np.full((len(CURVES), len(set_rules), len(rows), epochs), np.nan)
         self._truths = [sparse.csr_array(labels[own]) for own in rows]
         self._cells = [(truth.indptr.astype(np.uint64), truth.indices.astype(np.uint32)) for truth in self._truths]
@@ -50,7 +51,8 @@ class CurveRecorder:
         self._unread: list[tuple[list[int], slice, int, Tensor]] = []
 
     def use_rule(self, group: int, rule: SetRule) -> None:
-        self._rules[group], self._thresholds[group] = RULES.index(rule.rule), rule.threshold
+        self._rules[group] = RULES.index(rule.rule)
+        self._thresholds[group] = rule.threshold
 
     def _ranks_rows(self, epoch: int) -> bool:
         n_epochs = self.values.shape[-1]
@@ -62,14 +64,16 @@ class CurveRecorder:
         if logits.dtype != np.float32:
             with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
                 logits = logits.astype(np.float32)
-        point, rules = np.full((len(CURVES), len(logits)), np.nan), self._rules[group, members]
+        point = np.full((len(CURVES), len(logits)), np.nan)
+        rules = self._rules[group, members]
         stack_metrics(
             np.ascontiguousarray(logits), *self._cells[group], rules, self._thresholds[group, members], point[1:-1]
         )
         point[0] = loss
         if self._ranks_rows(epoch):
             point[-1] = label_average_precisions(np.nan_to_num(logits), self._truths[group].toarray())
-        self.values[:, members, group, epoch], self._is_new[members, group, epoch] = point, True
+        self.values[:, members, group, epoch] = point
+        self._is_new[members, group, epoch] = True
 
     def observe_on_device(
         self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"

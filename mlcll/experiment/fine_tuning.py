@@ -38,7 +38,8 @@ class HeadTrainer:
         """On the training rows of `splits`, which index the `pictures`."""
         if not net.frozen_epochs:
             return
-        accelerator, rows = resolve_accelerator(settings.hardware), splits.train.rows
+        accelerator = resolve_accelerator(settings.hardware)
+        rows = splits.train.rows
         device = f"cuda:{settings.hardware.device}" if accelerator == "cuda" else accelerator
         features = self._frozen_features(net, pictures[rows], device)
         train = dataclasses.replace(splits.train, inputs=features, rows=np.arange(len(rows)))

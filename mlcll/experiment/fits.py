@@ -101,7 +101,8 @@ class LightningFits(Method):
     def __post_init__(self) -> None:
         training = self.method.settings
         self.curves = np.full((len(CURVES), len(training.rates), len(self.folds), self.method.most_epochs), np.nan)
-        self.learning_rates, self._head_trainer = self.curves[0].copy(), HeadTrainer()
+        self.learning_rates = self.curves[0].copy()
+        self._head_trainer = HeadTrainer()
         self._settings = dotted(self.job.settings) | {"seed": self.job.seed, "data": self.job.data_hash}
         if training.scheduler:  # more epochs would have taken other rates from the start
             self._settings["the scheduler's epochs"] = training.epochs
@@ -125,7 +126,9 @@ class LightningFits(Method):
 
     def _fit_fold(self, table: EvidenceTable, fold: TrainingRows, index: int, selection: RateSelection) -> Scorer:
         """A model that a callback judges needs held-out rows. Any other is trained again on the whole fold."""
-        rates, judged, choice = self.method.settings.rates, [], Choice((), self.method)
+        rates = self.method.settings.rates
+        judged = []
+        choice = Choice((), self.method)
         if self._monitors or self.method.holds_out or self.method.choices:
             (split,) = self.method.splits(table, [fold])
             choice = self._choose(table, fold, split, index) if self.method.choices else choice
@@ -149,7 +152,8 @@ class LightningFits(Method):
         return kept.scorer
 
     def _choose(self, table: EvidenceTable, fold: TrainingRows, split: Split, index: int) -> Choice:
-        held, best = table.take(split[1]), {}
+        held = table.take(split[1])
+        best = {}
         for choice in self.method.choices:
             if choice.of_scores not in best:
                 fits = (self._fit(choice, table, *split, index, rate) for rate in self.method.settings.rates)
@@ -171,7 +175,8 @@ class LightningFits(Method):
         is_kept = held is None or self._monitors
         named = choice.settings if is_kept else choice.of_scores
         parts = [f"fold{index}", f"lr{rate:g}", *(slug(setting_text(*own).replace("=", "_")) for own in named)]
-        method, folder = choice.method, self.folder / "-".join(parts + ["held_out"] * (held is not None))
+        method = choice.method
+        folder = self.folder / "-".join(parts + ["held_out"] * (held is not None))
         settings = self._settings | {"method.training.epochs": method.settings.epochs}
         test = table.features[self.folds[index].test]
         point = partial(self.measures[index], method.set_rule) if self.measures and is_kept else None
@@ -213,7 +218,8 @@ class LightningFits(Method):
             epoch = checkpoint["epoch"] + 1
         module.to("cpu", torch.float64 if self.method.settings.hardware.bits == 64 else torch.float32)
         module.load_state_dict(checkpoint["state_dict"])
-        scorer, error = self._scorer(choice, module, module.hparams["lr"]), 0.0
+        scorer = self._scorer(choice, module, module.hparams["lr"])
+        error = 0.0
         if not all(weight.isfinite().all() for weight in module.parameters()):
             error = np.inf
         elif held is not None:
@@ -221,7 +227,9 @@ class LightningFits(Method):
         return _Trained(scorer, epoch, state["curve"], state.get("rates", {}), error)
 
     def _module(self, method: GradientMethod, table: EvidenceTable, seed: int, rate: float) -> ComplementaryModule:
-        settings, n_features, n_labels = method.settings, table.features.shape[1], table.evidence.shape[1]
+        settings = method.settings
+        n_features = table.features.shape[1]
+        n_labels = table.evidence.shape[1]
         if self.engine.network:
             sizes = {"num_labels": n_labels} | ({} if self.engine.has_backbone else {"num_features": n_features})
             net = self.engine.make(self.engine.network, **sizes)
@@ -245,7 +253,8 @@ class LightningFits(Method):
         return Pixels(features, self.engine.network["size"]) if self.engine.has_backbone else features
 
     def _splits(self, inputs: Any, evidence: Evidence, rows: TrainingRows, held: np.ndarray | None) -> Splits:
-        targets, labels = dense_targets(evidence), tuple(range(evidence.shape[1]))
+        targets = dense_targets(evidence)
+        labels = tuple(range(evidence.shape[1]))
         validation = None if held is None else Part(inputs, held, targets[held])
         train = Part(inputs, rows.rows, targets[rows.rows])
         return Splits(train, validation, None, rows.seed, labels, kind_taken(self.method.loss))
@@ -266,7 +275,8 @@ class LightningFits(Method):
         # The Keeper's checkpoint is how a fit's weights come back, so it cannot be turned off.
         arguments |= {**self.engine.trainer, "enable_checkpointing": True}
         plugins = [self.engine.make(plugin) for plugin in arguments.pop("plugins", None) or ()]
-        devices, strategy = arguments["devices"], arguments.get("strategy", "auto")
+        devices = arguments["devices"]
+        strategy = arguments.get("strategy", "auto")
         is_single = devices == 1 or (isinstance(devices, list) and len(devices) == 1)
         if isinstance(strategy, str) and not (is_single and strategy == "auto"):
             arguments["strategy"] = _SPAWNING.get(strategy, strategy)

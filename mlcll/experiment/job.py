@@ -136,7 +136,8 @@ class Job:
     @property
     def task_id(self) -> str:
         # A setting counts only once it is used, so that a new one leaves stored ids as they are.
-        task, unused = self.task, vars(Annotation()).items()
+        task = self.task
+        unused = vars(Annotation()).items()
         own = {k: v for k, v in task["annotation"].items() if k in _FIRST_ANNOTATION_KEYS or (k, v) not in unused}
         dataset = {k: v for k, v in task["dataset"].items() if k in _FIRST_FILE_KEYS or v != _FILE_DEFAULTS.get(k)}
         if not task.get("group_repeats", True):  # the plain split has one id, whether the data has repeats or not

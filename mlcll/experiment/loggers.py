@@ -31,7 +31,8 @@ def open_loggers(engine: Engine, folder: Path, name: str, settings: Mapping[str,
     configs = [_named(engine, in_folder(config, "save_dir", folder), name) for config in engine.loggers.values()]
     for config in (config for config in configs if config.get("save_dir")):
         Path(config["save_dir"]).mkdir(parents=True, exist_ok=True)  # or Weights & Biases would choose another
-    loggers, status = list(map(engine.make, configs)), "failed"
+    loggers = list(map(engine.make, configs))
+    status = "failed"
     try:
         for logger in loggers:
             logger.log_hyperparams(dict(settings))

@@ -18,9 +18,11 @@ from mlcll.training.settings import TrainingSettings
 
 def plain_network(widths: Sequence[int], seed: int) -> nn.Sequential:
     """The linear model or the MLP, at the starting point that the stack has for this seed."""
-    generator, network = torch.Generator().manual_seed(seed), nn.Sequential()
+    generator = torch.Generator().manual_seed(seed)
+    network = nn.Sequential()
     for inputs, outputs in pairwise(widths):
-        start, layer = stacked_layer([generator], inputs, 1, outputs).detach()[0, :, 0], nn.Linear(inputs, outputs)
+        start = stacked_layer([generator], inputs, 1, outputs).detach()[0, :, 0]
+        layer = nn.Linear(inputs, outputs)
         layer.load_state_dict({"weight": start[:-1].T, "bias": start[-1]})
         network.extend([nn.ReLU(), layer] if len(network) else [layer])
     return network

@@ -102,7 +102,8 @@ def plan_jobs(
     _require_pictures(experiment, table)
     if annotation.kind == "suggestions" and isinstance(table.features, Pictures):
         raise MlcllError("suggestions come from a weak tagger, which needs features, and this dataset has pictures")
-    protocol, kept = experiment.protocol, annotation.filter(table)
+    protocol = experiment.protocol
+    kept = annotation.filter(table)
     split_table(kept, protocol.folds, seed=0)  # too many folds: fail once, here
     annotation.require_possible(kept)
     common: dict[str, Any] = {

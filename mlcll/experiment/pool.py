@@ -87,7 +87,8 @@ class Pool(ExitStack):
         while len(self._helpers) < processes - 1:
             self.start_helper()
         with tempfile.TemporaryDirectory() as folder:
-            claims, helpers = Path(folder), self._helpers[: processes - 1]
+            claims = Path(folder)
+            helpers = self._helpers[: processes - 1]
             for _, orders in helpers:  # in threads, as a long message waits until it is read
                 threading.Thread(target=_send, args=(orders, (worker, order[:0:-1], claims)), daemon=True).start()
             _work(worker, order, claims)

@@ -55,7 +55,8 @@ class Task:
 
     @classmethod
     def of(cls, job: Job, source: SupervisedTable) -> "Task":
-        annotation, protocol = job.annotation, job.protocol
+        annotation = job.annotation
+        protocol = job.protocol
         numbered = annotation.filter(dataclasses.replace(source, features=np.arange(len(source.labels))))
         table = dataclasses.replace(numbered, features=take_rows(source.features, numbered.features))
         if isinstance(table.features, Pictures) and job.needs_vectors:
@@ -94,7 +95,10 @@ class Results:
     """One job's metrics, as its folds come in."""
 
     def __init__(self, job: Job, task: Task, boards: Boards, weights: Path | None) -> None:
-        self.job, self.task, self.boards, self._weights = job, task, boards, weights
+        self.job = job
+        self.task = task
+        self.boards = boards
+        self._weights = weights
         self.method = built_method(job)
         self.picks_on_test = isinstance(self.method, GradientMethod) and not self.method.selects
         self.has_curves = isinstance(self.method, GradientMethod) and (job.protocol.curves or self.picks_on_test)
@@ -105,9 +109,12 @@ class Results:
         self._gains: list[Gains] = []
 
     def add(self, scorer: Scorer, scores: np.ndarray) -> None:
-        index, table = len(self.folds), self.task.table
-        fold, inner = self.task.folds[index], scorer.inner if isinstance(scorer, ScaledScorer) else scorer
-        truth, tuned = table.labels[fold.test], dict(getattr(inner, "tuned", ()))
+        index = len(self.folds)
+        table = self.task.table
+        fold = self.task.folds[index]
+        inner = scorer.inner if isinstance(scorer, ScaledScorer) else scorer
+        truth = table.labels[fold.test]
+        tuned = dict(getattr(inner, "tuned", ()))
         tuned |= {"scaling": self.scalings[index]} if self.scalings else {}
         metrics = all_metrics(scores, scorer.sets(scores), truth)
         if self.method.has_hamming_sets:
@@ -174,10 +181,8 @@ class Results:
             check.warn_if_unproven(is_simulated=True)
             outcome["check"] = dataclasses.asdict(check)
         if not self.job.method.is_trained:  # a level line, to set beside the curves
-            ends, level = (
-                np.unique([0, self.job.training.epochs - 1]),
-                [[f[name] for f in self.folds] for name in CURVES[1:]],
-            )
+            ends = np.unique([0, self.job.training.epochs - 1])
+            level = [[f[name] for f in self.folds] for name in CURVES[1:]]
             self.boards.write(None, ends, np.array(level, dtype=float)[..., None].repeat(len(ends), axis=2))
         self.boards.finish(outcome["folds"])
         return outcome
@@ -185,7 +190,8 @@ class Results:
 
 def curve_recorder(each: Sequence[Results]) -> CurveRecorder | None:
     """One for the jobs of a stack, which fills in each one's `curves`."""
-    first, n_rates = each[0], len(each[0].job.training.rates)
+    first = each[0]
+    n_rates = len(each[0].job.training.rates)
     if not first.has_curves:
         return None
     methods: list[Any] = [results.method for results in each]
@@ -193,7 +199,8 @@ def curve_recorder(each: Sequence[Results]) -> CurveRecorder | None:
     def write(member: int, epochs: np.ndarray, values: np.ndarray) -> None:
         each[member // n_rates].boards.write(member % n_rates, epochs, values)
 
-    rows, rules = [fold.test for fold in first.task.folds], [own.set_rule for own in methods for _ in range(n_rates)]
+    rows = [fold.test for fold in first.task.folds]
+    rules = [own.set_rule for own in methods for _ in range(n_rates)]
     recorder = CurveRecorder(first.task.table.labels, rows, rules, methods[0].most_epochs, write)
     for results, own in zip(each, np.split(recorder.values, len(each), axis=1), strict=True):
         results.curves = own

@@ -50,8 +50,10 @@ def sharing_key(job: Job) -> Hashable:
 
 
 def _fitted(results: Results, method: Method, watcher: Any = None) -> Iterator[tuple[Any, np.ndarray]]:
-    job, task = results.job, results.task
-    table, method = EvidenceTable(task.table.features, task.evidence), scaled(method, job.scaling)
+    job = results.job
+    task = results.task
+    table = EvidenceTable(task.table.features, task.evidence)
+    method = scaled(method, job.scaling)
     if results.scalings:
         by_seed = {fold.train.seed: scaling for fold, scaling in zip(task.folds, results.scalings, strict=True)}
         method = ScaledByFold(method, lambda fold: by_seed[fold.seed])
@@ -63,7 +65,9 @@ def _fitted(results: Results, method: Method, watcher: Any = None) -> Iterator[t
 
 
 def _fit_alone(results: Results, store: Store) -> None:
-    job, task, method = results.job, results.task, results.method
+    job = results.job
+    task = results.task
+    method = results.method
     results.scalings = chosen_scalings(job, task, store)
     if not job.engine:
         for scorer, scores in _fitted(results, method, curve_recorder([results])):
@@ -81,7 +85,8 @@ def _fit_alone(results: Results, store: Store) -> None:
         results.add(scorer, scores)
         results.folds[-1]["epoch"] = fits.epochs[-1]
     if results.has_curves:
-        results.curves, results.learning_rates = fits.curves, fits.learning_rates
+        results.curves = fits.curves
+        results.learning_rates = fits.learning_rates
 
 
 def _fit_in_one_stack(each: Sequence[Results]) -> list[list[str]]:
@@ -118,10 +123,12 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
     first, store, raised = jobs[0], Store(folder), [[] for _ in jobs]  # type: ignore[var-annotated]
     if first.method.is_trained:
         import_lightning()  # before the clock starts
-    started, outcomes = time.perf_counter(), []
+    started = time.perf_counter()
+    outcomes = []
     with ExitStack() as open_boards:
         with _noting_warnings(*raised):
-            task, each = Task.of(first, source), []
+            task = Task.of(first, source)
+            each = []
             for job in jobs:
                 board = open_boards.enter_context(
                     Boards(boards or folder, job, CURVES if job.method.is_trained else CURVES[1:])
@@ -130,7 +137,8 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
             if len(jobs) == 1 or first.method.is_oracle:
                 _fit_alone(each[0], store)
                 for results in each[1:]:
-                    results.folds, results.curves = each[0].folds, each[0].curves
+                    results.folds = each[0].folds
+                    results.curves = each[0].curves
             else:
                 for messages, own in zip(raised, _fit_in_one_stack(each), strict=True):
                     messages += own

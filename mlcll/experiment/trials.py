@@ -63,5 +63,6 @@ def held_out_score(job: Job, source: SupervisedTable, store: Store) -> float:
     """What a sweeper minimises."""
     if job.method.is_oracle:
         raise MlcllError(f"{job.method.name} sees the true labels, so there is no held-out score to search by")
-    task, scalings = Task.of(job, source), job.method.scalings_to_choose or [job.scaling]
+    task = Task.of(job, source)
+    scalings = job.method.scalings_to_choose or [job.scaling]
     return float(np.min([held_out_errors(job, task, scaling, store) for scaling in scalings], axis=0).mean())

@@ -36,7 +36,8 @@ def torch_scores(network: Any, features: Matrix | Pixels) -> np.ndarray:
     """Logits (n, K), with dropout off. The network is left as it was."""
     import torch
 
-    like, modes = next(network.parameters()), [(part, part.training) for part in network.modules()]
+    like = next(network.parameters())
+    modes = [(part, part.training) for part in network.modules()]
     network.eval()
     with torch.no_grad():
         outputs = (network(torch.tensor(batch).to(like)) for batch in _batches(features))
@@ -140,7 +141,9 @@ class FoldModel(Storable, tag="fold"):
         if getattr(self.scorer, "backbone", None):
             return self.scorer.scores(Pictures.of("", list(map(Path, features)), lambda row, cause: MlcllError(cause)))
         if self.recipe:
-            source, model = InputTable(features), cast(Any, self)  # it reads a model's recipe and labels alone
+            # it reads a model's recipe and labels alone
+            source = InputTable(features)
+            model = cast(Any, self)
             frames = source.frames(model, source.open(model))
             parts = [self.scorer.scores(self.recipe.transform(frame)) for _, frame in frames]
             return np.vstack([np.zeros((0, len(self.labels))), *parts])

@@ -10,7 +10,9 @@ _NUMBER = re.compile(r"\d+")
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*(?:-\p{L}+)?")
 _ZONE_NAME = re.compile(r"\([^()]*\)$|\b[a-z]+/[a-z_]+$")  # (Central European Time), or Europe/Berlin
 _SHORT_WORD = 4  # letters, as in "at", "PM", "CEST" or the "th" of "4th"
-_MOST_LONG_WORDS, _MOST_WORDS = 2, 6  # a weekday and a month
+# a weekday and a month
+_MOST_LONG_WORDS = 2
+_MOST_WORDS = 6
 _MOST_VOCABULARY = 40  # the months, the weekdays and those short words
 _LONGEST_DATE = 80
 _LEAST_SHARE = 0.9

@@ -163,7 +163,8 @@ class Encoder:
         store = VectorCache(f"{self.method} {source} {self.revision}") if self.is_cached and self.revision else None
         vectors = store.get(list(items)) if store else {}
         for keys in self._batches([key for key in items if key not in vectors]):
-            model, inputs = self._model, [prepare(items[key]) for key in keys]
+            model = self._model
+            inputs = [prepare(items[key]) for key in keys]
             with in_use:
                 rows = np.asarray(model(inputs), dtype=np.float32)
             new = {key: row.tobytes() for key, row in zip(keys, rows, strict=True)}

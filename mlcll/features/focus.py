@@ -21,12 +21,21 @@ from mlcll.features.frame import Column
 from mlcll.features.passages import Passages
 from mlcll.features.terms import TermsStep
 
-_SAMPLE_ROWS, _MOST_PASSAGES, _FEWEST_PASSAGES_A_ROW = 1000, 20_000, 3
-_CLUSTERS, _CLUSTERING_ROUNDS, _GROWING_ROUNDS, _SMOOTHING = 8, 15, 4, 0.02
+_SAMPLE_ROWS = 1000
+_MOST_PASSAGES = 20_000
+_FEWEST_PASSAGES_A_ROW = 3
+_CLUSTERS = 8
+_CLUSTERING_ROUNDS = 15
+_GROWING_ROUNDS = 4
+_SMOOTHING = 0.02
 _LEAST_LEFT_OUT = 0.4  # of the words
 # A link to the evidence is in standard deviations. What is left out may have a little of the rest's, by mistakes.
-_CLEAR_LINK, _CHANCE_LINK, _LINK_BY_MISTAKES = 4.0, 2.5, 0.1
-_UNLIKE_DESCRIPTIONS, _ENCODED_PASSAGES = 0.55, 30  # as a share of the likeness of what is kept; and from each group
+_CLEAR_LINK = 4.0
+_CHANCE_LINK = 2.5
+_LINK_BY_MISTAKES = 0.1
+# as a share of the likeness of what is kept; and from each group
+_UNLIKE_DESCRIPTIONS = 0.55
+_ENCODED_PASSAGES = 30
 
 Likeness = Callable[[np.ndarray], np.ndarray]  # of each passage, to the nearest description
 
@@ -55,7 +64,8 @@ def _words(terms: TermsStep, passages: Passages) -> sparse.csr_array:
 
 def _surprises(evidence: Evidence) -> np.ndarray:
     """(n, K): how far each judgement lies from its label's mean one."""
-    (yes, no), (finals, has_feedback) = evidence.answer_counts(), evidence.final_sets()
+    (yes, no) = evidence.answer_counts()
+    (finals, has_feedback) = evidence.final_sets()
     kinds = [(yes, yes + no), (finals, has_feedback[:, None])]
     kinds += [
         (sign * chosen.astype(int), chosen.sum(1)[:, None] > 0)
@@ -77,7 +87,8 @@ class _Sample:
     """The passages of some rows, with those rows' evidence."""
 
     def __init__(self, name: str, passages: Passages, evidence: Evidence) -> None:
-        self.passages, self._evidence = passages, evidence
+        self.passages = passages
+        self._evidence = evidence
         self.terms = TermsStep.fit(name, passages.texts, with_ngrams=False)
         self.words = _words(self.terms, passages)
 

@@ -30,10 +30,13 @@ from mlcll.tables.sheet import Row, Sheet
 
 KINDS = ("number", "category", "text", "image")
 _TEXT_KINDS = ("text", "embedding")
-_TYPING_SAMPLE, _TYPING_LENGTH, _VECTOR_SAMPLE = 2000, 500, 50
+_TYPING_SAMPLE = 2000
+_TYPING_LENGTH = 500
+_VECTOR_SAMPLE = 50
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
 # Mean words a value, for a column to be text: always, or if its values are varied.
-_WORDS_OF_TEXT, _WORDS_OF_VARIED_TEXT = 4, 1.5
+_WORDS_OF_TEXT = 4
+_WORDS_OF_VARIED_TEXT = 1.5
 _MOST_CATEGORIES = 50
 
 
@@ -110,7 +113,8 @@ class Frame:
         whole = next(column.values for column in self.columns if (column.name, column.kind) == (name, "text"))
         if (texts := choose(whole)) is whole:
             return self
-        rows, columns = np.flatnonzero((texts != whole) & (texts != "")), list(self.columns)
+        rows = np.flatnonzero((texts != whole) & (texts != ""))
+        columns = list(self.columns)
         for j, column in enumerate(columns):
             if (column.name, column.kind) == (name, "text"):
                 columns[j] = replace(column, values=texts, own_words=None)
@@ -140,7 +144,9 @@ class Cells:
     @classmethod
     def collect(cls, sheet: Sheet, rows: Iterable[Row]) -> "Cells":
         """Some rows of one sheet."""
-        lines, flat, width = [], [], len(sheet.names)
+        lines = []
+        flat = []
+        width = len(sheet.names)
         for line, row in rows:
             lines.append(line)
             flat += row

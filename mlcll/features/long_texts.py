@@ -12,10 +12,14 @@ from mlcll.core.storable import Storable
 from mlcll.features.passages import Passages
 from mlcll.features.terms import TermsStep
 
-_LONGEST_USUAL, _MARGIN, _LEAST_LIMIT = 0.99, 2, 300  # a quantile of the lengths, a factor on it, and characters
+# a quantile of the lengths, a factor on it, and characters
+_LONGEST_USUAL = 0.99
+_MARGIN = 2
+_LEAST_LIMIT = 300
 _KNOWN_ENOUGH = 0.7  # of the training texts' share of known words
 _NEAR_THE_BEST = 0.1  # in that share, for a passage to be read beside a text's most familiar one
-_STRETCH_WORDS, _SAMPLE_ROWS = 5, 2000
+_STRETCH_WORDS = 5
+_SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class LengthLimit(Storable, tag="length_limit"):
         rows = [row for row, text in enumerate(texts) if len(text) > self.characters]
         if not rows:
             return texts
-        passages, shortened = Passages.of(texts[rows]), texts.copy()
+        passages = Passages.of(texts[rows])
+        shortened = texts.copy()
         known, total = terms.known_words(passages.texts).T
         shares = known / (total + 1)  # so that a lone "the" is not familiar
         best = np.zeros(len(rows))

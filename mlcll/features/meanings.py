@@ -24,7 +24,9 @@ def distinct_meanings(embeddings: np.ndarray) -> np.ndarray:
 
 def relatedness(descriptions: np.ndarray, words: np.ndarray) -> sparse.csr_array:
     """(K, words), from the embeddings of both: how far a word stands out for its likeness to a description."""
-    directions, centred, parts = distinct_meanings(descriptions), unit_rows(words - words.mean(0)), []
+    directions = distinct_meanings(descriptions)
+    centred = unit_rows(words - words.mean(0))
+    parts = []
     for labels in row_blocks(len(directions), len(words)):
         likeness = unit_rows(directions[labels]) @ centred.T
         scores = (likeness - likeness.mean(1, keepdims=True)) / (likeness.std(1, keepdims=True) + 1e-6)

@@ -17,7 +17,8 @@ from mlcll.features.sketches import SKETCH_BYTES, fit_sketcher
 
 # The share of bytes that agree in near copies, and in rows that may be. Different people's ways to say one thing
 # often reach the second, so it is only for the check, which loses little by holding out too much.
-_NEAR, _PERHAPS_NEAR = 0.9, (0.65, 0.4)
+_NEAR = 0.9
+_PERHAPS_NEAR = (0.65, 0.4)
 # A larger group is a kind of row, such as a standard notice. New rows will hold it too, so it need not be held out.
 _LARGEST_GROUP = 50
 _BAND_BYTES = 2

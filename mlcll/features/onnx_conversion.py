@@ -29,9 +29,11 @@ def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
         if stored == "int8":
             raise MlcllError(f"the encoder {name!r} holds its weights in int8 alone; start from the original model")
     import_onnx_runtime()  # its absence is told before any download
-    is_folder, fetch = os.path.isdir(name), None
+    is_folder = os.path.isdir(name)
+    fetch = None
     if not (is_folder or commit):
-        fetch, commit = fetcher(name, None), downloaded_revision(name, os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
+        fetch = fetcher(name, None)
+        commit = downloaded_revision(name, os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
     identity = folder_revision(Path(name)) if is_folder else f"{name} {commit}"
     kept = cache_dir() / _CACHE_FOLDER / content_key(f"{identity} {precision}".encode()).hex()
     if is_onnx_folder(kept):

@@ -61,7 +61,8 @@ def export_from_torch(name: str, commit: str | None, folder: Path) -> None:
     original = torch_texts.TorchTexts(model)
     _trace(model, folder / GRAPH)
     model.tokenizer.backend_tokenizer.save(str(folder / TOKENISER))
-    default, is_lower_case = model.prompts.get(model.default_prompt_name, ""), getattr(model[0], "do_lower_case", False)
+    default = model.prompts.get(model.default_prompt_name, "")
+    is_lower_case = getattr(model[0], "do_lower_case", False)
     Layout(POOLED, original.most_tokens, original.prompt, default, original.unknown, bool(is_lower_case)).write(folder)
     ours, expected = (own.encode(_TRIALS, original.prompt) for own in (OnnxTexts(folder), original))
     if not np.linalg.norm(ours - expected, axis=1).max() < SAME_VECTOR:

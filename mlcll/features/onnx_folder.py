@@ -10,9 +10,12 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError, newer_format_error
 
-GRAPH, TOKENISER, _LAYOUT = "encoder.onnx", "tokenizer.json", "encoder.json"
+GRAPH = "encoder.onnx"
+TOKENISER = "tokenizer.json"
+_LAYOUT = "encoder.json"
 POOLED = "sentence_embedding"  # the output of a graph that pools by itself
-_FORMAT, _VERSION = "mlcll-encoder", 2
+_FORMAT = "mlcll-encoder"
+_VERSION = 2
 # How protobuf writes a tensor's `location` with its length. The small install has no onnx package to parse a graph.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
 

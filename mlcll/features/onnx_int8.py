@@ -12,7 +12,9 @@ from mlcll.features.onnx_folder import weight_files
 
 _CONTRIB = "com.microsoft"
 _LARGEST_WEIGHT = 63  # processors without VNNI would overflow on 127
-_LARGEST_VALUE, _ZERO, _TINY = 127, 128, 1e-12
+_LARGEST_VALUE = 127
+_ZERO = 128
+_TINY = 1e-12
 _AXES_ARE_INPUTS = 18  # from this opset on
 
 
@@ -23,7 +25,9 @@ def _rounded(weights: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, 
 
 class _Rewriter:
     def __init__(self, onnx: Any, model: Any) -> None:
-        self._onnx, self._graph, self._count = onnx, model.graph, 0
+        self._onnx = onnx
+        self._graph = model.graph
+        self._count = 0
         self._opset = max(own.version for own in model.opset_import if own.domain in ("", "ai.onnx"))
         self._tokens: dict[str, tuple[str, str]] = {}
         self.nodes: list[Any] = []
@@ -45,7 +49,8 @@ class _Rewriter:
     def _by_token(self, values: str) -> tuple[str, str]:
         """The values in 8 bits, as shares of their token's largest, and that largest."""
         if values not in self._tokens:
-            sizes, is_input = self._add("Abs", values), self._opset >= _AXES_ARE_INPUTS
+            sizes = self._add("Abs", values)
+            is_input = self._opset >= _AXES_ARE_INPUTS
             largest = (
                 self._add("ReduceMax", sizes, np.array([-1], np.int64))
                 if is_input
@@ -58,7 +63,8 @@ class _Rewriter:
         return self._tokens[values]
 
     def product(self, node: Any, weights: np.ndarray) -> None:
-        (values, largest), (rounded, scales) = self._by_token(node.input[0]), _rounded(weights, 0, _LARGEST_WEIGHT)
+        (values, largest) = self._by_token(node.input[0])
+        (rounded, scales) = _rounded(weights, 0, _LARGEST_WEIGHT)
         inputs = values, rounded, np.float32(1 / _LARGEST_VALUE), scales[0], np.uint8(_ZERO)
         self._add("Mul", self._add("MatMulIntegerToFloat", *inputs, domain=_CONTRIB), largest, output=node.output[0])
 
@@ -73,7 +79,8 @@ def quantise(path: Path) -> None:
 
     external = weight_files(path)
     model = onnx.load(path)
-    graph, rewriter = model.graph, _Rewriter(onnx, model)
+    graph = model.graph
+    rewriter = _Rewriter(onnx, model)
     matrices = {own.name: own for own in graph.initializer if len(own.dims) == 2 and own.data_type == own.FLOAT}
     for node in graph.node:
         if node.op_type == "MatMul" and node.input[1] in matrices:

@@ -72,8 +72,10 @@ def _published_layout(fetch: Fetch) -> Layout | None:
     own, tokeniser, config = map(read, ("sentence_bert_config.json", "tokenizer_config.json", "config.json"))
     limits = tokeniser.get("model_max_length") or _NO_LIMIT, config.get("max_position_embeddings") or _NO_LIMIT
     most = own.get("max_seq_length") or min(limits)
-    prompted, unknown = read("config_sentence_transformers.json"), tokeniser.get("unk_token")
-    prompts, default = prompted.get("prompts") or {}, prompted.get("default_prompt_name")
+    prompted = read("config_sentence_transformers.json")
+    unknown = tokeniser.get("unk_token")
+    prompts = prompted.get("prompts") or {}
+    default = prompted.get("default_prompt_name")
     return Layout(
         _POOLINGS[mode],
         int(most) * (most < _NO_LIMIT),
@@ -87,7 +89,8 @@ def _published_layout(fetch: Fetch) -> Layout | None:
 
 def copy_published(fetch: Fetch, precision: str, folder: Path) -> bool:
     """Returns whether there are such files. 32 bits come first where `quantise`, whose graphs are faster, can run."""
-    layout, order = _published_layout(fetch), ["float32", precision][:: 1 if find_spec("onnx") else -1]
+    layout = _published_layout(fetch)
+    order = ["float32", precision][:: 1 if find_spec("onnx") else -1]
     for own in dict.fromkeys(order):
         if layout and (name := next(filter(fetch, _PUBLISHED[own]), None)):
             shutil.copyfile(str(fetch(name)), folder / GRAPH)

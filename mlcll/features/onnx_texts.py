@@ -27,10 +27,14 @@ class OnnxTexts:
         self._tokeniser = Tokenizer.from_file(str(folder / TOKENISER))
         self._tokeniser.no_padding()
         self._tokeniser.no_truncation()
-        self.prompt, self.most_tokens, self.unknown = layout.prompt, layout.most_tokens, layout.unknown
+        self.prompt = layout.prompt
+        self.most_tokens = layout.most_tokens
+        self.unknown = layout.unknown
         self.n_pieces = self._tokeniser.get_vocab_size()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, _ERRORS_ONLY  # threads take a batch each
+        # threads take a batch each
+        options.intra_op_num_threads = 1
+        options.log_severity_level = _ERRORS_ONLY
         options.enable_mem_pattern = False  # it would keep a plan for every length of text
         self._session = onnxruntime.InferenceSession(str(folder / GRAPH), options, ["CPUExecutionProvider"])
         self._inputs = [own.name for own in self._session.get_inputs()]

@@ -19,7 +19,8 @@ _DECODED_SIDE = 768  # at least twice what a backbone takes
 _USUAL_SIDE = 224
 _MOST_SQUEEZE = 4 / 3  # backbones are trained on pictures distorted this much
 _MARGIN_COLOUR = (128, 128, 128)
-_TWELVE_BITS, _SIXTEEN_BITS = 4095, 65535
+_TWELVE_BITS = 4095
+_SIXTEEN_BITS = 65535
 
 
 def _eight_bits(picture: Any) -> Any:
@@ -28,9 +29,11 @@ def _eight_bits(picture: Any) -> Any:
 
     values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
     if picture.mode.startswith("I;16"):  # scanners and X-ray machines fill only twelve
-        low, high = 0.0, _TWELVE_BITS if values.max() <= _TWELVE_BITS else _SIXTEEN_BITS
+        low = 0.0
+        high = _TWELVE_BITS if values.max() <= _TWELVE_BITS else _SIXTEEN_BITS
     else:
-        low, high = values.min(), values.max()
+        low = values.min()
+        high = values.max()
     return Image.fromarray(np.round((values - low) * (255 / (high - low or 1))).astype(np.uint8))
 
 
@@ -73,7 +76,9 @@ def _pooled(states: np.ndarray) -> np.ndarray:
 class PictureEncoder(Encoder):
     """A vision model that transformers can load."""
 
-    method, unit, batch_size = "pictures 1", " pictures", 16
+    method = "pictures 1"
+    unit = " pictures"
+    batch_size = 16
 
     def _parts(self, commit: str | None) -> tuple[Any, Any]:
         with loading(self.name, "images"):

@@ -8,7 +8,8 @@ from mlcll.features.words import words_in
 # Spares the library nearly all texts that are no mail.
 _MAY_QUOTE = re.compile(r"^(?:>|--|___|\*?\w[\w ]{0,12}:)|:\s?$", re.MULTILINE)
 # The library takes quadratic time in both.
-_SEARCHED_LINES, _SEARCHED_CHARACTERS = 60, 200
+_SEARCHED_LINES = 60
+_SEARCHED_CHARACTERS = 200
 _SIGNATURE_LINE = "--"  # RFC 3676 has a space after it, which most exports strip
 _LONGEST_SIGNATURE = 10  # lines
 _FEWEST_OWN_WORDS = 3  # with fewer, as in "see below", the quoted mail is the message

@@ -134,7 +134,8 @@ class TextStep(_TermStep, tag="text"):
         return {"words": len(self.terms)}
 
     def transform(self, values: np.ndarray) -> sparse.csr_array:
-        rows, position = SparseRows(), self._position
+        rows = SparseRows()
+        position = self._position
         for text in values:
             counts = Counter(position[word] for word in _VERSION_1_WORD.findall(text.casefold()) if word in position)
             rows.append(counts.keys(), counts.values())
@@ -304,7 +305,9 @@ class Recipe(Storable, tag="recipe"):
         found = (
             find_focus(own.name, own.values, evidence, _likeness(own.name, descriptions)) for own in texts if evidence
         )
-        focuses, steps, limits = tuple(filter(None, found)), list[Step](), []
+        focuses = tuple(filter(None, found))
+        steps = list[Step]()
+        limits = []
         frame = cls((), focuses)._as_read(frame)
         for j, column in enumerate(frame.columns):
             if column.kind == "text":
@@ -336,7 +339,8 @@ class Recipe(Storable, tag="recipe"):
     @property
     def blocks(self) -> tuple[tuple[str, int, int], ...]:
         """(kind, start, stop) of the features: number, category, words, ngrams or embedding. None is empty."""
-        blocks, start = [], 0
+        blocks = []
+        start = 0
         for kind, width in (block for step in self.steps for block in step.widths.items() if block[1]):
             blocks.append((kind, start, start + width))
             start += width
@@ -435,7 +439,8 @@ def fit_recipe(training: Frame | Matrix, descriptions: Any = None, evidence: Evi
 
 def encoded(table: EvidenceTable, recipe: Any) -> EvidenceTable:
     """The table as a method gets it: in matrices."""
-    features, described = recipe.transform(table.features), table.descriptions
+    features = recipe.transform(table.features)
+    described = table.descriptions
     table = replace(table, features=features, blocks=recipe.blocks)
     if described is None:
         return table

@@ -19,7 +19,9 @@ from mlcll.features.words import count_tokens, split_words
 
 SKETCH_BYTES = 64
 # A word that no other row has may be a name or a slip, and a number a time stamp. A reference counts for still less.
-_WEIGHT_OF_UNIQUE_WORD, _WEIGHT_OF_MEASUREMENT, _WEIGHT_OF_REFERENCE = 6.0, 2.0, 0.01
+_WEIGHT_OF_UNIQUE_WORD = 6.0
+_WEIGHT_OF_MEASUREMENT = 2.0
+_WEIGHT_OF_REFERENCE = 0.01
 _FEWEST_ROWS_OF_A_CODE = 5  # a number in so many rows, such as an error's, means something
 _DATE_OR_TIME = regex.compile(r"\d:\d\d|\d[-/.]\d\d?[-/.]\d")
 _LEAST_WEIGHT = 0.1  # of a word that every row has

@@ -54,7 +54,8 @@ def _vocabulary(
     columns_of = lru_cache(_REMEMBERED_TOKENS)(lambda token: _packed(map(position.__getitem__, analyse(token))))
     for text in required:
         columns_of(text)
-    n_required, rows_with = len(position), np.zeros(len(position), dtype=np.int64)
+    n_required = len(position)
+    rows_with = np.zeros(len(position), dtype=np.int64)
     for counts, tokens in blocks:
         packed = list(map(columns_of, tokens))
         own = np.bincount((counts @ _incidence(packed, len(position))).indices, minlength=len(position))
@@ -99,7 +100,8 @@ class _Lookup:
 
 def _weighted(counts: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
     """Sublinear tf-idf in rows of length 1, in place."""
-    values, sizes = counts.data, np.diff(counts.indptr)
+    values = counts.data
+    sizes = np.diff(counts.indptr)
     np.log(values, out=values)
     values += 1
     values *= weights.take(counts.indices)

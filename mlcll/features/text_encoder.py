@@ -20,23 +20,25 @@ from mlcll.features.text_model import PROBE_TEXT, TextModel, TextReader
 from mlcll.features.vector_cache import content_key
 from mlcll.features.words import split_words
 
-RUNTIMES, PRECISIONS = ("torch", "onnx"), ("float32", "int8")
+RUNTIMES = ("torch", "onnx")
+PRECISIONS = ("float32", "int8")
 # Rounding to 8 bits moves a vector by about 0.15, and by other steps on another processor.
 _SAME_IN_8_BITS = 0.3
 # Random letters fall into pieces of under two letters. With a small vocabulary, so do foreign words into under three.
-_LEAST_PIECE, _MULTILINGUAL_VOCABULARY, _SAMPLED_CHARACTERS = (3, 2), 100_000, 500
+_LEAST_PIECE = (3, 2)
+_MULTILINGUAL_VOCABULARY = 100_000
+_SAMPLED_CHARACTERS = 500
 _DENSE_SCRIPTS = "\u0590"  # from Hebrew on, a character says about as much as two Latin letters
 
 
 def runtime_for(name: str, runtime: str | None, precision: str | None) -> tuple[str, str]:
     """The runtime and the precision, where the user left them open: torch in 32 bits, if that can be had."""
     if is_onnx_folder(Path(name)):
-        runtime, precision = runtime or "onnx", precision or Layout.read(Path(name)).precision
+        runtime = runtime or "onnx"
+        precision = precision or Layout.read(Path(name)).precision
     has_onnx_alone = not find_spec("sentence_transformers") and find_spec("onnxruntime")
-    runtime, precision = (
-        runtime or ("onnx" if precision == "int8" or has_onnx_alone else "torch"),
-        precision or "float32",
-    )
+    runtime = runtime or ("onnx" if precision == "int8" or has_onnx_alone else "torch")
+    precision = precision or "float32"
     require_choice("runtime", runtime, RUNTIMES)
     require_choice("precision", precision, PRECISIONS)
     if (runtime, precision) == ("torch", "int8"):
@@ -52,7 +54,8 @@ class TextEncoder(Encoder):
     prompt: str | None = None  # put before every text; None for the model's own
     runtime: str = "torch"
     precision: str = "float32"
-    unit, batch_size = " texts", 256
+    unit = " texts"
+    batch_size = 256
     cache_variable = "SENTENCE_TRANSFORMERS_HOME"
 
     @property

@@ -10,7 +10,8 @@ import numpy as np
 from mlcll.core.errors import MlcllError
 from mlcll.core.tables import unit_rows
 
-_SPECIAL_TOKENS, _LONGEST_WORD = 2, 20
+_SPECIAL_TOKENS = 2
+_LONGEST_WORD = 20
 _MOST_CHARACTERS = 50_000  # of a text: about 8,000 words
 _OWN_PROMPTS = ("classification", "query")  # the names under which a model may bring one, best first
 # Part of the model format, as is what an encoder makes of it.
@@ -51,8 +52,10 @@ class TextReader:
     """Encodes a text as the mean of its windows' vectors or, unless it `reads_whole`, by its first window."""
 
     def __init__(self, model: TextModel, prompt: str | None, reads_whole: bool) -> None:
-        self.model, self._reads_whole = model, reads_whole
-        self._prompt, self._room = model.prompt if prompt is None else prompt, 0
+        self.model = model
+        self._reads_whole = reads_whole
+        self._prompt = model.prompt if prompt is None else prompt
+        self._room = 0
         if reads_whole and (limit := model.most_tokens):
             self._room = limit - _SPECIAL_TOKENS - len(model.pieces(self._prompt))
             if self._room < limit // 2:

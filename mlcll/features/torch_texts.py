@@ -41,7 +41,8 @@ class TorchTexts:
     """A `TextModel`."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self._tokeniser = model, getattr(model, "tokenizer", None)
+        self.model = model
+        self._tokeniser = getattr(model, "tokenizer", None)
         self.prompt = own_prompt(getattr(model, "prompts", {}), getattr(model, "default_prompt_name", None))
         limit = getattr(model, "max_seq_length", None) or math.inf
         self.most_tokens = int(limit) if math.isfinite(limit) else 0

@@ -23,7 +23,8 @@ _RUN = regex.compile(rf"({_SPACED_WORD})|([{_IDEOGRAPH}{_KANA}]+)|({_UNSPACED}+)
 _WORD_SIZED = regex.compile(
     rf"{_SPACED_WORD}|{_IDEOGRAPH}{{1,2}}|{_KANA}{{1,4}}|(?:{_UNSPACED}\p{{M}}*){{1,4}}|{_SYMBOL}", regex.V1
 )
-_IDEOGRAPHIC_SIZES, _UNSPACED_SIZES = (2,), (2, 3, 4)
+_IDEOGRAPHIC_SIZES = (2,)
+_UNSPACED_SIZES = (2, 3, 4)
 # A longer run of letters is a key, a hash or an attachment.
 _LONGEST_WORD = 40
 
@@ -38,9 +39,11 @@ def character_ngrams(text: str, sizes: Sequence[int]) -> list[str]:
     grams = []
     for word, ideographs, unspaced in _RUN.findall(text.casefold()):
         if word:
-            run, own = f" {word} ", sizes if len(word) <= _LONGEST_WORD else ()
+            run = f" {word} "
+            own = sizes if len(word) <= _LONGEST_WORD else ()
         else:
-            run, own = ideographs or unspaced, _IDEOGRAPHIC_SIZES if ideographs else _UNSPACED_SIZES
+            run = ideographs or unspaced
+            own = _IDEOGRAPHIC_SIZES if ideographs else _UNSPACED_SIZES
         grams += [run[start : start + size] for size in own for start in range(len(run) - size + 1)]
     return grams
 

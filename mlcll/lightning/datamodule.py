@@ -91,10 +91,15 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             drawing = splitting.annotation_for(dataset, annotation, len(table.label_names))
             is_own = not isinstance(dataset, str)
             dataset = splitting.simulated(inputs, table, drawing, fold, folds, seed, validation, scaling, is_own)
-        self.collate_fn, self.pin_memory = collate_fn, pin_memory
-        self._splits, self.batch_size, self.num_workers = dataset, batch_size, num_workers
-        self.label_names, self.evidence_kind = dataset.label_names, dataset.kind
-        self.num_labels, self.scaling = len(self.label_names), dataset.scaling
+        self.collate_fn = collate_fn
+        self.pin_memory = pin_memory
+        self._splits = dataset
+        self.batch_size = batch_size
+        self.num_workers = num_workers
+        self.label_names = dataset.label_names
+        self.evidence_kind = dataset.kind
+        self.num_labels = len(self.label_names)
+        self.scaling = dataset.scaling
         self._resumed: dict[str, int] = {}
         # Lightning takes a method that is there for a promise of batches.
         if dataset.validation is None:
@@ -164,7 +169,8 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             seed: Sets the split and the order of the batches.
             **loading: `batch_size`, `num_workers`, `collate_fn` and `pin_memory`.
         """
-        rows, is_given = _whole(dataset, "dataset").rows, hasattr(validation, "__getitem__")
+        rows = _whole(dataset, "dataset").rows
+        is_given = hasattr(validation, "__getitem__")
         splits = splitting.with_validation(dataset, None, TrainingRows(rows, seed), 0 if is_given else validation)
         splits = dataclasses.replace(
             splits,
@@ -234,7 +240,8 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         if not self.trainer:
             return {}
         loop: Any = self.trainer.fit_loop
-        epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+        epochs = loop.epoch_progress.current
+        batches = loop.epoch_loop.batch_progress
         is_over = epochs.processed == epochs.started or batches.is_last_batch
         epoch, done = (epochs.started, 0) if is_over else (epochs.processed, batches.current.processed)
         return {"step": self.trainer.global_step, "epoch": epoch, "done": done}

@@ -38,7 +38,8 @@ def _stored_targets(dataset: Any) -> np.ndarray | None:
 
 def targets_of(dataset: Any) -> np.ndarray:
     """(n, K). Reading an item may decode a picture, so stored targets serve if a few items bear them out."""
-    stored, sample = _stored_targets(dataset), np.linspace(0, len(dataset) - 1, _CHECKED_ITEMS).astype(int).tolist()
+    stored = _stored_targets(dataset)
+    sample = np.linspace(0, len(dataset) - 1, _CHECKED_ITEMS).astype(int).tolist()
     if stored is not None and all(np.array_equal(stored[row], dataset[row][1], equal_nan=True) for row in set(sample)):
         return stored
     return np.stack([np.asarray(dataset[row][1]) for row in range(len(dataset))])
@@ -63,7 +64,8 @@ class Part(Dataset):
     def __getitem__(self, places: np.ndarray) -> tuple[Any, ...]:
         if not len(places):  # this process's share of a short last batch
             return ()
-        rows, numbers = self.rows[places], [torch.as_tensor(places)] * self.is_numbered
+        rows = self.rows[places]
+        numbers = [torch.as_tensor(places)] * self.is_numbered
         if hasattr(self.inputs, "shape") and not self.collate_fn:
             return as_tensor(self.inputs[rows]), as_tensor(self.targets[places]), *numbers  # type: ignore[index]
         is_array = hasattr(self.inputs, "shape")
@@ -93,7 +95,8 @@ class Batches(DistributedSampler):
 
     def __init__(self, part: Part, size: int, rank: int, processes: int) -> None:
         super().__init__(part, processes, rank, shuffle=False)
-        self.n_rows, self.size = len(part), size
+        self.n_rows = len(part)
+        self.size = size
         self.workers_seed = torch.Generator()  # a DataLoader would otherwise draw from the global one
 
     def __len__(self) -> int:
@@ -113,12 +116,15 @@ class ShuffledBatches(Batches):
         self, part: Part, size: int, rank: int, processes: int, seed: int, position: Callable[[], tuple[int, int]]
     ) -> None:
         super().__init__(part, size, rank, processes)
-        self.seed, self._position = seed, position
-        self._rng, self._drawn = generator(seed, "batches"), 0
+        self.seed = seed
+        self._position = position
+        self._rng = generator(seed, "batches")
+        self._drawn = 0
 
     def _order(self, epoch: int) -> np.ndarray:
         if epoch < self._drawn:
-            self._rng, self._drawn = generator(self.seed, "batches"), 0
+            self._rng = generator(self.seed, "batches")
+            self._drawn = 0
         for _ in range(self._drawn, epoch):
             self._rng.permutation(self.n_rows)
         self._drawn = epoch + 1

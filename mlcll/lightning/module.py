@@ -91,15 +91,18 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         self.loss: Any = GDF() if loss is None else loss
         if isinstance(loss, dict):
             self.loss = partial(_missing_loss, loss) if "own" in loss else build(loss, "loss")
-        self.make_optimizer, self.make_scheduler = optimizer, scheduler
+        self.make_optimizer = optimizer
+        self.make_scheduler = scheduler
         plain = {"lr": float(lr), "rule": rule, "threshold": float(threshold)}
         blueprints = {"net": describe(self.net), "loss": loss if isinstance(loss, dict) else describe(self.loss)}
         keywords = getattr(optimizer, "keywords", {}).items()
         own = {name: value for name, value in keywords if type(value) in (bool, int, float, str)}
         self.save_hyperparameters(plain | blueprints | {"optimizer_settings": own})
-        self._extras, self._row_states = wanted_extras(self.loss), RowStates()
+        self._extras = wanted_extras(self.loss)
+        self._row_states = RowStates()
         self.test_metrics = TestMetrics(SetRule(rule, threshold))
-        self.val_loss, self.val_rank = MeanMetric(), MeanMetric()
+        self.val_loss = MeanMetric()
+        self.val_rank = MeanMetric()
         self._random_state: dict[str, Tensor] = {}
 
     @property
@@ -114,7 +117,8 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         return logits.to(torch.promote_types(logits.dtype, torch.float32))  # sums over labels outgrow 16 bits
 
     def _logits(self, batch: Any) -> tuple[Tensor, Tensor]:
-        logits, target = self(batch[0]), batch[1]
+        logits = self(batch[0])
+        target = batch[1]
         if (target.ndim == 1 or target.shape[-1] == 1) and not self.takes_answers:
             target = as_mask(logits, target)
         if logits.shape != target.shape:
@@ -244,7 +248,8 @@ class ComplementaryModule(LoadsSafely, LightningModule):
 
     def on_train_start(self) -> None:
         """Take up the random state of the checkpoint that this fit resumes."""
-        states, self._random_state = self._random_state, {}
+        states = self._random_state
+        self._random_state = {}
         if "cpu" in states:
             torch.set_rng_state(states["cpu"].cpu())
         if "cuda" in states and self.device.type == "cuda":

@@ -16,7 +16,8 @@ class RowStates:
         self._is_touched = torch.zeros(0)
 
     def start(self, values: Tensor) -> None:
-        self.values, self._is_touched = values, torch.zeros(len(values))
+        self.values = values
+        self._is_touched = torch.zeros(len(values))
 
     def resume(self, values: Tensor) -> None:
         if self.values is not None and self.values.shape != values.shape:
@@ -25,18 +26,21 @@ class RowStates:
 
     def take(self, rows: Tensor) -> Tensor:
         assert self.values is not None
-        self.values, self._is_touched = self.values.to(rows.device), self._is_touched.to(rows.device)
+        self.values = self.values.to(rows.device)
+        self._is_touched = self._is_touched.to(rows.device)
         return self.values[rows]
 
     def put(self, rows: Tensor, states: Tensor) -> None:
         assert self.values is not None
         self.values = self.values.to(states.dtype)
-        self.values[rows], self._is_touched[rows] = states.detach(), 1
+        self.values[rows] = states.detach()
+        self._is_touched[rows] = 1
 
     def share(self, total: Callable[[Tensor], Tensor]) -> None:
         """`total` sums over the processes. A row takes the state of the one that stepped on it."""
         assert self.values is not None
         touched = self._is_touched.view(-1, *[1] * (self.values.ndim - 1))
-        sums, counts = total(self.values * touched), total(touched.clone())
+        sums = total(self.values * touched)
+        counts = total(touched.clone())
         self.values = torch.where(counts > 0, sums / counts.clamp(min=1), self.values).to(self.values.dtype)
         self._is_touched.zero_()

@@ -151,11 +151,13 @@ def labelled(dataset: Any, test: Any, split: str, data_dir: Any) -> tuple[Any, S
             raise MlcllError("for your own data, pass (X, Y) or a Dataset in place of a name")
         table = load_dataset(conf_entry("dataset", dataset), data_dir, split)
         return table.features, dataclasses.replace(table, features=np.arange(len(table.labels)))
-    (inputs, labels, names), is_test = _own_data(dataset), None
+    (inputs, labels, names) = _own_data(dataset)
+    is_test = None
     if test is not None:
         others, truth = _like(test, "test", labels.shape[1])
         is_test = np.arange(len(labels) + len(truth)) >= len(labels)
-        inputs, labels = _joined(inputs, others), np.vstack([labels, truth])
+        inputs = _joined(inputs, others)
+        labels = np.vstack([labels, truth])
     elif split == "given":
         raise MlcllError('split="given" needs a catalogue name, or test=(X_test, Y_test)')
     return inputs, SupervisedTable(np.arange(len(labels)), labels, names, is_test)
@@ -177,7 +179,8 @@ def simulated(
     require_integer("fold", fold, 0)
     if drawing.kind == "suggestions" and not _is_table(inputs):
         raise MlcllError("suggestions come from a weak tagger, which needs features of shape (n, D)")
-    kept, every_row = drawing.filter(numbered), inputs
+    kept = drawing.filter(numbered)
+    every_row = inputs
     columns = list(map(numbered.label_names.index, kept.label_names))
     inputs = (
         inputs[kept.features] if hasattr(inputs, "shape") else torch.utils.data.Subset(inputs, kept.features.tolist())
@@ -185,7 +188,8 @@ def simulated(
     every_fold = split_table(kept, folds, seed, copies=_copies(inputs))
     if fold >= len(every_fold):
         raise MlcllError(f"fold must be from 0 to {len(every_fold) - 1}, got {fold}")
-    train, test = every_fold[fold].train, every_fold[fold].test
+    train = every_fold[fold].train
+    test = every_fold[fold].test
     evidence = drawing.simulate(dataclasses.replace(kept, features=inputs), seed)
     if drawing.audit:
         evidence = drawing.with_audit(evidence, kept.labels, train.rows, train.seed)

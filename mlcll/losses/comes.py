@@ -25,7 +25,9 @@ class COMES(Loss):
         require_choice("loss.risk", risk, ("hamming", "ranking"))
         require_positive("loss.cardinality", cardinality)
         require_number("loss.beta", beta, 0)
-        self.risk, self.cardinality, self.beta = risk, cardinality, beta
+        self.risk = risk
+        self.cardinality = cardinality
+        self.beta = beta
 
     def initial_state(self, mask: Tensor) -> Tensor:
         """(n, K): on every row, the labels' priors. A label's marks are in proportion to the rows that lack it."""

@@ -5,9 +5,12 @@ from torch import Tensor
 
 from mlcll.losses.single_positive import EPR, cardinality_penalty, cross_entropy
 
-_NAMED_START, _OTHER_STARTS = 0.995, (0.4, 0.6)
+_NAMED_START = 0.995
+_OTHER_STARTS = (0.4, 0.6)
 _RATE_FACTOR = 10.0
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8  # Adam's
+# Adam's
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-8
 
 
 class ROLE(EPR):

@@ -100,7 +100,8 @@ class EM(ClosedFormLoss):
         self.alpha = alpha
 
     def forward(self, logits: Tensor, named: Tensor) -> Tensor:
-        named, entropy = named.to(logits.dtype), cross_entropy(logits, logits.sigmoid())
+        named = named.to(logits.dtype)
+        entropy = cross_entropy(logits, logits.sigmoid())
         return (named * softplus(-logits) - self.alpha * (1 - named) * entropy).mean(-1)
 
     def slope_(self, f: Tensor, mask: Tensor) -> None:

@@ -27,7 +27,8 @@ class UnbiasedRisk(Loss):
 
     def __init__(self, positive: Callable[[Tensor], Tensor], negative: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.positive, self.negative = positive, negative
+        self.positive = positive
+        self.negative = negative
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         mask = mask.to(logits.dtype)

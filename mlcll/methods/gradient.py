@@ -145,7 +145,8 @@ class SharedStack(Method):
         selections = [RateSelection(first.settings.rates) for _ in self.methods]
 
         def scorer(fold: int, index: int, rate: int) -> NetworkScorer:
-            rule, layers = self.methods[index].set_rule, candidates.layers[fold, index, rate]
+            rule = self.methods[index].set_rule
+            layers = candidates.layers[fold, index, rate]
             return NetworkScorer(layers, rule.rule, rule.threshold, first.settings.rates[rate])
 
         chosen = [
@@ -160,7 +161,8 @@ class SharedStack(Method):
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None
     ) -> Iterator[Scorers]:
         """Every setting and rate meets the held-out rows. Only a fold's winner is then trained on all its rows."""
-        (method,), fitted = self.methods, dict[int, NetworkScorer]()
+        (method,) = self.methods
+        fitted = dict[int, NetworkScorer]()
         winners = _winners(method, table, folds)
         for winner in {own.settings: own for own in winners}.values():
             some = [index for index, own in enumerate(winners) if own is winner]
@@ -186,14 +188,16 @@ def _train(
     from mlcll.stack.module import Member, StackModule
     from mlcll.stack.training import train_stack
 
-    settings, module_type = methods[0].settings, methods[0].module_type or StackModule
+    settings = methods[0].settings
+    module_type = methods[0].module_type or StackModule
     members = [Member(method.loss, rate) for method in methods for rate in settings.rates]
     for group, member, layers in train_stack(table, groups, members, settings, module_type, watcher):
         yield group, *divmod(member, len(settings.rates)), layers
 
 
 def _winners(method: GradientMethod, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Choice]:
-    splits, stacks = method.splits(table, folds), defaultdict[str, dict[Any, GradientMethod]](dict)
+    splits = method.splits(table, folds)
+    stacks = defaultdict[str, dict[Any, GradientMethod]](dict)
     held = [table.take(rows) for _, rows in splits]
     for choice in method.choices:
         stacks[repr(choice.method.settings)].setdefault(choice.of_scores, choice.method)

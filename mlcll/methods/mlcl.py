@@ -48,7 +48,8 @@ class _MarkPredictor(StackModule):
 
     @torch.no_grad()
     def on_train_epoch_end(self) -> None:
-        weight, hits = self.network.layers[0], torch.zeros_like(self.best_hits)
+        weight = self.network.layers[0]
+        hits = torch.zeros_like(self.best_hits)
         for logits, mask, real in self._training_rows(weight):
             hits += ((logits == logits.amax(-1, keepdim=True)) * (mask * real)).amax(-1).sum(-1)
         self.best_weight: Tensor = torch.where((hits > self.best_hits)[:, None, :, None], weight, self.best_weight)

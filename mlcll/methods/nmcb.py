@@ -35,10 +35,12 @@ class MixupModule(StackModule):
         n_labels = data.table.mask.shape[1]
         generators = [torch.Generator().manual_seed(child_seed(seed, "label map")) for seed in self._seeds]
         self.label_map = stacked_layer(generators, n_labels, len(members), n_labels)
-        lows, scales = [], []
+        lows = []
+        scales = []
         for group in data.groups:
             features = data.table.features[group.rows]
-            low, high = dense(features.min(axis=0)).ravel(), dense(features.max(axis=0)).ravel()
+            low = dense(features.min(axis=0)).ravel()
+            high = dense(features.max(axis=0)).ravel()
             lows.append(np.append(low, 0))
             scales.append(np.append(1 / np.where(high > low, high - low, 1), 1))
         self.register_buffer("lows", torch.tensor(np.array(lows))[..., None, None])
@@ -49,7 +51,8 @@ class MixupModule(StackModule):
 
     def draw_mixing(self, batch: StackBatch) -> tuple[np.ndarray, np.ndarray]:
         """Each group's mixing share, and each row's partner among the real rows."""
-        shares, partners = [], np.tile(np.arange(batch.mask.shape[2]), (len(self._seeds), 1))
+        shares = []
+        partners = np.tile(np.arange(batch.mask.shape[2]), (len(self._seeds), 1))
         for seed, count, own in zip(self._seeds, batch.counts, partners, strict=True):
             rng = generator(seed, f"mixup {self.current_epoch}", batch.step)
             shares.append(rng.beta(_MIX_CONCENTRATION, _MIX_CONCENTRATION))

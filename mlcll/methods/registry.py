@@ -124,8 +124,10 @@ class MethodSpec:
         return list(scalings)
 
     def build(self, training: TrainingSettings) -> Method:
-        target, own = self.load(), {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
-        choose, parameters = self.entry.get("choose"), inspect.signature(target).parameters.values()
+        target = self.load()
+        own = {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
+        choose = self.entry.get("choose")
+        parameters = inspect.signature(target).parameters.values()
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not target.__module__.startswith("mlcll.")
         for given, valid in ((own, self._own_keys), (choose if isinstance(choose, Mapping) else (), self.choosable)):
             if (unknown := sorted(set(given) - set(valid))) and not takes_any:
@@ -134,7 +136,8 @@ class MethodSpec:
 
         def make(**chosen: Any) -> Method:
             shared = {key: chosen.pop(key) for key in CHOOSABLE if key in chosen and key not in self._own_keys}
-            given, settings = own | chosen, training.replace(**shared)
+            given = own | chosen
+            settings = training.replace(**shared)
             if self.group == "method":
                 return target(**given, **({"training": settings} if self.is_trained else {}))
             rule = SetRule(**{key: given.pop(key) for key in _RULE_KEYS})
@@ -178,7 +181,8 @@ def method_names(group: str | None = None, folders: Sequence[Path] = ()) -> list
 
 def usual_spelling(name: str, folders: Sequence[Path] = ()) -> str:
     """Our name for a method that is written as in a paper, such as L-UW."""
-    known, plain = method_names(None, folders), str(name).lower().replace("-", "_")
+    known = method_names(None, folders)
+    plain = str(name).lower().replace("-", "_")
     return next((own for own in (name, _SPELLINGS.get(plain, plain)) if own in known), name)
 
 
@@ -213,8 +217,10 @@ def _built(spec: MethodSpec, training: TrainingSettings, scaling: str) -> Method
 
 def configured_method(method: Any, settings: Mapping[str, Any], folders: Sequence[Path] = ()) -> Method:
     """A method that needs no true labels, from one flat mapping of its own and its training settings."""
-    spec, own = named_method(method, folders), dict(settings)
-    name, scaling = spec.name, own.pop("scaling", "none")
+    spec = named_method(method, folders)
+    own = dict(settings)
+    name = spec.name
+    scaling = own.pop("scaling", "none")
     if spec.is_oracle:
         require_choice("method", name, (other for other in method_names() if not find_method(other).is_oracle))
     if not spec.is_trained:

@@ -102,11 +102,14 @@ class Tuned(Method):
 
     def _choose(self, table: EvidenceTable, fold: TrainingRows, copies: np.ndarray | None) -> Choice:
         inner, rows = hold_out(fold, copies)
-        held, errors, sets = table.take(rows), {}, {}
+        held = table.take(rows)
+        errors = {}
+        sets = {}
         for settings, method in self.choices:
             (scorer,) = method.fit_folds(table, [inner])
             scores = scorer.scores(held.features)
-            errors[settings], sets[settings] = held_out_error(scores, held.evidence), scorer.sets(scores)
+            errors[settings] = held_out_error(scores, held.evidence)
+            sets[settings] = scorer.sets(scores)
         whole = table.evidence.take(fold.rows)
         return best_choice(
             self.choices, lambda own: errors[own.settings], lambda own: sets[own.settings], held.evidence, whole

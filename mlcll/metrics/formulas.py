@@ -137,7 +137,8 @@ def mark_exposure(scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
         places = np.flatnonzero(marked)
         ends = np.concatenate([[-1], np.flatnonzero(~ties_next)])
         group = np.searchsorted(ends, places)
-        width, last = ends[group] - ends[group - 1], ends[group] % n_labels + 1
+        width = ends[group] - ends[group - 1]
+        last = ends[group] % n_labels + 1
         shares = (harmonic[last] - harmonic[last - width]) / width
         sums = np.bincount(places // n_labels, shares).reshape(*scores.shape[:-2], len(chunk))
         parts.append(sums / mask[chunk].sum(1))

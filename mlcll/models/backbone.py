@@ -39,7 +39,8 @@ def augmented(pixels: Tensor) -> Tensor:
     draws = torch.rand(4, len(pixels), device=pixels.device)
     scales = _LEAST_CROP + (1 - _LEAST_CROP) * draws[0]
     maps = torch.zeros(len(pixels), 2, 3, device=pixels.device)
-    maps[:, 0, 0], maps[:, 1, 1] = scales * torch.where(draws[1] < 0.5, -1, 1), scales
+    maps[:, 0, 0] = scales * torch.where(draws[1] < 0.5, -1, 1)
+    maps[:, 1, 1] = scales
     maps[:, :, 2] = ((2 * draws[2:] - 1) * (1 - scales)).T
     grid = functional.affine_grid(maps, list(pixels.shape), align_corners=False)
     return functional.grid_sample(pixels, grid.to(pixels.dtype), padding_mode="border", align_corners=False)
@@ -73,8 +74,11 @@ class Backbone(nn.Module):
         require_integer("model.size", size, _LEAST_SIZE)
         require_integer("model.frozen_epochs", frozen_epochs, 0)
         require_positive("model.frozen_lr", frozen_lr)
-        self.name, self.size, self.augment = name, size, augment
-        self.frozen_epochs, self.frozen_lr = frozen_epochs, frozen_lr
+        self.name = name
+        self.size = size
+        self.augment = augment
+        self.frozen_epochs = frozen_epochs
+        self.frozen_lr = frozen_lr
         self.body, processor = _pretrained(name)
         for buffer, values in (("mean", processor.image_mean), ("deviation", processor.image_std)):
             self.register_buffer(buffer, _BRIGHTEST * torch.tensor(values).view(-1, 1, 1))

@@ -56,7 +56,8 @@ class Budgets:
 
     def tables(self) -> Iterator[Table]:
         for metric in (own for own in self.view.metrics if self.means(own)):
-            means, sign = self.means(metric), 1 if higher_is_better(metric) else -1
+            means = self.means(metric)
+            sign = 1 if higher_is_better(metric) else -1
             best = np.fmax.reduce([sign * own.round(3) for own in means.values()])
             rows = [
                 [*map(Entry, names)]
@@ -74,7 +75,9 @@ class Budgets:
         metrics = [own for own in self.view.named_metrics or _PLOTTED if own in self.view.metrics and self.means(own)]
         if not metrics:
             return None
-        lines, kinds, styles = list(self.means(metrics[0])), list(self.grids), {}
+        lines = list(self.means(metrics[0]))
+        kinds = list(self.grids)
+        styles = {}
         for kind, column in lines:
             place = sorted((own for its, own in lines if its == kind), key=lambda own: own != "auto").index(column)
             style = {"linestyle": _DASHES[place % len(_DASHES)], "marker": MARKERS[place % len(MARKERS)]}
@@ -94,7 +97,8 @@ def find_budgets(grids: Sequence[Grid], view: View) -> Iterator[Budgets]:
     """Wherever annotations with a budget share their split and their number of labels."""
     groups: dict[str, dict[str, dict[int, Grid]]] = defaultdict(lambda: defaultdict(dict))
     for grid in grids:
-        record, own = grid.example, annotation_of(grid.example)
+        record = grid.example
+        own = annotation_of(grid.example)
         if own["budget"]:
             _, *others = task_name(record, "budget", "labels", *split_of(record)).split("-")
             kind = " ".join([_KINDS.get(record.annotation, record.annotation), *others])

@@ -34,11 +34,13 @@ class Section:
 
 
 def _remarks(grids: Sequence[Grid]) -> Iterator[Section]:
-    findings, raised = [], []
+    findings = []
+    raised = []
     for grid in grids:
         for dataset, cells in grid.rows.items():
             for column, cell in cells.items():
-                place, first = f"{dataset}, {column}" + f" ({grid.title})" * (len(grids) > 1), cell.records[0]
+                place = f"{dataset}, {column}" + f" ({grid.title})" * (len(grids) > 1)
+                first = cell.records[0]
                 if found := first.folds[0].get("findings"):
                     findings.append(f"{place}, seed {first.seed}: {' '.join(found)}")
                 raised += [f"{place}, seed {r.seed}: {message}." for r in cell.records for message in r.warnings]
@@ -49,11 +51,13 @@ def _remarks(grids: Sequence[Grid]) -> Iterator[Section]:
 def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]) -> list[Section]:
     sections = [Section("Every annotation", tables=list(overview_tables(grids, view)))]
     for budgets in find_budgets(grids, view):
-        title, figures = "What the same number of judgements buys", [budgets.figure()]
+        title = "What the same number of judgements buys"
+        figures = [budgets.figure()]
         sections.append(Section(title, [budgets.note], list(budgets.tables()), list(filter(None, figures))))
     for series in find_series([grid for grid in grids if not annotation_of(grid.example)["budget"]]):
         figures = [series_figure(series, dataset, view) for dataset in series.rows]
-        notes, tables = legend(*series.grids.values()), list(series_tables(series, view))
+        notes = legend(*series.grids.values())
+        tables = list(series_tables(series, view))
         sections.append(Section(series.title, notes, tables, list(filter(None, figures))))
     for grid in grids:
         figures = [rank_diagram(grid, metric) for metric in view.named_metrics or ["average_precision"]]
@@ -101,7 +105,8 @@ def write_report(
 
     `shown` goes to `make_view`. Outdated tables and figures are removed from `folder`/report, but never from `out`.
     """
-    store, target = Store(folder), out or folder / "report"
+    store = Store(folder)
+    target = out or folder / "report"
     if not any(folder.rglob("jobs/*.json")):
         raise file_error(folder, "holds no job records; give the output_dir of a run or a sweep")
     with store.lock("report"):

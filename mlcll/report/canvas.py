@@ -47,7 +47,8 @@ class Picture:
 
 def short(name: str) -> str:
     """The end of a long name is kept, as settings and "(oracle)" stand there."""
-    text, half = one_line(name), _LONGEST_NAME // 2
+    text = one_line(name)
+    half = _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME or len(split_formulas(text)) > 1 else f"{text[: half - 1]}…{text[-half:]}"
 
 
@@ -87,7 +88,8 @@ def _set_formulas(figure: "Figure") -> None:
 def picture(figure: "Figure", name: str, caption: str) -> Picture:
     """Call it inside `drawing`. Neither file holds a date, so equal results give equal bytes."""
     _set_formulas(figure)
-    png, pdf = io.BytesIO(), io.BytesIO()
+    png = io.BytesIO()
+    pdf = io.BytesIO()
     figure.savefig(png, format="png", metadata={"Software": None})
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Picture(name, caption, png.getvalue(), pdf.getvalue())

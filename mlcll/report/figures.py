@@ -17,8 +17,14 @@ from mlcll.report.view import View
 _PANELS = (*METRICS[:5], OVER_LABELS, "training_loss")
 _BAND = "mean over folds, with a band of one standard deviation"
 # In inches: a panel with its labels, the room that those take, and the legend's lines.
-_PANEL_WIDTH, _PANEL_HEIGHT, _LEFT, _RIGHT, _BELOW, _ABOVE = 3.3, 2.5, 0.6, 0.15, 0.5, 0.35
-_LEGEND_LINE, _LEGEND_SAMPLE = 0.23, 0.7
+_PANEL_WIDTH = 3.3
+_PANEL_HEIGHT = 2.5
+_LEFT = 0.6
+_RIGHT = 0.15
+_BELOW = 0.5
+_ABOVE = 0.35
+_LEGEND_LINE = 0.23
+_LEGEND_SAMPLE = 0.7
 _LEAST_WIDTH = 5.0
 _LOG_AXIS_SPAN = 20  # positive values that span a larger ratio go on a logarithmic axis
 
@@ -29,14 +35,16 @@ def panels(titles: Sequence[str], axis: str, styles: Mapping[str, Any]) -> Itera
     from matplotlib.lines import Line2D
 
     n_rows = math.ceil(len(titles) / 4) if len(titles) != 4 else 2
-    n_columns, names = math.ceil(len(titles) / n_rows), [short(name) for name in styles]
+    n_columns = math.ceil(len(titles) / n_rows)
+    names = [short(name) for name in styles]
     width = max(n_columns * _PANEL_WIDTH, _LEAST_WIDTH)
     entries = [_LEGEND_SAMPLE + LETTER * len(name) for name in names]
     side_by_side = len(names) if sum(entries) < width else max(1, int(width / max(entries)))
     legend = _LEGEND_LINE * math.ceil(len(names) / side_by_side) + 0.1
     height = n_rows * _PANEL_HEIGHT + legend
     with drawing(width, height) as figure:
-        each, pitch = [], width / n_columns
+        each = []
+        pitch = width / n_columns
         for place, own in enumerate(titles):
             row, column = divmod(place, n_columns)
             corner = column * pitch + _LEFT, legend + (n_rows - 1 - row) * _PANEL_HEIGHT + _BELOW
@@ -69,7 +77,8 @@ def _mean_and_band(cell: Cell, name: str) -> np.ndarray:
 
 def curve_figure(grid: Grid, dataset: str) -> Picture | None:
     """None if no method has curves. One without them, such as auto or the ceiling, is a level line."""
-    view, cells = grid.view, grid.rows[dataset]
+    view = grid.view
+    cells = grid.rows[dataset]
     curves = {column: set.intersection(*(set(r.curves) for r in cell.records)) for column, cell in cells.items()}
     names = [name for name in view.named_metrics or _PANELS if any(name in own for own in curves.values())]
     if not names:
@@ -124,7 +133,8 @@ def series_figure(series: Series, dataset: str, view: View) -> Picture | None:
 def _tick_labels(places: np.ndarray, values: Sequence[Any]) -> list[str]:
     """A tick for each value, and a label for each that has room for one."""
     letters = (_PANEL_WIDTH - _LEFT - _RIGHT) / LETTER
-    labels, free_from = [], -np.inf
+    labels = []
+    free_from = -np.inf
     for place, text in zip(letters * places / np.ptp(places), map(value_text, values), strict=True):
         fits = place - len(text) / 2 >= free_from
         labels.append(text * bool(fits))

@@ -77,7 +77,8 @@ class Grid:
     @cached_property
     def reference(self) -> str | None:
         """The column that the others are tested against: the one named, else gdf, else the last contender."""
-        name, present = self.view.against or "gdf", [c for c in self.view.columns if c.title in self.columns]
+        name = self.view.against or "gdf"
+        present = [c for c in self.view.columns if c.title in self.columns]
         found = [c.title for c in present if name == c.own_title] + [c.title for c in present if name in c.names]
         return next(iter(found if self.view.against else found + self.contenders[::-1]), None)
 
@@ -115,7 +116,8 @@ class Grid:
 
     def outcome(self, dataset: str, column: str, metric: str, test: str) -> str | None:
         """The reference's "win", "tie" or "loss" against a column."""
-        own, reference = self.rows[dataset].get(column), self.rows[dataset].get(self.reference or "")
+        own = self.rows[dataset].get(column)
+        reference = self.rows[dataset].get(self.reference or "")
         if not own or not reference or own is reference or not (own.has(metric) and reference.has(metric)):
             return None
         verdict = compare(reference.by_seed(metric), own.by_seed(metric), self._n_folds, test)
@@ -146,7 +148,8 @@ class Grid:
         notes += [
             f"{c} on {d} has seeds ({listed(sorted(own))}) instead." for (d, c), own in seeds.items() if own != usual
         ]
-        shared, n_folds_run = self._shared_seeds, len(self.example.folds)
+        shared = self._shared_seeds
+        n_folds_run = len(self.example.folds)
         if any(len(common) >= SEEDS_FOR_A_SEED_TEST for common in shared):
             test = name_of_test(SEEDS_FOR_A_SEED_TEST, n_folds_run, self._n_folds, self.view.test)
             notes.append(
@@ -182,7 +185,8 @@ def _row_titles(records: Sequence[Record], view: View) -> dict[tuple[str, str], 
 
 
 def _grid(records: Sequence[Record], view: View) -> Grid:
-    titles, datasets = _row_titles(records, view), list(view.datasets)
+    titles = _row_titles(records, view)
+    datasets = list(view.datasets)
     rows: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for r in sorted(
         records, key=lambda r: (datasets.index(r.dataset), view.columns.index(view.column_of[r.config_id]))

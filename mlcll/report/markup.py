@@ -100,7 +100,8 @@ def _latex_text(text: str) -> str:
 
 def _environment(ending: str) -> Environment:
     escapes = {"md": partial(_escaped, _markdown_text, _markdown_formula), "tex": partial(_escaped, _latex_text, str)}
-    finalize, delimiters = escapes.get(ending), _LATEX_DELIMITERS
+    finalize = escapes.get(ending)
+    delimiters = _LATEX_DELIMITERS
     environment = templates(__package__, ending == "html", finalize=finalize, **delimiters if ending == "tex" else {})
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment

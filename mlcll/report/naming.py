@@ -108,7 +108,9 @@ def task_name(record: Record, *without: str) -> str:
 
 def _annotation_words(record: Record) -> dict[str, str]:
     own = annotation_of(record)
-    unit, count, noise = _UNITS.get(own["kind"], own["kind"]), own["count"], own["noise"]
+    unit = _UNITS.get(own["kind"], own["kind"])
+    count = own["count"]
+    noise = own["noise"]
     words = {
         "count": f"half the labels as simulated {unit}s"
         if count == "half"
@@ -130,7 +132,8 @@ def _annotation_words(record: Record) -> dict[str, str]:
 
 def task_title(record: Record, without: str = "") -> str:
     """The annotation and the split in words. `without` is a setting that a figure's axis shows instead."""
-    split, words = split_of(record), _annotation_words(record)
+    split = split_of(record)
+    words = _annotation_words(record)
     if without in ("kind", "count"):
         words["count"] = "simulated annotation"
     folds = f"only {split['max_folds']} of " * bool(split["max_folds"]) + f"{split['folds']} folds"

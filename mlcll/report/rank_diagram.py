@@ -10,7 +10,10 @@ from mlcll.report.grid import Grid
 from mlcll.report.statistics import LEVEL, cliques, critical_difference, friedman_p_value
 
 # In inches: the axis of ranks, the room above it, a line of text, and the step between bars.
-_AXIS, _ABOVE, _LINE, _BAR_STEP = 3.0, 0.8, 0.22, 0.09
+_AXIS = 3.0
+_ABOVE = 0.8
+_LINE = 0.22
+_BAR_STEP = 0.09
 _MOST_TICKS = 12
 
 
@@ -21,13 +24,18 @@ def rank_diagram(grid: Grid, metric: str) -> Picture | None:
     if min(ranks.shape) < 2:
         return None
     order = np.argsort(ranks.mean(0), kind="stable")
-    means, difference, p = ranks.mean(0)[order], critical_difference(n_datasets, n_methods), friedman_p_value(ranks)
+    means = ranks.mean(0)[order]
+    difference = critical_difference(n_datasets, n_methods)
+    p = friedman_p_value(ranks)
     names = [f"{short(grid.contenders[own])} ({mean:.2f})" for own, mean in zip(order, means, strict=True)]
     # No pair may be called different unless the Friedman test finds some difference.
     bars = cliques(means, difference) if p < LEVEL else [(0, n_methods - 1)]
-    side, on_left, first_name = LETTER * max(map(len, names)) + 0.3, math.ceil(n_methods / 2), _BAR_STEP * len(bars)
+    side = LETTER * max(map(len, names)) + 0.3
+    on_left = math.ceil(n_methods / 2)
+    first_name = _BAR_STEP * len(bars)
     per_rank = _AXIS / max(n_methods - 1, difference)
-    end, depth = (n_methods - 1) * per_rank, first_name + _LINE * (on_left + 1)
+    end = (n_methods - 1) * per_rank
+    depth = first_name + _LINE * (on_left + 1)
     with drawing(_AXIS + 2 * side, _ABOVE + depth) as figure:
         axes = figure.add_axes((0, 0, 1, 1), xlim=(-side, _AXIS + side), ylim=(depth, -_ABOVE))
         axes.set_axis_off()

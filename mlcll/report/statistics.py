@@ -56,7 +56,8 @@ def compare(first: Mapping[int, np.ndarray], second: Mapping[int, np.ndarray], n
 def friedman_p_value(ranks: np.ndarray) -> float:
     """From (datasets, methods) ranks, allowing for ties. Unlike SciPy's, it also takes two methods."""
     centred = ranks - ranks.mean()
-    spread, freedom = np.square(centred).sum(), ranks.shape[1] - 1
+    spread = np.square(centred).sum()
+    freedom = ranks.shape[1] - 1
     return float(chdtrc(freedom, freedom * np.square(centred.sum(0)).sum() / spread)) if spread else 1.0
 
 

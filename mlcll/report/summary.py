@@ -30,7 +30,8 @@ def _selection_notes(record: Record) -> list[str]:
         key: ", ".join(f"{value} in {counted(count, 'fold')}" for value, count in own.most_common())
         for key, own in choices(Cell([record])).items()
     }
-    rates, notes = chosen.pop("lr", None), [f"{key} chosen in each fold: {text}." for key, text in chosen.items()]
+    rates = chosen.pop("lr", None)
+    notes = [f"{key} chosen in each fold: {text}." for key, text in chosen.items()]
     if rates:
         evidence = _HELD_OUT.get(record.settings["annotation"].get("kind"), "complementary labels")
         return [f"{_HOW_CHOSEN.get(record.selection, 'Rate').format(evidence)}: {rates}.", *notes]
@@ -41,7 +42,8 @@ def _selection_notes(record: Record) -> list[str]:
 
 def run_summary(records: Sequence[Record]) -> str:
     """The first record is the run's own; any others are shown beside it."""
-    first, cells = records[0], [Cell([record]) for record in records]
+    first = records[0]
+    cells = [Cell([record]) for record in records]
     metrics = _metrics(cells)
     rows = [["", *metrics], *([method_title(cell.records[0]), *map(cell.text, metrics)] for cell in cells)]
     size = "{} rows, {} features, {} labels".format(*first.shape)

@@ -44,7 +44,8 @@ def _floor_note(places: Sequence[str]) -> str:
 
 
 def _entries(grid: Grid, dataset: str, metric: str, columns: Sequence[str]) -> Iterator[Entry]:
-    cells, best = grid.rows[dataset], grid.best(dataset, metric)
+    cells = grid.rows[dataset]
+    best = grid.best(dataset, metric)
     for column in columns:
         symbol = _SYMBOLS.get(grid.outcome(dataset, column, metric, grid.view.test) or "", "")
         yield Entry(cells[column].text(metric) if column in cells else ABSENT, column in best, symbol)
@@ -64,7 +65,8 @@ def _setting_notes(grid: Grid) -> list[str]:
     """The settings that the user chose and that no column's title shows."""
     columns: dict[str, dict[str, None]] = defaultdict(dict)
     for column, record in ((column, cell.records[0]) for cells in grid.rows.values() for column, cell in cells.items()):
-        settings, title = dotted(record.settings["method"], "method."), grid.view.column_of[record.config_id].own_title
+        settings = dotted(record.settings["method"], "method.")
+        title = grid.view.column_of[record.config_id].own_title
         own = (
             setting_text(key, settings[key])
             for key in without_tuned(record.chosen, record.settings["method"].get("choose") or ())
@@ -97,7 +99,8 @@ def _metric_table(grid: Grid, metric: str) -> Table:
 
 
 def _win_table(grid: Grid, test: str) -> Table:
-    others, rows = [column for column in grid.columns if column != grid.reference], []
+    others = [column for column in grid.columns if column != grid.reference]
+    rows = []
     for metric, title in grid.view.metrics.items():
         counts = [Counter(grid.outcome(dataset, column, metric, test) for dataset in grid.rows) for column in others]
         rows.append([Entry(title), *(Entry(f"{c['win']} / {c['tie']} / {c['loss']}") for c in counts)])
@@ -150,7 +153,8 @@ def _published_table(grid: Grid, metric: str) -> Table:
         for column, cell in cells.items()
         if metric in (theirs := published(cell.records[0]))
     }
-    columns, rows = [c for c in grid.columns if any((d, c) in figures for d in grid.rows)], []
+    columns = [c for c in grid.columns if any((d, c) in figures for d in grid.rows)]
+    rows = []
     for dataset in dict.fromkeys(dataset for dataset, _ in figures):
         ours = (Entry(entry.text) for entry in _entries(grid, dataset, metric, columns))
         pairs = (figures.get((dataset, column)) for column in columns)
@@ -194,7 +198,8 @@ def series_tables(series: Series, view: View) -> Iterator[Table]:
 
 def overview_tables(grids: Sequence[Grid], view: View) -> Iterator[Table]:
     """For each method that was run under several annotations: those down, datasets across, in the first metric."""
-    metric, datasets = next(iter(view.metrics)), list(dict.fromkeys(dataset for grid in grids for dataset in grid.rows))
+    metric = next(iter(view.metrics))
+    datasets = list(dict.fromkeys(dataset for grid in grids for dataset in grid.rows))
     for column in view.columns:
         rows = []
         for grid in (grid for grid in grids if column.title in grid.contenders):
@@ -203,8 +208,6 @@ def overview_tables(grids: Sequence[Grid], view: View) -> Iterator[Table]:
             texts = (ABSENT if np.isnan(value) else f"{value:.3f}" for value in (*means, means.mean()))
             rows.append([Entry(grid.title), *map(Entry, texts)])
         if len(rows) > 1:
-            name, caption = (
-                f"all-{slug(column.own_title)}-{metric}",
-                f"{metric_caption(view, metric)} of {column.title}",
-            )
+            name = f"all-{slug(column.own_title)}-{metric}"
+            caption = f"{metric_caption(view, metric)} of {column.title}"
             yield Table(name, caption, ["annotation", *datasets, "mean"], rows)

@@ -74,7 +74,8 @@ def _new_names(given: Sequence[str], known: Collection[str]) -> dict[str, str]:
 
 def _column(record: Record, title: str, new: dict[str, str]) -> Configuration:
     # No renaming hides that a column saw true labels.
-    oracle, settings = ORACLE * (record.selection == "oracle"), title.removeprefix(method_title(record))
+    oracle = ORACLE * (record.selection == "oracle")
+    settings = title.removeprefix(method_title(record))
     if title in new:
         shown = new[title].removesuffix(oracle) + oracle
     else:
@@ -98,7 +99,8 @@ def make_view(
 ) -> View:
     """The keywords are the flags of `mlcll report`. A name that the records lack is refused."""
     require_choice("test", test, TESTS)
-    titles, all_datasets = column_titles(records), dict.fromkeys(record.dataset for record in records)
+    titles = column_titles(records)
+    all_datasets = dict.fromkeys(record.dataset for record in records)
     all_methods = dict.fromkeys(name for record in records for name in (record.method, titles[record.config_id]))
     measured = [name for name in REPORTED_METRICS if any(r.folds[0].get(name) is not None for r in records)]
     new = _new_names(rename, [*all_methods, *measured, *all_datasets])

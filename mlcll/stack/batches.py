@@ -52,7 +52,8 @@ def padded(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     counts = np.array([len(own) for own in rows])
     rectangle = np.empty((len(rows), counts.max()), dtype=np.int64)
     for line, own in zip(rectangle, rows, strict=True):
-        line[: len(own)], line[len(own) :] = own, own[0]
+        line[: len(own)] = own
+        line[len(own) :] = own[0]
     return rectangle, counts
 
 
@@ -66,7 +67,9 @@ class ResidentTable:
     """The features, with a constant column, and the loss's targets."""
 
     def __init__(self, table: EvidenceTable, device: torch.device, dtype: torch.dtype, is_host: bool) -> None:
-        self.device, self.dtype, self._is_host = device, dtype, is_host
+        self.device = device
+        self.dtype = dtype
+        self._is_host = is_host
         self._rooms: dict[bytes, int] = {}
         self._known_weights: dict[bytes, Tensor] = {}
         self._mask = torch.from_numpy(np.require(dense_targets(table.evidence), requirements=["C", "W"])).to(device)
@@ -91,13 +94,15 @@ class ResidentTable:
         """From the host's copy of the row lengths. It only ever grows, so batches soon keep one shape."""
         if self._sparse is None or self._is_host:
             return 0
-        needed, key = int((self._sparse.indptr[rows + 1] - self._sparse.indptr[rows]).sum()), counts.tobytes()
+        needed = int((self._sparse.indptr[rows + 1] - self._sparse.indptr[rows]).sum())
+        key = counts.tobytes()
         if needed > self._rooms.get(key, 0):
             self._rooms[key] = int(needed * _SPARE_ROOM)
         return self._rooms[key]
 
     def batch(self, rows: BatchRows) -> StackBatch:
-        (groups, width), index = rows.on_host.shape, rows.on_device.view(-1)
+        (groups, width) = rows.on_host.shape
+        index = rows.on_device.view(-1)
         inputs: Inputs
         if self._sparse is None:
             inputs = DenseInputs(self._dense.index_select(0, index).view(groups, width, -1))
@@ -117,7 +122,8 @@ class ResidentTable:
 
     def _gather_with_scipy(self, features: sparse.csr_array, rows: np.ndarray) -> SparseInputs:
         """For the CPU, where SciPy's counting-sort transpose beats a torch sort several times over."""
-        groups, width = len(rows), features.shape[1]
+        groups = len(rows)
+        width = features.shape[1]
         picked = features[rows.ravel()]
         kind = np.int32 if groups * width < 2**31 else np.int64
         shifts = np.repeat(np.arange(groups, dtype=kind) * width, np.diff(picked.indptr[:: rows.shape[1]]))
@@ -132,8 +138,10 @@ class ResidentTable:
 
     def _gather_with_torch(self, index: Tensor, groups: int, width: int, room: int) -> SparseInputs:
         """For a GPU: exactly `room` values. Zeros fill it, spread over rows and columns so that no sum grows long."""
-        starts, n_rows = self._indptr[index].long(), len(index)
-        lengths, places = self._indptr[index + 1] - starts, torch.arange(room, device=self.device)
+        starts = self._indptr[index].long()
+        n_rows = len(index)
+        lengths = self._indptr[index + 1] - starts
+        places = torch.arange(room, device=self.device)
         ends = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
         offsets = ends + (room - ends[-1]) * torch.arange(n_rows + 1, device=self.device) // n_rows
         owners = torch.searchsorted(offsets[1:], places, right=True)

@@ -20,7 +20,9 @@ class StackDataModule(LightningDataModule):
         self, table: EvidenceTable, groups: Sequence[TrainingRows], batch_size: int = 256, precision: int | str = 32
     ) -> None:
         super().__init__()
-        self.table, self.groups, self.batch_size = table, groups, batch_size
+        self.table = table
+        self.groups = groups
+        self.batch_size = batch_size
         self.dtype = torch.float64 if str(precision).startswith("64") else torch.float32
         self._shufflers = [generator(group.seed, "batches") for group in groups]
         self.device = torch.device("cpu")

@@ -8,7 +8,8 @@ from mlcll.training.set_rule import RULES
 
 def _predicted(logits: Tensor, rules: Tensor, thresholds: Tensor) -> Tensor:
     f = logits.double().sigmoid_()
-    low, high = f.amin(-1, keepdim=True), f.amax(-1, keepdim=True)
+    low = f.amin(-1, keepdim=True)
+    high = f.amax(-1, keepdim=True)
     level = torch.where((rules == RULES.index("minmax")) & (high > low), low + thresholds * (high - low), thresholds)
     return torch.where(rules == RULES.index("raw"), logits > thresholds.float(), f > level)
 
@@ -19,8 +20,10 @@ def _at_least(among: Tensor, logits: Tensor) -> Tensor:
 
 
 def _ranking_metrics(logits: Tensor, truth: Tensor) -> list[Tensor]:
-    n_labels, size = truth.shape[-1], truth.sum(-1)
-    rank, hits = _at_least(logits, logits), _at_least(torch.where(truth, logits, -torch.inf), logits)
+    n_labels = truth.shape[-1]
+    size = truth.sum(-1)
+    rank = _at_least(logits, logits)
+    hits = _at_least(torch.where(truth, logits, -torch.inf), logits)
     pairs = size * (n_labels - size)
     per_row = (
         (truth & (rank == hits)).any(-1).logical_not(),  # no true label stands above every other label
@@ -35,7 +38,8 @@ def label_average_precisions(logits: Tensor, truth: Tensor, real: Tensor) -> Ten
     """(G, M), from arguments as for `device_metrics`."""
     by_label = torch.where(real, logits.float().nan_to_num(), -torch.inf).transpose(2, 3).contiguous()
     truth = truth.transpose(2, 3)
-    rank, hits = _at_least(by_label, by_label), _at_least(torch.where(truth, by_label, -torch.inf), by_label)
+    rank = _at_least(by_label, by_label)
+    hits = _at_least(torch.where(truth, by_label, -torch.inf), by_label)
     size = truth.sum(-1)
     is_ranked = (size > 0) & (size < real.sum(-2))
     return torch.where(is_ranked, (hits / rank * truth).sum(-1).double() / size, 0).sum(-1) / is_ranked.sum(-1)
@@ -52,9 +56,12 @@ def device_metrics(logits: Tensor, truth: Tensor, real: Tensor, rules: Tensor, t
         thresholds: (G, M, 1, 1).
     """
     logits = logits.float()
-    is_sound, logits = logits.isfinite().all(-1).all(-1), logits.nan_to_num().contiguous()
+    is_sound = logits.isfinite().all(-1).all(-1)
+    logits = logits.nan_to_num().contiguous()
     predicted = _predicted(logits, rules, thresholds) & real
-    hits, cells = (predicted & truth).sum(-2).double(), predicted.sum(-2) + truth.sum(-2)
+    hits = (predicted & truth).sum(-2).double()
+    cells = predicted.sum(-2) + truth.sum(-2)
     hamming = ((cells - 2 * hits) / real.sum(-2)).mean(-1)
-    micro, macro = 2 * hits.sum(-1) / cells.sum(-1).clamp(min=1), (2 * hits / cells.clamp(min=1)).mean(-1)
+    micro = 2 * hits.sum(-1) / cells.sum(-1).clamp(min=1)
+    macro = (2 * hits / cells.clamp(min=1)).mean(-1)
     return torch.where(is_sound, torch.stack([hamming, *_ranking_metrics(logits, truth), micro, macro]), torch.nan)

@@ -41,7 +41,8 @@ _FORMULAS: dict[type, int] = {
 _SETTINGS = ("cutoff", "smoothing", "alpha", "cardinality")  # a loss has one at most
 # Multiply-adds in a group's epoch, about 0.2 ms of work. Less does not repay handing it to a thread.
 _THREAD_WORTHY = 4e6
-_NO_MEANS, _NO_LOGITS = np.empty(0), np.empty((0, 0, 0), np.float32)
+_NO_MEANS = np.empty(0)
+_NO_LOGITS = np.empty((0, 0, 0), np.float32)
 
 
 def padded_labels(n_labels: int) -> int:
@@ -87,7 +88,8 @@ def has_formula(loss: LossFunction, n_labels: int) -> bool:
     if type(loss) not in _FORMULAS or (expected := probe(loss, n_labels)) is None:
         return False
     logits, target, values, slopes = (tensor.numpy() for tensor in expected)
-    are_answers, n_rows = kind_taken(loss) == "answers", len(logits)
+    are_answers = kind_taken(loss) == "answers"
+    n_rows = len(logits)
     cells = np.nonzero(~np.isnan(target) if are_answers else target)
     # Each row has a feature of its own, whose weights are its logits, and whose velocity becomes its slopes.
     problem = (
@@ -96,7 +98,9 @@ def has_formula(loss: LossFunction, n_labels: int) -> bool:
         _losses([loss], n_labels),
     )
     weights, velocity = np.zeros((2, n_rows + 1, padded_labels(n_labels)), np.float32)
-    weights[:-1, :n_labels], rows, means = logits, np.arange(n_rows), np.zeros((n_rows, 1))
+    weights[:-1, :n_labels] = logits
+    rows = np.arange(n_rows)
+    means = np.zeros((n_rows, 1))
     # EPR's rows share their batch's penalty, so each is scored alone on both sides.
     for row in rows:
         score(*problem, rows[row : row + 1], weights, means[row], _NO_LOGITS)
@@ -132,7 +136,8 @@ class FusedModule(StackModule):
 
     def __init__(self, data: StackDataModule, members: Sequence[Member], settings: TrainingSettings) -> None:
         super().__init__(data, members, settings)
-        features, evidence = data.table.features, data.table.evidence
+        features = data.table.features
+        evidence = data.table.evidence
         n_labels = evidence.shape[1]
         kind = kind_taken(members[0].loss)
         self._problem = (
@@ -143,7 +148,8 @@ class FusedModule(StackModule):
         layer = self.network.layers[0]
         padded = torch.nn.functional.pad(layer.data, (0, padded_labels(n_labels) - n_labels))
         layer.data = padded[..., :n_labels]  # a view, so the network always holds the kernel's weights
-        self._weights, self._velocity = padded.flatten(2).numpy(), torch.zeros_like(padded).flatten(2).numpy()
+        self._weights = padded.flatten(2).numpy()
+        self._velocity = torch.zeros_like(padded).flatten(2).numpy()
         rates = np.array([member.rate for member in members], dtype=float)
         self._sgd = cache(lambda factor: Sgd.of(rates * factor, settings.optimizer.momentum, settings.weight_decay))
         work = len(data.groups[0].rows) * self.row_work(data)

@@ -17,11 +17,13 @@ class CudaCapture:
     """Records work for replay. Graphs share their memory, which is safe while no tensor outlives its step."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
 
     def __call__(self, work: Callable[[], None]) -> Callable[[], None]:
         """Runs the work once as well: libraries set up a stream's workspace at first use, which a capture forbids."""
-        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        graph = torch.cuda.CUDAGraph()
+        main = torch.cuda.current_stream()
         self._stream.wait_stream(main)
         try:
             # Not torch.cuda.graph, which stays on the side stream if the capture fails as it ends.
@@ -53,7 +55,9 @@ class CapturedSteps:
     """Takes `step`, which changes only the tensors of `state`. Batches of one shape share a graph."""
 
     def __init__(self, step: Callable[[BatchRows], None], state: Sequence[Tensor], capture: CudaCapture) -> None:
-        self._step, self._state, self._capture = step, state, capture
+        self._step = step
+        self._state = state
+        self._capture = capture
         self._graphs: dict[Any, tuple[Tensor, Callable[[], None]]] = {}
         self._has_failed = False
 

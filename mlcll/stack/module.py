@@ -67,7 +67,8 @@ class StackModule(LightningModule):
     def __init__(self, data: StackDataModule, members: Sequence[Member], settings: TrainingSettings) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.members, self.settings = members, settings
+        self.members = members
+        self.settings = settings
         self._steps: Callable[[BatchRows], None] | None = None
         widths = [data.table.features.shape[1], *settings.hidden, data.table.evidence.shape[1]]
         self.network = StackedNetwork(widths, [group.seed for group in data.groups], len(members))
@@ -88,7 +89,8 @@ class StackModule(LightningModule):
 
     def row_work(self, data: StackDataModule) -> float:
         """Roughly the multiply-adds that one row costs one group."""
-        features, layers = data.table.features, list(self.network.layers)
+        features = data.table.features
+        layers = list(self.network.layers)
         first = (stored_values(features).size / features.shape[0] + _CELL_COST) * layers[0][0, 0].numel()
         return first + sum(layer[0].numel() for layer in layers[1:])
 
@@ -100,7 +102,8 @@ class StackModule(LightningModule):
     def _row_losses(self, index: int, logits: Tensor, batch: StackBatch) -> Tensor:
         """A loss may depend on its whole batch, so it is shown no padding unless it is known not to."""
         loss, members = self._losses[index]
-        width, parts = logits.shape[2], []
+        width = logits.shape[2]
+        parts = []
         for count, groups in (
             [(width, slice(None))] if isinstance(loss, ClosedFormLoss) else _runs(batch.counts.tolist())
         ):
@@ -112,7 +115,9 @@ class StackModule(LightningModule):
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def _call(self, index: int, logits: Tensor, batch: StackBatch, groups: slice) -> Tensor:
-        (loss, members), wanted, count = self._losses[index], self._extras[index], logits.shape[2]
+        (loss, members) = self._losses[index]
+        wanted = self._extras[index]
+        count = logits.shape[2]
         mask = batch.mask[groups, :, :count].expand_as(logits)
         if not wanted:
             return loss(logits, mask)

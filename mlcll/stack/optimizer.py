@@ -23,15 +23,18 @@ class StackOptimizer(torch.optim.Optimizer):
         self, params: list[dict[str, Any]], rates: Sequence[float], settings: OptimizerSettings, weight_decay: float
     ) -> None:
         super().__init__(params, {"scheduled": True})
-        self._settings, self._weight_decay = settings, weight_decay
+        self._settings = settings
+        self._weight_decay = weight_decay
         for group in self.param_groups:
             for weight in group["params"]:
                 per_output = torch.tensor(rates, dtype=weight.dtype)[:, None].repeat(1, weight.shape[-1])
                 state = self.state[weight]
-                state["first_rates"], state["mean"] = per_output.to(weight.device), torch.zeros_like(weight)
+                state["first_rates"] = per_output.to(weight.device)
+                state["mean"] = torch.zeros_like(weight)
                 state["rates"] = state["first_rates"].clone()
                 if settings.name != "sgd":
-                    state["square"], state["steps"] = torch.zeros_like(weight), weight.new_zeros(len(weight), 1, 1, 1)
+                    state["square"] = torch.zeros_like(weight)
+                    state["steps"] = weight.new_zeros(len(weight), 1, 1, 1)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -63,7 +66,8 @@ class StackOptimizer(torch.optim.Optimizer):
         return torch.addcmul(gradient, state["mean"], kept, out=state["mean"])
 
     def _adam(self, gradient: Tensor, state: dict[str, Tensor], active: Tensor) -> Tensor:
-        beta1, steps = self._settings.momentum, state["steps"].add_(active)
+        beta1 = self._settings.momentum
+        steps = state["steps"].add_(active)
         mean = state["mean"].lerp_(gradient, active * (1 - beta1))
         square = (
             state["square"].mul_(1 - active * (1 - _ADAM_BETA2)).addcmul_(gradient, gradient, value=1 - _ADAM_BETA2)

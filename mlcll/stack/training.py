@@ -91,13 +91,17 @@ class _Progress(Callback):
 
 class _Reporter(Callback):
     def __init__(self, watcher: Watcher, module: StackModule, data: StackDataModule, part: tuple[slice, slice]) -> None:
-        self._watcher, self._module, self._data = watcher, module, data
+        self._watcher = watcher
+        self._module = module
+        self._data = data
         self._groups, self._members = part
         self._sample = [generator(g.seed, "loss sample").permutation(g.rows)[:_LOSS_SAMPLE] for g in data.groups]
         self._published_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        first, epoch, rows = self._groups.start, trainer.current_epoch, self._watcher.rows[self._groups]
+        first = self._groups.start
+        epoch = trainer.current_epoch
+        rows = self._watcher.rows[self._groups]
 
         def observe(group: int, losses: np.ndarray, logits: np.ndarray) -> None:
             self._watcher.observe(first + group, self._members, epoch, losses, logits)

@@ -50,7 +50,8 @@ class Store:
 
     def require_writable(self, inputs: Iterable[Path] = ()) -> None:
         """Refuse a folder in which a run would replace one of its inputs, or a file that it did not write."""
-        results, config = self.folder / "results.csv", self.folder / "config.yaml"
+        results = self.folder / "results.csv"
+        config = self.folder / "config.yaml"
         written = [path for path in (results, config, *self.folder.glob("report/*")) if path.exists()]
         for path in inputs:
             if path.exists() and any(map(path.samefile, written)):

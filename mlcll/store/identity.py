@@ -56,6 +56,7 @@ class Identity(NamedTuple):
         if record.settings_id != digest(record.settings, self.path):
             return False
         # Its settings may have spelt out what is a default today, as a user's own config file does.
-        stored, today = dotted(record.settings), dotted(self.settings)
+        stored = dotted(record.settings)
+        today = dotted(self.settings)
         # It had no say in how repeated rows are split, so either split takes its place.
         return all(stored.get(key) == today.get(key) for key in {*record.chosen, *self.chosen} - {"group_repeats"})

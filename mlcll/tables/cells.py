@@ -139,9 +139,11 @@ def read_number(text: str, decimal: str) -> float | None:
     text = _DECORATION.sub("", tidy(text)).lower().replace("\u2212", "-").replace("\u221e", "inf").strip()
     scale = 1.0
     if text.endswith("%"):
-        text, scale = text[:-1].strip(), 0.01
+        text = text[:-1].strip()
+        scale = 0.01
     if negative := re.fullmatch(r"\((.+)\)|(.+)-", text):
-        text, scale = negative[1] or negative[2], -scale
+        text = negative[1] or negative[2]
+        scale = -scale
     if not _NUMBER[decimal].fullmatch(text):
         return None
     return scale * float(text.replace("," if decimal == "." else ".", "").replace(",", "."))

@@ -35,13 +35,17 @@ def replace_rows(
     sheet: Sheet, lines: Sequence[int], rows: Sequence[Sequence[str]], added: Sequence[str], encoding: str | None
 ) -> None:
     """Put `rows` where the first of `lines` is, or else at the end, and remove those. `added` are new columns."""
-    path, width, delimiter = Path(str(sheet.path)), len(sheet.names), sheet.grid.delimiter
+    path = Path(str(sheet.path))
+    width = len(sheet.names)
+    delimiter = sheet.grid.delimiter
     before = path.read_bytes().decode(sheet.encoding or "utf-8")
     texts = list(io.StringIO(before.removeprefix(_BOM), newline=""))
     ending = texts[0][len(texts[0].rstrip("\r\n")) :] or "\n"
     is_plain_list = width == 1 and path.suffix.lower() == ".csv"  # so it has no delimiter yet
     delimiter = "," if is_plain_list and added else delimiter
-    grid, data_lines, parts = list(sheet.grid.rows()), {line for line, _ in sheet.rows()}, []
+    grid = list(sheet.grid.rows())
+    data_lines = {line for line, _ in sheet.rows()}
+    parts = []
     place = lines[0] if lines else max(data_lines)
     for (line, cells), end in zip(grid, [*(line for line, _ in grid[1:]), len(texts) + 1], strict=True):
         text = "".join(texts[line - 1 : end - 1]).rstrip("\r\n") + ending

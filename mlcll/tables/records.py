@@ -49,7 +49,8 @@ def values_of(record: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]
 
 def record_sheet(records: Sequence[Any], wanted: Sequence[str], id_column: str | None, takes_text: bool) -> Sheet:
     """Each record must have the `wanted` columns, and may have the id. If it `takes_text`, a text is a record."""
-    names, rows = [*wanted, *filter(None, [id_column])], []
+    names = [*wanted, *filter(None, [id_column])]
+    rows = []
     for number, record in enumerate(records, 1):
         if isinstance(record, Mapping):
             rows.append(values_of(record, names))

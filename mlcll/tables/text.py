@@ -61,7 +61,8 @@ class InputFile:
     def __init__(self, path: str | Path, encoding: str | None = None) -> None:
         self.path: str | Path = "standard input" if str(path) == "-" else Path(path)
         self._on_disk = self._copied(path) if is_stream(Path(path)) else Path(path)
-        self._declared, self.is_folder = encoding, self._on_disk.is_dir()
+        self._declared = encoding
+        self.is_folder = self._on_disk.is_dir()
 
     def _copied(self, path: str | Path) -> Path:
         with (

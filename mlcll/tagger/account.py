@@ -11,7 +11,9 @@ from mlcll.validation.estimate import Estimate
 from mlcll.validation.pipeline import Fit
 from mlcll.validation.review import Review
 
-_MOST_SOURCES, _MOST_DOUBTFUL, _MOST_LABELS = 20, 5, 60
+_MOST_SOURCES = 20
+_MOST_DOUBTFUL = 5
+_MOST_LABELS = 60
 
 
 def _sources(data: TrainingData, review: Review) -> Iterator[str]:
@@ -41,7 +43,8 @@ def _quality(estimate: Estimate) -> Iterator[str]:
 
 
 def account(data: TrainingData, fit: Fit, review: Review, cardinality: float | None) -> Iterator[str]:
-    n_rows, known = data.table.evidence.shape[0], fit.table.evidence
+    n_rows = data.table.evidence.shape[0]
+    known = fit.table.evidence
     yield f"Read {n_rows} rows:"
     yield aligned([("", *line) for line in (*data.describe_columns(fit.recipe), *data.describe_evidence())])
     if copies := n_rows - known.shape[0]:

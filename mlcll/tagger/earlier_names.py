@@ -15,7 +15,8 @@ def true_sets(
     cells: Sequence[str], model: Model, separator: str | None, error: Callable[[int, str], MlcllError]
 ) -> np.ndarray:
     """(n, K). A retired label is left out."""
-    n_labels, names = len(model.labels), [*model.labels, *(name for name, *_ in model.earlier_names)]
+    n_labels = len(model.labels)
+    names = [*model.labels, *(name for name, *_ in model.earlier_names)]
 
     def column(known: Sequence[str]) -> LabelColumn:
         rules = LabelRules(separator or model.label_separator, known, is_order_assumed=True, is_whole_set=True)

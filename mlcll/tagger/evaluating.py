@@ -56,12 +56,16 @@ class Scored:
         """`seen`, (n, K), are the cells that the model learned from."""
         if isinstance(self.truth, np.ndarray):
             kept = np.flatnonzero(~seen.any(1))
-            count, is_left, what = len(seen) - len(kept), self.truth[kept].any(), "rows"
+            count = len(seen) - len(kept)
+            is_left = self.truth[kept].any()
+            what = "rows"
             rest = {name: getattr(self, name)[kept] for name in ("scores", "is_known", "truth", "rows")}
         else:
             before = self.truth.answer_counts()
             yes, no = (counts.multiply(~seen) for counts in before)
-            count, is_left, what = (sum(before) - yes - no).sum(), (yes + no).sum(), "answers"
+            count = (sum(before) - yes - no).sum()
+            is_left = (yes + no).sum()
+            what = "answers"
             rest = {"truth": Evidence.of(yes=yes, no=no)}
         if count and not is_left:
             return dataclasses.replace(self, is_training=True)
@@ -80,7 +84,8 @@ class Scored:
     @property
     def cells(self) -> JudgedCells:
         if isinstance(self.truth, np.ndarray):
-            (rows, labels), is_yes = np.indices(self.truth.shape).reshape(2, -1), self.truth.ravel()
+            (rows, labels) = np.indices(self.truth.shape).reshape(2, -1)
+            is_yes = self.truth.ravel()
         else:
             yes, no = (counts.tocoo() for counts in self.truth.answer_counts())
             rows, labels = np.hstack([np.repeat([part.row, part.col], part.data, axis=1) for part in (yes, no)])
@@ -94,7 +99,8 @@ class Scored:
 
         Chosen questions get about as many yeses for a rare label as for a common one.
         """
-        floor, scorer = self.model.floor, self.model.scorer
+        floor = self.model.floor
+        scorer = self.model.scorer
         if not (scorer.gives_probabilities and self.model.seen) or not isinstance(truth := self.truth, np.ndarray):
             return floor
 
@@ -104,19 +110,20 @@ class Scored:
         return max(floor, ConstantScorer(scorer.confidences(self.scores).mean(0)), key=precision)
 
     def evaluation(self) -> Evaluation:
-        model, cells, n_labels = self.model, self.cells, len(self.model.labels)
+        model = self.model
+        cells = self.cells
+        n_labels = len(self.model.labels)
         floor_scores = self._floor.scores(self.scores)
         top_k = self.choice.top_k
         floor_sets = SetChoice(top_k).apply(model, floor_scores) if top_k else model.floor.sets(floor_scores)
         yeses = np.bincount(cells.labels[cells.is_yes], minlength=n_labels).tolist()
         own: Metrics
         if isinstance(self.truth, np.ndarray):
-            own, floor = (
-                set_metrics(self.scores, self.sets, self.truth),
-                set_metrics(floor_scores, floor_sets, self.truth),
-            )
+            own = set_metrics(self.scores, self.sets, self.truth)
+            floor = set_metrics(floor_scores, floor_sets, self.truth)
             floor.overall["hamming_loss"] = min(floor.overall["hamming_loss"], float(self.truth.mean()))  # with no tag
-            n_rows, ranked = len(self.truth), rankable_rows(self.truth).sum()
+            n_rows = len(self.truth)
+            ranked = rankable_rows(self.truth).sum()
             heading = f"{n_rows} rows; the ranking metrics use the {ranked} that have some labels but not all."
             columns = (
                 {"rows": yeses}
@@ -125,8 +132,10 @@ class Scored:
             )
             is_no_better = own.overall["average_precision"] <= floor.overall["average_precision"]
         else:
-            places, n_rows = (cells.rows, cells.labels), len(np.unique(cells.rows))
-            confidences, are_chances = model.scorer.confidences(self.scores[places]), model.scorer.gives_probabilities
+            places = (cells.rows, cells.labels)
+            n_rows = len(np.unique(cells.rows))
+            confidences = model.scorer.confidences(self.scores[places])
+            are_chances = model.scorer.gives_probabilities
             own = metrics_on_answers(cells, confidences, self.sets[places], n_labels, are_chances)
             floor = metrics_on_answers(cells, floor_scores[places], floor_sets[places], n_labels, are_chances)
             heading = f"{len(cells.rows)} answers on {n_rows} rows, {sum(yeses)} of them yes. Intervals are 95%."
@@ -179,7 +188,11 @@ def score_table(
         raise MlcllError("--answers needs --id, the column that its ids refer to, as the model was fitted without one")
     column = true_labels or row_id or model.id_column or ""
     sheet = source.open(model, [column])
-    lines, texts, ids, parts, text_columns = [], [], [], [], []
+    lines = []
+    texts = []
+    ids = []
+    parts = []
+    text_columns = []
     for chunk in source.chunks(model, sheet):
         lines += chunk.cells.lines
         texts += chunk.cells[column]

@@ -81,7 +81,9 @@ def _judgements(
     cells: Cells, options: FitOptions, columns: Mapping[str, LabelColumn], lineage: Lineage
 ) -> tuple[Judgements, Any]:
     """Those in the table's own columns, and the (n, K) cells of audited rows that a split leaves open."""
-    sets, related, labels = {}, {}, lineage.labels
+    sets = {}
+    related = {}
+    labels = lineage.labels
     for role, column in columns.items():
         names = column.names() if options.skip_unknown else lineage.names
         is_gone = [lineage.find(name) is None for name in names]
@@ -94,7 +96,8 @@ def _judgements(
         sets[role], related[role] = lineage.carry_sets(matrix, role in ("has_labels", "true_labels"))
     record = _with_offers(Judgements.none(len(cells.lines), labels), related.get("offered"), related.get("not_offered"))
     for role in (role for role in _KINDS if role in sets):
-        (rows, named), name = sets[role].nonzero(), getattr(options, role)
+        (rows, named) = sets[role].nonzero()
+        name = getattr(options, role)
         for bad in np.flatnonzero(~record.offers[record.offer_of_row[rows], named])[:1]:
             cause = f"the column {name!r} names {labels[named[bad]]!r}, which this row was not offered"
             raise cells.error(rows[bad], cause)
@@ -111,7 +114,8 @@ def _judgements(
 
 def _without_split_audits(record: Judgements, unsure: Any, source: str) -> Judgements:
     """An audited row that had a split label is no longer wholly known, so the rest of it becomes answers."""
-    rows, audit = np.unique(unsure.nonzero()[0]).tolist(), record.evidence.audit
+    rows = np.unique(unsure.nonzero()[0]).tolist()
+    audit = record.evidence.audit
     replies = (
         whole_set(record, row, set(audit[[row]].indices.tolist()), set(unsure[[row]].indices.tolist()), source)
         for row in rows
@@ -222,7 +226,8 @@ class EvidenceInputs:
 
     def join(self, in_columns: tuple[Judgements, Any], lineage: Lineage, frame: Frame) -> tuple[Judgements, Joiner]:
         """All the judgements about the lineage's labels, and the joiner, which knows what it found and left out."""
-        cells, options = self._cells, self._options
+        cells = self._cells
+        options = self._options
         record, unsure = in_columns
         ids = [cell.strip() for cell in cells[options.id]] if options.id else []
         if ids:

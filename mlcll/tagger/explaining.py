@@ -130,7 +130,8 @@ def reasons(
 ) -> list[Reason]:
     """For a Frame of one row. With `sign=-1`, what holds the labels down rather than up."""
     row = row.without_quotes(model.recipe.unquoted)
-    confidences, names = _confidences(model, row)[0], model.recipe.names
+    confidences = _confidences(model, row)[0]
+    names = model.recipe.names
     words: list[tuple[str, str]] = []
     without = [np.zeros((0, len(confidences)))]
     for column in (column for column in row.columns if column.kind == "text"):
@@ -138,10 +139,8 @@ def reasons(
             words += [(column.name, word) for word in own]
             texts = [without_word(column.values[0], word) for word in own]
             without.append(_confidences(model, row[np.zeros(len(own), dtype=int)].with_texts(column.name, texts)))
-    by_word, by_column = (
-        confidences - np.vstack(without),
-        confidences - _confidences(model, _without_each_column(row, names)),
-    )
+    by_word = confidences - np.vstack(without)
+    by_column = confidences - _confidences(model, _without_each_column(row, names))
     columns = [(name, "") for name in names] if len(names) > 1 or not words else []
     return [
         Reason(
@@ -174,7 +173,9 @@ def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation
     if not steps:
         raise MlcllError("the model has no text column, so its labels have no words; give a table to explain its rows")
     blank = _blank_row(model)
-    empty, causes, raised = _confidences(model, blank), [], []
+    empty = _confidences(model, blank)
+    causes = []
+    raised = []
     for step in steps:
         words = step.words[:_MOST_WORDS_OF_A_LABEL]  # type: ignore[union-attr]
         causes += [(step.name, word) for word in words]
@@ -191,7 +192,8 @@ def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation
 
 def numbered_chunks(model: Model, source: InputTable) -> Iterator[tuple[list[str], Chunk]]:
     """Each chunk with its rows' ids. Where the table has no id column, rows count from 1."""
-    sheet, start = source.open(model), 1
+    sheet = source.open(model)
+    start = 1
     id_column = id_column_in(model, sheet)
     for chunk in source.chunks(model, sheet):
         ids = chunk.cells[id_column] if id_column else map(str, range(start, start + len(chunk.scores)))
@@ -215,7 +217,8 @@ def explain_rows(
     model: Model, source: InputTable, wanted: Sequence[str], labels: Sequence[int], top: int, training: Sequence[object]
 ) -> Explanation:
     rows: list[ExplainedRow] = []
-    frames, remaining = [], set(wanted)
+    frames = []
+    remaining = set(wanted)
     for ids, (cells, frame, scores, is_known) in numbered_chunks(model, source):
         sets = SetChoice().apply(model, scores, is_known)
         for row in (row for row, text in enumerate(ids) if (text in remaining if wanted else len(rows) < _FIRST_ROWS)):

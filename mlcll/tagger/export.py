@@ -17,7 +17,9 @@ from mlcll.features.text_encoder import runtime_for
 from mlcll.tagger.model_file import Model, require_replaceable, save_model
 
 # Names alone prove nothing: a user's own model and encoder may be called the same.
-_MARKER, _FORMAT, _VERSION = "export.json", "mlcll-export", 2
+_MARKER = "export.json"
+_FORMAT = "mlcll-export"
+_VERSION = 2
 # Version 1 has no list of its files. These are the ones that mlcll, sentence-transformers and transformers write.
 _FILES_OF_VERSION_1 = re.compile(
     r"tagger\.mlcll|export\.json|encoder\d*/(\d+_\w+/)?(encoder\.(onnx|json)|model\.safetensors|modules\.json"

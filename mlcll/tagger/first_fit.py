@@ -13,7 +13,8 @@ _SAMPLE_ROWS = 3000
 
 def rows_for_first_fit(table: EvidenceTable, wanted: np.ndarray, seed: int) -> np.ndarray:
     """The `wanted` rows, and samples of the table and of its rows with evidence."""
-    informed, rng = np.flatnonzero(table.evidence.informed), generator(seed, "first fit")
+    informed = np.flatnonzero(table.evidence.informed)
+    rng = generator(seed, "first fit")
     samples = (
         informed[sample_rows(len(informed), _SAMPLE_ROWS, rng)],
         sample_rows(len(table.evidence.audited), _SAMPLE_ROWS, rng),
@@ -23,7 +24,8 @@ def rows_for_first_fit(table: EvidenceTable, wanted: np.ndarray, seed: int) -> n
 
 def first_probabilities(table: EvidenceTable, rows: np.ndarray, seed: int) -> np.ndarray:
     """(n, K), from a fit on these rows, each without its own evidence. The other rows get zeros."""
-    part, probabilities = table.take(rows), np.zeros(table.evidence.shape, np.float32)
+    part = table.take(rows)
+    probabilities = np.zeros(table.evidence.shape, np.float32)
     auto = PreparedAuto(encoded(part, fit_recipe(part.features, part.descriptions, part.evidence)), seed)
     probabilities[rows] = auto.probabilities(part.evidence, np.arange(len(rows)))
     return probabilities

@@ -43,7 +43,9 @@ def _warn_of_idle_flags(options: FitOptions, frame: Frame) -> None:
 
 
 def _require_enough(data: TrainingData) -> None:
-    path, known, options = data.cells.sheet.path, data.learned_record.evidence, data.options
+    path = data.cells.sheet.path
+    known = data.learned_record.evidence
+    options = data.options
     if not known.informed.any() and data.table.descriptions is None and not any(own.vary for own in known.guesses):
         if options.guesses:
             raise file_error(

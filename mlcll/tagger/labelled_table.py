@@ -21,7 +21,9 @@ def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
     """A header, and a line for each row. Where people disagree evenly, the model decides."""
     read = set(model.recipe.names)  # which lacks any column that gave the labels away
     whole_frame = Frame(tuple(column for column in data.frame.columns if column.name in read))
-    known, firsts, join = data.table.evidence, first_copies(data.frame), (model.label_separator or ";").join
+    known = data.table.evidence
+    firsts = first_copies(data.frame)
+    join = (model.label_separator or ";").join
     yes, no = known.answer_counts()
     copies = sparse.csr_array(
         (np.ones(len(firsts), np.int32), (firsts, np.arange(len(firsts)))), shape=(len(firsts),) * 2
@@ -30,7 +32,8 @@ def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
     leads = copies @ (yes + known.named - no - known.marks + corrections)  # equal rows share their answers
     yield [data.options.id or "id", *_COLUMNS]
     for block in row_blocks(len(firsts), len(model.labels), _BLOCK_CELLS):
-        frame, said = whole_frame[np.arange(block.start, block.stop)], leads[firsts[block]].toarray()
+        frame = whole_frame[np.arange(block.start, block.stop)]
+        said = leads[firsts[block]].toarray()
         features = model.recipe.transform(frame)
         predicted = SetChoice().apply(model, model.scorer.scores(features), model.knows(frame, features)) & (said == 0)
         for name, *sets in zip(data.ids[block], predicted | (said > 0), said > 0, said < 0, predicted, strict=True):

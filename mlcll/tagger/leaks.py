@@ -16,7 +16,8 @@ from mlcll.tables.cells import column_key
 from mlcll.tagger.training_data import TrainingData
 
 # A leak is wrong a twentieth as often as chance would be, and chance would be wrong often enough to show that.
-_SHARE_OF_CHANCE, _FEWEST_BY_CHANCE = 0.05, 15
+_SHARE_OF_CHANCE = 0.05
+_FEWEST_BY_CHANCE = 15
 _MOST_VALUES = 5000  # a column with more is free text or a measurement
 _YES = ("1", "1.0", "true", "yes", "y", "x")
 _FLAG_PREFIXES = "is ", "has ", "label ", "tag "
@@ -67,7 +68,8 @@ def _disagreements(yes: np.ndarray, no: np.ndarray) -> float:
 
 def _decides_labels(yes: sparse.csr_array, no: sparse.csr_array) -> bool:
     """Whether rows with equal values have equal labels, and most judgements have such a row to compare with."""
-    yeses, noes = yes.toarray(), no.toarray()
+    yeses = yes.toarray()
+    noes = no.toarray()
     is_compared = yeses + noes > 1
     if 2 * (yeses + noes)[is_compared].sum() < (yeses + noes).sum():
         return False
@@ -77,7 +79,8 @@ def _decides_labels(yes: sparse.csr_array, no: sparse.csr_array) -> bool:
 
 def _candidates(data: TrainingData, rows: np.ndarray) -> Iterator[tuple[Column, list[str], sparse.csr_array]]:
     """Columns of few values whose kind the user did not give: each with those values, and (values, rows) flags."""
-    options, sheet = data.options, data.cells.sheet
+    options = data.options
+    sheet = data.cells.sheet
     declared = set(map(column_key, sheet.expand([*options.number, *options.category, *options.text])))
     for column in data.frame.columns:
         if column.kind in ("number", "category", "text") and column_key(column.name) not in declared:
@@ -99,7 +102,9 @@ def without_leaks(data: TrainingData) -> TrainingData:
     for column, values, members in _candidates(data, rows):
         if len({kept.name for kept in data.frame.columns}) == 1:
             break
-        name, yes, no = column.name, members @ yeses, members @ noes
+        name = column.name
+        yes = members @ yeses
+        no = members @ noes
         if _names_true_labels(_labels_named(name, values, data), yes, no):
             warn(
                 f"the column {name!r} gives the labels away, so it was left out. If new rows will have it before "

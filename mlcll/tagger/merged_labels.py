@@ -27,7 +27,9 @@ def _apportioned(data: TrainingData, seed: int) -> Judgements:
 def fit_parts(method: Method, data: TrainingData, seed: int, check: bool) -> Fit:
     """As `fit_and_check`, for data that has `parts`."""
     assert data.parts
-    record, wholes, described = _apportioned(data, seed), data.parts.wholes, list(map(bool, data.parts.descriptions))
+    record = _apportioned(data, seed)
+    wholes = data.parts.wholes
+    described = list(map(bool, data.parts.descriptions))
     trusts = data.options.trust_marks
     fit = fit_and_check(
         method, data.table_of(record), record.labels, seed, check=check, trust_marks=trusts, described=described

@@ -25,10 +25,16 @@ from mlcll.tagger.reading import InputTable
 from mlcll.tagger.sets import SetChoice
 
 _MOST_ROWS = 5000  # new ones, and as many earlier ones
-_SIZES, _FEWEST_ROWS = (6, 10, 16, 25, 40, 64), 5
-_SHUFFLES, _FALSE_ALARMS = 200, 0.03
-_MOST_EARLIER, _MOST_TAGGED = 0.25, 0.7  # a new topic's rate among the earlier rows beside the new; of one label in it
-_MOST_TOPICS, _OVERLAP, _TYPICAL_WORDS = 10, 0.3, 6
+_SIZES = (6, 10, 16, 25, 40, 64)
+_FEWEST_ROWS = 5
+_SHUFFLES = 200
+_FALSE_ALARMS = 0.03
+# a new topic's rate among the earlier rows beside the new; of one label in it
+_MOST_EARLIER = 0.25
+_MOST_TAGGED = 0.7
+_MOST_TOPICS = 10
+_OVERLAP = 0.3
+_TYPICAL_WORDS = 6
 
 
 class Topic(NamedTuple):
@@ -61,7 +67,9 @@ def _content(frame: Frame) -> Matrix:
 
 def _neighbourhoods(features: Matrix) -> sparse.csr_array:
     """(candidates, n): for each row and size, the rows nearest to it."""
-    n_rows, most, parts = features.shape[0], min(_SIZES[-1], features.shape[0] - 1), []
+    n_rows = features.shape[0]
+    most = min(_SIZES[-1], features.shape[0] - 1)
+    parts = []
     for rows in row_blocks(n_rows, n_rows):
         likeness = dense(features[rows] @ features.T)
         nearest = np.argpartition(-likeness, most)[:, :most]
@@ -79,37 +87,45 @@ def _neighbourhoods(features: Matrix) -> sparse.csr_array:
 
 def _surprise(new: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:
     """The log-likelihood ratio of so many new rows in groups of these sizes, or 0 if earlier rows are like them too."""
-    earlier, sizes = sizes - new, np.maximum(sizes, 1)
+    earlier = sizes - new
+    sizes = np.maximum(sizes, 1)
     ratio = xlogy(new, new / sizes / share) + xlogy(earlier, earlier / sizes / (1 - share))
     return ratio * (new / share > earlier / (1 - share))
 
 
 def _typical_words(presence: sparse.csr_array, words: list[str], rows: np.ndarray) -> list[str]:
-    inside, everywhere = presence[rows].sum(0), presence.sum(0)
+    inside = presence[rows].sum(0)
+    everywhere = presence.sum(0)
     scores = inside * np.log((inside + 1e-9) / len(rows) / (everywhere / presence.shape[0])) * (inside > 1)
     return [words[j] for j in np.argsort(-scores, kind="stable")[:_TYPICAL_WORDS] if scores[j] > 0]
 
 
 def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.ndarray], seed: int) -> list[Topic]:
     """The strongest first. `sets` gives some rows' predicted labels. Equal rows count once, as earlier if any is."""
-    rng, firsts = generator(seed, "new topics"), first_copies(frame)
+    rng = generator(seed, "new topics")
+    firsts = first_copies(frame)
     earlier = np.unique(firsts[~is_new])
     sides = earlier, np.setdiff1d(firsts[is_new], earlier)
     if min(map(len, sides)) < _FEWEST_ROWS:
         return []
     used = np.concatenate([side[sample_rows(len(side), _MOST_ROWS, rng)] for side in sides])
-    frame, is_new = frame[used], np.isin(used, sides[1])
-    features, (presence, words), share = _content(frame), _word_presence(frame), float(is_new.mean())
+    frame = frame[used]
+    is_new = np.isin(used, sides[1])
+    features = _content(frame)
+    (presence, words) = _word_presence(frame)
+    share = float(is_new.mean())
     groups = sparse.vstack([_neighbourhoods(features), presence.T[presence.sum(0) >= _FEWEST_ROWS]], format="csr")
     groups.eliminate_zeros()
-    sizes, new = groups.sum(1), groups @ is_new.astype(np.float32)
+    sizes = groups.sum(1)
+    new = groups @ is_new.astype(np.float32)
     by_chance = [
         _surprise(groups @ rng.permutation(is_new).astype(np.float32), sizes, share).max(initial=0)
         for _ in range(_SHUFFLES)
     ]
     surprise = _surprise(new, sizes, share) * ((sizes - new) / (1 - share) <= _MOST_EARLIER * new / share)
     candidates = np.flatnonzero((surprise > np.quantile(by_chance, 1 - _FALSE_ALARMS)) & (new >= _FEWEST_ROWS))
-    is_taken, topics = np.zeros(len(used), dtype=bool), list[Topic]()
+    is_taken = np.zeros(len(used), dtype=bool)
+    topics = list[Topic]()
     for group in candidates[np.argsort(-surprise[candidates], kind="stable")]:
         members = groups.indices[groups.indptr[group] : groups.indptr[group + 1]]
         rows = members[is_new[members]]
@@ -124,11 +140,15 @@ def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.nda
 
 def topics_in(model: Model, new: InputTable, earlier: Sequence[InputTable]) -> list[dict[str, Any]]:
     """Each topic's `words`, its rows' `ids` and `texts`, and how many `earlier` rows are like them."""
-    frames, ids, texts, is_new = [], list[str](), list[str](), list[bool]()
+    frames = []
+    ids = list[str]()
+    texts = list[str]()
+    is_new = list[bool]()
     for table in (*earlier, new):
         for names, chunk in numbered_chunks(model, table):
             frames.append(chunk.frame.without_quotes(model.recipe.unquoted).columns)
-            ids, is_new = ids + names, is_new + [table is new] * len(names)
+            ids = ids + names
+            is_new = is_new + [table is new] * len(names)
             texts += (row_text(model, chunk.cells, row) for row in range(len(names)))
     columns = (
         replace(parts[0], values=np.concatenate([part.values for part in parts]), own_words=None)

@@ -15,9 +15,12 @@ from mlcll.evidence.judgements import Judgements, Kind
 from mlcll.tagger.first_fit import first_probabilities, rows_for_first_fit
 from mlcll.tagger.training_data import TrainingData
 
-_FEWEST_ANSWERS, _FEWEST_SURPRISES = 20, 10
+_FEWEST_ANSWERS = 20
+_FEWEST_SURPRISES = 10
 _NOES_OF_A_QUESTIONNAIRE = 2  # a row: people remove fewer wrong labels than that
-_UNLIKELY, _LIKELY, _NEARLY_ALL = 0.15, 0.6, 0.8
+_UNLIKELY = 0.15
+_LIKELY = 0.6
+_NEARLY_ALL = 0.8
 
 
 class _Group(NamedTuple):
@@ -28,7 +31,8 @@ class _Group(NamedTuple):
 
     def holds(self, record: Judgements) -> np.ndarray:
         """For each of the record's entries."""
-        entries, sources = record.entries, [j for j, name in enumerate(record.sources) if name in self.sources]
+        entries = record.entries
+        sources = [j for j, name in enumerate(record.sources) if name in self.sources]
         return np.asarray((entries["file"] == self.file) & np.isin(entries["source"], sources))
 
     def answers(self, record: Judgements) -> np.ndarray:
@@ -49,7 +53,8 @@ def _suspects(record: Judgements) -> Iterator[_Group]:
 
 def _is_one_sided(answers: np.ndarray, probabilities: np.ndarray, rest_on_people: bool) -> bool:
     """Misleading descriptions make false labels likely, so they alone cannot speak against noes."""
-    chances, is_yes = probabilities[answers["row"], answers["label"]], answers["value"] == 1
+    chances = probabilities[answers["row"], answers["label"]]
+    is_yes = answers["value"] == 1
     surprises = is_yes[chances < _UNLIKELY], ~is_yes[(chances > _LIKELY) & rest_on_people]
     return any(own.sum() >= _FEWEST_SURPRISES and own.mean() >= _NEARLY_ALL for own in surprises)
 
@@ -65,7 +70,8 @@ def _as_named(record: Judgements, group: _Group) -> Judgements:
 
 
 def _changed(data: TrainingData, change: Callable[[Judgements], Judgements]) -> TrainingData:
-    record, parts = change(data.judgements), data.parts
+    record = change(data.judgements)
+    parts = data.parts
     if parts:
         replies = (*record.replies(is_logged=True), *record.replies(is_logged=False))
         parts = dataclasses.replace(parts, record=change(parts.record), replies=replies)
@@ -80,7 +86,8 @@ def _describe(data: TrainingData, group: _Group) -> str:
 
 
 def _allowed_for(data: TrainingData, group: _Group) -> TrainingData:
-    answers, subject = group.answers(data.learned_record), _describe(data, group)
+    answers = group.answers(data.learned_record)
+    subject = _describe(data, group)
     if answers["value"].all():
         warn(f"{subject} are all yes, so the noes were presumably not kept: they count as named labels")
         return _changed(data, lambda record: _as_named(record, group))

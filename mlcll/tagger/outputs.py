@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mlcll.core.files import require_own_kind
 
-_FIGURE, _LINES_READ = re.compile(r"-?\d+(\.\d{1,6}|(\.\d+)?e-0\d)"), 10
+_FIGURE = re.compile(r"-?\d+(\.\d{1,6}|(\.\d+)?e-0\d)")
+_LINES_READ = 10
 
 
 def _is_report(head: str) -> bool:

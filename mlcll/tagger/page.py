@@ -19,7 +19,8 @@ from mlcll.validation.thresholds import JudgedCells
 _POINTS = 300  # of a curve: more cannot be seen
 _BINS = 10
 _MISTAKES_OF_A_KIND = 10
-_CAUSES, _LEAST_EFFECT = 5, 0.02
+_CAUSES = 5
+_LEAST_EFFECT = 0.02
 _MISTAKES_OF_A_LABEL = 3
 _LONGEST_TEXT = 600
 
@@ -66,20 +67,25 @@ def _charts(result: Evaluation, cells: JudgedCells, are_chances: bool) -> Iterat
 
 def _mistakes(scored: Scored, source: InputTable) -> list[Mistake]:
     """The surest wrong tags and the true labels that scored lowest, of all labels and of each. The worst come first."""
-    cells, sets, model = scored.cells, scored.sets, scored.model
+    cells = scored.cells
+    sets = scored.sets
+    model = scored.model
     wrong = cells.where((sets[cells.rows, cells.labels] != cells.is_yes) & np.isfinite(cells.confidences))
     wanted: dict[tuple[int, int], tuple[float, bool, bool]] = {}
     for is_missed in (False, True):
-        own, counts = wrong.where(wrong.is_yes == is_missed), Counter[int]()
+        own = wrong.where(wrong.is_yes == is_missed)
+        counts = Counter[int]()
         for rank, j in enumerate(np.argsort(own.confidences * (1 if is_missed else -1), kind="stable").tolist()):
             counts[label := int(own.labels[j])] += 1
             if (is_worst := rank < _MISTAKES_OF_A_KIND) or counts[label] <= _MISTAKES_OF_A_LABEL:
                 wanted.setdefault((int(own.rows[j]), label), (float(own.confidences[j]), is_missed, is_worst))
-    found, start = {}, 0
+    found = {}
+    start = 0
     for ids, chunk in numbered_chunks(model, source):
         for (row, label), (figure, is_missed, is_worst) in wanted.items():
             if 0 <= (here := scored.rows[row] - start) < len(ids):
-                text, frame = row_text(model, chunk.cells, here)[:_LONGEST_TEXT], chunk.frame[np.array([here])]
+                text = row_text(model, chunk.cells, here)[:_LONGEST_TEXT]
+                frame = chunk.frame[np.array([here])]
                 (why,) = reasons(model, frame, [label], sets[row], _CAUSES, -1 if is_missed else 1)
                 causes = [cause for cause in why.words + why.columns if abs(cause.effect) >= _LEAST_EFFECT]
                 ranked = np.argsort(-scored.scores[row], kind="stable").tolist()

@@ -55,7 +55,8 @@ def _labels(model: Model, chosen: np.ndarray, scores: np.ndarray) -> Iterator[li
     rows, columns = np.divmod(cells, chosen.shape[1])
     # Complex numbers sort by their real part, then by the other, and much faster than lexsort does it.
     keys = np.empty(len(cells), np.complex128)
-    keys.real, keys.imag = rows, -scores.take(cells)
+    keys.real = rows
+    keys.imag = -scores.take(cells)
     names = np.array(model.labels, dtype=object)[columns[keys.argsort(kind="stable")]].tolist()
     ends = rows.searchsorted(np.arange(len(chosen) + 1)).tolist()
     return map(names.__getitem__, map(slice, ends, ends[1:]))
@@ -135,7 +136,8 @@ class Prediction:
     @property
     def _given_ids(self) -> Any:
         """As a DataFrame or the records hold them, so that the result can be merged back. None for a file."""
-        table, name = self.source.table, str(self._id_column)
+        table = self.source.table
+        name = str(self._id_column)
         if isinstance(table, list):
             return [values_of(own, [name]).get(name) if isinstance(own, Mapping) else None for own in table]
         return with_named_index(table).iloc[:, self._sheet.column(name)].array if hasattr(table, "itertuples") else None
@@ -154,7 +156,8 @@ class Prediction:
     def frame(self, index: Any = None) -> Any:
         import pandas
 
-        parts, n_labels = list(self._parts()), len(self.model.labels)
+        parts = list(self._parts())
+        n_labels = len(self.model.labels)
         confidences = np.vstack([np.zeros((0, n_labels)), *(part.confidences for part in parts)])
         result = pandas.DataFrame(confidences, index)
         result.insert(0, -1, [self._join(own) for part in parts for own in part.labels])

@@ -17,7 +17,8 @@ from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tables.text import InputFile, encoding_note
 from mlcll.tagger.model_file import Model
 
-_CHUNK_CELLS, _CHUNK_ROWS = 250_000, 8000
+_CHUNK_CELLS = 250_000
+_CHUNK_ROWS = 8000
 _WORTH_A_THREAD = 50  # rows
 
 
@@ -52,7 +53,8 @@ class InputTable:
         return sheet
 
     def frames(self, model: Model, sheet: Sheet) -> Iterator[tuple[Cells, Frame]]:
-        steps, rows = model.recipe.steps, sheet.rows()
+        steps = model.recipe.steps
+        rows = sheet.rows()
         sign = sheet.decimal_sign([sheet.column(step.name) for step in steps if step.kind == "number"], self.decimal)
         size = int(np.clip(_CHUNK_CELLS // (len(sheet.names) + len(model.labels)), 1, _CHUNK_ROWS))
         while (cells := Cells.collect(sheet, islice(rows, size))).lines:

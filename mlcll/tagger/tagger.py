@@ -63,7 +63,10 @@ class Tagger:
     """
 
     def __init__(self, model: Model, check: Check | None = None, summary: str = "") -> None:
-        self._model, self.labels, self.check, self.summary = model, model.labels, check, summary
+        self._model = model
+        self.labels = model.labels
+        self.check = check
+        self.summary = summary
         self._file_name = ""
         self.estimate: Estimate | None = None
         self.sources: Any = None
@@ -208,7 +211,8 @@ class Tagger:
         if report is not None:
             protect(Path(report), table, *several(answers))
             require_report(Path(report))
-        source, choice = InputTable(table, decimal, encoding), SetChoice(top_k, threshold, sets)
+        source = InputTable(table, decimal, encoding)
+        choice = SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
         thresholds = None
         if (best_f1 or min_precision is not None) and scored.unfit_for_thresholds:
@@ -229,7 +233,8 @@ class Tagger:
         if evaluation.thresholds is None or tuple(evaluation.per_label) != self.labels:
             raise MlcllError("there are no thresholds to keep; evaluate this model with --best-f1 or --min-precision")
         tagger = copy.copy(self)
-        picked, tagger.estimate = evaluation.thresholds, None
+        picked = evaluation.thresholds
+        tagger.estimate = None
         tagger._model = dataclasses.replace(self._model, thresholds=picked.values, min_precision=picked.min_precision)
         return tagger
 
@@ -256,10 +261,8 @@ class Tagger:
             encoding: As for `predict`.
         """
         require_integer("--top", top, 1)
-        chosen, wanted = (
-            label_numbers(self._model, list(map(str, several(labels)))),
-            [str(row).strip() for row in several(rows)],
-        )
+        chosen = label_numbers(self._model, list(map(str, several(labels))))
+        wanted = [str(row).strip() for row in several(rows)]
         if table is not None:
             return explain_rows(
                 self._model, InputTable(table, decimal, encoding), wanted, chosen, top, several(training)
@@ -291,24 +294,24 @@ def fit_tagger(
     import pandas
 
     data = without_leaks(data)
-    options, described = data.options, list(map(bool, data.descriptions))
+    options = data.options
+    described = list(map(bool, data.descriptions))
     if data.parts:
         fit = fit_parts(method, data, seed, check)
     else:
         fit = fit_and_check(
             method, data.table, data.labels, seed, check=check, trust_marks=options.trust_marks, described=described
         )
-    parts, seen = (fit.recipe, fit.scorer, fit.floor), Seen.of(data.frame, data.table.evidence)
+    parts = (fit.recipe, fit.scorer, fit.floor)
+    seen = Seen.of(data.frame, data.table.evidence)
     earlier_names = tuple(data.lineage.earlier_names())
     model = Model(
         title, data.labels, options.id, options.label_separator, *parts, seen=seen, earlier_names=earlier_names
     )
     found = review(data.judgements, fit.scorer, fit.left_out)
     tagger = Tagger(model, fit.check, "\n".join(account(data, fit, found, cardinality)))
-    tagger.estimate, tagger.sources = (
-        found.estimate,
-        pandas.DataFrame(found.sources, columns=SourceError._fields).set_index("source"),
-    )
+    tagger.estimate = found.estimate
+    tagger.sources = pandas.DataFrame(found.sources, columns=SourceError._fields).set_index("source")
     tagger.doubtful_answers = pandas.DataFrame(
         [
             (data.ids[own.row], data.labels[own.label], ("no", "yes")[own.is_yes], own.source, own.chance_wrong)

@@ -94,7 +94,8 @@ class TrainingData:
         yield from (("(encoding)", encoding_note(path, encoding)) for path, encoding in self.encodings)
 
     def describe_evidence(self) -> Iterator[tuple[str, str]]:
-        known, options = self.table.evidence, self.options
+        known = self.table.evidence
+        options = self.options
         has_answers = known.yes.nnz + known.no.nnz > 0
         for column, cells, words in (
             (options.not_labels, known.marks, "marks"),
@@ -105,7 +106,9 @@ class TrainingData:
         if known.audited.any() or (options.true_labels and not has_answers):
             yield options.true_labels or "(audit)", f"{known.audited.sum()} audited rows"
         if has_answers or (options.answers and not known.audited.any()):
-            yes, no, torn = known.yes.sum(), known.no.sum(), known.yes.multiply(known.no).count_nonzero()
+            yes = known.yes.sum()
+            no = known.no.sum()
+            torn = known.yes.multiply(known.no).count_nonzero()
             yield (
                 "(answers)",
                 f"{yes + no} answers, {yes} yes and {no} no" + f"; {torn} questions have both" * bool(torn),

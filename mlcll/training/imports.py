@@ -17,7 +17,8 @@ def _import_beside_bare_torchmetrics() -> None:
     """Put off that package's own start, which loads every metric and their libraries, until someone imports it."""
     spec: Any = find_spec(_PACKAGE)
     package: Any = module_from_spec(spec)
-    package._logger, sys.modules[_PACKAGE] = logging.getLogger(_PACKAGE), package
+    package._logger = logging.getLogger(_PACKAGE)
+    sys.modules[_PACKAGE] = package
     try:
         import_module(f"{_PACKAGE}.utilities")  # first, as it and `metric` import each other
         for name, module in _WANTED_BY_LIGHTNING.items():

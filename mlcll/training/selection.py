@@ -57,7 +57,8 @@ def _cardinality(marks: np.ndarray) -> float:
 
 def held_out_f1(sets: np.ndarray, held: Evidence, whole: Evidence) -> np.ndarray:
     """For each of (rules, n, K) sets, what rises with their micro-F1, as far as the evidence shows it."""
-    sizes, kind = sets.sum(2).mean(1), kind_held(held)
+    sizes = sets.sum(2).mean(1)
+    kind = kind_held(held)
     if kind == "answers":
         shares = answer_shares(held).tocoo()
         predicted = sets[:, shares.row, shares.col]
@@ -74,7 +75,9 @@ class RateSelection:
     """One method's choice of a learning rate on each fold, and the rates that diverged on the way."""
 
     def __init__(self, rates: Sequence[float]) -> None:
-        self._rates, self._diverged, self._n_folds = rates, Counter[float](), 0
+        self._rates = rates
+        self._diverged = Counter[float]()
+        self._n_folds = 0
 
     def choose(self, errors: np.ndarray, trained: Callable[[int], Model | None]) -> Model:
         """`errors` are the rates' on held-out rows. `trained(index)` gives a rate's model, or None if it diverged."""

@@ -27,5 +27,6 @@ class SetRule:
         f = expit(scores, dtype=np.float64)
         if self.rule == "sigmoid":
             return f > self.threshold
-        low, high = f.min(-1, keepdims=True), f.max(-1, keepdims=True)
+        low = f.min(-1, keepdims=True)
+        high = f.max(-1, keepdims=True)
         return f > np.where(high > low, low + self.threshold * (high - low), self.threshold)

@@ -30,9 +30,11 @@ def _variance(influences: np.ndarray, rows: np.ndarray) -> float:
 def _share(value: float, variance: float, most: int) -> Measured:
     """Wilson's interval, which keeps its width at 0 and 1, for the sample size that the variance implies."""
     size = min(most, value * (1 - value) / variance) if variance > 1e-15 else most
-    centre, scale = value + _Z**2 / (2 * size), 1 + _Z**2 / size
+    centre = value + _Z**2 / (2 * size)
+    scale = 1 + _Z**2 / size
     margin = _Z * math.sqrt(max(value * (1 - value), 0) / size + (_Z / (2 * size)) ** 2)
-    low, high = (centre - margin) / scale, (centre + margin) / scale
+    low = (centre - margin) / scale
+    high = (centre + margin) / scale
     return Measured(value, min(max(low, 0), value), max(min(high, 1), value))
 
 
@@ -50,10 +52,12 @@ def _shares_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def auc(scores: np.ndarray, is_yes: np.ndarray, rows: np.ndarray) -> Measured:
     """The chance that a yes outscores a no, with the variance of DeLong, DeLong and Clarke-Pearson (1988)."""
-    yes, no = scores[is_yes], scores[~is_yes]
+    yes = scores[is_yes]
+    no = scores[~is_yes]
     if not len(yes) or not len(no):
         return UNDEFINED
-    wins, losses = _shares_below(yes, no), 1 - _shares_below(no, yes)
+    wins = _shares_below(yes, no)
+    losses = 1 - _shares_below(no, yes)
     value = float(wins.mean())
     influences = np.concatenate([(wins - value) / len(yes), (losses - value) / len(no)])
     variance = _variance(influences, np.concatenate([rows[is_yes], rows[~is_yes]]))

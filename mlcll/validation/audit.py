@@ -14,7 +14,8 @@ from mlcll.validation.advice import short_of_yeses
 from mlcll.validation.answer_metrics import UNDEFINED, Measured
 from mlcll.validation.thresholds import JudgedCells, PrecisionCurve, Thresholds
 
-JSON_FORMAT, JSON_VERSION = "mlcll-evaluation", 1
+JSON_FORMAT = "mlcll-evaluation"
+JSON_VERSION = 1
 _CURVE_RECALLS = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
@@ -47,14 +48,16 @@ def metrics_on_answers(
     """`confidences` and `said_yes` are the model's, one for each of the `cells`."""
 
     def estimates(own: np.ndarray | slice) -> dict[str, Measured]:
-        is_yes, rows = cells.is_yes[own], cells.rows[own]
+        is_yes = cells.is_yes[own]
+        rows = cells.rows[own]
         return {
             "accuracy": answer_metrics.accuracy(said_yes[own] == is_yes, rows),
             "auc": answer_metrics.auc(confidences[own], is_yes, rows),
             "log_loss": answer_metrics.log_loss(confidences[own], is_yes, rows) if are_chances else UNDEFINED,
         }
 
-    overall, by_label = estimates(slice(None)), [estimates(cells.labels == j) for j in range(n_labels)]
+    overall = estimates(slice(None))
+    by_label = [estimates(cells.labels == j) for j in range(n_labels)]
     return Metrics(overall, {name: [own[name] for own in by_label] for name in overall})
 
 

@@ -77,12 +77,14 @@ class Check:
 
     @classmethod
     def from_gains(cls, folds: Sequence[Gains], near_misses: bool = False) -> "Check":
-        both, judge = np.vstack([fold.values for fold in folds]), folds[0].judge
+        both = np.vstack([fold.values for fold in folds])
+        judge = folds[0].judge
         if len(both) < _FEWEST_ROWS or near_misses:
             return cls(0.0, -1.0, 1.0, len(both), judge, near_misses)
         gains = both[:, both.mean(0).argmin()]
         variance = gains.var(ddof=1) / len(gains) * (_CROSS_FIT_VARIANCE if len(folds) > 1 else 1)
-        margin, gain = float(stdtrit(len(gains) - 1, 0.975)) * math.sqrt(variance), float(gains.mean())
+        margin = float(stdtrit(len(gains) - 1, 0.975)) * math.sqrt(variance)
+        gain = float(gains.mean())
         return cls(gain, gain - margin, gain + margin, len(gains), judge)
 
     def describe(self) -> str:
@@ -136,7 +138,8 @@ def _answer_gains(chances: np.ndarray, floor: np.ndarray, held: Evidence, judge:
     def errors(p: np.ndarray) -> np.ndarray:
         return yes.multiply((1 - p) ** 2).sum(1) + no.multiply(p**2).sum(1)
 
-    counts, rivals = (yes + no).sum(1), (floor, np.broadcast_to(chances.mean(0), chances.shape))
+    counts = (yes + no).sum(1)
+    rivals = (floor, np.broadcast_to(chances.mean(0), chances.shape))
     gains = np.column_stack([errors(rival) - errors(chances) for rival in rivals])
     answered = np.flatnonzero(counts)
     return Gains(gains[answered] / counts[answered, None], judge, answered)
@@ -153,9 +156,12 @@ def _choice_gains(scores: np.ndarray, floor: np.ndarray, chosen: np.ndarray, ran
 
 def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fold) -> Gains:
     """How much better than the floor the model does on each held-out row. Pass a list to `Check.from_gains`."""
-    training, held, judge = evidence.take(fold.train.rows), evidence.take(fold.test), _judge(evidence)[0]
+    training = evidence.take(fold.train.rows)
+    held = evidence.take(fold.test)
+    judge = _judge(evidence)[0]
     if judge == "feedback":
-        training, held = _corrected_as_audits(training), _corrected_as_audits(held)
+        training = _corrected_as_audits(training)
+        held = _corrected_as_audits(held)
     floor = floor_scorer(training).scores(scores)
     if judge in ("answers", "feedback"):
         chances = scorer.confidences(scores) if scorer.gives_probabilities else expit(scores)

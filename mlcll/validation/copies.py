@@ -29,7 +29,8 @@ def _occurrence_numbers(keys: np.ndarray) -> np.ndarray:
 
 def _counted_once(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
     """The rows that are left when the lines' counts in each group are divided by their greatest common divisor."""
-    informed, n_rows = table.evidence.informed, len(groups)
+    informed = table.evidence.informed
+    n_rows = len(groups)
     if np.array_equal(groups, np.arange(n_rows)):
         return groups
     lines = _first_equal_lines(table, groups)

@@ -15,8 +15,11 @@ _WIDEST_FOR_A_NUMBER = 0.3
 _WIDEST_OF_USE = 0.5
 _NEAR_AN_END = 0.05  # an interval that comes this near to 0 or 1 goes all the way
 # Twice the answers add about so much times F1 (1 - F1), and less past so many answers a label, by this power.
-_GAIN, _ANSWERS_A_LABEL, _DIMINISHING = 0.19, 20, 0.6
-_LUCK, _SMALL_GAIN = 0.01, 0.012
+_GAIN = 0.19
+_ANSWERS_A_LABEL = 20
+_DIMINISHING = 0.6
+_LUCK = 0.01
+_SMALL_GAIN = 0.012
 _BEYOND_THE_FOLDS = 0.015, 0.016  # what the tagger has over a fit without a fifth of the answers: mean and deviation
 _NEEDY_LABELS = 5
 _COLUMNS = [f"{name}{end}" for name in ("precision", "recall") for end in ("", "_low", "_high")]
@@ -134,7 +137,9 @@ def estimate(logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: 
     if (spot_checks := int(judged.is_spot_check.sum())) < FEWEST_SPOT_CHECKS:
         return None
     counts = true_counts(logits, predicted, judged, rng := generator(0, "estimate"))
-    hits, true, predictions = counts.overall[:, 1], counts.overall.sum(1) + 1e-9, counts.predictions.sum()
+    hits = counts.overall[:, 1]
+    true = counts.overall.sum(1) + 1e-9
+    predictions = counts.predictions.sum()
     shares = np.array([hits / max(predictions, 1), hits / true])
     # Less of it near 0 and 1, where there is no room.
     shares += rng.normal(*_BEYOND_THE_FOLDS, shares.shape) * np.minimum(1, 10 * np.minimum(shares, 1 - shares))

@@ -23,13 +23,17 @@ class Gap(NamedTuple):
 
 def _find_gaps(evidence: Evidence) -> list[Gap]:
     """Among the rows that are said to have offered each label."""
-    (n_rows, n_labels), by_label = evidence.shape, evidence.marks.tocsc()
+    (n_rows, n_labels) = evidence.shape
+    by_label = evidence.marks.tocsc()
     shares = np.diff(evidence.marks.indptr) / np.maximum(evidence.offers.sum(1), 1)[evidence.offer_of_row]
-    everywhere, gaps = np.append(0, shares.cumsum()), []
+    everywhere = np.append(0, shares.cumsum())
+    gaps = []
     for label in np.flatnonzero(np.diff(by_label.indptr) > 1).tolist():
-        rows, offers = by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]], evidence.offers[:, label]
+        rows = by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]]
+        offers = evidence.offers[:, label]
         exposure = everywhere if offers.all() else np.append(0, (shares * offers[evidence.offer_of_row]).cumsum())
-        starts, stops = np.append(0, rows + 1), np.append(rows, n_rows)
+        starts = np.append(0, rows + 1)
+        stops = np.append(rows, n_rows)
         widths = (exposure[stops] - exposure[starts]) / exposure[-1]
         chances = len(widths) * (1 - widths) ** len(rows)
         for place in np.flatnonzero((widths >= _NARROWEST) & (chances * n_labels < _FALSE_ALARM)):
@@ -46,7 +50,8 @@ def _unlike_the_rest(gaps: list[Gap], ridge: KernelRidge) -> list[Gap]:
 
 def suspect_gaps(evidence: Evidence, ridge: KernelRidge) -> tuple[list[Gap], list[Gap]]:
     """Those whose rows are like the rest, and so cannot all have the label; and those that could be either."""
-    n_rows, gaps = evidence.shape[0], _find_gaps(evidence)
+    n_rows = evidence.shape[0]
+    gaps = _find_gaps(evidence)
     unlike = _unlike_the_rest(gaps, ridge) if gaps else []
     # A label that came late or was retired has its gap at one end. Sorting by label leaves several, some between.
     inner = (gap for gap in unlike if gap.start > 0 and gap.stop < n_rows)

@@ -14,7 +14,9 @@ _STANDARD_ERRORS = 3.0
 # Favouring some labels tenfold lets a guess hit up to 2.6 times as often as chance.
 _MOST_HITS = 3.0
 # Even marks let features explain a relative variance of R² c / (K - c), where a row has c of the K labels.
-_LABELS_A_ROW, _EXPLAINED_SHARE, _ALWAYS_ALLOWED = 2.0, 0.35, 0.06
+_LABELS_A_ROW = 2.0
+_EXPLAINED_SHARE = 0.35
+_ALWAYS_ALLOWED = 0.06
 _LEAST_SKEW = -0.2  # below it, the features find holes among the marks and not peaks
 _MOST_MARKED = 0.5  # marks on so many of the labels cannot all be near misses
 

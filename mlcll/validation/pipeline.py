@@ -52,7 +52,8 @@ def fit_and_check(
     described: Sequence[bool] | bool = False,
 ) -> Fit:
     """`described` says which labels have a description."""
-    table, notes = table.take(originals := original_rows(table)), list[str]()
+    table = table.take(originals := original_rows(table))
+    notes = list[str]()
     if not trust_marks:
         table, notes = vetted(table, labels, "offers" in method.uses, seed)
     known = table.evidence.judged_labels

@@ -14,7 +14,9 @@ from mlcll.validation.estimate import FEWEST_SPOT_CHECKS, Estimate, estimate
 from mlcll.validation.recalibration import Judged
 
 UNNAMED = "(unnamed)"
-_DOUBTFUL_FROM, _CLEARLY_WRONG, _MOST_DOUBTFUL = 0.3, 0.8, 100
+_DOUBTFUL_FROM = 0.3
+_CLEARLY_WRONG = 0.8
+_MOST_DOUBTFUL = 100
 _MODELS_OWN_ERROR = 0.01  # about this share of true answers look wrong, for the model's own confident mistakes
 
 
@@ -84,7 +86,8 @@ def _people(record: Judgements, judged: np.ndarray, found: Reliability | None) -
 
 def _doubtful(record: Judgements, answers: np.ndarray, people: np.ndarray, found: Reliability) -> list[DoubtfulAnswer]:
     """Those that are clearly wrong, or as many as seem wrong beyond what the model's own mistakes account for."""
-    chances, excess = found.chance_wrong, (found.error - _MODELS_OWN_ERROR).clip(min=0)[people].sum()
+    chances = found.chance_wrong
+    excess = (found.error - _MODELS_OWN_ERROR).clip(min=0)[people].sum()
     count = min(max(int(excess), (chances > _CLEARLY_WRONG).sum()), (chances > _DOUBTFUL_FROM).sum(), _MOST_DOUBTFUL)
     worst = np.argsort(-chances)[:count]
     return [
@@ -108,8 +111,10 @@ def review(record: Judgements, scorer: Scorer, left_out: LeftOut | None) -> Revi
     sharpest = left_out.logits
     if left_out.cross_fit and np.count_nonzero(answers["one_in"]) >= FEWEST_SPOT_CHECKS:
         left_out = left_out._replace(logits=left_out.cross_fit())
-    cells, is_yes = (left_out.places(answers["row"]), answers["label"]), answers["value"] == 1
-    logits, predicted = left_out.logits[cells].astype(float), scorer.sets(left_out.logits)
+    cells = (left_out.places(answers["row"]), answers["label"])
+    is_yes = answers["value"] == 1
+    logits = left_out.logits[cells].astype(float)
+    predicted = scorer.sets(left_out.logits)
     people = np.unique(answers["source"], return_inverse=True)[1]
     found = judge_people(people, questions := np.ravel_multi_index(cells, predicted.shape), is_yes, logits)
     # Left out one at a time, an answer is judged by a model that has seen more than a cross-fit has.

@@ -11,7 +11,8 @@ from scipy.special import betaincinv
 from mlcll.core.errors import MlcllError
 from mlcll.core.seeds import generator
 
-_FOLDS, _REPEATS = 5, 4
+_FOLDS = 5
+_REPEATS = 4
 _FEWEST_ROWS = 20
 # A label's own best threshold counts as much as the common one once the label has this many yeses.
 _YESES_FOR_HALF = 10
@@ -65,7 +66,8 @@ class Thresholds(NamedTuple):
         return self.by_fold[_folds(n_rows, _REPEATS)]
 
     def __str__(self) -> str:
-        low, high = self.values.min(), self.values.max()
+        low = self.values.min()
+        high = self.values.max()
         values = f"{low:.3g} for every label" if low == high else f"one a label, from {low:.3g} to {high:.3g}"
         return (
             f"Thresholds for {self.aim}: {values}. "
@@ -75,7 +77,8 @@ class Thresholds(NamedTuple):
 
 def precision_curve(cells: JudgedCells) -> PrecisionCurve:
     order = np.argsort(-cells.confidences, kind="stable")[: np.isfinite(cells.confidences).sum()]
-    confidences, hits = cells.confidences[order], cells.is_yes[order].cumsum()
+    confidences = cells.confidences[order]
+    hits = cells.is_yes[order].cumsum()
     below = np.append(confidences[1:], np.nextafter(confidences[-1:], -np.inf))
     ends = np.flatnonzero(confidences > below)
     middles = np.minimum((confidences + below) / 2, np.nextafter(confidences, -np.inf))
@@ -112,7 +115,9 @@ def _cross_validate(
     folds = _folds(cells.rows.max() + 1, repeat)[cells.rows]
     by_fold = np.array([_pick(cells.where(folds != fold), n_labels, precision, per_label) for fold in range(_FOLDS)])
     chosen = cells.confidences > by_fold[folds, cells.labels]
-    hits, predictions, yeses = int(cells.is_yes[chosen].sum()), int(chosen.sum()), int(cells.is_yes.sum())
+    hits = int(cells.is_yes[chosen].sum())
+    predictions = int(chosen.sum())
+    yeses = int(cells.is_yes.sum())
     metrics = hits / max(predictions, 1), hits / yeses, 2 * hits / (predictions + yeses)
     return Thresholds(_pick(cells, n_labels, precision, per_label), aim, *metrics, by_fold, precision or 0.0)
 

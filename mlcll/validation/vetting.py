@@ -14,7 +14,8 @@ from mlcll.validation.predictability import KernelRidge
 _TRUST = "give --trust-marks (in Python, trust_marks=True)"
 _RARE_SHARE = 0.05  # of the median label's rate of marks
 # Yeses that make a model without the marks, and that can overrule them.
-_YESES_TO_LEARN, _YESES_TO_OVERRULE = 20, 100
+_YESES_TO_LEARN = 20
+_YESES_TO_OVERRULE = 100
 
 
 def _names(labels: Sequence[object], numbers: Sequence[int] | np.ndarray) -> str:
@@ -30,7 +31,8 @@ def _near_miss_error(kind: str) -> MlcllError:
 
 
 def _without_near_misses(evidence: Evidence) -> tuple[Evidence, list[str]]:
-    (yes, no), empty = evidence.answer_counts(), Evidence.of(shape=evidence.shape)
+    (yes, no) = evidence.answer_counts()
+    empty = Evidence.of(shape=evidence.shape)
     seen = "The marks look like rejected suggestions"
     if yes.nnz + evidence.named.nnz < _YESES_TO_LEARN:
         raise _near_miss_error("marks")
@@ -52,7 +54,8 @@ def _describe(gaps: list[Gap], labels: Sequence[object]) -> str:
 
 def _refuse_rare_labels(evidence: Evidence, labels: Sequence[object]) -> None:
     yes, no = evidence.answer_counts()
-    counts, is_answered = evidence.marks.sum(0), (yes + no).sum(0) > 0
+    counts = evidence.marks.sum(0)
+    is_answered = (yes + no).sum(0) > 0
     rates = counts / np.maximum(np.bincount(evidence.offer_of_row, minlength=len(evidence.offers)) @ evidence.offers, 1)
     if len(rare := np.flatnonzero((counts > 0) & ~is_answered & (rates < _RARE_SHARE * np.median(rates)))):
         raise MlcllError(
@@ -69,7 +72,8 @@ def vetted(
     table: EvidenceTable, labels: Sequence[object], takes_offers: bool, seed: int
 ) -> tuple[EvidenceTable, list[str]]:
     """The table to learn from, and a sentence on each thing that was allowed for."""
-    evidence, notes = table.evidence, list[str]()
+    evidence = table.evidence
+    notes = list[str]()
     if evidence.no.nnz and evidence.kinds <= {"answers", "offers"} and not evidence.yes.nnz:
         # Noes alone are marks by another name, unless descriptions say what the labels mean.
         noes = dataclasses.replace(table, evidence=Evidence.of(evidence.no))

@@ -13,7 +13,8 @@ from mlcll.evidence.judgements import REPLIES, Reply
 from mlcll.evidence.label_edits import LabelEdit
 
 Body = dict[str, Any]
-_LONGEST_REQUEST_NAME, _RAREST_DRAW = 64, 10**15
+_LONGEST_REQUEST_NAME = 64
+_RAREST_DRAW = 10**15
 
 
 def request_names(names: Any) -> list[str]:
@@ -52,7 +53,9 @@ def item(body: Body, rows: Rows) -> Item:
 
 def change(body: Body, session: Session, default_source: str) -> Change:
     """A reply that does not say whether it was `added` is so if its row was shown without its label."""
-    own, word, (name,) = item(body, session.rows), body.get("answer"), request_names([body.get("request", "")])
+    own = item(body, session.rows)
+    word = body.get("answer")
+    (name,) = request_names([body.get("request", "")])
     if word not in (*REPLIES, "undo"):
         raise HTTPException(400, "The answer must be yes, no, skip or undo.")
     withdraws = request_names(body["withdraws"]) if "withdraws" in body else None

@@ -12,7 +12,8 @@ from mlcll.asking.session import Session
 from mlcll.core.files import spreadsheet_id, write_csv
 from mlcll.features.pictures import open_picture
 
-_THUMBNAIL_SIDE, _JPEG_QUALITY = 160, 92
+_THUMBNAIL_SIDE = 160
+_JPEG_QUALITY = 92
 
 
 def picture(session: Session, request: Request) -> Response:
@@ -21,7 +22,8 @@ def picture(session: Session, request: Request) -> Response:
     if path is None:
         raise HTTPException(404)
     try:
-        opened, content = open_picture(path), io.BytesIO()
+        opened = open_picture(path)
+        content = io.BytesIO()
     except OSError:  # it has gone since the table was read
         raise HTTPException(404) from None
     if "small" in request.query_params:
@@ -42,7 +44,9 @@ def model(session: Session, request: Request) -> Response:
 
 
 def predictions(session: Session, request: Request) -> Response:
-    tagger, options, parts = session.tagger(), session.data.options, list[bytes]()
+    tagger = session.tagger()
+    options = session.data.options
+    parts = list[bytes]()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "predictions.csv")
         for sheet in session.data.cells.sheets:

@@ -44,7 +44,8 @@ class Guard:
     """ASGI middleware. The secret is in every path: a cookie would also go to others' servers on this machine."""
 
     def __init__(self, app: ASGIApp, secret: str) -> None:
-        self._app, self._secret = app, secret
+        self._app = app
+        self._secret = secret
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from mlcll.core.cache import cache_dir
 
-_FORMAT, _VERSION = "mlcll-link", 1
+_FORMAT = "mlcll-link"
+_VERSION = 1
 
 
 def log_key(log: Path) -> str:
@@ -30,7 +31,8 @@ class Link(NamedTuple):
     def of(cls, log: Path) -> "Link":
         """The one that was kept, if nobody else could have read or written it; else one with a new secret."""
         with suppress(OSError, ValueError, KeyError, TypeError), open(_file(log), encoding="utf-8") as file:
-            status, kept = os.fstat(file.fileno()), json.load(file)
+            status = os.fstat(file.fileno())
+            kept = json.load(file)
             if not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077):
                 return cls(str(kept["secret"]), int(kept["port"]))
         return cls(secrets.token_hex(16))

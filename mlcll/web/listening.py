@@ -10,7 +10,8 @@ import uvicorn
 
 from mlcll.core.errors import MlcllError
 
-_LOOPBACK, _HIGHEST_PORT = "127.0.0.1", 65535
+_LOOPBACK = "127.0.0.1"
+_HIGHEST_PORT = 65535
 _RECEIVE_BUFFER = 32 << 10
 
 
@@ -43,7 +44,8 @@ def is_loopback(listener: socket.socket) -> bool:
 
 def address_of(listener: socket.socket) -> str:
     """As a link, with no path."""
-    address, port = ipaddress.ip_address(listener.getsockname()[0]), listener.getsockname()[1]
+    address = ipaddress.ip_address(listener.getsockname()[0])
+    port = listener.getsockname()[1]
     host = socket.gethostname() if address.is_unspecified else f"[{address}]" if address.version == 6 else address
     return f"http://{host}:{port}"
 

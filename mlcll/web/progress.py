@@ -14,7 +14,11 @@ from mlcll.core.templates import Chart
 from mlcll.evidence.judgements import Reply
 from mlcll.validation.estimate import FEWEST_SPOT_CHECKS, Estimate
 
-_TOP_ROWS, _ANSWERS_A_PAGE, _EXCERPT, _DOUBTFUL, _SOURCES = 5, 25, 240, 10, 50
+_TOP_ROWS = 5
+_ANSWERS_A_PAGE = 25
+_EXCERPT = 240
+_DOUBTFUL = 10
+_SOURCES = 50
 
 
 class AnswerFilter(NamedTuple):
@@ -40,7 +44,8 @@ def _chart(curve: Sequence[Estimate], metric: str) -> Chart:
 
 
 def _excerpt(session: Session, row: int) -> dict[str, Any]:
-    question, kinds = session.rows.question(Item(row, 0)), session.rows.kinds
+    question = session.rows.question(Item(row, 0))
+    kinds = session.rows.kinds
     texts = [cell for name, cell in question.cells.items() if kinds[name] == "text"]
     text = " · ".join(filter(str.strip, texts)) if texts else question.text.replace("\n", " · ")
     pictures = [name for name in kinds if session.rows.picture(row, name)]
@@ -53,7 +58,9 @@ def _answer(session: Session, reply: Reply) -> dict[str, Any]:
 
 
 def _labels(session: Session, counts: Counter[tuple[int, str]], estimate: Estimate | None) -> list[dict[str, Any]]:
-    fit, data, labels = session.snapshot, session.data, []
+    fit = session.snapshot
+    data = session.data
+    labels = []
     probabilities = fit.probabilities
     own_yes, own_no = (part.sum(0) for part in data.table.evidence.answer_counts())
     for j, name in enumerate(data.labels):
@@ -80,13 +87,17 @@ def _matching(session: Session, replies: Sequence[Reply], wanted: AnswerFilter) 
 
 def progress(session: Session, wanted: AnswerFilter) -> dict[str, Any]:
     """The template's values. The logged answers come latest first."""
-    replies, logged, review = session.replies, session.logged, session.last_review
-    estimate, by_request = review and review.estimate, {(own.request, *own[:2]): own for own in logged}
+    replies = session.replies
+    logged = session.logged
+    review = session.last_review
+    estimate = review and review.estimate
+    by_request = {(own.request, *own[:2]): own for own in logged}
     curve = [own for own in session.curve.estimates(session.answers) if estimate and own.answers < estimate.answers]
     doubtful = (by_request.get((own.request, own.row, own.label)) for own in (review.doubtful if review else ()))
     shown = _matching(session, logged[::-1], wanted)
     pages = max(1, math.ceil(len(shown) / _ANSWERS_A_PAGE))
-    page, sources = min(max(wanted.page, 1), pages), review.sources if review else []
+    page = min(max(wanted.page, 1), pages)
+    sources = review.sources if review else []
     return {
         "words": Counter(reply.word for reply in replies),
         "spot_checks": sum(1 for reply in replies if reply.one_in and reply.word != "skip"),

@@ -89,7 +89,8 @@ class Schema:
     @property
     def document(self) -> dict[str, Any]:
         """A request's schema, with those of a `reply` and an `error` under `$defs`."""
-        model, fields = self.model, self.fields
+        model = self.model
+        fields = self.fields
         properties = fields | ({model.id_column: _ID} if model.id_column else {})
         row: dict[str, Any] = {"type": "object", "properties": properties, "required": list(fields)}
         rows = {
@@ -126,7 +127,9 @@ class Schema:
             raise Refusal(422, f"is unknown; there are {listed(['rows', *OPTIONS])}", field=ascii(name)[1:-1][:100])
         if len(body["rows"]) > self.max_rows:
             raise Refusal(413, f"holds {len(body['rows'])} rows, and the limit is {self.max_rows}", field="rows")
-        fields, id_column, records = self.fields, self.model.id_column, []
+        fields = self.fields
+        id_column = self.model.id_column
+        records = []
         schemas = fields | ({id_column: _ID} if id_column else {})
         for number, row in enumerate(body["rows"]):
             if self.model.takes_text and not isinstance(row, dict):

@@ -67,7 +67,8 @@ class Service:
             place = f" ({error.msg} at character {error.pos})" if isinstance(error, json.JSONDecodeError) else ""
             raise Refusal(400, f"the body is not JSON in UTF-8{place}") from None
         with tempfile.TemporaryDirectory() if self._schema.has_pictures else nullcontext("") as scratch:
-            records, choice = self._schema.records(body, Path(scratch)), self._choice
+            records = self._schema.records(body, Path(scratch))
+            choice = self._choice
             if given := {name: body[name] for name in OPTIONS if body.get(name) is not None}:
                 try:
                     (choice := SetChoice(**given)).check(self._model)

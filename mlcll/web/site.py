@@ -32,7 +32,8 @@ for _type, _ending in (("text/javascript", ".js"), ("text/css", ".css"), ("image
     mimetypes.add_type(_type, _ending)
 
 _PATIENCE = 3.0  # seconds that a page waits for a refit before it shows what there is
-_FOUND_ROWS, _MOST_DETAILS = 20, 200
+_FOUND_ROWS = 20
+_MOST_DETAILS = 200
 
 
 def _number(request: Request, name: str) -> int | None:
@@ -44,9 +45,12 @@ class Site:
     """`app` serves a project that has a log. `source` answers for a browser that gives no name."""
 
     def __init__(self, project: Project, secret: str, source: str = "", needs_names: bool = False) -> None:
-        log, sheets = project.session.log, project.session.data.cells.sheets
+        log = project.session.log
+        sheets = project.session.data.cells.sheets
         assert log is not None
-        self._project, self._source, self._needs_names = project, source, needs_names
+        self._project = project
+        self._source = source
+        self._needs_names = needs_names
         # Answers that a browser keeps are for this log alone, whichever is served at the same address later.
         self._log_key = log_key(log.path)
         table = ", ".join(Path(str(sheet.path)).name for sheet in sheets)
@@ -123,7 +127,8 @@ class Site:
         )
 
     def _progress(self, request: Request) -> Response:
-        refitter, query = self._project.refitter, request.query_params.get("find", "")
+        refitter = self._project.refitter
+        query = request.query_params.get("find", "")
         is_current = refitter.catch_up(_PATIENCE, with_review=True)
         values = progress(self._session, AnswerFilter(_number(request, "label"), query, _number(request, "page") or 1))
         return self._render("progress.html", request, is_current=is_current, failure=refitter.failure, **values)
@@ -152,8 +157,10 @@ class Site:
         return body.get("edition", self._edition) != self._edition
 
     def _wait_for_screen(self, source: str) -> Body:
-        session, refitter = self._session, self._project.refitter
-        screen, is_current = session.take(source), True
+        session = self._session
+        refitter = self._project.refitter
+        screen = session.take(source)
+        is_current = True
         if not screen and not session.has_all_in_play and refitter.encoding_failure:
             raise MlcllError(f"no more questions can be chosen ({refitter.encoding_failure})")
         if not screen:
@@ -175,7 +182,8 @@ class Site:
 
     def _earlier_change(self, body: Body) -> Change:
         """For a reply that was given before the labels changed."""
-        data, label = self._session.data, str(body.get("label"))
+        data = self._session.data
+        label = str(body.get("label"))
         revision = body.get("revision", data.lineage.revision)
         if type(revision) is not int or not data.lineage.find(label, revision):
             raise HTTPException(400, f"The label {label!r} is gone, so its answer was not saved.")

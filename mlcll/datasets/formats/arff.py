@@ -96,7 +96,8 @@ def _attribute(line: str) -> _Attribute:
         return _Attribute(name, "number")
     if kind in ("string", "date"):
         return _Attribute(name, "unused")
-    arff, declared = _liac(), re.sub(r"(?<=^\{).*(?=\}$)", lambda inner: _with_commas(inner[0]), match[2])
+    arff = _liac()
+    declared = re.sub(r"(?<=^\{).*(?=\}$)", lambda inner: _with_commas(inner[0]), match[2])
     try:
         values = arff.loads(f"@relation r\n@attribute a {declared}\n@data\n")["attributes"][0][1]
     except (arff.ArffException, *_LIAC_ALSO_RAISES):
@@ -131,7 +132,8 @@ class _Splitter:
     """Feeds liac-arff a line at a time, so that rows of both kinds can mix and errors have a line."""
 
     def __init__(self, width: int) -> None:
-        self._width, arff = width, _liac()
+        self._width = width
+        arff = _liac()
         self._next_line: deque[str] = deque()
         header = ["@relation r", *(f"@attribute a{j} string" for j in range(width)), "@data"]
         self._dense, self._sparse = (
@@ -195,7 +197,8 @@ def _label_columns(path: Path, relation: str, names: list[str], labels: Path | i
 def _rows(
     path: Path, statements: Iterator[tuple[int, str]], attributes: list[_Attribute], labels: set[int]
 ) -> SparseRows:
-    splitter, rows = _Splitter(len(attributes)), SparseRows()
+    splitter = _Splitter(len(attributes))
+    rows = SparseRows()
     # An entry left out of a sparse row means the first declared value, which for {1,0} is 1.
     implied = {j: 1.0 for j, column in enumerate(attributes) if next(iter(column.codes.values()), 0)}
     for number, line in statements:

@@ -57,7 +57,8 @@ def _matrix(path: Path, arrays: Mapping[str, Any], keys: tuple[str, ...]) -> Any
 
 
 def table_of_arrays(path: Any, arrays: Mapping[str, Any], labels_in_rows: bool) -> SupervisedTable:
-    features, labels = _matrix(path, arrays, _FEATURE_KEYS), _matrix(path, arrays, _LABEL_KEYS)
+    features = _matrix(path, arrays, _FEATURE_KEYS)
+    labels = _matrix(path, arrays, _LABEL_KEYS)
     n_rows = features.shape[0]
     if labels.shape[1] == n_rows and (labels_in_rows or labels.shape[0] != n_rows):
         labels = labels.T

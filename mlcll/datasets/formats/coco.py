@@ -13,7 +13,8 @@ from mlcll.datasets.formats import FileOptions
 from mlcll.features.picture_rows import Pictures
 from mlcll.tables.text import file_ending, open_binary
 
-ENDINGS, OPTIONS = ("coco",), ("image",)
+ENDINGS = ("coco",)
+OPTIONS = ("image",)
 _START = re.compile(rb'\W*\{\s*"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]')
 
 

@@ -27,7 +27,8 @@ def _parse(line: str) -> tuple[list[int], list[int], list[float]]:
     try:
         labels = [float(label) for label in line[:split].replace(",", " ").split()]
         tokens = line[split:].replace(":", " ").split()
-        columns, values = list(map(int, tokens[::2])), list(map(float, tokens[1::2]))
+        columns = list(map(int, tokens[::2]))
+        values = list(map(float, tokens[1::2]))
         if not _PAIRS.fullmatch(line, split) or not all(label.is_integer() for label in labels):
             raise ValueError
     except ValueError:
@@ -43,11 +44,13 @@ def _parse(line: str) -> tuple[list[int], list[int], list[float]]:
 
 def read_libsvm(paths: Sequence[Path], encoding: str | None = None) -> SupervisedTable:
     """Read files that belong together, such as train and test, with one index base and width."""
-    features, label_rows = SparseRows(), SparseRows()
+    features = SparseRows()
+    label_rows = SparseRows()
     label_columns: dict[int, int] = {}
     declared_width = 0
     for path in paths:
-        first_row, declared_rows = len(features), None
+        first_row = len(features)
+        declared_rows = None
         for number, text in enumerate(read_lines(path, encoding), 1):
             if not (line := text.partition("#")[0].strip()):
                 continue

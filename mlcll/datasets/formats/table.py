@@ -39,7 +39,8 @@ def labelled_table(sheets: Sequence[Sheet], options: FileOptions) -> SupervisedT
     """`options.labels` is one column of label lists, several 0/1 columns, or n or -n for the first or last n."""
     for sheet in (sheet for sheet in sheets if sheet.encoding and not options.encoding):
         warn(f"{sheet.path} was read as {sheet.encoding}; dataset.encoding overrules that")
-    cells, labels = Cells.read(*sheets, ignored=_names(options.ignore)), options.labels
+    cells = Cells.read(*sheets, ignored=_names(options.ignore))
+    labels = options.labels
     if isinstance(labels, int):
         names = list(filter(None, cells.sheet.names))
         named = names[:labels] if labels >= 0 else names[labels:]
@@ -55,7 +56,8 @@ def labelled_table(sheets: Sequence[Sheet], options: FileOptions) -> SupervisedT
         label_names = column.names()
         truth = column.matrix(label_names).toarray()
     else:
-        label_names, truth = tuple(named), np.array([_indicator(cells, name) for name in named]).T
+        label_names = tuple(named)
+        truth = np.array([_indicator(cells, name) for name in named]).T
     if options.image:
         if options.text:
             raise MlcllError("with dataset.image the pictures are the only features, so dataset.text has no effect")

@@ -11,7 +11,8 @@ from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.formats import FileOptions
 from mlcll.features.picture_rows import Pictures
 
-ENDINGS, OPTIONS = ("voc",), ()
+ENDINGS = ("voc",)
+OPTIONS = ()
 
 
 def _home(path: Path) -> Path | None:

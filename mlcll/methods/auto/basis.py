@@ -20,16 +20,20 @@ from mlcll.methods.auto.tiles import SplitMatrix
 
 TOPICS = 200
 _TOPIC_SPANS = (20, 80)  # a kernel weighs topic k by exp(-k / span)
-_WHITENING, _WHITENED_TOPICS = 0.3, 40  # and keeps the very largest from drowning the next few dozen
+# and keeps the very largest from drowning the next few dozen
+_WHITENING = 0.3
+_WHITENED_TOPICS = 40
 _LANDMARKS = 400
 _KERNEL_GAMMA = 1.2
 _LINEAR_WEIGHT = 0.3
 _AXES = 256
-_TOPIC_SAMPLE, _AXIS_SAMPLE = 50_000, 6000
+_TOPIC_SAMPLE = 50_000
+_AXIS_SAMPLE = 6000
 _CACHE_ROWS = 512
 _NEGLIGIBLE_SQUARES = 1e-7  # of a point of length 1, in single precision
 _EXACT_UP_TO = 1200  # columns
-_POWER_ITERATIONS, _OVERSAMPLING = 4, 20
+_POWER_ITERATIONS = 4
+_OVERSAMPLING = 20
 
 
 def _leading_axes(covariance: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +142,8 @@ class Basis(Storable, tag="auto_basis"):
         values[:] = constant
 
         def fill(band: tuple[slice, SplitMatrix]) -> None:
-            all_topics, own = band[1].times(self.topic_axes), values[band[0]]
+            all_topics = band[1].times(self.topic_axes)
+            own = values[band[0]]
             for rows in row_blocks(len(own), 1, _CACHE_ROWS):
                 topics = all_topics[rows] - self._origin
                 own[rows] += topics @ of_topics
@@ -157,7 +162,8 @@ def fit_basis(scaled: Matrix, rng: np.random.Generator, n_measurements: int = 0)
         return Basis(mean, topic_axes, (), np.zeros(0, np.float32), np.zeros((0, 0), np.float32))
     topics = take_rows(rows, sample_rows(rows.shape[0], _AXIS_SAMPLE, rng)) @ topic_axes - mean @ topic_axes
     landmarks = topics[sample_rows(len(topics), _LANDMARKS, rng)]
-    kernels, expansions = [], [topics]
+    kernels = []
+    expansions = [topics]
     maps = [np.eye(len(variances), dtype=np.float32) * np.float32(_LINEAR_WEIGHT / np.sqrt(variances.sum()))]
     evening = (variances + variances[: _WHITENED_TOPICS + 1][-1]) ** -_WHITENING
     for span in _TOPIC_SPANS:

@@ -31,13 +31,17 @@ _LIKENESSES = {
     "examples": (0.64, 0.16, 0.3),
 }
 _LEVEL_SCALES = 0.4, 1.5  # of what all cells share, in logits: under the prior for texts, and under a tuned one
-_USUAL_CARDINALITY, _USUAL_CARDINALITY_OF_TEXTS, _HIGHEST_USUAL_DENSITY = 1.5, 2.2, 0.35
+_USUAL_CARDINALITY = 1.5
+_USUAL_CARDINALITY_OF_TEXTS = 2.2
+_HIGHEST_USUAL_DENSITY = 0.35
 _DENSITIES = 1e-4, 0.9  # keeps a logit finite where the evidence all points one way
 _CHOICES_A_LABEL = 10  # so many marks or named labels count as much as the usual cardinality
 # Between these numbers of answers about texts, the prior goes from a fixed one to one that they choose.
-_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE = 2500, 10_000
+_FEWEST_TO_TUNE = 2500
+_ENOUGH_TO_TUNE = 10_000
 _EXPLAINED_BESIDE_GUESSES = 0.2  # good guesses leave little to learn
-_PSEUDO_LABEL_SHARPNESS, _SELF_TRAINED_SHARE = 2.0, 0.9
+_PSEUDO_LABEL_SHARPNESS = 2.0
+_SELF_TRAINED_SHARE = 0.9
 
 
 class Belief:
@@ -61,10 +65,14 @@ class Belief:
         trainer: SelfTrainer | None,
         likenesses: Mapping[str, FittedLikeness],
     ) -> None:
-        self._design, self._watched, self._cardinality, self._trainer = design, watched, cardinality, trainer
+        self._design = design
+        self._watched = watched
+        self._cardinality = cardinality
+        self._trainer = trainer
         usual = min(_USUAL_CARDINALITY_OF_TEXTS, _HIGHEST_USUAL_DENSITY * n_labels) if trainer else _USUAL_CARDINALITY
         self._usual_density = (cardinality or min(usual, n_labels / 2)) / n_labels
-        self.likenesses, self._n_choices = dict(likenesses), 0
+        self.likenesses = dict(likenesses)
+        self._n_choices = 0
         self.slopes = {name: np.full(n_labels, _LIKENESSES[name][0], np.float32) for name in likenesses}
         self._from_descriptions = self._from_likeness(self.slopes)
         level = np.full(n_labels, self._level(self._from_descriptions, self._usual_density), np.float32)
@@ -87,7 +95,9 @@ class Belief:
 
     def imitation(self, rows: np.ndarray, guesses: Answers, rng: np.random.Generator) -> Imitation:
         """Learn from one source's guesses as if they were answers. Every row must be watched."""
-        level, likenesses, is_guessed = self.weights.intercept, self.sloped_likenesses, guesses.yes.sum(0) > 0
+        level = self.weights.intercept
+        likenesses = self.sloped_likenesses
+        is_guessed = guesses.yes.sum(0) > 0
         self.update(rows, guesses, None, rng)
         described = np.broadcast_to(self._from_descriptions, self._logits.shape)
         own, usual = ((part - part.mean(0))[:, is_guessed] for part in (self._logits, described))
@@ -137,13 +147,16 @@ class Belief:
         The last update is given the `imitations`, and finds how far to trust each.
         """
         self._imitations = imitations
-        n_labels, design, tuning = len(self.weights.intercept), self._design.take(rows), 1.0
+        n_labels = len(self.weights.intercept)
+        design = self._design.take(rows)
+        tuning = 1.0
         if self._trainer and isinstance(evidence, Answers):
             tuning = float(np.interp(evidence.n_replies, (_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE), (0, 1)))
         earlier_weight = self._n_choices / (self._n_choices + _CHOICES_A_LABEL * n_labels)
         earlier_density = float(expit(self._logits).mean().clip(*_DENSITIES))
         density = earlier_weight * earlier_density + (1 - earlier_weight) * self._usual_density
-        covariates, keywords = self._covariates(rows, density, isinstance(evidence, Answers), tuning), None
+        covariates = self._covariates(rows, density, isinstance(evidence, Answers), tuning)
+        keywords = None
         if self._design.word_counts.any():
             sample = sample_of(evidence.shape, rng)
             keywords, boosts = find_keywords(design.scaled.right, self._design.word_counts, evidence, sample, density)
@@ -161,7 +174,8 @@ class Belief:
         _, wanted, places = np.intersect1d(rows, self._watched, assume_unique=True, return_indices=True)
         result = stage.fit(self.priors[-1], wanted, rng)
         if result.revised:
-            stage, self.noise = dataclasses.replace(stage, evidence=result.revised), result.revised.noise
+            stage = dataclasses.replace(stage, evidence=result.revised)
+            self.noise = result.revised.noise
             self.priors[-1] = stage.choose_prior(earlier_weight > 0.5, None, rng)
             result = stage.fit(self.priors[-1], wanted, rng)
         if isinstance(evidence, Answers) and tuning < 1:
@@ -182,7 +196,8 @@ class Belief:
         self, logits: np.ndarray, result: StageResult, rows: np.ndarray, answers: Answers, share: float
     ) -> None:
         """Self-train on a first fit, as far as guesses do not do that job."""
-        trusts, prior = self._trusts(result), self.priors[-1]
+        trusts = self._trusts(result)
+        prior = self.priors[-1]
         guessed = share * reliance(self._imitations, trusts, logits)
         self._imitations = [
             own.trusted(trust, len(trusts)) for own, trust in zip(self._imitations, trusts, strict=True)
@@ -205,10 +220,12 @@ class Belief:
         return {name: Covariate(own, *_LIKENESSES[name]) for name, own in values.items()}
 
     def _covariates(self, rows: np.ndarray, density: float, fits_level: bool, tuning: float) -> dict[str, Covariate]:
-        covariates, expected = self._likeness_covariates(rows), self._from_descriptions
+        covariates = self._likeness_covariates(rows)
+        expected = self._from_descriptions
         if self.priors:
             learned = self._logits - self._from_descriptions
-            means, own = learned.mean(0), take_rows(learned, np.searchsorted(self._watched, rows))
+            means = learned.mean(0)
+            own = take_rows(learned, np.searchsorted(self._watched, rows))
             covariates["frequencies"] = Covariate((means - means.mean())[None], *_TRUST_IN_FREQUENCIES)
             covariates["earlier"] = Covariate(own, *_TRUST, centre=means)
             expected = expected + _TRUST[0] * (learned - means.mean())
@@ -225,11 +242,13 @@ class Belief:
     def _self_train(self, logits: np.ndarray, rows: np.ndarray, answers: Answers, share: float) -> None:
         """Renew the likeness to examples, from the watched rows' `logits` and from the answers themselves."""
         assert self._trainer
-        sample, share = self._trainer.rows, share * _SELF_TRAINED_SHARE
+        sample = self._trainer.rows
+        share = share * _SELF_TRAINED_SHARE
         targets = expit(_PSEUDO_LABEL_SHARPNESS * logits[np.searchsorted(self._watched, sample)])
         _, in_sample, answered = np.intersect1d(sample, rows, assume_unique=True, return_indices=True)
         cells = answers.yes[answered].tocoo()
-        places, weights = (in_sample[cells.row], cells.col), answers.take(answered).certainties
+        places = (in_sample[cells.row], cells.col)
+        weights = answers.take(answered).certainties
         targets[places] = weights * (cells.data - 1) + (1 - weights) * targets[places]
         renewed = self._trainer.likeness(targets)
         before = self.likenesses.get("examples") or self._trainer.likeness(0 * targets)
@@ -239,7 +258,8 @@ class Belief:
         self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None
     ) -> np.ndarray:
         """What earlier evidence added to the descriptions, times the trust in it, plus what was fitted."""
-        fitted, watched = result.coefficients, self._design.take(self._watched)
+        fitted = result.coefficients
+        watched = self._design.take(self._watched)
         logits = fitted.get("earlier", 0) * (self._logits - self._from_descriptions) + self._from_likeness(fitted)
         logits += watched.values(result.weights) + _intercepts(fitted, covariates)
         if keywords and "keywords" in fitted:

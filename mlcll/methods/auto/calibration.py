@@ -22,7 +22,9 @@ _BISECTIONS = 24
 # Marks cannot show a probability that all labels share, so most of what the fit puts there is dropped.
 _UNSEEN_DROPPED = 0.7
 _TIMIDITY = 1.7  # of logits that were fitted to people's marks as if none were wrong
-_WIDE_SLOPES, _WIDE_SPREAD, _FEW_CARDINALITIES = np.geomspace(0.6, 4, 15), 0.35, 20
+_WIDE_SLOPES = np.geomspace(0.6, 4, 15)
+_WIDE_SPREAD = 0.35
+_FEW_CARDINALITIES = 20
 
 
 class _Bins:
@@ -30,7 +32,8 @@ class _Bins:
 
     def __init__(self, logits: np.ndarray) -> None:
         edges = np.quantile(logits.ravel()[:: 1 + logits.size // _QUANTILE_CELLS], np.linspace(0, 1, _BINS + 1)[1:-1])
-        self._index, self._shape = np.searchsorted(edges, logits.ravel()), logits.shape
+        self._index = np.searchsorted(edges, logits.ravel())
+        self._shape = logits.shape
         cells = np.bincount(self._index)
         self._used = cells > 0
         self.cells = cells[self._used]
@@ -41,7 +44,8 @@ class _Bins:
 
     def shift(self, slope: np.ndarray | float, density: np.ndarray | float) -> np.ndarray:
         """What makes the mean probability `density`; by bisection, on a whole grid."""
-        scaled, shares = slope * self.logits, self.cells / self.cells.sum()
+        scaled = slope * self.logits
+        shares = self.cells / self.cells.sum()
         step = 2 * (np.abs(scaled).max() + 20)
         shift = np.zeros(np.broadcast(slope, density, shares[:1]).shape)
         for _ in range(_BISECTIONS):
@@ -57,8 +61,10 @@ def shift_to(logits: np.ndarray, cardinality: float) -> float:
 
 def _log_posterior(bins: _Bins, choices: Choices, cardinalities: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """(cardinalities, slopes), before the slopes' prior."""
-    exposure, chosen = bins.sums(choices.exposure()) / bins.cells, bins.sums(choices.chosen.toarray())
-    densities, slopes = cardinalities[:, None, None] / choices.shape[1], slopes[:, None]
+    exposure = bins.sums(choices.exposure()) / bins.cells
+    chosen = bins.sums(choices.chosen.toarray())
+    densities = cardinalities[:, None, None] / choices.shape[1]
+    slopes = slopes[:, None]
     relevant = expit(slopes * bins.logits + bins.shift(slopes, densities))
     rates = (exposure * choices.eligibility(relevant) / choices.eligibility(densities)).clip(1e-9, 1 - 1e-6)
     return np.log(rates) @ chosen + np.log1p(-rates) @ (bins.cells - chosen) - np.log(cardinalities)[:, None]
@@ -66,7 +72,8 @@ def _log_posterior(bins: _Bins, choices: Choices, cardinalities: np.ndarray, slo
 
 def log_odds_of_noise(logits: np.ndarray, marks: Choices, lowest: float, highest: float) -> float:
     """Sound marks die out on the likeliest cells, and wrong ones level off. A weak model leaves it at even odds."""
-    bins, options = _Bins(logits), np.geomspace(lowest, highest, _FEW_CARDINALITIES)
+    bins = _Bins(logits)
+    options = np.geomspace(lowest, highest, _FEW_CARDINALITIES)
     sound, wrong = (
         logsumexp(
             _log_posterior(bins, replace(marks, noise=noise), options, _WIDE_SLOPES)
@@ -79,7 +86,8 @@ def log_odds_of_noise(logits: np.ndarray, marks: Choices, lowest: float, highest
 
 def calibrate_choices(logits: np.ndarray, choices: Choices, lowest: float, highest: float) -> tuple[float, float]:
     """A slope and a shift for (n, K) left-out logits, with a cardinality between `lowest` and `highest`."""
-    bins, n_labels = _Bins(logits), logits.shape[1]
+    bins = _Bins(logits)
+    n_labels = logits.shape[1]
     options = np.geomspace(lowest, highest, _CARDINALITIES if highest > lowest else 1)
     belief = softmax(_log_posterior(bins, choices, options, _SLOPES) - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)
     slope = float(np.exp(belief.sum(0) @ np.log(_SLOPES)))

@@ -26,7 +26,8 @@ class Covariate:
         n_rows, n_labels = self.values.shape
         values = self.values[rows] if n_rows > 1 else self.values
         if n_labels > 1:
-            values, centre = values[:, labels], np.broadcast_to(self.centre, n_labels)[labels]
+            values = values[:, labels]
+            centre = np.broadcast_to(self.centre, n_labels)[labels]
         else:
             centre = np.asarray(self.centre)
         return replace(self, values=np.subtract(dense(values), centre, dtype=np.float32, order="C"), centre=0.0)

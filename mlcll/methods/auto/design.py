@@ -39,8 +39,10 @@ class Design:
     @cached_property
     def _rare_products(self) -> np.ndarray:
         """(n, n): the inner products of the rare columns."""
-        mean, parts = self.basis.mean[:, None], self.scaled
-        topics, along_mean = parts.times(self.basis.topic_axes) - mean.T @ self.basis.topic_axes, parts.times(mean)
+        mean = self.basis.mean[:, None]
+        parts = self.scaled
+        topics = parts.times(self.basis.topic_axes) - mean.T @ self.basis.topic_axes
+        along_mean = parts.times(mean)
         return parts.inner() - along_mean - along_mean.T + mean.T @ mean - topics @ topics.T
 
     def covariance(self, variances: np.ndarray) -> np.ndarray:

@@ -87,11 +87,13 @@ def _of_screens(edits: Edits, sets: _Sets, expected: np.ndarray) -> Attention:
 
 def _of_feedback(edits: Edits, sets: _Sets, expected: np.ndarray, imitated: np.ndarray, belief: float) -> Attention:
     """The changed rows show how many rows were read and rightly left alone. The log may hold more, or fewer."""
-    is_changed, read = sets.is_changed, np.ones(len(sets.rows))
+    is_changed = sets.is_changed
+    read = np.ones(len(sets.rows))
     for _ in range(_ROUNDS):
         overall, by_label = _thoroughness(sets, read, expected, belief)
         chances = max((sets.chance_unchanged(own, overall) for own in (expected, imitated)), key=np.mean)
-        confirmed, logged = is_changed.sum() * chances.mean() / (1 - chances.mean()), (~is_changed).sum()
+        confirmed = is_changed.sum() * chances.mean() / (1 - chances.mean())
+        logged = (~is_changed).sum()
         read_share = min(confirmed / max(logged, 1), 1)
         read = np.where(is_changed, 1, read_share)
     unlogged_share = max(1 - logged / confirmed, 0) if confirmed else 0.0
@@ -109,7 +111,8 @@ def attention_to(evidence: Evidence, first_fit: FirstFit) -> list[Attention]:
     # The other evidence may be too little to tell where the tagger that was shown is right.
     if feedback := [sets.at_face_value() for edits, sets in sources if edits.is_feedback]:
         imitated = first_fit(rows, feedback)
-    yeses, found = float(evidence.answer_counts()[0].sum()), []
+    yeses = float(evidence.answer_counts()[0].sum())
+    found = []
     for edits, sets in sources:
         places = np.searchsorted(rows, sets.rows)
         if edits.is_feedback:

@@ -26,18 +26,21 @@ class ExpectationPropagation(Posterior):
     likelihood: AnswerLikelihood
 
     def iterate(self, iterations: int) -> Self:
-        shape, covariance = self._latent.shape, self._design.covariance(self._variances)
+        shape = self._latent.shape
+        covariance = self._design.covariance(self._variances)
         rows, labels = np.unravel_index(self.likelihood.cells, shape)
         by_label = {label: np.flatnonzero(labels == label) for label in np.unique(labels).tolist()}
         values = [np.broadcast_to(covariate.values, shape)[rows, labels] for covariate in self._covariates]
-        basis, prior_latent = np.column_stack(values) * self._latent_per_logit, self._latent[rows, labels].astype(float)
+        basis = np.column_stack(values) * self._latent_per_logit
+        prior_latent = self._latent[rows, labels].astype(float)
         spread = basis * self._label_scales
         kernels = {
             label: covariance[np.ix_(rows[own], rows[own])] + spread[own] @ spread[own].T
             for label, own in by_label.items()
         }
         prior_precision = np.diag([covariate.prior_scale**-2.0 for covariate in self._covariates])
-        mean, variance = prior_latent.copy(), covariance.diagonal()[rows] + (spread**2).sum(1)
+        mean = prior_latent.copy()
+        variance = covariance.diagonal()[rows] + (spread**2).sum(1)
         precisions, pulls, alphas = np.zeros((3, len(rows)))  # the sites' tau and nu, and the dual weights
         for _ in range(iterations):
             cavity_variance = 1 / (1 / variance - precisions)  # (3.56)
@@ -55,7 +58,8 @@ class ExpectationPropagation(Posterior):
                 weighted[own] = inverses[label] @ basis[own]
             step = np.linalg.solve(prior_precision + basis.T @ weighted, weighted.T @ residuals)  # (2.41)
             for label, own in by_label.items():
-                kernel, inverse = kernels[label], inverses[label]
+                kernel = kernels[label]
+                inverse = inverses[label]
                 alphas[own] = inverse @ (residuals[own] - basis[own] @ step)
                 mean[own] = prior_latent[own] + basis[own] @ step + kernel @ alphas[own]
                 variance[own] = kernel.diagonal() - ((kernel @ inverse) * kernel).sum(1) + 1e-9

@@ -14,27 +14,32 @@ _FAVOUR_SPREADS = (0.0, 0.2, 0.35, 0.6)  # of the log of the favour; the first m
 _LOGITS = np.linspace(-7, 3, 51)  # of a label's frequency
 _LOGIT_SPREADS = np.array([0.5, 0.9, 1.4])  # from label to label
 _LOG_CEILINGS = np.linspace(-0.3, 0.9, 41)  # of marks per exposure, for a label that no row has
-_CARDINALITIES, _CARDINALITY_DECAY = 8, 2.0
+_CARDINALITIES = 8
+_CARDINALITY_DECAY = 2.0
 _SLACK = 0.03  # in the log of a count, for the grids' coarseness
 # Uneven frequencies alone give log odds of up to about this much, and mistaking them for favour is costly.
-_CONVINCING_LOG_ODDS, _CONVICTION_RATE = 1.5, 2.0
+_CONVINCING_LOG_ODDS = 1.5
+_CONVICTION_RATE = 2.0
 _LEAST_CONVICTION = 0.1
 _MOST_LABELS = 2000  # the grids take 17 kB a label
 
 
 def estimate_favour(marks: Choices) -> np.ndarray:
     """(K,): how readily each label is marked, about 1 on average, and exactly 1 if nothing speaks for favour."""
-    n_labels, favour = marks.shape[1], np.ones(marks.shape[1], np.float32)
+    n_labels = marks.shape[1]
+    favour = np.ones(marks.shape[1], np.float32)
     exposure = np.bincount(marks.offer_of_row, marks.shares, len(marks.offers)) @ marks.offers
     seen = np.argsort(-exposure, kind="stable")[: min(_MOST_LABELS, np.count_nonzero(exposure))]
     counts = marks.chosen.sum(0)[seen] + 0.5
     # (ceilings, labels, logits): what is left for the log of the favour, and for chance, to explain.
     excess = np.log(counts / exposure[seen])[:, None] - _LOG_CEILINGS[:, None, None] - np.log(expit(-_LOGITS))
-    cardinalities, spreads = np.geomspace(*marks.cardinalities(), _CARDINALITIES), _LOGIT_SPREADS[:, None, None]
+    cardinalities = np.geomspace(*marks.cardinalities(), _CARDINALITIES)
+    spreads = _LOGIT_SPREADS[:, None, None]
     centres = logit(cardinalities / n_labels)[:, None] * np.sqrt(1 + spreads**2 * np.pi / 8)
     populations = softmax(-(((_LOGITS - centres) / spreads) ** 2) / 2, axis=-1).reshape(-1, len(_LOGITS)).T
     log_priors = np.tile(-_CARDINALITY_DECAY * np.log(cardinalities), len(_LOGIT_SPREADS))
-    log_likelihoods, means = [], []
+    log_likelihoods = []
+    means = []
     for spread in _FAVOUR_SPREADS:
         variance = (spread**2 + _SLACK**2 + 1 / counts)[:, None]
         density = np.exp(-(excess**2) / (2 * variance)) / np.sqrt(variance)

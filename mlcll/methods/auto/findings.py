@@ -10,9 +10,12 @@ from mlcll.core.storable import Storable
 from mlcll.methods.auto.edits import Attention
 
 # From these values on, a thing is worth a sentence.
-_NOTABLE_FAVOUR, _NOTABLE_ERROR = 1.5, 0.04
-_YESES_TO_JUDGE, _MOSTLY = 20, 0.9
-_NO_TRUST, _FULL_TRUST = 0.15, 0.6
+_NOTABLE_FAVOUR = 1.5
+_NOTABLE_ERROR = 0.04
+_YESES_TO_JUDGE = 20
+_MOSTLY = 0.9
+_NO_TRUST = 0.15
+_FULL_TRUST = 0.6
 _LEAST_EFFECT_OF_GUESSES = 0.3  # in logits
 
 
@@ -81,7 +84,8 @@ def about_wrong_answers(error: float) -> list[Finding]:
 
 def about_edits(attention: Attention) -> Finding:
     """How much one source of edits seems to notice."""
-    edits, added = attention.edits, f"about {attention.thoroughness:.0%} of the"
+    edits = attention.edits
+    added = f"about {attention.thoroughness:.0%} of the"
     name = repr(edits.source).replace("{labels}", "{ labels }")
     if not edits.is_feedback:
         who = name if edits.source else "the person who answered"

@@ -21,9 +21,12 @@ _SLOTS = 4  # the first two bring nearly all of the gain
 _STRENGTHS = np.array([0.3, 0.6, 0.95], np.float32)  # the chance that a keyword brings its label; equally likely
 _COUNT_POWER = 0.5  # a column's prior grows with the rows that hold it, or misspellings would take most of it
 # A label's chance without any keyword, as a change in the logit of the density; under a normal prior.
-_BASE_SHIFTS, _BASE_SHIFT_EXPECTED = np.linspace(-2.3, 1.4, 6), -0.7
+_BASE_SHIFTS = np.linspace(-2.3, 1.4, 6)
+_BASE_SHIFT_EXPECTED = -0.7
 _ANSWER_ERROR = 0.02  # so that one slip does not rule a keyword out
-_LEAST_CHANCE, _LEAST_BOOST = 0.002, 0.02  # smaller values are dropped, to keep both matrices sparse
+# smaller values are dropped, to keep both matrices sparse
+_LEAST_CHANCE = 0.002
+_LEAST_BOOST = 0.02
 _BLOCK_CELLS = 1 << 20
 
 
@@ -94,9 +97,11 @@ def find_keywords(
         sample: Rows, in rising order.
         density: About the share of cells that are relevant.
     """
-    (n_rows, n_labels), presence = evidence.shape, _presence(scaled[sample])
+    (n_rows, n_labels) = evidence.shape
+    presence = _presence(scaled[sample])
     columns = np.flatnonzero(presence.sum(0) * word_counts)
-    presence, priors = presence[:, columns], word_counts**_COUNT_POWER
+    presence = presence[:, columns]
+    priors = word_counts**_COUNT_POWER
     log_priors = np.log(priors[columns] / priors.sum() / len(_STRENGTHS)).astype(np.float32)  # half the slots are empty
     if isinstance(evidence, Answers):
         density = evidence.yes_share

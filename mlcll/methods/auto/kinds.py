@@ -15,7 +15,8 @@ from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
 
 # So many answers of one kind and none of the other do not come from questions whose every reply was kept.
-_TOO_MANY_YESES, _TOO_MANY_NOES_A_LABEL = 21, 50
+_TOO_MANY_YESES = 21
+_TOO_MANY_NOES_A_LABEL = 50
 _CHANCE_HITS = 3.0  # added to the hits expected of blind marks, so that a few checked marks prove little
 _HIGHEST_NOISE = 0.7  # beyond it, the trust decides
 
@@ -38,7 +39,9 @@ def as_audit(evidence: Evidence) -> Evidence:
 
 def _without_one_sided_answers(evidence: Evidence) -> tuple[Evidence, list[Finding]]:
     """A log that kept only its yeses holds named labels, and one that kept only its noes holds marks."""
-    yes, no, n_labels = evidence.yes, evidence.no, evidence.shape[1]
+    yes = evidence.yes
+    no = evidence.no
+    n_labels = evidence.shape[1]
     if evidence.audited.any() or evidence.edits:
         return evidence, []
     if yes.nnz >= _TOO_MANY_YESES and not no.nnz:
@@ -56,14 +59,17 @@ def _held_by(cells: sparse.csr_array) -> np.ndarray:
 
 def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOfEvidence:
     marks = Choices.of(evidence.marks, True, evidence)
-    favour, noise, blind = estimate_favour(marks), 0.0, 0.0
+    favour = estimate_favour(marks)
+    noise = 0.0
+    blind = 0.0
     found += findings.about_favour(favour)
     # Where a marked cell was answered too, the answer shows whether the mark was wrong.
     cells = answers.yes.tocoo()
     if len(cells.data) and (checked := evidence.marks[cells.coords]).any():
         yes = cells.data - 1
         rates = np.bincount(cells.col, yes, len(favour)) / np.maximum(np.bincount(cells.col, minlength=len(favour)), 1)
-        hits, blind = float(yes[checked].sum()), float(rates[cells.col[checked]].sum())
+        hits = float(yes[checked].sum())
+        blind = float(rates[cells.col[checked]].sum())
         noise = min(hits / (blind + _CHANCE_HITS), _HIGHEST_NOISE)
         found.append(findings.about_wrong_marks(int(checked.sum()), hits, blind))
     rows = _held_by(evidence.marks)
@@ -72,7 +78,8 @@ def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOf
 
 
 def _named(evidence: Evidence, found: list[Finding]) -> KindOfEvidence:
-    named, rows = Choices.of(evidence.named, False, evidence), _held_by(evidence.named)
+    named = Choices.of(evidence.named, False, evidence)
+    rows = _held_by(evidence.named)
     if len(np.unique(evidence.named.indices)) >= MIN_LABELS:
         found.append(findings.NAMED_AMONG_OTHERS)
         return KindOfEvidence(rows, named.take(rows))

@@ -21,7 +21,9 @@ _HIGHEST_CHANCE = 0.999  # so that one unmarked cell cannot rule a model out
 _HIGHEST_DENSITY = 0.7  # of relevant cells, where only choices speak of it
 PEOPLES_NOISE = 0.45  # their marks are wrong at about half the blind rate (Wang and others 2025)
 # Sound marks on hard data look much like wrong ones on easy data, so even odds count for little.
-_CONVINCING_LOG_ODDS, _CONVICTION_RATE, _NEGLIGIBLE = 0.7, 2.0, 0.1
+_CONVINCING_LOG_ODDS = 0.7
+_CONVICTION_RATE = 2.0
+_NEGLIGIBLE = 0.1
 _FAVOUR_DROPPED = (-2, -0.3), (0, 0.5)  # by those log odds
 _AUDIT_ERROR = 0.002  # so that one audited cell cannot rule a model out
 _ANSWERS_AN_EDIT = 15  # at most, for one row
@@ -68,7 +70,8 @@ class Choices:
 
     @classmethod
     def of(cls, chosen: sparse.csr_array, are_marks: bool, evidence: Evidence) -> "Choices":
-        offers, ever = evidence.offers, chosen.sum(0) > 0
+        offers = evidence.offers
+        ever = chosen.sum(0) > 0
         # A label that is never marked was more likely never offered than always true.
         if are_marks and ever.sum() >= MIN_LABELS:
             offers = offers & ever
@@ -102,7 +105,8 @@ class Choices:
     def cardinalities(self) -> tuple[float, float]:
         """The lowest and the highest cardinality that these choices leave possible."""
         n_labels = self.shape[1]
-        chosen, highest = float(self.shares[self.shares > 0].mean()) * n_labels, _HIGHEST_DENSITY * n_labels
+        chosen = float(self.shares[self.shares > 0].mean()) * n_labels
+        highest = _HIGHEST_DENSITY * n_labels
         lowest = min(1.0, n_labels / 3)
         if self.are_marks:
             return lowest, max(lowest, min(highest, n_labels - chosen))
@@ -187,18 +191,22 @@ class Answers:
         both = sparse.csr_array(yes + 1j * no)  # one matrix, so that the two counts line up
         both.sort_indices()  # or SciPy may do so later, in place, for one of the two matrices that share them
         rows = np.repeat(np.arange(both.shape[0]), np.diff(both.indptr))
-        yeses, noes = both.data.real, both.data.imag
-        shares, leads = yeses / (yeses + noes), np.maximum(np.abs(yeses - noes), np.minimum(yeses + noes, 1))
+        yeses = both.data.real
+        noes = both.data.imag
+        shares = yeses / (yeses + noes)
+        leads = np.maximum(np.abs(yeses - noes), np.minimum(yeses + noes, 1))
         audited = evidence.audited[rows] & evidence.offers[evidence.offer_of_row[rows], both.indices]
         if audited.any():  # an audit overrules the answers
-            shares[audited], leads[audited] = evidence.audit[rows[audited], both.indices[audited]], np.inf
+            shares[audited] = evidence.audit[rows[audited], both.indices[audited]]
+            leads[audited] = np.inf
         parts = ((values.astype(np.float32), both.indices, both.indptr) for values in (1 + shares, leads))
         return cls(*(sparse.csr_array(part, shape=both.shape) for part in parts))
 
     def with_edits(self, edited: EditedCells) -> "Answers":
         """With these further cells. A cell's answers overrule its edits, and an earlier edit a later one."""
         cells = self.yes.tocoo()
-        rows, labels = np.append(cells.row, edited.rows), np.append(cells.col, edited.labels)
+        rows = np.append(cells.row, edited.rows)
+        labels = np.append(cells.col, edited.labels)
         firsts = np.unique(np.ravel_multi_index((rows, labels), self.shape), return_index=True)[1]
         layout = labels[firsts], np.searchsorted(rows[firsts], np.arange(self.shape[0] + 1))
         parts = (
@@ -222,7 +230,8 @@ class Answers:
         """How many answers it is worth in choosing a prior. Most cells of an edited row are easy noes."""
         if self.rates is None:
             return self.yes.nnz
-        is_answer, rows = self.rates.data == 1j, self.yes.tocoo().row
+        is_answer = self.rates.data == 1j
+        rows = self.yes.tocoo().row
         return float(is_answer.sum() + np.bincount(rows, self.attention * ~is_answer).clip(max=_ANSWERS_AN_EDIT).sum())
 
     @property
@@ -255,10 +264,12 @@ class Answers:
         """`error` is the chance that one answer is wrong."""
         cells = self.yes.tocoo()
         errors = np.maximum(expit(self.lead.data * np.log(error / (1 - error), dtype=np.float32)), _AUDIT_ERROR)
-        highest, span = 1 - errors, 1 - 2 * errors
+        highest = 1 - errors
+        span = 1 - 2 * errors
         if self.rates is not None:
             # Slips shrink with the attention, or a rare correction would pass for one.
-            highest, span = self.rates.data.imag - errors * self.attention, span * self.attention
+            highest = self.rates.data.imag - errors * self.attention
+            span = span * self.attention
         return AnswerLikelihood(np.ravel_multi_index(cells.coords, cells.shape), cells.data - 1, highest, span)
 
 

@@ -15,7 +15,8 @@ from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.auto.weights import pruned
 
 # Self-training takes a row for an example of a label from about this many standard deviations of likeness.
-_EXAMPLE_FROM, _EXAMPLE_SHARPNESS = 2.0, 3.0
+_EXAMPLE_FROM = 2.0
+_EXAMPLE_SHARPNESS = 3.0
 _SHARES = {"meaning": 1.0, "words": 0.7, "strongest word": 0.5}  # in choosing those rows
 _NO_OFFSET = np.zeros((), np.float32)
 _RIDGE = 6.0  # against a kernel whose mean diagonal is 1
@@ -57,7 +58,8 @@ class FittedLikeness(NamedTuple):
 
     @classmethod
     def standardised(cls, raw: Likeness, values: np.ndarray, rows: np.ndarray, least_spread: float = 1e-6) -> Self:
-        means, factors = values[rows].mean(0), 1 / (values[rows].std(0) + np.float32(least_spread))
+        means = values[rows].mean(0)
+        factors = 1 / (values[rows].std(0) + np.float32(least_spread))
         return cls(type(raw)(as_matrix(raw.weights * factors), -means * factors), (values - means) * factors)
 
     def moved_toward(self, other: "FittedLikeness", share: float) -> "FittedLikeness":
@@ -70,7 +72,9 @@ class SelfTrainer:
     """Ridge regression from the scaled features to pseudo-labels, on some distinct `rows` of a design."""
 
     def __init__(self, design: Design, rows: np.ndarray) -> None:
-        self._design, self.rows, self._sample = design, rows, design.take(rows).scaled
+        self._design = design
+        self.rows = rows
+        self._sample = design.take(rows).scaled
         gram = self._sample.inner()
         gram += gram.mean() - gram.mean(0) - gram.mean(1)[:, None]
         self._scale = np.float32(1 / max(gram.diagonal().mean(), 1e-6))
@@ -82,7 +86,8 @@ class SelfTrainer:
         """To the rows whose (rows, K) targets are high, which brings in the words that come with them."""
         centred = (targets - targets.mean(0)).astype(np.float32)
         duals = self._precision @ centred
-        scaled_duals, squares = (duals - duals.mean(0)) * self._scale, self._design.feature_squares
+        scaled_duals = (duals - duals.mean(0)) * self._scale
+        squares = self._design.feature_squares
         blocks = (scaled_duals[:, labels] for labels in row_blocks(duals.shape[1], len(squares)))
         weights = join_columns([pruned(self._sample.transposed_times(own), squares, duals.shape[1]) for own in blocks])
         values = self._design.scaled.times(weights)

@@ -12,13 +12,15 @@ from mlcll.methods.auto.posterior import TINY, Posterior
 
 # The likelihood is far from quadratic, so a step is limited: in the latent values' root mean square change, and in
 # its length beside Newton's.
-_LARGEST_MOVE, _LONGEST_STEP = 1.0, 1.5
+_LARGEST_MOVE = 1.0
+_LONGEST_STEP = 1.5
 
 
 class MessagePassing(Posterior):
     def iterate(self, iterations: int) -> Self:
         self._signal_here = (self._variances * self._design.mean_squares).astype(np.float32)[:, None]
-        self._slopes, self._information = np.empty_like(self._latent), np.empty_like(self._latent)
+        self._slopes = np.empty_like(self._latent)
+        self._information = np.empty_like(self._latent)
         self._blocks = cache_blocks(self._latent)
         self._step_coefficients()
         for iteration in range(iterations):
@@ -45,8 +47,10 @@ class MessagePassing(Posterior):
 
     def _step_label_coefficients(self, place: int) -> None:
         self._differentiate()
-        values, own = self._covariates[place].values, self._label_coefficients[place]
-        gain, precision = self.mean_gain, self._label_scales[place] ** -2
+        values = self._covariates[place].values
+        own = self._label_coefficients[place]
+        gain = self.mean_gain
+        precision = self._label_scales[place] ** -2
         curvature = _column_dots(values * values, self._information) * gain**2 + precision
         step = (_column_dots(values, self._slopes) * gain - precision * own) / curvature
         own += step

@@ -12,10 +12,14 @@ _ERRORS = np.linspace(0, 1, 101)
 # Most people are seldom wrong, some guess, and a very few have the keys the wrong way round.
 _PRIOR = 0.8 * np.exp(-_ERRORS / 0.03) / 0.03 + np.where(_ERRORS < 0.55, 0.35, 0.01)
 # The logits may be too bold, too timid, too high or too low, which is no one's error.
-_SLOPES, _SHIFTS = np.geomspace(0.4, 2.5, 9), np.linspace(-1.2, 1.2, 9)
-_LOG_SLOPE_SPREAD, _SHIFT_SPREAD = 0.35, 0.5
+_SLOPES = np.geomspace(0.4, 2.5, 9)
+_SHIFTS = np.linspace(-1.2, 1.2, 9)
+_LOG_SLOPE_SPREAD = 0.35
+_SHIFT_SPREAD = 0.5
 _BINS = np.linspace(-10, 10, 81)
-_USUAL_ERROR, _CARELESS_FROM, _LEAST_WEIGHT = 0.01, 0.04, 0.1
+_USUAL_ERROR = 0.01
+_CARELESS_FROM = 0.04
+_LEAST_WEIGHT = 0.1
 _ROUNDS = 3
 
 
@@ -52,7 +56,8 @@ def _posteriors(counts: np.ndarray) -> tuple[np.ndarray, float, float]:
 
 def judge_people(people: np.ndarray, cells: np.ndarray, is_yes: np.ndarray, logits: np.ndarray) -> Reliability:
     """Each array has an entry for each answer. `cells` is equal for answers to one question."""
-    signs, cells = np.where(is_yes, 1, -1), np.unique(cells, return_inverse=True)[1]
+    signs = np.where(is_yes, 1, -1)
+    cells = np.unique(cells, return_inverse=True)[1]
     errors = np.full(people.max() + 1, 0.1)
     for _ in range(_ROUNDS):
         votes = -signs * logit(errors.clip(0.03, 0.97))[people]
@@ -68,8 +73,10 @@ def judge_people(people: np.ndarray, cells: np.ndarray, is_yes: np.ndarray, logi
 
 def weights_of_people(votes: sparse.csr_array, logits: np.ndarray) -> np.ndarray:
     """From `Evidence.votes` and the same rows' (n, K) left-out logits."""
-    cells, n_labels = votes.tocoo(), logits.shape[1]
-    (people, labels), weights = np.divmod(cells.col, n_labels), np.ones(votes.shape[1] // n_labels)
+    cells = votes.tocoo()
+    n_labels = logits.shape[1]
+    (people, labels) = np.divmod(cells.col, n_labels)
+    weights = np.ones(votes.shape[1] // n_labels)
     if len(people):
         places = np.ravel_multi_index((cells.row, labels), logits.shape)
         weights[: people.max() + 1] = judge_people(people, places, cells.data > 0, logits.take(places)).weights

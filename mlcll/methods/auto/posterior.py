@@ -18,7 +18,8 @@ from mlcll.methods.auto.prior import Prior
 
 PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution function
 # The labels' functions are noisy, so their regression on each other is shrunk, and only partly followed.
-_SHARING, _SHARING_RIDGE = 0.25, 0.3
+_SHARING = 0.25
+_SHARING_RIDGE = 0.3
 TINY = 1e-20  # keeps 0 / 0 at 0 for a label without evidence
 
 
@@ -34,7 +35,10 @@ class Posterior:
         covariates: Sequence[Covariate] = (),
     ) -> None:
         """`offsets`, (n, labels), is the part of the prior mean that is fixed, in logits."""
-        self._design, self.likelihood, self._covariates, self._offsets = design, likelihood, covariates, offsets
+        self._design = design
+        self.likelihood = likelihood
+        self._covariates = covariates
+        self._offsets = offsets
         self._variances = prior.weight_variances(design)
         self._deviations = np.sqrt(self._variances).astype(np.float32)[:, None]
         self._signal = (self._variances * design.population).astype(np.float32)
@@ -62,7 +66,8 @@ class Posterior:
         change[0] = 0
         coefficients = self._coefficients[:, None] + self._label_coefficients
         prior_mean = np.broadcast_to(weighted_sum(self._covariates, coefficients), self._latent.shape)
-        intercepts, carried = self._deviations[0] * self._weights[0], self._variance[:, None] * mixing / self._variance
+        intercepts = self._deviations[0] * self._weights[0]
+        carried = self._variance[:, None] * mixing / self._variance
         self._weights += change
 
         def follow(rows: slice) -> None:

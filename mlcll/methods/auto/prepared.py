@@ -35,9 +35,12 @@ from mlcll.methods.base import LeftOut
 
 _TEXT_OR_PICTURE = ("words", "ngrams", "embedding")
 _SELF_TRAINING_ROWS = 2500  # their Gram matrix is inverted once
-_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS = 100_000, 10_000_000  # of a source; beyond that a sample stands for them
+# of a source; beyond that a sample stands for them
+_MOST_GUESSED_ROWS = 100_000
+_MOST_GUESSED_CELLS = 10_000_000
 _MOST_WATCHED_ROWS = 50_000  # with answers; beyond that, the sample holds enough of them
-_MOST_REWEIGHINGS, _SAME_WEIGHT = 2, 0.1
+_MOST_REWEIGHINGS = 2
+_SAME_WEIGHT = 0.1
 _FOLDS = 5
 _DISTINCT_ENOUGH = 0.95  # of the answered rows
 _UNCHECKED_TRUST = 0.9
@@ -57,24 +60,28 @@ class PreparedAuto:
     """
 
     def __init__(self, table: EvidenceTable, seed: int, rows: np.ndarray | None = None) -> None:
-        self._rng, (n_rows, self._n_labels) = generator(seed, "auto"), table.evidence.shape
+        self._rng = generator(seed, "auto")
+        (n_rows, self._n_labels) = table.evidence.shape
         with threads_for(n_rows):
             self._scaler = Scaler.fit(table.features)
             scaled = self._scaler.transform(table.features)
-            width, word_counts = self._scaler.n_measurements, self._scaler.word_counts(scaled)
+            width = self._scaler.n_measurements
+            word_counts = self._scaler.word_counts(scaled)
             basis = fit_basis(scaled, self._rng, width)
             sample = sample_of(table.evidence.shape, self._rng)
             guessed = [(own, _guessed_rows(own, seed)) for own in table.evidence.guesses if own.vary]
             others = np.concatenate([sample, *(own for _, own in guessed)])
             used = np.arange(n_rows) if rows is None else np.concatenate([rows, np.setdiff1d(others, rows)])
-            self._places, self._rows = np.empty(n_rows, np.intp), used
+            self._places = np.empty(n_rows, np.intp)
+            self._rows = used
             self._places[used] = np.arange(len(used))
             hashes = row_hashes(table.features)
             copies = (hashes if table.copy_groups is None else hashes[table.copies()])[used]
             parts = SplitMatrix.of(take_rows(scaled, used), width)
             del scaled  # before the smooth columns take their room
             self.design = Design(basis, basis.transform(parts), parts, copies, word_counts, width)
-            self._sample, self._priors = self._places[sample], tuple[Prior, ...]()
+            self._sample = self._places[sample]
+            self._priors = tuple[Prior, ...]()
             self._trainer: SelfTrainer | None = None
             self._likenesses: dict[str, FittedLikeness] = {}
             self._described = np.zeros(self._n_labels, dtype=bool)
@@ -90,7 +97,8 @@ class PreparedAuto:
             self._imitations = {own.source: self._imitate(own, own_rows) for own, own_rows in guessed}
 
     def _imitate(self, guesses: Guesses, rows: np.ndarray) -> Imitation:
-        everything, cells = np.arange(len(self.design.smooth)), guesses.on_rows(rows)
+        everything = np.arange(len(self.design.smooth))
+        cells = guesses.on_rows(rows)
         belief = Belief(self.design, self._n_labels, everything, None, self._trainer, self._likenesses)
         # As an audit of what the source says: else its rare yeses could pass for slips, and nothing would be learned.
         answers = Answers(cells, cells.astype(bool).astype(np.float32) * np.float32(np.inf))
@@ -111,7 +119,8 @@ class PreparedAuto:
         for _ in range(_MOST_REWEIGHINGS):
             if evidence.votes is None or scorer.left_out is None:
                 break
-            before, weights = weights, weights_of_people(evidence.votes[scorer.left_out.rows], scorer.left_out.logits)
+            before = weights
+            weights = weights_of_people(evidence.votes[scorer.left_out.rows], scorer.left_out.logits)
             if np.abs(weights - before).max() < _SAME_WEIGHT:
                 break
             scorer = self._fit(weighed(evidence, np.asarray(weights)), attentions, cardinality, threshold, sets)
@@ -121,7 +130,8 @@ class PreparedAuto:
         self, evidence: Evidence, rows: np.ndarray, cardinality: float | None = None, edited: Sequence[EditedCells] = ()
     ) -> np.ndarray:
         """(rows, K), each without its own evidence. Of the edits, only the `edited` cells count."""
-        kinds, places = kinds_of(evidence, edited)[0], self._places[rows]
+        kinds = kinds_of(evidence, edited)[0]
+        places = self._places[rows]
         belief = self._believe(kinds, np.union1d(self._watched(kinds), places), cardinality)
         shift = shift_to(belief.logits(self._sample), cardinality) if cardinality else 0.0
         return np.asarray(expit(belief.strictly_left_out(places) + shift))
@@ -138,7 +148,8 @@ class PreparedAuto:
         """Marks, then named labels, then answers, each starting from what the ones before it gave."""
         # An earlier fit's priors are near the best, which shortens the search.
         starts = self._priors if len(self._priors) == len(kinds) else [None] * len(kinds)
-        imitations, rng = list(self._imitations.values()), copy.deepcopy(self._rng)
+        imitations = list(self._imitations.values())
+        rng = copy.deepcopy(self._rng)
         with threads_for(len(self._places)), threads_to_blocks():
             belief = Belief(self.design, self._n_labels, watched, cardinality, self._trainer, self._likenesses)
             for kind, start in zip(kinds, starts, strict=True):
@@ -151,9 +162,11 @@ class PreparedAuto:
     def _cross_fit(self, kinds: Sequence[KindOfEvidence], places: np.ndarray, cardinality: float | None) -> np.ndarray:
         """The logits of these rows of the design, each from a fit without the answers of its fold."""
         *earlier, (rows, answers) = kinds
-        logits, folds = np.empty((len(places), self._n_labels), np.float32), self.design.copies % np.uint64(_FOLDS)
+        logits = np.empty((len(places), self._n_labels), np.float32)
+        folds = self.design.copies % np.uint64(_FOLDS)
         for fold in range(_FOLDS):
-            kept, is_held = np.flatnonzero(folds[self._places[rows]] != fold), folds[places] == fold
+            kept = np.flatnonzero(folds[self._places[rows]] != fold)
+            is_held = folds[places] == fold
             rest = [KindOfEvidence(rows[kept], answers.take(kept))] if len(kept) else []
             logits[is_held] = self._believe([*earlier, *rest], np.sort(places), cardinality).logits(places[is_held])
         return logits + np.float32(shift_to(logits, cardinality) if cardinality else 0)
@@ -182,9 +195,11 @@ class PreparedAuto:
     ) -> AutoScorer:
         kinds, found = kinds_of(evidence, [attention.cells for attention in attentions])
         found += [findings.about_edits(attention) for attention in attentions]
-        has_answers, watched = bool(kinds) and isinstance(kinds[-1].evidence, Answers), self._watched(kinds)
+        has_answers = bool(kinds) and isinstance(kinds[-1].evidence, Answers)
+        watched = self._watched(kinds)
         belief = self._believe(kinds, watched, cardinality)
-        self._priors, logits = tuple(belief.priors), belief.logits(self._sample)
+        self._priors = tuple(belief.priors)
+        logits = belief.logits(self._sample)
         shift = shift_to(logits, cardinality) if cardinality else 0.0
         probabilities = expit(logits + shift)
         has_only_marks = [isinstance(own, Choices) and own.are_marks for _, own in kinds] == [True]
@@ -223,7 +238,8 @@ class PreparedAuto:
 
     def correlation(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(rows, others): the prior covariance of a label's function on the design's rows, for a mean variance of 1."""
-        smooth, rare_share = self.design.smooth, PRIOR_FOR_TEXTS["rare_share"] * self.design.has_rare
+        smooth = self.design.smooth
+        rare_share = PRIOR_FOR_TEXTS["rare_share"] * self.design.has_rare
         # Rare words seldom join two rows, and looking them up would cost more than all the rest.
         return (smooth[rows] * self._smooth_variances) @ smooth[others].T + rare_share * (rows[:, None] == others)
 

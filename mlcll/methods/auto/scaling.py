@@ -25,7 +25,9 @@ from mlcll.features.terms import idf
 # A block's share of a row's length grows with its non-zeros, but a long text must not drown all else.
 _MOST_WEIGHT = 20
 _VOCABULARY = 50
-_COUNT_IDF_POWER, _FRACTION_IDF_POWER = 1.5, 0.5  # fractions usually hold one idf already
+# fractions usually hold one idf already
+_COUNT_IDF_POWER = 1.5
+_FRACTION_IDF_POWER = 0.5
 _MEASUREMENT_SOFTNESS = 4.0
 _FARTHEST_Z = 6.0
 _BLOCK_VALUES = 1 << 20
@@ -81,7 +83,8 @@ class _ColumnFacts:
     """Sums over the non-zeros, the same whether the features are stored dense or sparse."""
 
     def __init__(self, features: Matrix) -> None:
-        self._features, n_rows = features, features.shape[0]
+        self._features = features
+        n_rows = features.shape[0]
         self.present, self.fractional, self.negative, self.not_one, sums, self.dampened_squares = self._sums(
             lambda v, _: (None, v != np.round(v), v < 0, v != 1, v, np.square(_dampened(v), dtype=float))
         )

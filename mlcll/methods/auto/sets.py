@@ -11,10 +11,16 @@ SET_RULES = ("micro_f1", "hamming", "f1")
 _HAMMING_GAIN_KEPT = 0.67
 _HAMMING_THRESHOLDS = np.linspace(0.5, 0.39, 23)
 # Between these expected F1s, marks go from showing how many labels a row has to hiding it.
-_WEAK_F1, _CLEAR_F1 = 0.38, 0.48
-_SOME_ROWS_TO_MOST, _LEAST_FIRST_SHARE = (0.5, 0.9), 0.5
-_TOO_MANY, _NEARLY = 1.5, 0.9  # of the expected number of true labels, and of the highest expected F1
-_HEDGED_SIZE, _HEDGED_SHARE = 4.0, 1 / 3  # of a row's set then: in labels, and at most of all labels
+_WEAK_F1 = 0.38
+_CLEAR_F1 = 0.48
+_SOME_ROWS_TO_MOST = (0.5, 0.9)
+_LEAST_FIRST_SHARE = 0.5
+# of the expected number of true labels, and of the highest expected F1
+_TOO_MANY = 1.5
+_NEARLY = 0.9
+# of a row's set then: in labels, and at most of all labels
+_HEDGED_SIZE = 4.0
+_HEDGED_SHARE = 1 / 3
 
 
 def hamming_threshold(probabilities: np.ndarray) -> float:
@@ -38,7 +44,8 @@ def micro_f1_threshold(probabilities: np.ndarray, is_level_known: bool = True) -
     where marks alone set the probabilities' level and show little, the threshold is lowered to give larger sets.
     """
     ordered, curve, _ = _expected_f1(probabilities)
-    (n_rows, n_labels), f1 = probabilities.shape, float(curve.max())
+    (n_rows, n_labels) = probabilities.shape
+    f1 = float(curve.max())
     size = np.count_nonzero(ordered > f1 / 2)
     shortfall = n_rows * min(_HEDGED_SIZE, _HEDGED_SHARE * n_labels) - size
     added = 0 if is_level_known else int(shortfall * np.interp(f1, (_WEAK_F1, _CLEAR_F1), (1, 0)))
@@ -95,7 +102,8 @@ class ProbabilityScorer(Scorer):
         if self.set_rule == "f1":
             return self.sets_for("f1", scores)
         probabilities = self.confidences(scores)
-        chosen, first = probabilities > self.threshold, (np.arange(len(scores)), scores.argmax(1))
+        chosen = probabilities > self.threshold
+        first = (np.arange(len(scores)), scores.argmax(1))
         chosen[first] = probabilities[first] > self.first_share * self.threshold
         return chosen
 

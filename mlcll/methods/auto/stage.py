@@ -28,15 +28,25 @@ from mlcll.methods.auto.prior import (
 from mlcll.methods.auto.weights import Weights
 
 # A few shared numbers, such as the prior's settings, are known well enough from a sample of this size.
-_SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 2_000_000
-_SEARCH_CELLS, _FEWEST_SEARCH_LABELS = 300_000, 24
-_SEARCH_ITERATIONS, _FINAL_ITERATIONS = 6, 8  # priors are told apart sooner than the weights settle
-_MOST_FITS, _MOST_WARM_FITS = 16, 6
+_SAMPLE_ROWS = 30_000
+_SAMPLE_CELLS = 2_000_000
+_SEARCH_CELLS = 300_000
+_FEWEST_SEARCH_LABELS = 24
+# priors are told apart sooner than the weights settle
+_SEARCH_ITERATIONS = 6
+_FINAL_ITERATIONS = 8
+_MOST_FITS = 16
+_MOST_WARM_FITS = 6
 # Labels are fitted in blocks, which bounds the memory and the cost of sharing between labels.
-_BLOCK_CELLS, _MOST_BLOCK_LABELS = 1 << 24, 512
+_BLOCK_CELLS = 1 << 24
+_MOST_BLOCK_LABELS = 512
 # Within these, expectation propagation is faster than message passing.
-_FEWEST_COLUMNS, _MOST_ROWS, _MOST_ANSWERS_A_LABEL = 2000, 5000, 400
-_DENSE_SHARE, _MOST_DENSE_ANSWERS = 0.2, 100  # with whole rows, message passing wastes no work on empty cells
+_FEWEST_COLUMNS = 2000
+_MOST_ROWS = 5000
+_MOST_ANSWERS_A_LABEL = 400
+# with whole rows, message passing wastes no work on empty cells
+_DENSE_SHARE = 0.2
+_MOST_DENSE_ANSWERS = 100
 
 
 def sample_of(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
@@ -91,7 +101,8 @@ class Stage:
 
     def _posterior(self, prior: Prior, iterations: int) -> Posterior:
         offsets = np.broadcast_to(np.float32(logit(prior.cardinality / self.n_labels)), self.evidence.shape)
-        solver, covariates = choose_solver(self.design, self.evidence), list(self.covariates.values())
+        solver = choose_solver(self.design, self.evidence)
+        covariates = list(self.covariates.values())
         return solver(self.design, self._likelihood(prior), prior, offsets, covariates).iterate(iterations)
 
     def _log_likelihood(self, prior: Prior) -> float:
@@ -100,7 +111,8 @@ class Stage:
 
     def choose_prior(self, follows: bool, start: Prior | None, rng: np.random.Generator) -> Prior:
         """`follows` says that other evidence came first; `start` is an earlier fit's choice."""
-        (n_rows, n_labels), (lowest, highest) = self.evidence.shape, self.cardinalities
+        (n_rows, n_labels) = self.evidence.shape
+        (lowest, highest) = self.cardinalities
         for_texts = Prior(lowest, **PRIOR_FOR_TEXTS)
         if not self.tuning:
             return for_texts
@@ -118,7 +130,8 @@ class Stage:
 
     def _uncalibrated_fit(self, prior: Prior, rows: np.ndarray) -> tuple[Weights, np.ndarray, np.ndarray]:
         """The weights, the coefficients, and the left-out logits of `rows`."""
-        parts, length = [], max(*self.design.scaled.shape, _BLOCK_CELLS // _MOST_BLOCK_LABELS)
+        parts = []
+        length = max(*self.design.scaled.shape, _BLOCK_CELLS // _MOST_BLOCK_LABELS)
         for labels in row_blocks(self.evidence.shape[1], length, _BLOCK_CELLS):
             posterior = self._take(None, labels)._posterior(prior, _FINAL_ITERATIONS)
             posterior.share_between_labels()
@@ -135,7 +148,8 @@ class Stage:
         """Calibrated, with the left-out logits of `rows`."""
         sample = sample_of(self.evidence.shape, rng)
         weights, coefficients, left_out = self._uncalibrated_fit(prior, np.concatenate([sample, rows]))
-        (sampled, wanted), evidence = np.split(left_out, [len(sample)]), self.evidence.take(sample)
+        (sampled, wanted) = np.split(left_out, [len(sample)])
+        evidence = self.evidence.take(sample)
         revised = None
         if isinstance(evidence, Choices):
             slope, shift = calibrate_choices(sampled, evidence, *self.cardinalities)
@@ -143,6 +157,7 @@ class Stage:
                 revised = self.evidence.as_peoples(log_odds_of_noise(sampled, evidence, *self.cardinalities))
         else:
             slope, shift = calibrate_answers(sampled, evidence.likelihood(prior.error)) if self.tuning else (1, 0)
-            slope, shift = slope**self.tuning, shift * self.tuning
+            slope = slope**self.tuning
+            shift = shift * self.tuning
         named = dict(zip(self.covariates, (slope * coefficients).astype(np.float32), strict=True))
         return StageResult(weights.rescaled(slope, shift), named, slope * wanted + shift, revised)

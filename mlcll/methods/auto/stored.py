@@ -38,11 +38,13 @@ class StoredScorer(ProbabilityScorer, tag="auto_exact"):
     cardinality: float
     threshold: float
     set_rule: str
-    hamming_threshold, first_share = None, 1.0
+    hamming_threshold = None
+    first_share = 1.0
 
     def scores(self, features: Matrix) -> np.ndarray:
         scaled = sparse.csr_array(sparse.csr_array(features) * self.axes.scales)
-        left, right = dense(scaled[:, self.axes.is_full]), scaled[:, ~self.axes.is_full]
+        left = dense(scaled[:, self.axes.is_full])
+        right = scaled[:, ~self.axes.is_full]
         probits, *guides = (left @ f.full + dense(right @ f.thin) + f.offset for f in (self.own, *self.guides))
         for values, slopes in zip(guides, self.slopes, strict=True):
             probits += slopes * 2 * np.arcsinh(values / 2)

@@ -12,8 +12,11 @@ from mlcll.core.tables import Matrix, dense, join_columns, join_rows, row_blocks
 from mlcll.core.threads import for_each, in_threads
 
 _LEAST_VALUES = 1 << 20  # a smaller matrix stays whole
-_FEWEST_ROWS, _MOST_ROWS = 1 << 13, 1 << 16
-_COLUMNS, _MOST_PANELS = 25_000, 8  # each panel repeats the rows' pointers and the sums' pass
+_FEWEST_ROWS = 1 << 13
+_MOST_ROWS = 1 << 16
+# each panel repeats the rows' pointers and the sums' pass
+_COLUMNS = 25_000
+_MOST_PANELS = 8
 _FEWEST_DENSE = 8  # columns that are worth a product of their own
 _MOST_AT_ONCE = 24  # columns of weights, for a matrix in panels
 
@@ -124,7 +127,8 @@ class SplitMatrix:
         """Its parts by rows, with no copy."""
         if len(self.right.bands) == 1:
             return [(slice(None), self)]
-        right, parts = self.right, []
+        right = self.right
+        parts = []
         for rows, tiles in zip(right.bands, right.tiles, strict=True):
             band = Tiles((rows.stop - rows.start, right.shape[1]), [slice(None)], right.panels, [tiles])
             parts.append((rows, SplitMatrix(self.left[rows], band)))

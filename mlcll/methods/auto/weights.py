@@ -9,7 +9,8 @@ from scipy import sparse
 from mlcll.core.tables import Matrix, as_matrix, join_columns
 
 _MOST_DENSE_CELLS = 10_000_000  # features times labels: 40 MB
-_SPARSE_CELLS, _FEWEST_KEPT = 2_000_000, 200
+_SPARSE_CELLS = 2_000_000
+_FEWEST_KEPT = 200
 
 
 def pruned(weights: np.ndarray, mean_squares: np.ndarray, n_labels: int) -> Matrix:
@@ -32,7 +33,8 @@ class Weights:
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Weights"]) -> "Weights":
-        intercept, smooth = np.hstack([own.intercept for own in parts]), np.hstack([own.smooth for own in parts])
+        intercept = np.hstack([own.intercept for own in parts])
+        smooth = np.hstack([own.smooth for own in parts])
         return cls(intercept, smooth, join_columns([own.features for own in parts]))
 
     def rescaled(self, factor: np.ndarray | float, shift: np.ndarray | float = 0.0) -> "Weights":

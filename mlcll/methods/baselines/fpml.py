@@ -19,7 +19,8 @@ _SWEEP_BLOCK = 16
 
 def sweep_columns(factor: np.ndarray, target: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """One pass of non-negative coordinate descent over the columns, a block per matrix product."""
-    rows, curvature = np.ascontiguousarray(factor.T), curvature.astype(factor.dtype)
+    rows = np.ascontiguousarray(factor.T)
+    curvature = curvature.astype(factor.dtype)
     for start in range(0, len(rows), _SWEEP_BLOCK):
         block = slice(start, start + _SWEEP_BLOCK)
         residuals = target.T[block] - curvature[block] @ rows
@@ -45,8 +46,11 @@ class FPML(Method):
         require_integer("method.rounds", self.rounds, 1)
 
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
-        x, candidates = with_constant(table.features), (~table.mask).astype(np.float32)
-        a1, a2, n_labels = self.feature_weight, self.fit_weight, candidates.shape[1]
+        x = with_constant(table.features)
+        candidates = (~table.mask).astype(np.float32)
+        a1 = self.feature_weight
+        a2 = self.fit_weight
+        n_labels = candidates.shape[1]
         rng = generator(seed, "fpml")
         code = rng.random(candidates.shape, dtype=np.float32)
         basis = rng.random((n_labels, n_labels), dtype=np.float32)
@@ -54,27 +58,32 @@ class FPML(Method):
         rho = np.trace(x_gram) / (10 * len(x_gram))
         inverse = ridge_inverse(x_gram, rho)
         weights = dual = np.zeros((len(x_gram), n_labels))
-        target, previous = (1 + a2) * candidates, np.inf
-        x_code, code_gram = x.T @ code, gram(code)
+        target = (1 + a2) * candidates
+        previous = np.inf
+        x_code = x.T @ code
+        code_gram = gram(code)
         for _ in range(self.rounds):
             loadings = x_code @ ridge_inverse(code_gram, 1e-8)
             basis = sweep_columns(basis, target.T @ code, (1 + a2) * code_gram)
             pull = target @ basis + x @ (a1 * loadings).astype(np.float32)
             code = sweep_columns(code, pull, (1 + a2) * gram(basis) + a1 * gram(loadings))
-            x_code, code_gram = x.T @ code, gram(code)
+            x_code = x.T @ code
+            code_gram = gram(code)
             x_rebuilt = x_code @ basis.T
             for _ in range(_LASSO_STEPS):
                 smooth = inverse @ (x_rebuilt + rho * (weights - dual))
                 weights = soft_threshold(smooth + dual, self.sparsity / (2 * a2 * rho))
                 dual = dual + smooth - weights
-            rebuilt, fitted = code @ basis.T, x @ weights.astype(np.float32)
+            rebuilt = code @ basis.T
+            fitted = x @ weights.astype(np.float32)
             # |X - G F'|^2, expanded so that sparse features stay sparse.
             feature_error = np.trace(x_gram) + (loadings * (loadings @ code_gram - 2 * x_code)).sum()
             objective = _squares(candidates - rebuilt) + a1 * feature_error + a2 * _squares(rebuilt - fitted)
             objective += self.sparsity * np.abs(weights).sum()
             if abs(previous - objective) < _TOLERANCE * objective:
                 break
-            target, previous = candidates + a2 * fitted, objective
+            target = candidates + a2 * fitted
+            previous = objective
         return NetworkScorer((weights,), "raw", 0.5)
 
 

@@ -47,9 +47,11 @@ class LiftScorer(Scorer, tag="lift"):
 
 def _platt(margins: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
     """Slope and offset of a sigmoid fitted to Platt's smoothed targets."""
-    n_positive, n_negative = positive.sum(), (~positive).sum()
+    n_positive = positive.sum()
+    n_negative = (~positive).sum()
     target = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
-    mean, spread = margins.mean(), max(margins.std(), 1e-12)
+    mean = margins.mean()
+    spread = max(margins.std(), 1e-12)
     twice = np.tile((margins - mean) / spread, 2)[:, None]
     fitted = LogisticRegression(C=1e6).fit(twice, np.repeat([1, 0], len(margins)), np.append(target, 1 - target))
     slope = fitted.coef_.item() / spread

@@ -52,7 +52,8 @@ class MLKNN(Method):
         require_positive("method.smoothing", self.smoothing)
 
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
-        candidates, s = ~table.mask, self.smoothing
+        candidates = ~table.mask
+        s = self.smoothing
         k = min(self.k, len(candidates) - 1)
         counts = _neighbour_counts(None, table.features, candidates, k)
         prior = (s + candidates.sum(0)) / (2 * s + len(candidates))
@@ -61,5 +62,6 @@ class MLKNN(Method):
             histogram = np.array([(cells & (counts == h)).sum(0) for h in range(k + 1)])
             return (s + histogram) / (s * (k + 1) + histogram.sum(0))
 
-        held, lacked = prior * likelihood(candidates), (1 - prior) * likelihood(table.mask)
+        held = prior * likelihood(candidates)
+        lacked = (1 - prior) * likelihood(table.mask)
         return NeighbourScorer(table.features, candidates, held / (held + lacked))

@@ -26,7 +26,8 @@ _PATIENCE = 3  # worse shares in a row that end the search
 _SEARCH_ROUNDS = 20  # each share starts from the one before, and needs only a rough fit
 _LABEL_PENALTY = 0.1  # ties P to its low-rank copy; gamma is small, and a stiffer tie only slows P down
 _STALE_SHARE = 0.04  # of a step of P: the most that an outdated dual may add to it
-_BLOCK_ROWS, _CACHE_CELLS = 1024, 1 << 15
+_BLOCK_ROWS = 1024
+_CACHE_CELLS = 1 << 15
 
 
 class _Block(NamedTuple):
@@ -49,8 +50,10 @@ class _Solver:
     """Alternating directions, with a low-rank copy of P and of W. Each `solve` starts where the last one ended."""
 
     def __init__(self, table: EvidenceTable, gamma: float, beta: float) -> None:
-        self.gamma, self.beta = gamma, beta
-        x, self.candidates = table.features, ~table.mask
+        self.gamma = gamma
+        self.beta = beta
+        x = table.features
+        self.candidates = ~table.mask
         n_rows = len(self.candidates)
         self.centre = x.mean(0, dtype=np.float64)
         scatter = gram(x) - n_rows * np.outer(self.centre, self.centre)
@@ -64,11 +67,14 @@ class _Solver:
         majority = self.candidates.mean(0) > 0.5
         slope = np.minimum(1, beta / (self.candidates == majority).mean(0)).astype(np.float32)
         self.labels = majority + slope * np.subtract(self.candidates, majority, dtype=np.float32)
-        self.low_rank_labels, self.label_dual = self.labels, np.zeros_like(self.labels)
-        self.dual_sensitivity, self.label_drift = 1.0, 0.0
+        self.low_rank_labels = self.labels
+        self.label_dual = np.zeros_like(self.labels)
+        self.dual_sensitivity = 1.0
+        self.label_drift = 0.0
         self.mean = self.labels.mean(0, dtype=np.float64)
         self.covariance = x.T.astype(np.float64) @ (self.labels - self.mean)
-        self.low_rank_weights, self.weight_dual = np.zeros_like(self.covariance), self.covariance / self.weight_penalty
+        self.low_rank_weights = np.zeros_like(self.covariance)
+        self.weight_dual = self.covariance / self.weight_penalty
         self.largest_eta = float(norm(self.covariance, 2))
 
     def _layer(self, weights: np.ndarray) -> np.ndarray:
@@ -77,10 +83,12 @@ class _Solver:
     def _step_labels(self, layer: np.ndarray) -> float:
         """Renew P, its mean and its covariance with X. Gives the size of the step."""
         mu = _LABEL_PENALTY
-        layer, reach = layer / (1 + mu), self.beta / (1 + mu)
+        layer = layer / (1 + mu)
+        reach = self.beta / (1 + mu)
 
         def step(block: _Block) -> tuple[np.ndarray, float]:
-            fitted, change = block.x @ layer, 0.0
+            fitted = block.x @ layer
+            change = 0.0
             labels, low_rank, dual, candidates = (
                 own[block.rows] for own in (self.labels, self.low_rank_labels, self.label_dual, self.candidates)
             )
@@ -90,10 +98,12 @@ class _Solver:
                 target += fitted[rows]
                 target += (candidates[rows] - target).clip(-reach, reach)
                 moves = np.subtract(target, labels[rows], out=fitted[rows])
-                labels[rows], change = target, change + float(np.vdot(moves, moves))
+                labels[rows] = target
+                change = change + float(np.vdot(moves, moves))
             return block.x_transposed @ fitted, change
 
-        moved, change = np.zeros(layer.shape), 0.0
+        moved = np.zeros(layer.shape)
+        change = 0.0
         for products, squares in in_threads(step, self.blocks):
             moved += products
             change += squares
@@ -163,7 +173,8 @@ class PMLLRS(Method):
 
     def _best_share(self, table: EvidenceTable, seed: int) -> float:
         inner, held_rows = hold_out(TrainingRows(np.arange(len(table.mask)), seed), first_copies(table.features))
-        solver, held = _Solver(table.take(inner.rows), self.gamma, self.beta), table.take(held_rows)
+        solver = _Solver(table.take(inner.rows), self.gamma, self.beta)
+        held = table.take(held_rows)
         errors = []
         for share in _ETA_SHARES:
             scorer = solver.solve(share * solver.largest_eta, min(self.rounds, _SEARCH_ROUNDS))

@@ -70,14 +70,16 @@ def _counted(target: Any, value: Any, otherwise: Any) -> Any:
 @inlined
 def _row_summary(formula: int, cutoff: float, logits: Any, targets: Any, row: int, first: int) -> Any:
     """What a cell must know of its row: ComRank's two sums, or the range of sigmoids that CTL doubts."""
-    marked, candidates, low, minus_high = spread(0), spread(0), spread(1), spread(0)
+    marked = spread(0)
+    candidates = spread(0)
+    low = spread(1)
+    minus_high = spread(0)
     for label in range(0, targets.shape[1], LANES):
-        f, mask = _sigmoid(load(logits, row, first + label)), load(targets, row, label)
+        f = _sigmoid(load(logits, row, first + label))
+        mask = load(targets, row, label)
         grown = _exp(f)
-        marked, candidates = (
-            marked + _counted(mask, mask * grown, 0),
-            candidates + _counted(mask, (1 - mask) / grown, 0),
-        )
+        marked = marked + _counted(mask, mask * grown, 0)
+        candidates = candidates + _counted(mask, (1 - mask) / grown, 0)
         low = _counted(mask, if_less(f, low, f, low), low)
         minus_high = _counted(mask, if_less(0 - f, minus_high, 0 - f, minus_high), minus_high)
     if formula == COMRANK:
@@ -98,7 +100,8 @@ def _labels_a_row(logits: Any, targets: Any, count: int, first: int) -> Any:
 @inlined
 def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, weights: Any, summary: Any) -> Any:
     """Each label's part of the row's loss, and the loss's slope in its logit."""
-    f, candidate = _sigmoid(z), 1 - target
+    f = _sigmoid(z)
+    candidate = 1 - target
     share, candidate_weight, mark_weight = weights
     if formula == MAE:
         relevant = candidate * share
@@ -110,7 +113,8 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
         grown = _exp(f)
         return target * grown * candidates, (target * grown * candidates - candidate / grown * marked) * f * (1 - f)
     if formula == EM:
-        reward, soft = candidate * setting, _softplus(z)
+        reward = candidate * setting
+        soft = _softplus(z)
         value = target * (soft - z) - reward * (soft - f * z)
         return value * (1 / n_labels), (reward * z * f - target) * (1 - f) * (1 / n_labels)
     if formula == EPR:
@@ -119,13 +123,15 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
             1 / n_labels
         )
     # The rest are cross-entropies, which differ in the weight of the positive part and of both parts.
-    positive, both = candidate, spread(1)
+    positive = candidate
+    both = spread(1)
     if formula == BCE:
         positive = candidate * share
     elif formula == PBCE:
         positive = target
     elif formula == AN:
-        positive, both = (setting + (1 - 2 * setting) * target) * (1 / n_labels), spread(1 / n_labels)
+        positive = (setting + (1 - 2 * setting) * target) * (1 / n_labels)
+        both = spread(1 / n_labels)
     elif formula == WAN:
         positive = target * (1 / n_labels)
         both = positive + candidate * (1 / (n_labels * max(n_labels - 1, 1)))
@@ -148,8 +154,11 @@ def _apply_loss(
     scale: float,
     sums: Any,
 ) -> None:
-    setting, by_marks = losses.settings[member], losses.by_marks
-    n_labels, first, running = len(by_marks) - 1, member * targets.shape[1], spread(0)
+    setting = losses.settings[member]
+    by_marks = losses.by_marks
+    n_labels = len(by_marks) - 1
+    first = member * targets.shape[1]
+    running = spread(0)
     summary = np.float32(0), np.float32(0)
     if formula == EPR:
         summary = np.float32((_labels_a_row(logits, targets, count, first) - setting) / n_labels), np.float32(0)

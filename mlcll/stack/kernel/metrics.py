@@ -12,7 +12,8 @@ from mlcll.stack.kernel.compiling import compiled, inlined
 from mlcll.stack.kernel.vectors import LANES, if_less, load, spread, store, total
 from mlcll.training.set_rule import RULES
 
-_RAW, _MINMAX = RULES.index("raw"), RULES.index("minmax")
+_RAW = RULES.index("raw")
+_MINMAX = RULES.index("minmax")
 # This near to 0 or 1, a sigmoid is too flat to be inverted.
 _FLAT = 1e-9
 
@@ -29,7 +30,8 @@ def _cut(rule: int, threshold: float, block: Any, lane: int, low: float, high: f
         return threshold
     level = threshold
     if rule == _MINMAX:
-        bottom, top = _sigmoid(low), _sigmoid(high)
+        bottom = _sigmoid(low)
+        top = _sigmoid(high)
         level = bottom + threshold * (top - bottom) if top > bottom else threshold
     if _FLAT < level < 1 - _FLAT and 0 < threshold < 1:
         return math.log(level / (1 - level))
@@ -52,16 +54,20 @@ def _at_least(block: Any, count: int, z: Any) -> Any:
 def _ranking_totals(block: Any, relevant: Any, most: int, size: Any) -> Any:
     """`relevant` holds the logits of each row's true labels, then minus infinity. `size` counts them."""
     n_labels = len(block)
-    best, best_misses, worst, misses, precision = spread(np.inf), spread(0), spread(0), spread(0), spread(0)
+    best = spread(np.inf)
+    best_misses = spread(0)
+    worst = spread(0)
+    misses = spread(0)
+    precision = spread(0)
     for slot in range(most):
         z = load(relevant, slot, 0)
-        rank, hits = _at_least(block, n_labels, z), _at_least(relevant, most, z)
-        best_misses, best = if_less(rank, best, rank - hits, best_misses), if_less(rank, best, rank, best)
+        rank = _at_least(block, n_labels, z)
+        hits = _at_least(relevant, most, z)
+        best_misses = if_less(rank, best, rank - hits, best_misses)
+        best = if_less(rank, best, rank, best)
         worst = if_less(slot, size, if_less(worst, rank, rank, worst), worst)
-        misses, precision = (
-            misses + if_less(slot, size, rank - hits, 0),
-            precision + if_less(slot, size, hits / rank, 0),
-        )
+        misses = misses + if_less(slot, size, rank - hits, 0)
+        precision = precision + if_less(slot, size, hits / rank, 0)
     pairs = size * (n_labels - size)
     return (
         total(if_less(0, pairs, 1, 0)),
@@ -76,19 +82,31 @@ def _ranking_totals(block: Any, relevant: Any, most: int, size: Any) -> Any:
 def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds: Any, out: Any) -> None:
     """Write METRICS to `out`, (7, M), for logits (M, n, K) and true labels in CSR form. Skips a diverged member."""
     n_members, n_rows, n_labels = logits.shape
-    block, relevant = np.empty((n_labels, LANES), np.float32), np.empty((n_labels, LANES), np.float32)
-    predictions, by_row = np.empty((n_labels, LANES), np.float32), np.empty((4, LANES), np.float32)
-    hits, occurrences, sums = np.empty(n_labels, np.int64), np.empty(n_labels, np.int64), np.empty(5, np.float64)
-    lows, highs, cuts, sizes = 0, 1, 2, 3  # the lines of by_row
+    block = np.empty((n_labels, LANES), np.float32)
+    relevant = np.empty((n_labels, LANES), np.float32)
+    predictions = np.empty((n_labels, LANES), np.float32)
+    by_row = np.empty((4, LANES), np.float32)
+    hits = np.empty(n_labels, np.int64)
+    occurrences = np.empty(n_labels, np.int64)
+    sums = np.empty(5, np.float64)
+    # the lines of by_row
+    lows = 0
+    highs = 1
+    cuts = 2
+    sizes = 3
     for member in range(n_members):
-        unsound, rule, threshold = spread(0), rules[member], thresholds[member]
+        unsound = spread(0)
+        rule = rules[member]
+        threshold = thresholds[member]
         for label in range(n_labels):
             hits[label] = occurrences[label] = 0
             store(predictions, label, 0, 0)
         for index in range(len(sums)):
             sums[index] = 0
         for top in range(0, n_rows, LANES):
-            count, low, high = min(LANES, n_rows - top), spread(np.inf), spread(-np.inf)
+            count = min(LANES, n_rows - top)
+            low = spread(np.inf)
+            high = spread(-np.inf)
             most: Any = 0
             for lane in range(LANES):
                 row = np.uint64(min(top + lane, n_rows - 1))
@@ -96,7 +114,9 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
                     block[label, lane] = logits[member, row, label]
             for label in range(n_labels):
                 z = load(block, label, 0)
-                low, high, unsound = if_less(z, low, z, low), if_less(high, z, z, high), unsound + (z - z)
+                low = if_less(z, low, z, low)
+                high = if_less(high, z, z, high)
+                unsound = unsound + (z - z)
                 store(relevant, label, 0, -np.inf)
             store(by_row, lows, 0, low)
             store(by_row, highs, 0, high)
@@ -105,8 +125,10 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
             for lane in range(count):
                 by_row[cuts, lane] = _cut(rule, threshold, block, lane, by_row[lows, lane], by_row[highs, lane])
             for lane in range(count):
-                first, size = starts[top + lane], starts[top + lane + 1] - starts[top + lane]
-                by_row[sizes, lane], most = size, max(most, np.int64(size))
+                first = starts[top + lane]
+                size = starts[top + lane + 1] - starts[top + lane]
+                by_row[sizes, lane] = size
+                most = max(most, np.int64(size))
                 for slot in range(size):
                     own = labels[first + slot]
                     relevant[slot, lane] = block[own, lane]
@@ -118,13 +140,17 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
             totals = _ranking_totals(block, relevant, most, load(by_row, sizes, 0))
             sums[0], sums[1], sums[2] = sums[0] + totals[0], sums[1] + totals[1], sums[2] + totals[2]
             sums[3], sums[4] = sums[3] + totals[3], sums[4] + totals[4]
-        all_hits, all_cells, f1_sum = 0, 0.0, 0.0
+        all_hits = 0
+        all_cells = 0.0
+        f1_sum = 0.0
         for label in range(n_labels):
             cells = np.float64(total(load(predictions, label, 0))) + occurrences[label]
-            all_hits, all_cells = all_hits + hits[label], all_cells + cells
+            all_hits = all_hits + hits[label]
+            all_cells = all_cells + cells
             f1_sum += 2 * hits[label] / max(cells, 1)
         if total(unsound) == 0:
             out[0, member] = (all_cells - 2 * all_hits) / (n_rows * n_labels)
             for index in range(1, len(sums)):
                 out[index, member] = sums[index] / sums[0]
-            out[5, member], out[6, member] = 2 * all_hits / max(all_cells, 1), f1_sum / n_labels
+            out[5, member] = 2 * all_hits / max(all_cells, 1)
+            out[6, member] = f1_sum / n_labels

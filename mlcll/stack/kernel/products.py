@@ -51,14 +51,23 @@ def _add_product(a: Any, b: Any, out: Any) -> None:
         columns = _tile_columns(first, out.shape[1])
         for top in range(0, depth, _DEPTH):
             for i0 in range(0, height, 4):
-                i1, i2, i3 = min(i0 + 1, height - 1), min(i0 + 2, height - 1), min(i0 + 3, height - 1)
-                sums0, sums1 = _load3(out, i0, columns), _load3(out, i1, columns)
-                sums2, sums3 = _load3(out, i2, columns), _load3(out, i3, columns)
-                a0, a1, a2, a3 = a[i0], a[i1], a[i2], a[i3]
+                i1 = min(i0 + 1, height - 1)
+                i2 = min(i0 + 2, height - 1)
+                i3 = min(i0 + 3, height - 1)
+                sums0 = _load3(out, i0, columns)
+                sums1 = _load3(out, i1, columns)
+                sums2 = _load3(out, i2, columns)
+                sums3 = _load3(out, i3, columns)
+                a0 = a[i0]
+                a1 = a[i1]
+                a2 = a[i2]
+                a3 = a[i3]
                 for k in range(np.uint64(top), np.uint64(min(top + _DEPTH, depth))):  # unsigned: no wrapping test
                     line = _load3(b, k, columns)
-                    sums0, sums1 = _add3(sums0, a0[k], line), _add3(sums1, a1[k], line)
-                    sums2, sums3 = _add3(sums2, a2[k], line), _add3(sums3, a3[k], line)
+                    sums0 = _add3(sums0, a0[k], line)
+                    sums1 = _add3(sums1, a1[k], line)
+                    sums2 = _add3(sums2, a2[k], line)
+                    sums3 = _add3(sums3, a3[k], line)
                 _store3(out, i0, columns, sums0)
                 _store3(out, i1, columns, sums1)
                 _store3(out, i2, columns, sums2)

@@ -79,7 +79,8 @@ def _catch_up(idle: Any, weights: Any, velocity: Any, feature: int, steps: int, 
         steps -= jump
         for member in range(idle.shape[1]):
             for column in range(member * padded, (member + 1) * padded, LANES):
-                w, v = load(weights, feature, column), load(velocity, feature, column)
+                w = load(weights, feature, column)
+                v = load(velocity, feature, column)
                 store(weights, feature, column, w + (idle[jump, member, 0, 0] * w + idle[jump, member, 0, 1] * v))
                 store(velocity, feature, column, idle[jump, member, 1, 0] * w + idle[jump, member, 1, 1] * v)
 
@@ -107,14 +108,21 @@ def train_epoch(
 ) -> None:
     """Step through the rows in `order`. A weight whose feature a batch lacks waits, and catches up when needed."""
     rates, momentum, decay, idle = sgd
-    (n_inputs, width), padded = weights.shape, targets.blank.shape[1]
+    (n_inputs, width) = weights.shape
+    padded = targets.blank.shape[1]
     size = _piece_size(losses, batch)
-    logits, wanted, marks = _scratch(size, width), _scratch(size, padded), np.empty(size, np.uint64)
+    logits = _scratch(size, width)
+    wanted = _scratch(size, padded)
+    marks = np.empty(size, np.uint64)
     gathered = _scratch(size, features.dense.shape[1])
-    seen, touched = np.empty(n_inputs, np.bool_), np.empty(n_inputs + 1, np.int64)
-    steps_taken, n_steps = np.empty(n_inputs, np.int64), (len(order) + batch - 1) // batch
+    seen = np.empty(n_inputs, np.bool_)
+    touched = np.empty(n_inputs + 1, np.int64)
+    steps_taken = np.empty(n_inputs, np.int64)
+    n_steps = (len(order) + batch - 1) // batch
     for feature in range(n_inputs):
-        seen[feature], steps_taken[feature], touched[feature] = False, 0, n_inputs - 1 - feature
+        seen[feature] = False
+        steps_taken[feature] = 0
+        touched[feature] = n_inputs - 1 - feature
     for step in range(n_steps):
         rows = order[step * batch : (step + 1) * batch]
         active = touched[: _touch(features, rows, seen, touched)]
@@ -142,8 +150,11 @@ def train_epoch(
 @compiled
 def score(features: Features, targets: Targets, losses: Losses, rows: Any, weights: Any, means: Any, out: Any) -> None:
     """Add the members' mean losses to `means`, (M,), and write logits to `out`, (M, rows, K). Either may be empty."""
-    padded, size = targets.blank.shape[1], _piece_size(losses, len(rows)) if len(means) else _PIECE
-    logits, wanted, marks = _scratch(size, weights.shape[1]), _scratch(size, padded), np.empty(size, np.uint64)
+    padded = targets.blank.shape[1]
+    size = _piece_size(losses, len(rows)) if len(means) else _PIECE
+    logits = _scratch(size, weights.shape[1])
+    wanted = _scratch(size, padded)
+    marks = np.empty(size, np.uint64)
     gathered = _scratch(size, features.dense.shape[1])
     for start in range(0, len(rows), size):
         piece = rows[start : start + size]

@@ -20,7 +20,8 @@ _FEATURES = codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else _CH
 LANES = 16 if "+avx512f" in _FEATURES else 8
 
 _INTEGER = ir.IntType(32)
-_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INTEGER, LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(_INTEGER, LANES)
 _MANTISSA_BITS = 23
 
 

@@ -54,7 +54,8 @@ def _has_a_row_a_line(file: InputFile) -> bool:
     """Whether every line below the title has the same tabs, so that no quote can be hiding a tab or a line end."""
     top = list(islice(file.lines(), HEADER_WITHIN))
     tabs = [line.rstrip().count("\t") for line in top]
-    header, usual = tabs.index(max(tabs)), max(tabs)
+    header = tabs.index(max(tabs))
+    usual = max(tabs)
     if not usual or any(_unquoted(cell).startswith('"') for line in top[: header + 1] for cell in line.split("\t")):
         return False  # that widest line is no header
     lines = (line for line in islice(file.lines(), header, None) if not line.isspace())

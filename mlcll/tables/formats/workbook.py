@@ -20,7 +20,8 @@ _FORMULA_WITHOUT_VALUE = re.compile(
     rb'<c (?![^>]*t="str")[^>]*?r="([A-Z]+)(\d+)"[^>]*>\s*<f[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>'
 )
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
-_MOST_EMPTY_CELLS, _EMPTY_TO_FILLED = 2_000_000, 200
+_MOST_EMPTY_CELLS = 2_000_000
+_EMPTY_TO_FILLED = 200
 
 
 def _sheet_xml(content: bytes, name: str) -> bytes:
@@ -92,7 +93,8 @@ def grids(file: InputFile) -> Iterator[RawRows]:
                 _refuse_stray_cells(file, *_extent(xml := _sheet_xml(content, about.name)))
                 sheet = book.get_sheet_by_name(about.name)
                 _refuse_stray_cells(file, sheet.total_height + 1, sheet.total_width + 1, len(content))
-                values, unreadable = _values(sheet), list(_formulas_without_values(xml))
+                values = _values(sheet)
+                unreadable = list(_formulas_without_values(xml))
                 yield RawRows(partial(_rows, values), unreadable=unreadable, is_separate=True)
     except MlcllError:
         raise
