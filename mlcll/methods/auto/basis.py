@@ -15,18 +15,11 @@ from scipy import linalg
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks, take_rows
 from mlcll.core.threads import for_each
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.scaling import squared_lengths
 from mlcll.methods.auto.tiles import SplitMatrix
 
-TOPICS = 200
-_TOPIC_SPANS = (20, 80)  # a kernel weighs topic k by exp(-k / span)
-# and keeps the very largest from drowning the next few dozen
-_WHITENING = 0.3
-_WHITENED_TOPICS = 40
-_LANDMARKS = 400
 _KERNEL_GAMMA = 1.2
-_LINEAR_WEIGHT = 0.3
-_AXES = 256
 _TOPIC_SAMPLE = 50_000
 _AXIS_SAMPLE = 6000
 _CACHE_ROWS = 512
@@ -54,18 +47,18 @@ def _topic_axes(
     many times the cost for 200 axes."""
     n_rows, width = rows.shape
     if width <= _EXACT_UP_TO:
-        return _leading_axes(dense(rows.T @ rows) / n_rows - np.outer(mean, mean), TOPICS)
+        return _leading_axes(dense(rows.T @ rows) / n_rows - np.outer(mean, mean), constants.N_TOPICS)
 
     tiles = SplitMatrix.of(rows, n_measurements)
 
     def covariance_times(block: np.ndarray) -> np.ndarray:
         return tiles.transposed_times(tiles.times(block)) / np.float32(n_rows) - np.outer(mean, mean @ block)
 
-    span = rng.standard_normal((width, TOPICS + _OVERSAMPLING), dtype=np.float32)
+    span = rng.standard_normal((width, constants.N_TOPICS + _OVERSAMPLING), dtype=np.float32)
     for _ in range(_POWER_ITERATIONS - 1):  # LU keeps the columns apart as well, for far less
         span = linalg.lu(covariance_times(span), permute_l=True, overwrite_a=True, check_finite=False)[0]
     span = np.ascontiguousarray(linalg.qr(covariance_times(span), mode="economic", check_finite=False)[0])
-    variances, rotation = _leading_axes(span.T @ covariance_times(span), TOPICS)
+    variances, rotation = _leading_axes(span.T @ covariance_times(span), constants.N_TOPICS)
     return variances, span @ rotation
 
 
@@ -161,12 +154,12 @@ def fit_basis(scaled: Matrix, rng: np.random.Generator, n_measurements: int = 0)
     if not len(variances):  # every row is the same
         return Basis(mean, topic_axes, (), np.zeros(0, np.float32), np.zeros((0, 0), np.float32))
     topics = take_rows(rows, sample_rows(rows.shape[0], _AXIS_SAMPLE, rng)) @ topic_axes - mean @ topic_axes
-    landmarks = topics[sample_rows(len(topics), _LANDMARKS, rng)]
+    landmarks = topics[sample_rows(len(topics), constants.N_LANDMARKS, rng)]
     kernels = []
     expansions = [topics]
-    maps = [np.eye(len(variances), dtype=np.float32) * np.float32(_LINEAR_WEIGHT / np.sqrt(variances.sum()))]
-    evening = (variances + variances[: _WHITENED_TOPICS + 1][-1]) ** -_WHITENING
-    for span in _TOPIC_SPANS:
+    maps = [np.eye(len(variances), dtype=np.float32) * np.float32(constants.LINEAR_WEIGHT / np.sqrt(variances.sum()))]
+    evening = (variances + variances[: constants.N_WHITENED_TOPICS + 1][-1]) ** -constants.TOPIC_WHITENING
+    for span in constants.KERNEL_TOPIC_SPANS:
         weights = (np.exp(-np.arange(len(variances)) / span) * evening).astype(np.float32)
         spread = variances * weights**2
         # Half of a typical topic's variance: nothing among many topics, but with few it keeps a row's size.
@@ -174,10 +167,10 @@ def fit_basis(scaled: Matrix, rng: np.random.Generator, n_measurements: int = 0)
         kernels.append(kernel := dataclasses.replace(kernel, landmarks=kernel.place(landmarks)))
         expansions.append(kernel(topics))
         # Nystroem's map, scaled to a total variance of 1.
-        values, vectors = _leading_axes(kernel.similarity(kernel.landmarks), _LANDMARKS)
+        values, vectors = _leading_axes(kernel.similarity(kernel.landmarks), constants.N_LANDMARKS)
         whitening = vectors / np.sqrt(values, dtype=np.float32)
         maps.append(whitening / np.sqrt((expansions[-1] @ whitening).var(0).sum() + np.float32(1e-12)))
     centres = [expansion.mean(0) for expansion in expansions]
     joined = np.hstack([(e - c) @ m for e, c, m in zip(expansions, centres, maps, strict=True)])
-    _, axes = _leading_axes(joined.T @ joined / len(joined), _AXES)
+    _, axes = _leading_axes(joined.T @ joined / len(joined), constants.N_SMOOTH_COLUMNS)
     return Basis(mean, topic_axes, tuple(kernels), np.concatenate(centres), linalg.block_diag(*maps) @ axes)

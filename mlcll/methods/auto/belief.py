@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from mlcll.core.tables import take_rows
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.covariates import Covariate, constant
 from mlcll.methods.auto.design import Design
@@ -19,29 +20,7 @@ from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.stage import Stage, StageResult, sample_of
 from mlcll.methods.auto.weights import Weights
 
-# Each covariate's coefficient has a normal prior: its mean, and its standard deviation.
-_TRUST = 0.8, 0.6  # in how earlier evidence orders the rows; it may well be 0, or negative
-_TRUST_IN_FREQUENCIES = 0.8, 0.5  # in how it orders the labels
-_KEYWORDS = 0.7, 0.3
-# For likeness, in logits per standard deviation, the third number is the deviation of a label's own coefficient.
-_LIKENESSES = {
-    "meaning": (0.3, 0.16, 0.2),
-    "words": (0.3, 0.16, 0.2),
-    "strongest word": (0.25, 0.16, 0.15),
-    "examples": (0.64, 0.16, 0.3),
-}
-_LEVEL_SCALES = 0.4, 1.5  # of what all cells share, in logits: under the prior for texts, and under a tuned one
-_USUAL_CARDINALITY = 1.5
-_USUAL_CARDINALITY_OF_TEXTS = 2.2
-_HIGHEST_USUAL_DENSITY = 0.35
 _DENSITIES = 1e-4, 0.9  # keeps a logit finite where the evidence all points one way
-_CHOICES_A_LABEL = 10  # so many marks or named labels count as much as the usual cardinality
-# Between these numbers of answers about texts, the prior goes from a fixed one to one that they choose.
-_FEWEST_TO_TUNE = 2500
-_ENOUGH_TO_TUNE = 10_000
-_EXPLAINED_BESIDE_GUESSES = 0.2  # good guesses leave little to learn
-_PSEUDO_LABEL_SHARPNESS = 2.0
-_SELF_TRAINED_SHARE = 0.9
 
 
 class Belief:
@@ -69,11 +48,17 @@ class Belief:
         self._watched = watched
         self._cardinality = cardinality
         self._trainer = trainer
-        usual = min(_USUAL_CARDINALITY_OF_TEXTS, _HIGHEST_USUAL_DENSITY * n_labels) if trainer else _USUAL_CARDINALITY
+        usual = (
+            min(constants.USUAL_CARDINALITY_OF_TEXTS, constants.HIGHEST_USUAL_DENSITY * n_labels)
+            if trainer
+            else constants.USUAL_CARDINALITY
+        )
         self._usual_density = (cardinality or min(usual, n_labels / 2)) / n_labels
         self.likenesses = dict(likenesses)
         self._n_choices = 0
-        self.slopes = {name: np.full(n_labels, _LIKENESSES[name][0], np.float32) for name in likenesses}
+        self.slopes = {
+            name: np.full(n_labels, constants.SIMILARITY_COEFFICIENTS[name][0], np.float32) for name in likenesses
+        }
         self._from_descriptions = self._from_likeness(self.slopes)
         level = np.full(n_labels, self._level(self._from_descriptions, self._usual_density), np.float32)
         no_features = sparse.csr_array((design.scaled.shape[1], n_labels), dtype=np.float32)
@@ -151,8 +136,8 @@ class Belief:
         design = self._design.take(rows)
         tuning = 1.0
         if self._trainer and isinstance(evidence, Answers):
-            tuning = float(np.interp(evidence.n_replies, (_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE), (0, 1)))
-        earlier_weight = self._n_choices / (self._n_choices + _CHOICES_A_LABEL * n_labels)
+            tuning = constants.TUNING_BY_ANSWERS(evidence.n_replies)
+        earlier_weight = self._n_choices / (self._n_choices + constants.CHOICES_WORTH_THE_USUAL * n_labels)
         earlier_density = float(expit(self._logits).mean().clip(*_DENSITIES))
         density = earlier_weight * earlier_density + (1 - earlier_weight) * self._usual_density
         covariates = self._covariates(rows, density, isinstance(evidence, Answers), tuning)
@@ -162,7 +147,10 @@ class Belief:
             keywords, boosts = find_keywords(design.scaled.right, self._design.word_counts, evidence, sample, density)
             if keywords.chances.nnz:
                 covariates["keywords"] = Covariate(
-                    boosts, _KEYWORDS[0], _KEYWORDS[1] * (1 + tuning) / 2, centre=boosts.mean(0)
+                    boosts,
+                    constants.KEYWORD_COEFFICIENT[0],
+                    constants.KEYWORD_COEFFICIENT[1] * (1 + tuning) / 2,
+                    centre=boosts.mean(0),
                 )
         if isinstance(evidence, Answers):  # the level is fitted, so this only says where it starts
             cardinalities = (density * n_labels,) * 2
@@ -203,7 +191,7 @@ class Belief:
             own.trusted(trust, len(trusts)) for own, trust in zip(self._imitations, trusts, strict=True)
         ]
         self._self_train(logits, rows, answers, share - guessed)
-        explained = prior.explained + guessed * (_EXPLAINED_BESIDE_GUESSES - prior.explained)
+        explained = prior.explained + guessed * (constants.EXPLAINED_BESIDE_GUESSES - prior.explained)
         self.priors[-1] = dataclasses.replace(prior, explained=explained)
 
     def _from_likeness(self, slopes: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -217,7 +205,7 @@ class Belief:
 
     def _likeness_covariates(self, rows: np.ndarray) -> dict[str, Covariate]:
         values = {name: softened(take_rows(own.values, rows)) for name, own in self.likenesses.items()}
-        return {name: Covariate(own, *_LIKENESSES[name]) for name, own in values.items()}
+        return {name: Covariate(own, *constants.SIMILARITY_COEFFICIENTS[name]) for name, own in values.items()}
 
     def _covariates(self, rows: np.ndarray, density: float, fits_level: bool, tuning: float) -> dict[str, Covariate]:
         covariates = self._likeness_covariates(rows)
@@ -226,16 +214,16 @@ class Belief:
             learned = self._logits - self._from_descriptions
             means = learned.mean(0)
             own = take_rows(learned, np.searchsorted(self._watched, rows))
-            covariates["frequencies"] = Covariate((means - means.mean())[None], *_TRUST_IN_FREQUENCIES)
-            covariates["earlier"] = Covariate(own, *_TRUST, centre=means)
-            expected = expected + _TRUST[0] * (learned - means.mean())
+            covariates["frequencies"] = Covariate((means - means.mean())[None], *constants.TRUST_IN_FREQUENCIES)
+            covariates["earlier"] = Covariate(own, *constants.TRUST, centre=means)
+            expected = expected + constants.TRUST[0] * (learned - means.mean())
         for number, imitation in enumerate(self._imitations):
             frequencies, own_rows = imitation.covariates(rows, self._watched, len(self._imitations))
             covariates |= {f"frequencies {number}": frequencies, f"guesses {number}": own_rows}
             ordering = take_rows(imitation.logits, self._watched) - own_rows.centre
             expected = expected + own_rows.prior_mean * (ordering + frequencies.values)
         if self.priors or fits_level or self._imitations:
-            scale = float(np.interp(tuning, (0, 1), _LEVEL_SCALES))
+            scale = float(np.interp(tuning, (0, 1), constants.LEVEL_SCALES))
             covariates["level"] = constant(self._level(expected, density) - logit(density), scale)
         return covariates
 
@@ -243,8 +231,8 @@ class Belief:
         """Renew the likeness to examples, from the watched rows' `logits` and from the answers themselves."""
         assert self._trainer
         sample = self._trainer.rows
-        share = share * _SELF_TRAINED_SHARE
-        targets = expit(_PSEUDO_LABEL_SHARPNESS * logits[np.searchsorted(self._watched, sample)])
+        share = share * constants.SELF_TRAINED_SHARE
+        targets = expit(constants.PSEUDO_LABEL_SHARPNESS * logits[np.searchsorted(self._watched, sample)])
         _, in_sample, answered = np.intersect1d(sample, rows, assume_unique=True, return_indices=True)
         cells = answers.yes[answered].tocoo()
         places = (in_sample[cells.row], cells.col)
@@ -275,7 +263,7 @@ class Belief:
         self.trust = float(trust.mean())
         self.weights = self.weights.rescaled(trust, _intercepts(fitted, covariates)) + result.weights
         for name in self.likenesses:
-            expected = _LIKENESSES[name][0]
+            expected = constants.SIMILARITY_COEFFICIENTS[name][0]
             self.slopes[name] = trust * (self.slopes.get(name, expected) - expected) + fitted[name]
         self.keywords = [dataclasses.replace(earlier, gains=trust * earlier.gains) for earlier in self.keywords]
         if keywords and "keywords" in fitted:

@@ -9,19 +9,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.covariates import Covariate, constant, regress
-from mlcll.methods.auto.likelihood import PEOPLES_NOISE, Choices, Likelihood
+from mlcll.methods.auto.likelihood import Choices, Likelihood
 
 _BINS = 100
 _SLOPES = np.geomspace(0.4, 2.5, 21)
-_LOG_SLOPE_SPREAD = 0.2
-_SHIFT_SPREAD = 0.3
 _CARDINALITIES = 40
 _QUANTILE_CELLS = 200_000
 _BISECTIONS = 24
-# Marks cannot show a probability that all labels share, so most of what the fit puts there is dropped.
-_UNSEEN_DROPPED = 0.7
-_TIMIDITY = 1.7  # of logits that were fitted to people's marks as if none were wrong
 _WIDE_SLOPES = np.geomspace(0.6, 4, 15)
 _WIDE_SPREAD = 0.35
 _FEW_CARDINALITIES = 20
@@ -79,7 +75,7 @@ def log_odds_of_noise(logits: np.ndarray, marks: Choices, lowest: float, highest
             _log_posterior(bins, replace(marks, noise=noise), options, _WIDE_SLOPES)
             - (np.log(_WIDE_SLOPES / slope) / _WIDE_SPREAD) ** 2 / 2
         )
-        for noise, slope in ((0, 1), (PEOPLES_NOISE, _TIMIDITY))
+        for noise, slope in ((0, 1), (constants.PEOPLES_NOISE, constants.TIMIDITY))
     )
     return float(wrong - sound)
 
@@ -89,18 +85,22 @@ def calibrate_choices(logits: np.ndarray, choices: Choices, lowest: float, highe
     bins = _Bins(logits)
     n_labels = logits.shape[1]
     options = np.geomspace(lowest, highest, _CARDINALITIES if highest > lowest else 1)
-    belief = softmax(_log_posterior(bins, choices, options, _SLOPES) - (np.log(_SLOPES) / _LOG_SLOPE_SPREAD) ** 2 / 2)
+    belief = softmax(
+        _log_posterior(bins, choices, options, _SLOPES) - (np.log(_SLOPES) / constants.LOG_SLOPE_SCALE) ** 2 / 2
+    )
     slope = float(np.exp(belief.sum(0) @ np.log(_SLOPES)))
     cardinality = float(np.exp(belief.sum(1) @ np.log(options)))
     if choices.are_marks:
         unlikeliest = bins.logits[: max(1, len(bins.logits) // 10)]
-        unseen = _UNSEEN_DROPPED * float(expit(slope * unlikeliest + bins.shift(slope, cardinality / n_labels)).mean())
+        unseen = constants.UNSEEN_DROPPED * float(
+            expit(slope * unlikeliest + bins.shift(slope, cardinality / n_labels)).mean()
+        )
         cardinality = max(lowest, (cardinality - n_labels * unseen) / (1 - unseen))
     return slope, bins.shift(slope, cardinality / n_labels).item()
 
 
 def calibrate_answers(logits: np.ndarray, likelihood: Likelihood) -> tuple[float, float]:
     """A slope and a shift for (n, K) left-out logits."""
-    covariates = Covariate(logits, 1.0, _LOG_SLOPE_SPREAD), constant(0.0, _SHIFT_SPREAD)
+    covariates = Covariate(logits, 1.0, constants.LOG_SLOPE_SCALE), constant(0.0, constants.SHIFT_SCALE)
     slope, shift = regress(covariates, likelihood, logits.shape)
     return float(slope.clip(_SLOPES[0], _SLOPES[-1])), float(shift)

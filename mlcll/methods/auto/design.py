@@ -9,7 +9,8 @@ from scipy import sparse
 
 from mlcll.core.tables import join_rows, row_blocks, take_rows
 from mlcll.core.threads import Result, for_each, in_threads
-from mlcll.methods.auto.basis import TOPICS, Basis
+from mlcll.methods.auto import constants
+from mlcll.methods.auto.basis import Basis
 from mlcll.methods.auto.scaling import squared_lengths
 from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.auto.weights import Weights, pruned
@@ -53,7 +54,7 @@ class Design:
     @property
     def has_rare(self) -> bool:
         width, topics = self.basis.topic_axes.shape
-        return width > topics == TOPICS
+        return width > topics == constants.N_TOPICS
 
     @cached_property
     def feature_squares(self) -> np.ndarray:

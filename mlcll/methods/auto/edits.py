@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlcll.core.evidence import Edits, Evidence
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.likelihood import EditedCells
 
-_MOST_ATTENTION = 0.97
 _NEGLIGIBLE_ATTENTION = 0.03
-_PRIOR_LABELS = 3.0  # a label's own additions count against so many at the person's usual rate
-_YESES_FOR_THE_LEVEL = 50  # with so many among the answers, half of the labels that feedback seems to lack are missing
 _ROUNDS = 3
 
 # From some rows, and the edited cells to learn from beside the other evidence: the rows' left-out probabilities.
@@ -52,7 +50,7 @@ class _Sets(NamedTuple):
 
     def cells(self, read: np.ndarray, thoroughness: np.ndarray | float, unlogged_copies: np.ndarray) -> EditedCells:
         """Each row was `read` with some chance, and stands for itself and for so many unchanged rows like it."""
-        attention = np.minimum(read[:, None] * np.where(self.shown, 1, thoroughness), _MOST_ATTENTION)
+        attention = np.minimum(read[:, None] * np.where(self.shown, 1, thoroughness), constants.MOST_ATTENTION)
         # A wrong label that is shown can only be removed, and a missing one can only be added.
         rates = np.where(self.shown, 1 - attention + 1j, 1j * np.maximum(attention, 1e-3))
         yes = (self.final + unlogged_copies[:, None] * self.shown) / (1 + unlogged_copies[:, None])
@@ -75,7 +73,9 @@ def _thoroughness(sets: _Sets, read: np.ndarray, expected: np.ndarray, belief: f
     lacking = belief * (read @ (expected * sets.is_open - sets.final))
     overall = added.sum() / (added.sum() + max(lacking.sum(), 0) + 1)
     # Someone may look out for one label alone. A label that is seldom added, though, may just be rarer than expected.
-    own = (added + _PRIOR_LABELS * overall) / (added + np.maximum(lacking, 0) + _PRIOR_LABELS)
+    own = (added + constants.PRIOR_ADDED_LABELS * overall) / (
+        added + np.maximum(lacking, 0) + constants.PRIOR_ADDED_LABELS
+    )
     return float(overall), np.maximum(own, overall)
 
 
@@ -116,7 +116,7 @@ def attention_to(evidence: Evidence, first_fit: FirstFit) -> list[Attention]:
     for edits, sets in sources:
         places = np.searchsorted(rows, sets.rows)
         if edits.is_feedback:
-            belief = yeses / (yeses + _YESES_FOR_THE_LEVEL)
+            belief = yeses / (yeses + constants.YESES_FOR_THE_LEVEL)
             found.append(_of_feedback(edits, sets, expected[places], imitated[places], belief))
         else:
             found.append(_of_screens(edits, sets, expected[places]))

@@ -7,6 +7,7 @@ many rare labels crowd under one ceiling; favour scatters them.
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.likelihood import Choices
 
 # The grids that are summed over.
@@ -17,9 +18,6 @@ _LOG_CEILINGS = np.linspace(-0.3, 0.9, 41)  # of marks per exposure, for a label
 _CARDINALITIES = 8
 _CARDINALITY_DECAY = 2.0
 _SLACK = 0.03  # in the log of a count, for the grids' coarseness
-# Uneven frequencies alone give log odds of up to about this much, and mistaking them for favour is costly.
-_CONVINCING_LOG_ODDS = 1.5
-_CONVICTION_RATE = 2.0
 _LEAST_CONVICTION = 0.1
 _MOST_LABELS = 2000  # the grids take 17 kB a label
 
@@ -47,7 +45,9 @@ def estimate_favour(marks: Choices) -> np.ndarray:
         log_likelihoods.append(np.log(likelihoods).sum(1) + log_priors)
         means.append((density * excess * spread**2 / variance) @ populations / likelihoods)
     log_odds = logsumexp(log_likelihoods[1:]) - np.log(len(log_likelihoods) - 1) - logsumexp(log_likelihoods[0])
-    if (conviction := expit(_CONVICTION_RATE * (log_odds - _CONVINCING_LOG_ODDS))) > _LEAST_CONVICTION:
+    if (
+        conviction := expit(constants.CONVICTION_RATE * (log_odds - constants.CONVINCING_LOG_ODDS_OF_PROPENSITY))
+    ) > _LEAST_CONVICTION:
         found = np.exp(conviction * np.einsum("scp,sclp->l", softmax(log_likelihoods[1:]), means[1:]))
         favour[seen] = found / found.mean()
     return favour

@@ -6,18 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlcll.core.tables import take_rows
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.covariates import Covariate
 from mlcll.methods.auto.keywords import Keywords
 from mlcll.methods.auto.likeness import Likeness
 from mlcll.methods.auto.weights import Weights
 
 Sloped = tuple[Likeness, np.ndarray]  # a function, and its (K,) slopes
-
-# The prior of the trust in all sources together: its mean and deviation, and in logits that of a label's own.
-_TRUST = 0.6, 0.4, 0.2
-# Between these shares of the logits' spread, guesses go from being a hint to being most of the model.
-_GUESSED_SHARES = 0.5, 0.75
-_WIDEST_FREQUENCY = 2.5  # in logits from the mean label's
 
 
 def merged(terms: Iterable[Sloped]) -> list[Sloped]:
@@ -51,9 +46,11 @@ class Imitation:
 
     def covariates(self, rows: np.ndarray, watched: np.ndarray, n_sources: int) -> tuple[Covariate, Covariate]:
         """For how it orders the labels, and for how it orders `rows`."""
-        mean, scale, label_scale = np.divide(_TRUST, n_sources ** np.array([1, 0.5, 0.5])).tolist()
+        mean, scale, label_scale = np.divide(constants.TRUST_IN_GUESSES, n_sources ** np.array([1, 0.5, 0.5])).tolist()
         means = take_rows(self.logits, watched).mean(0)
-        frequencies = (means - means.mean()).clip(-_WIDEST_FREQUENCY, _WIDEST_FREQUENCY) * min(self.spread, 1)
+        frequencies = (means - means.mean()).clip(
+            -constants.WIDEST_GUESSED_FREQUENCY, constants.WIDEST_GUESSED_FREQUENCY
+        ) * min(self.spread, 1)
         return (
             Covariate(frequencies[None], self.credit * mean, scale),
             Covariate(self.logits[rows], self.credit * mean, scale, label_scale / max(self.spread, 1) ** 2, means),
@@ -61,10 +58,10 @@ class Imitation:
 
     def trusted(self, trust: np.ndarray, n_sources: int) -> "Imitation":
         """Starting from the (K,) `trust` that a first fit found."""
-        return replace(self, credit=float(trust.mean()) * n_sources / _TRUST[0])
+        return replace(self, credit=float(trust.mean()) * n_sources / constants.TRUST_IN_GUESSES[0])
 
 
 def reliance(imitations: Sequence[Imitation], trusts: Sequence[np.ndarray], logits: np.ndarray) -> float:
     """From 0 to 1: how far the guesses account for a fit's (rows, K) `logits`."""
     guessed = sum(abs(trust.mean()) * own.spread for own, trust in zip(imitations, trusts, strict=True))
-    return float(np.interp(guessed / (np.sqrt(logits.var(0).mean()) + 1e-6), _GUESSED_SHARES, (0, 1)))
+    return constants.RELIANCE_BY_GUESSED_SHARE(float(guessed / (np.sqrt(logits.var(0).mean()) + 1e-6)))

@@ -14,16 +14,13 @@ from scipy.special import expit, logit, softmax
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_csr, join_rows, row_blocks, with_values
 from mlcll.core.threads import in_threads
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
 from mlcll.methods.auto.tiles import Tiles
 
-_SLOTS = 4  # the first two bring nearly all of the gain
-_STRENGTHS = np.array([0.3, 0.6, 0.95], np.float32)  # the chance that a keyword brings its label; equally likely
-_COUNT_POWER = 0.5  # a column's prior grows with the rows that hold it, or misspellings would take most of it
+_STRENGTHS = np.array(constants.KEYWORD_STRENGTHS, np.float32)
 # A label's chance without any keyword, as a change in the logit of the density; under a normal prior.
 _BASE_SHIFTS = np.linspace(-2.3, 1.4, 6)
-_BASE_SHIFT_EXPECTED = -0.7
-_ANSWER_ERROR = 0.02  # so that one slip does not rule a keyword out
 # smaller values are dropped, to keep both matrices sparse
 _LEAST_CHANCE = 0.002
 _LEAST_BOOST = 0.02
@@ -65,7 +62,7 @@ def _fit_bases(likelihood: Likelihood, misses: np.ndarray, density: float) -> np
     log_likelihoods = np.array(
         [likelihood.cell_log_likelihoods(_logits((1 - base) * misses)).sum(0) for base in options]
     )
-    belief = softmax(log_likelihoods - (_BASE_SHIFTS[:, None] - _BASE_SHIFT_EXPECTED) ** 2 / 2, axis=0)
+    belief = softmax(log_likelihoods - (_BASE_SHIFTS[:, None] - constants.KEYWORD_BASE_SHIFT) ** 2 / 2, axis=0)
     return np.exp(np.log(options) @ belief).astype(np.float32)
 
 
@@ -101,23 +98,23 @@ def find_keywords(
     presence = _presence(scaled[sample])
     columns = np.flatnonzero(presence.sum(0) * word_counts)
     presence = presence[:, columns]
-    priors = word_counts**_COUNT_POWER
+    priors = word_counts**constants.KEYWORD_COUNT_POWER
     log_priors = np.log(priors[columns] / priors.sum() / len(_STRENGTHS)).astype(np.float32)  # half the slots are empty
     if isinstance(evidence, Answers):
         density = evidence.yes_share
 
     def search(labels: slice) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         part = evidence.take(sample, labels)
-        likelihood = part.likelihood(_ANSWER_ERROR if isinstance(part, Answers) else density)
+        likelihood = part.likelihood(constants.KEYWORD_ANSWER_ERROR if isinstance(part, Answers) else density)
         misses, misses_left_out = np.ones((2, *part.shape), np.float32)
         start = _fit_bases(likelihood, misses, density) / 2  # keywords may explain half of a label's rows
-        slots = np.zeros((len(columns), part.shape[1], _SLOTS), np.float32)
-        for slot in range(_SLOTS if len(columns) else 0):
+        slots = np.zeros((len(columns), part.shape[1], constants.N_KEYWORD_SLOTS), np.float32)
+        for slot in range(constants.N_KEYWORD_SLOTS if len(columns) else 0):
             slots[:, :, slot], held = _fill_slot(presence, log_priors, likelihood, (1 - start) * misses)
             misses *= 1 - presence @ slots[:, :, slot]
             misses_left_out *= 1 - held
         found = _fit_bases(likelihood, misses, density)
-        kept = _pruned(slots.reshape(len(columns), part.shape[1] * _SLOTS), _LEAST_CHANCE)
+        kept = _pruned(slots.reshape(len(columns), part.shape[1] * constants.N_KEYWORD_SLOTS), _LEAST_CHANCE)
         return kept, found, _boosts(misses_left_out, found)
 
     searched = in_threads(search, row_blocks(n_labels, max(presence.shape), _BLOCK_CELLS))
@@ -134,7 +131,7 @@ def find_keywords(
         values[sample[first:last] - rows.start] = sampled[first:last]
         return _pruned(values, _LEAST_BOOST)
 
-    parts = in_threads(boosts, row_blocks(n_rows, n_labels * _SLOTS, _BLOCK_CELLS))
+    parts = in_threads(boosts, row_blocks(n_rows, n_labels * constants.N_KEYWORD_SLOTS, _BLOCK_CELLS))
     return keywords, join_rows(list(parts))
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mlcll.core.evidence import Evidence
 from mlcll.core.tables import MIN_LABELS
-from mlcll.methods.auto import findings
+from mlcll.methods.auto import constants, findings
 from mlcll.methods.auto.favour import estimate_favour
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
@@ -17,8 +17,6 @@ from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
 # So many answers of one kind and none of the other do not come from questions whose every reply was kept.
 _TOO_MANY_YESES = 21
 _TOO_MANY_NOES_A_LABEL = 50
-_CHANCE_HITS = 3.0  # added to the hits expected of blind marks, so that a few checked marks prove little
-_HIGHEST_NOISE = 0.7  # beyond it, the trust decides
 
 
 class KindOfEvidence(NamedTuple):
@@ -70,10 +68,10 @@ def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOf
         rates = np.bincount(cells.col, yes, len(favour)) / np.maximum(np.bincount(cells.col, minlength=len(favour)), 1)
         hits = float(yes[checked].sum())
         blind = float(rates[cells.col[checked]].sum())
-        noise = min(hits / (blind + _CHANCE_HITS), _HIGHEST_NOISE)
+        noise = min(hits / (blind + constants.CHANCE_HITS), constants.HIGHEST_CHECKED_NOISE)
         found.append(findings.about_wrong_marks(int(checked.sum()), hits, blind))
     rows = _held_by(evidence.marks)
-    unchecked = max(0.0, 1 - blind / _CHANCE_HITS)
+    unchecked = max(0.0, 1 - blind / constants.CHANCE_HITS)
     return KindOfEvidence(rows, dataclasses.replace(marks, favour=favour, noise=noise, unchecked=unchecked).take(rows))
 
 

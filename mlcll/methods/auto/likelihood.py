@@ -14,19 +14,12 @@ from scipy.special import expit
 from mlcll.core.evidence import Evidence
 from mlcll.core.tables import MIN_LABELS, row_blocks
 from mlcll.core.threads import for_each
+from mlcll.methods.auto import constants
 
 _CACHE_CELLS = 1 << 17
 _SUREST_LOGIT = 12.0  # float32 still tells 1 - p from 0 here
 _HIGHEST_CHANCE = 0.999  # so that one unmarked cell cannot rule a model out
-_HIGHEST_DENSITY = 0.7  # of relevant cells, where only choices speak of it
-PEOPLES_NOISE = 0.45  # their marks are wrong at about half the blind rate (Wang and others 2025)
-# Sound marks on hard data look much like wrong ones on easy data, so even odds count for little.
-_CONVINCING_LOG_ODDS = 0.7
-_CONVICTION_RATE = 2.0
 _NEGLIGIBLE = 0.1
-_FAVOUR_DROPPED = (-2, -0.3), (0, 0.5)  # by those log odds
-_AUDIT_ERROR = 0.002  # so that one audited cell cannot rule a model out
-_ANSWERS_AN_EDIT = 15  # at most, for one row
 
 
 class Likelihood(Protocol):
@@ -96,8 +89,12 @@ class Choices:
 
         People also favour distant labels, which are rare ones, so less of a label's count is put down to chance favour.
         """
-        noise = self.unchecked * PEOPLES_NOISE * float(expit(_CONVICTION_RATE * (log_odds - _CONVINCING_LOG_ODDS)))
-        favour = self.favour ** np.float32(1 - self.unchecked * np.interp(log_odds, *_FAVOUR_DROPPED))
+        noise = (
+            self.unchecked
+            * constants.PEOPLES_NOISE
+            * float(expit(constants.CONVICTION_RATE * (log_odds - constants.CONVINCING_LOG_ODDS_OF_NOISE)))
+        )
+        favour = self.favour ** np.float32(1 - self.unchecked * np.interp(log_odds, *constants.PROPENSITY_DROPPED))
         if noise < _NEGLIGIBLE and np.abs(favour / self.favour - 1).max() < _NEGLIGIBLE:
             return None
         return replace(self, noise=self.noise + noise, favour=favour / favour.mean(), unchecked=0.0)
@@ -106,7 +103,7 @@ class Choices:
         """The lowest and the highest cardinality that these choices leave possible."""
         n_labels = self.shape[1]
         chosen = float(self.shares[self.shares > 0].mean()) * n_labels
-        highest = _HIGHEST_DENSITY * n_labels
+        highest = constants.HIGHEST_DENSITY * n_labels
         lowest = min(1.0, n_labels / 3)
         if self.are_marks:
             return lowest, max(lowest, min(highest, n_labels - chosen))
@@ -232,7 +229,10 @@ class Answers:
             return self.yes.nnz
         is_answer = self.rates.data == 1j
         rows = self.yes.tocoo().row
-        return float(is_answer.sum() + np.bincount(rows, self.attention * ~is_answer).clip(max=_ANSWERS_AN_EDIT).sum())
+        return float(
+            is_answer.sum()
+            + np.bincount(rows, self.attention * ~is_answer).clip(max=constants.MOST_ANSWERS_AN_EDITED_ROW).sum()
+        )
 
     @property
     def certainties(self) -> np.ndarray:
@@ -263,7 +263,9 @@ class Answers:
     def likelihood(self, error: float) -> "AnswerLikelihood":
         """`error` is the chance that one answer is wrong."""
         cells = self.yes.tocoo()
-        errors = np.maximum(expit(self.lead.data * np.log(error / (1 - error), dtype=np.float32)), _AUDIT_ERROR)
+        errors = np.maximum(
+            expit(self.lead.data * np.log(error / (1 - error), dtype=np.float32)), constants.AUDIT_ERROR
+        )
         highest = 1 - errors
         span = 1 - 2 * errors
         if self.rates is not None:

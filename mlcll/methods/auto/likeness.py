@@ -10,16 +10,12 @@ from scipy.special import expit
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, dense, join_columns, row_blocks, unit_rows
 from mlcll.features.meanings import distinct_meanings
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.auto.weights import pruned
 
-# Self-training takes a row for an example of a label from about this many standard deviations of likeness.
-_EXAMPLE_FROM = 2.0
-_EXAMPLE_SHARPNESS = 3.0
-_SHARES = {"meaning": 1.0, "words": 0.7, "strongest word": 0.5}  # in choosing those rows
 _NO_OFFSET = np.zeros((), np.float32)
-_RIDGE = 6.0  # against a kernel whose mean diagonal is 1
 _LEAST_SPREAD = 0.003  # of smoothed probabilities, so that a label with no examples gets no likeness
 
 
@@ -79,7 +75,7 @@ class SelfTrainer:
         gram += gram.mean() - gram.mean(0) - gram.mean(1)[:, None]
         self._scale = np.float32(1 / max(gram.diagonal().mean(), 1e-6))
         gram *= self._scale
-        gram[np.diag_indices_from(gram)] += _RIDGE
+        gram[np.diag_indices_from(gram)] += constants.SELF_TRAINING_RIDGE
         self._precision = linalg.inv(gram, overwrite_a=True, check_finite=False)
 
     def likeness(self, targets: np.ndarray) -> FittedLikeness:
@@ -117,6 +113,12 @@ def description_likenesses(
     if related_words is not None:
         raw["strongest word"] = StrongestWord(as_matrix(related_words.T), _NO_OFFSET)
     fitted = {name: FittedLikeness.standardised(own, own(design.scaled), trainer.rows) for name, own in raw.items()}
-    total = np.asarray(sum(_SHARES[name] * own.values[trainer.rows] for name, own in fitted.items()))
+    total = np.asarray(
+        sum(constants.SIMILARITY_SHARES[name] * own.values[trainer.rows] for name, own in fitted.items())
+    )
     total /= total.std(0) + 1e-6
-    return fitted | {"examples": trainer.likeness(expit(_EXAMPLE_SHARPNESS * (total - _EXAMPLE_FROM)) * total.any(0))}
+    return fitted | {
+        "examples": trainer.likeness(
+            expit(constants.EXAMPLE_SHARPNESS * (total - constants.EXAMPLE_FROM)) * total.any(0)
+        )
+    }

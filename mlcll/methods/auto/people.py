@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.special import expit, logit, logsumexp, softmax
 
 from mlcll.core.evidence import Evidence
+from mlcll.methods.auto import constants
 
 _ERRORS = np.linspace(0, 1, 101)
 # Most people are seldom wrong, some guess, and a very few have the keys the wrong way round.
@@ -17,8 +18,6 @@ _SHIFTS = np.linspace(-1.2, 1.2, 9)
 _LOG_SLOPE_SPREAD = 0.35
 _SHIFT_SPREAD = 0.5
 _BINS = np.linspace(-10, 10, 81)
-_USUAL_ERROR = 0.01
-_CARELESS_FROM = 0.04
 _LEAST_WEIGHT = 0.1
 _ROUNDS = 3
 
@@ -34,8 +33,8 @@ class Reliability(NamedTuple):
     @property
     def weights(self) -> np.ndarray:
         """What each person's answer counts for. Only those who are clearly careless get less than 1."""
-        weights = logit(self.error) / logit(_USUAL_ERROR)
-        is_careless = self.low > _CARELESS_FROM
+        weights = logit(self.error) / logit(constants.USUAL_ERROR)
+        is_careless = self.low > constants.CARELESS_FROM
         if is_careless.all():  # then the model may as well be at fault
             is_careless = self.low > self.high.min()
         return np.where(is_careless, weights * (weights > _LEAST_WEIGHT), 1).clip(0, 1)

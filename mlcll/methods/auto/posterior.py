@@ -11,15 +11,13 @@ from typing import Self
 import numpy as np
 
 from mlcll.core.threads import for_each
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.covariates import Covariate, weighted_sum
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.likelihood import Likelihood, cache_blocks
 from mlcll.methods.auto.prior import Prior
 
 PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution function
-# The labels' functions are noisy, so their regression on each other is shrunk, and only partly followed.
-_SHARING = 0.25
-_SHARING_RIDGE = 0.3
 TINY = 1e-20  # keeps 0 / 0 at 0 for a label without evidence
 
 
@@ -59,9 +57,9 @@ class Posterior:
     def share_between_labels(self) -> None:
         """Move each label's function toward what the other labels' functions predict of it."""
         covariance = self._weights[1:].T @ (self._signal[1:, None] * self._weights[1:])
-        ridge = _SHARING_RIDGE * covariance.diagonal().mean() + TINY
+        ridge = constants.SHARING_RIDGE * covariance.diagonal().mean() + TINY
         precision = np.linalg.inv(covariance + ridge * np.eye(len(covariance)))
-        mixing = (_SHARING * (np.eye(len(precision)) - precision / precision.diagonal())).astype(np.float32)
+        mixing = (constants.SHARING * (np.eye(len(precision)) - precision / precision.diagonal())).astype(np.float32)
         change = self._weights @ mixing
         change[0] = 0
         coefficients = self._coefficients[:, None] + self._label_coefficients

@@ -13,7 +13,7 @@ from mlcll.core.repeats import row_hashes
 from mlcll.core.seeds import generator
 from mlcll.core.tables import as_matrix, take_rows
 from mlcll.core.threads import threads_for, threads_to_blocks
-from mlcll.methods.auto import findings
+from mlcll.methods.auto import constants, findings
 from mlcll.methods.auto.basis import fit_basis, sample_rows
 from mlcll.methods.auto.belief import Belief
 from mlcll.methods.auto.calibration import shift_to
@@ -25,7 +25,7 @@ from mlcll.methods.auto.kinds import KindOfEvidence, kinds_of
 from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
 from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, description_likenesses
 from mlcll.methods.auto.people import weighed, weights_of_people
-from mlcll.methods.auto.prior import PRIOR_FOR_TEXTS, Prior
+from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.methods.auto.sets import firmer_threshold, first_label_share, set_fields
@@ -43,8 +43,6 @@ _MOST_REWEIGHINGS = 2
 _SAME_WEIGHT = 0.1
 _FOLDS = 5
 _DISTINCT_ENOUGH = 0.95  # of the answered rows
-_UNCHECKED_TRUST = 0.9
-_CREDIT_OF_KEYWORDS = 0.3  # they say much what the descriptions say, and miss most rows
 
 
 class PreparedAuto:
@@ -103,7 +101,9 @@ class PreparedAuto:
         # As an audit of what the source says: else its rare yeses could pass for slips, and nothing would be learned.
         answers = Answers(cells, cells.astype(bool).astype(np.float32) * np.float32(np.inf))
         imitation = belief.imitation(self._places[rows], answers, copy.deepcopy(self._rng))
-        return dataclasses.replace(imitation, credit=_CREDIT_OF_KEYWORDS if guesses.source == KEYWORDS else 1.0)
+        return dataclasses.replace(
+            imitation, credit=constants.CREDIT_OF_KEYWORDS if guesses.source == KEYWORDS else 1.0
+        )
 
     def fit(
         self,
@@ -155,7 +155,7 @@ class PreparedAuto:
             for kind, start in zip(kinds, starts, strict=True):
                 belief.update(self._places[kind.rows], kind.evidence, start, rng, imitations * (kind is kinds[-1]))
             if not kinds:
-                trust = np.full(self._n_labels, _UNCHECKED_TRUST / max(len(imitations), 1), np.float32)
+                trust = np.full(self._n_labels, constants.UNCHECKED_TRUST / max(len(imitations), 1), np.float32)
                 belief.adopt(imitations, [own.credit * min(own.spread, 1) * trust for own in imitations])
         return belief
 
@@ -239,13 +239,13 @@ class PreparedAuto:
     def correlation(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(rows, others): the prior covariance of a label's function on the design's rows, for a mean variance of 1."""
         smooth = self.design.smooth
-        rare_share = PRIOR_FOR_TEXTS["rare_share"] * self.design.has_rare
+        rare_share = constants.PRIOR_FOR_TEXTS["rare_share"] * self.design.has_rare
         # Rare words seldom join two rows, and looking them up would cost more than all the rest.
         return (smooth[rows] * self._smooth_variances) @ smooth[others].T + rare_share * (rows[:, None] == others)
 
     @cached_property
     def _smooth_variances(self) -> np.ndarray:
-        prior = Prior(1, explained=1, rare_share=PRIOR_FOR_TEXTS["rare_share"])
+        prior = Prior(1, explained=1, rare_share=constants.PRIOR_FOR_TEXTS["rare_share"])
         return as_matrix(prior.weight_variances(self.design)[1 : 1 + self.design.smooth.shape[1]])
 
     def logits(self, scorer: AutoScorer) -> np.ndarray:

@@ -8,35 +8,14 @@ import numpy as np
 from scipy.special import softmax
 
 from mlcll.core.storable import Storable
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.design import Design
 
 Axis = Mapping[float, float]  # each value with its log prior probability
 Point = tuple[int, ...]
 
-CHOICE_AXES: dict[str, Axis] = {
-    "explained": {0.2: -2.5, 0.4: 0.0, 0.65: 0.0, 0.9: 0.0, 0.97: -3.0},
-    "label_spread": {0.05: 0.0, 0.2: 0.0, 0.7: -1.0},
-    "rare_share": {0.05: 0.0, 0.15: -2.0, 0.4: -4.0},
-}
-ANSWER_AXES: dict[str, Axis] = {
-    "explained": {0.08: -3.0, 0.2: -1.0, 0.4: 0.0, 0.65: 0.0, 0.85: 0.0, 0.95: -1.0},
-    "label_spread": {0.05: -1.0, 0.2: 0.0, 0.7: 0.0},
-    "rare_share": {0.05: 0.0, 0.15: -0.5, 0.4: -1.0},
-    "error": {0.005: 0.0, 0.05: -2.0, 0.15: -4.0},
-}
-# After other evidence, little may be left to explain.
-GUIDED_AXES: dict[str, Axis] = {
-    "explained": {0.03: 0.0, 0.08: 0.0, 0.2: 0.0, 0.4: 0.0, 0.65: 0.0, 0.85: -0.5, 0.95: -1.5},
-    "label_spread": {0.015: 0.0, 0.05: 0.0, 0.2: 0.0, 0.7: 0.0},
-}
-# For texts and pictures, until there are answers enough to choose by.
-PRIOR_FOR_TEXTS = {"explained": 0.85, "label_spread": 0.3, "rare_share": 0.15, "error": 0.01}
 _CARDINALITY_RATIO = 1.35  # between neighbours on the grid
-_CARDINALITY_DECAY = 3.0  # the likelihood is flat toward large cardinalities, and real rows have few labels
-_TEMPERING = 0.6  # below 1, because the likelihood is noisy and the model is not exactly right
 _WORTH_EXPLORING = 1.5  # a point's neighbours are tried if its log posterior is this close to the best
-# The more variance lies in rare features, the flatter the spectrum of the smooth ones.
-_SPECTRUM_POWERS = (0.05, 0.15, 0.4), (1.25, 1.0, 0.7)
 
 
 @dataclass(frozen=True)
@@ -52,7 +31,7 @@ class Prior(Storable, tag="auto_prior"):
     def weight_variances(self, design: Design) -> np.ndarray:
         """(columns,), for the intercept, the smooth columns and the rare ones."""
         smooth, rare = np.split(design.population[1:], [design.smooth.shape[1]])
-        power = float(np.interp(self.rare_share, *_SPECTRUM_POWERS))
+        power = float(np.interp(self.rare_share, *constants.SPECTRUM_POWERS))
         rare_share = self.rare_share if len(rare) else 0.0
         smooth_part = smooth ** (power - 1) * (1 - rare_share) / max((smooth**power).sum(), 1e-30)
         rare_part = np.full(len(rare), rare_share / max(rare.sum(), 1e-3))
@@ -63,7 +42,7 @@ def cardinality_axis(lowest: float, highest: float) -> Axis:
     """Cardinalities from `lowest`, the smaller being likelier."""
     count = 1 + int(math.log(max(highest / lowest, 1)) / math.log(_CARDINALITY_RATIO))
     values = (lowest * _CARDINALITY_RATIO**step for step in range(count))
-    return {value: -_CARDINALITY_DECAY * math.log(value) for value in values}
+    return {value: -constants.CARDINALITY_DECAY * math.log(value) for value in values}
 
 
 def choose_prior(
@@ -91,7 +70,7 @@ def choose_prior(
     )
     while point and len(log_posteriors) < most_fits:
         values, log_priors = settings(point)
-        log_posteriors[point] = _TEMPERING * (log_likelihood(prior_at(values)) + log_priors.sum())
+        log_posteriors[point] = constants.TEMPERING * (log_likelihood(prior_at(values)) + log_priors.sum())
         least = max(log_posteriors.values()) - _WORTH_EXPLORING
         promising = sorted((p for p in log_posteriors if log_posteriors[p] >= least), key=lambda p: -log_posteriors[p])
         point = next((other for p in promising for other in neighbours(p)), None)

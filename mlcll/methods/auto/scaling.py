@@ -21,13 +21,9 @@ from mlcll.core.tables import (
 )
 from mlcll.core.threads import in_threads
 from mlcll.features.terms import idf
+from mlcll.methods.auto import constants
 
-# A block's share of a row's length grows with its non-zeros, but a long text must not drown all else.
-_MOST_WEIGHT = 20
 _VOCABULARY = 50
-# fractions usually hold one idf already
-_COUNT_IDF_POWER = 1.5
-_FRACTION_IDF_POWER = 0.5
 _MEASUREMENT_SOFTNESS = 4.0
 _FARTHEST_Z = 6.0
 _BLOCK_VALUES = 1 << 20
@@ -116,7 +112,10 @@ class Scaler(Storable, tag="auto_scaler"):
         varies = (facts.present > 1) & (facts.spreads > 1e-9 * np.abs(facts.means))
         is_sparse = varies & ((facts.present <= n_rows / 2) | (facts.not_one == 0))
         kinds = []
-        for kind, power in ((facts.fractional == 0, _COUNT_IDF_POWER), (facts.fractional > 0, _FRACTION_IDF_POWER)):
+        for kind, power in (
+            (facts.fractional == 0, constants.COUNT_IDF_POWER),
+            (facts.fractional > 0, constants.FRACTION_IDF_POWER),
+        ):
             # In a vocabulary, even the commonest words are counts.
             common_words = varies & (facts.negative == 0) & (facts.present < n_rows)
             if (kind & is_sparse).sum() >= _VOCABULARY:
@@ -124,7 +123,8 @@ class Scaler(Storable, tag="auto_scaler"):
             kinds.append((np.flatnonzero(kind & is_sparse), power))
         measured = np.flatnonzero(varies & ~is_sparse)
         sizes = np.minimum(
-            [len(measured), *(facts.present[columns].sum() / n_rows for columns, _ in kinds)], _MOST_WEIGHT
+            [len(measured), *(facts.present[columns].sum() / n_rows for columns, _ in kinds)],
+            constants.MOST_BLOCK_WEIGHT,
         )
         gains = np.sqrt(sizes / max(sizes.sum(), 1e-12)).tolist()
         blocks: list[MeasurementBlock | CountBlock] = []

@@ -5,29 +5,18 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
+from mlcll.methods.auto import constants
 from mlcll.methods.base import Scorer
 
 SET_RULES = ("micro_f1", "hamming", "f1")
-_HAMMING_GAIN_KEPT = 0.67
-_HAMMING_THRESHOLDS = np.linspace(0.5, 0.39, 23)
-# Between these expected F1s, marks go from showing how many labels a row has to hiding it.
-_WEAK_F1 = 0.38
-_CLEAR_F1 = 0.48
-_SOME_ROWS_TO_MOST = (0.5, 0.9)
-_LEAST_FIRST_SHARE = 0.5
-# of the expected number of true labels, and of the highest expected F1
-_TOO_MANY = 1.5
-_NEARLY = 0.9
-# of a row's set then: in labels, and at most of all labels
-_HEDGED_SIZE = 4.0
-_HEDGED_SHARE = 1 / 3
+_HAMMING_THRESHOLDS = np.linspace(0.5, constants.LOWEST_HAMMING_THRESHOLD, 23)
 
 
 def hamming_threshold(probabilities: np.ndarray) -> float:
     """One half is best for Hamming loss. Go as low as keeps most of the expected gain over predicting nothing."""
     likely = probabilities[probabilities > _HAMMING_THRESHOLDS[-1]]
     gains = np.array([(2 * likely[likely > threshold] - 1).sum() for threshold in _HAMMING_THRESHOLDS])
-    return float(_HAMMING_THRESHOLDS[gains >= _HAMMING_GAIN_KEPT * gains[0]][-1]) if gains[0] else 0.5
+    return float(_HAMMING_THRESHOLDS[gains >= constants.HAMMING_GAIN_KEPT * gains[0]][-1]) if gains[0] else 0.5
 
 
 def _expected_f1(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -47,8 +36,8 @@ def micro_f1_threshold(probabilities: np.ndarray, is_level_known: bool = True) -
     (n_rows, n_labels) = probabilities.shape
     f1 = float(curve.max())
     size = np.count_nonzero(ordered > f1 / 2)
-    shortfall = n_rows * min(_HEDGED_SIZE, _HEDGED_SHARE * n_labels) - size
-    added = 0 if is_level_known else int(shortfall * np.interp(f1, (_WEAK_F1, _CLEAR_F1), (1, 0)))
+    shortfall = n_rows * min(constants.HEDGED_SET_SIZE, constants.HEDGED_SET_SHARE * n_labels) - size
+    added = 0 if is_level_known else int(shortfall * (1 - constants.CLARITY_BY_F1(f1)))
     return float(ordered[size + added]) if added > 0 else f1 / 2
 
 
@@ -60,7 +49,7 @@ def firmer_threshold(probabilities: np.ndarray) -> float | None:
     """
     ordered, f1, total = _expected_f1(probabilities)
     expected = min(int(total), len(ordered) - 1)
-    is_flat = f1.argmax() > _TOO_MANY * total and f1[expected] > _NEARLY * f1.max()
+    is_flat = f1.argmax() > constants.TOO_MANY_TAGS * total and f1[expected] > constants.NEARLY_THE_BEST_F1 * f1.max()
     return float(ordered[expected]) if is_flat else None
 
 
@@ -81,7 +70,7 @@ def first_label_share(cardinality: float) -> float:
     Labels are fitted one by one, so they do not know that a row which fits no other label probably has this one. That
     holds only where most rows have a label.
     """
-    return float(np.interp(cardinality, _SOME_ROWS_TO_MOST, (1, _LEAST_FIRST_SHARE)))
+    return 1 - constants.FIRST_LABEL_EASING * constants.EASING_BY_CARDINALITY(cardinality)
 
 
 class ProbabilityScorer(Scorer):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from mlcll.core.tables import row_blocks
+from mlcll.methods.auto import constants
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.methods.auto.calibration import calibrate_answers, calibrate_choices, log_odds_of_noise
 from mlcll.methods.auto.covariates import Covariate
@@ -16,15 +17,7 @@ from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
 from mlcll.methods.auto.likelihood import Answers, Choices, Likelihood
 from mlcll.methods.auto.message_passing import MessagePassing
 from mlcll.methods.auto.posterior import Posterior
-from mlcll.methods.auto.prior import (
-    ANSWER_AXES,
-    CHOICE_AXES,
-    GUIDED_AXES,
-    PRIOR_FOR_TEXTS,
-    Prior,
-    cardinality_axis,
-    choose_prior,
-)
+from mlcll.methods.auto.prior import Prior, cardinality_axis, choose_prior
 from mlcll.methods.auto.weights import Weights
 
 # A few shared numbers, such as the prior's settings, are known well enough from a sample of this size.
@@ -35,7 +28,6 @@ _FEWEST_SEARCH_LABELS = 24
 # priors are told apart sooner than the weights settle
 _SEARCH_ITERATIONS = 6
 _FINAL_ITERATIONS = 8
-_MOST_FITS = 16
 _MOST_WARM_FITS = 6
 # Labels are fitted in blocks, which bounds the memory and the cost of sharing between labels.
 _BLOCK_CELLS = 1 << 24
@@ -113,18 +105,22 @@ class Stage:
         """`follows` says that other evidence came first; `start` is an earlier fit's choice."""
         (n_rows, n_labels) = self.evidence.shape
         (lowest, highest) = self.cardinalities
-        for_texts = Prior(lowest, **PRIOR_FOR_TEXTS)
+        for_texts = Prior(lowest, **constants.PRIOR_FOR_TEXTS)
         if not self.tuning:
             return for_texts
         axes = {"cardinality": cardinality_axis(lowest, highest)}
-        axes |= (ANSWER_AXES if isinstance(self.evidence, Answers) else CHOICE_AXES) | (GUIDED_AXES if follows else {})
+        axes |= (constants.ANSWER_AXES if isinstance(self.evidence, Answers) else constants.CHOICE_AXES) | (
+            constants.GUIDED_AXES if follows else {}
+        )
         if isinstance(self.evidence, Answers) and self.evidence.all_audited:
             del axes["error"]
         cardinality = lowest * (highest / lowest) ** (1 / 3)  # where the walk is shortest on average
         first = Prior(cardinality, explained=0.2, label_spread=0.05) if follows else Prior(cardinality)
         most_labels = max(_FEWEST_SEARCH_LABELS, _SEARCH_CELLS // max(self.design.scaled.shape))
         part = self._take(sample_rows(n_rows, _SAMPLE_ROWS, rng), sample_rows(n_labels, most_labels, rng))
-        tuned = choose_prior(part._log_likelihood, axes, start or first, _MOST_WARM_FITS if start else _MOST_FITS)
+        tuned = choose_prior(
+            part._log_likelihood, axes, start or first, _MOST_WARM_FITS if start else constants.MOST_PRIORS_TRIED
+        )
         both = np.array([dataclasses.astuple(tuned), dataclasses.astuple(for_texts)])
         return Prior(*np.dot([self.tuning, 1 - self.tuning], both).tolist())
 
