@@ -68,7 +68,7 @@ def _with(**values: Any) -> Iterator[None]:
 
 def _without_similarity(name: str) -> AbstractContextManager[None]:
     return _with(
-        SIMILARITY_COEFFICIENTS=constants.SIMILARITY_COEFFICIENTS | {name: Normal(0, _FIXED)},
+        SIMILARITY_COEFFICIENTS=constants.SIMILARITY_COEFFICIENTS | {name: Normal(0.0, _FIXED)},
         SIMILARITY_SHARES=constants.SIMILARITY_SHARES | {name: 0},
     )
 
@@ -77,7 +77,7 @@ PARTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "kernels": partial(_with, KERNEL_TOPIC_SPANS=()),
     "whitening the topics": partial(_with, TOPIC_WHITENING=0),
     "rare columns": partial(patch, f"{_AUTO}.design.Design.has_rare", False),
-    "keywords": partial(_with, KEYWORD_COEFFICIENT=Normal(0, _FIXED)),
+    "keywords": partial(_with, KEYWORD_COEFFICIENT=Normal(0.0, _FIXED)),
     "sharing between labels": partial(_with, SHARING=0),
     "searching for the prior": partial(_with, MOST_PRIORS_TRIED=1),
     "dropping unseen probability": partial(_with, UNSEEN_DROPPED=0),

@@ -20,7 +20,7 @@ from mlcll.core.conf import CONF_DIR
 from mlcll.core.errors import MlcllError, listed
 from mlcll.experiment.job import Job
 from mlcll.experiment.plan import dropped_notes
-from mlcll.experiment.pool import Pool
+from mlcll.experiment.pool import run_batches
 from mlcll.experiment.worker import Worker, batched
 from mlcll.report.build import write_report
 
@@ -38,7 +38,7 @@ def _most_processes(worker: Worker) -> int | None:
     return len(worker.gpus or range(count)) + 1 if count else None
 
 
-def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str], pool: Pool) -> None:
+def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str]) -> None:
     config = sweep.config
     store = sweep.store
     cores = cpu_count()
@@ -49,7 +49,8 @@ def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str], pool: Po
             shutil.rmtree(store.checkpoints(job.job_id), ignore_errors=True)
     if sweep.launcher["_target_"].endswith(".BasicLauncher"):
         one_at_a_time = "hydra/launcher=basic" in arguments
-        return pool.run(worker, cores, 1 if one_at_a_time else _most_processes(worker))
+        run_batches(worker, cores, 1 if one_at_a_time else _most_processes(worker))
+        return
     count = len(worker.batches)
     worker = dataclasses.replace(worker, threads=worker.threads or threads_per_job(sweep.launcher, count, cores))
 
@@ -62,7 +63,7 @@ def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str], pool: Po
         sweep.failures.append(f"the launcher stopped: {' '.join(str(error).split())}")
 
 
-def _run(sweep: Sweep, arguments: Sequence[str], axes: Sequence[str], pool: Pool) -> None:
+def _run(sweep: Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
     store = sweep.store
     store.write_config("".join(f"# An axis: {axis}\n" for axis in axes) + OmegaConf.to_yaml(sweep.config))
     store.make_current(job.identity for job in sweep.jobs)
@@ -71,7 +72,7 @@ def _run(sweep: Sweep, arguments: Sequence[str], axes: Sequence[str], pool: Pool
     pending = [job for job in sweep.jobs if sweep.config["force"] or not store.load(job.job_id)]
     print(f"{len(sweep.jobs)} jobs: {len(sweep.jobs) - len(pending)} already done, {len(pending)} to run", flush=True)
     if pending:
-        _launch(sweep, pending, arguments, pool)
+        _launch(sweep, pending, arguments)
     for job in pending:
         if (sweep.config["force"] or not store.load(job.job_id)) and (cause := store.failure(job.job_id)):
             sweep.failures.append(f"{job}: {cause} (details: jobs/{job.job_id}.failed)")
@@ -111,16 +112,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     def plan(composed: DictConfig) -> None:
         usual = yaml.safe_load((CONF_DIR / "sweep.yaml").read_text(encoding="utf-8"))["methods"]
         names_methods = composed.methods != usual or any(setting.startswith("methods=") for setting in settings)
-        if cpu_count() > 1 and not any(setting.startswith("hydra/launcher=") for setting in settings):
-            pool.start_helper()
         with plain_messages(), collector_paused():  # the first exits before Hydra can add its own line
             config = read_config(composed, "sweep", first)
             planned.append(plan_sweep([config, *(compose("sweep", own) for own in others)], names_methods))
 
-    with plain_messages(), Pool() as pool:
+    with plain_messages():
         if any(re.match(r"hydra/sweeper=(?!basic$)", setting) for setting in settings):
             raise MlcllError("sweep.py runs a grid; for another sweeper, use train.py -m")
         first, *others = product(*_axes(settings))
         run_task("sweep", plan, [*first, *flags])
         for sweep in planned:  # none after --help or --cfg
-            _run(sweep, [*first, *flags], [setting for setting in settings if setting not in first], pool)
+            _run(sweep, [*first, *flags], [setting for setting in settings if setting not in first])

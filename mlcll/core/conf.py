@@ -24,6 +24,6 @@ def conf_entry(group: str, name: str, folders: Sequence[Path] = ()) -> dict[str,
         entry = dict(yaml.safe_load(path.read_text(encoding="utf-8")) or {})
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise file_error(path, f"is not a YAML mapping ({' '.join(str(error).split())})") from error
-    # Like Hydra, start from any files of the same group that it names as its defaults.
-    bases = [base for base in entry.pop("defaults", ()) if base != name and base in conf_names(group, folders)]
-    return {key: value for base in bases for key, value in conf_entry(group, base, folders).items()} | entry
+    if "defaults" in entry:
+        raise file_error(path, "has a defaults list, which only train.py and sweep.py read; write its settings out")
+    return entry

@@ -14,7 +14,6 @@ from mlcll.datasets.annotation import PAPERS_LABELS, Annotation
 from mlcll.datasets.catalogue import dataset_paths
 from mlcll.experiment.engine import BACKBONE, Engine
 from mlcll.experiment.job import Protocol
-from mlcll.training.imports import import_lightning
 from mlcll.training.settings import Hardware, OptimizerSettings, TrainingSettings
 
 _HARDWARE_KEYS = tuple(field.name for field in dataclasses.fields(Hardware))
@@ -149,7 +148,6 @@ def _network(model: Mapping[str, Any]) -> dict[str, Any]:
 def _trainer_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     arguments = {key: value for key, value in given.items() if key not in _HARDWARE_KEYS}
     if arguments:
-        import_lightning()
         from lightning import Trainer
 
         valid = [*_HARDWARE_KEYS, *inspect.signature(Trainer).parameters]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +9,6 @@ from scipy import sparse
 from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precisions
 from mlcll.store.record import LABEL_MEAN
 from mlcll.training.set_rule import RULES, SetRule
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 CURVES = ("training_loss", *METRICS, LABEL_MEAN)
 # The stack measures the last of them in about so many epochs: ranking the rows costs more than training on them.
@@ -47,8 +43,6 @@ class CurveRecorder:
         self._rules = np.tile([RULES.index(own.rule) for own in set_rules], (len(rows), 1))
         self._thresholds = np.tile([float(own.threshold) for own in set_rules], (len(rows), 1))
         self._is_new = np.zeros(self.values.shape[1:], dtype=bool)
-        self._on_device: dict[tuple[int, ...], list[Tensor]] = {}
-        self._unread: list[tuple[list[int], slice, int, Tensor]] = []
 
     def use_rule(self, group: int, rule: SetRule) -> None:
         self._rules[group] = RULES.index(rule.rule)
@@ -75,38 +69,7 @@ class CurveRecorder:
         self.values[:, members, group, epoch] = point
         self._is_new[members, group, epoch] = True
 
-    def observe_on_device(
-        self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"
-    ) -> None:
-        import torch
-
-        from mlcll.stack import device_metrics as measures
-        from mlcll.stack.batches import to_device
-
-        if (key := (*groups, members.start)) not in self._on_device:
-            self._on_device = {key: [to_device(own, logits.device) for own in self._padded(list(groups), members)]}
-        truth, real, *rules = self._on_device[key]
-        over_labels = torch.full_like(loss, torch.nan)
-        if self._ranks_rows(epoch):
-            over_labels = measures.label_average_precisions(logits, truth, real)
-        metrics = measures.device_metrics(logits, truth, real, *rules)
-        point = torch.cat([loss[None].double(), metrics, over_labels[None].double()])
-        self._unread.append((list(groups), members, epoch, point))
-
-    def _padded(self, groups: list[int], members: slice) -> list[Any]:
-        """What `device_metrics` takes beside the logits."""
-        counts = np.array([len(self.rows[group]) for group in groups])
-        real = np.arange(counts.max()) < counts[:, None]
-        truth = np.zeros((*real.shape, self._truths[0].shape[1]), dtype=bool)
-        truth[real] = sparse.vstack([self._truths[group] for group in groups]).toarray()
-        rules = (own[groups, members, None, None] for own in (self._rules, self._thresholds))
-        return [truth[:, None], real[:, None, :, None], *rules]
-
     def publish(self) -> None:
-        for groups, members, epoch, point in self._unread:
-            self.values[:, members, groups, epoch] = point.cpu().numpy().swapaxes(1, 2)
-            self._is_new[members, groups, epoch] = True
-        self._unread.clear()
         self.values[:, np.isnan(self.values[1])] = np.nan
         for member, is_new in enumerate(self._is_new):
             if len(epochs := np.flatnonzero(is_new.all(0))):

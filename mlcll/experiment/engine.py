@@ -43,9 +43,9 @@ class Engine:
         """The names of its target's parameters."""
         return list(inspect.signature(self.make({"_target_": config["_target_"]}, _partial_=True).func).parameters)
 
-    def make(self, config: Mapping[str, Any], *given: Any, **more: Any) -> Any:
+    def make(self, config: Mapping[str, Any], **more: Any) -> Any:
         try:
-            return self.instantiate(config, *given, _convert_="all", **more)
+            return self.instantiate(config, _convert_="all", **more)
         except Exception as error:  # Hydra wraps whatever the user's code raised
             cause = error.__cause__ or error
             raise MlcllError(f"cannot make {config['_target_']}: {str(cause).splitlines()[0]}") from error

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from mlcll.core.errors import MlcllError, warn
-from mlcll.core.evidence import Evidence, EvidenceTable
+from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import Fold, TrainingRows
 from mlcll.experiment.boards import hyper_parameters, run_name
@@ -36,12 +37,12 @@ from mlcll.lightning.splits import Splits
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import NetworkScorer
-from mlcll.methods.tuning import Choice, best_choice
+from mlcll.methods.selector import Model, Run, Selector
+from mlcll.methods.tuning import Choice, Settings
 from mlcll.models.backbone import Backbone
 from mlcll.report.naming import setting_text, slug
 from mlcll.store.identity import dotted
 from mlcll.training.quiet import KeepSigterm, quiet_lightning
-from mlcll.training.selection import RateSelection, Split, held_out_error
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import TrainingSettings, resolve_accelerator
 from mlcll.training.targets import dense_targets, kind_taken
@@ -64,6 +65,12 @@ def _measure_epoch(
     return measure(torch_scores(module, features))
 
 
+def _log_test_metrics(values: Sequence[float], loggers: Sequence[Logger], trainer: Trainer) -> None:
+    metrics = {f"test/{name}": value for name, value in zip(CURVES[1:], values, strict=True) if np.isfinite(value)}
+    for logger in loggers:
+        logger.log_metrics(metrics, trainer.global_step)
+
+
 class _Seed(Callback):
     """For dropout. It is a callback so that it also reaches spawned processes."""
 
@@ -79,7 +86,7 @@ class _Trained(NamedTuple):
     epoch: int
     curve: dict[int, list[float]]
     learning_rates: dict[int, float]
-    error: float  # on the held-out rows, if there are any; infinite if the fit diverged
+    has_diverged: bool
 
 
 @dataclass
@@ -103,12 +110,14 @@ class LightningFits(Method):
         self.curves = np.full((len(CURVES), len(training.rates), len(self.folds), self.method.most_epochs), np.nan)
         self.learning_rates = self.curves[0].copy()
         self._head_trainer = HeadTrainer()
+        self._fold = 0  # the one that is being fitted
+        self._epochs_of_rates: dict[float, int] = {}
         self._settings = dotted(self.job.settings) | {"seed": self.job.seed, "data": self.job.data_hash}
         if training.scheduler:  # more epochs would have taken other rates from the start
             self._settings["the scheduler's epochs"] = training.epochs
         monitored = (getattr(callback, "monitor", None) or "" for callback in self._callbacks(self.folder))
         waits_for_plateau = str(self.engine.scheduler.get("_target_")).endswith("ReduceLROnPlateau")
-        self._monitors = waits_for_plateau or any(name.startswith("val/") for name in monitored)
+        self.needs_validation = waits_for_plateau or any(name.startswith("val/") for name in monitored)
 
     @property
     def uses(self) -> frozenset[str]:
@@ -118,98 +127,75 @@ class LightningFits(Method):
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
         places = {fold.train.seed: index for index, fold in enumerate(self.folds)}
-        selection = RateSelection(self.method.settings.rates)
-        for fold in folds:
-            yield self._fit_fold(table, fold.informed(table.evidence), places[fold.seed], selection)
-        for message in selection.warnings:
+        selector = Selector([self.method], self)
+        for fold in folds:  # one at a time, so that only one fold's networks are in memory
+            self._fold = places[fold.seed]
+            self._epochs_of_rates = {}
+            ((scorer,),) = selector.fit(table, [fold])
+            self.epochs.append(self._epochs_of_rates[scorer.rate])  # type: ignore[attr-defined]
+            yield scorer
+        for message in selector.warnings[0]:
             warn(message)
 
-    def _fit_fold(self, table: EvidenceTable, fold: TrainingRows, index: int, selection: RateSelection) -> Scorer:
-        """A model that a callback judges needs held-out rows. Any other is trained again on the whole fold."""
-        rates = self.method.settings.rates
-        judged = []
-        choice = Choice((), self.method)
-        if self._monitors or self.method.holds_out or self.method.choices:
-            (split,) = self.method.splits(table, [fold])
-            choice = self._choose(table, fold, split, index) if self.method.choices else choice
-            if self._monitors or self.method.holds_out:
-                judged = [self._fit(choice, table, *split, index, rate) for rate in rates]
+    def train(self, table: EvidenceTable, candidates: Sequence[Choice], runs: Sequence[Run]) -> Iterator[Model]:
+        """As an engine of `Selector`. A model is trained only when it is asked for."""
+        for (run_index, run), (index, choice) in product(enumerate(runs), enumerate(candidates)):
+            for rate in range(len(choice.method.settings.rates)):
+                yield Model(run_index, index, rate, cache(partial(self._model, choice, table, run, rate)))
 
-        @cache
-        def trained(rate: int) -> _Trained | None:
-            fit = judged[rate] if self._monitors else self._fit(choice, table, fold, None, index, rates[rate])
-            for epoch, values in fit.curve.items():
-                self.curves[: len(values), rate, index, epoch] = values  # an older checkpoint has fewer
-            for epoch, learning_rate in fit.learning_rates.items():
-                self.learning_rates[rate, index, epoch] = learning_rate
-            return fit if fit.error < np.inf else None
+    def _model(self, choice: Choice, table: EvidenceTable, run: Run, rate_index: int) -> Scorer | None:
+        """None if its training diverged."""
+        rate = choice.method.settings.rates[rate_index]
+        trained = self._fit(choice, table, run, rate)
+        if run.is_final:
+            self._epochs_of_rates[rate] = trained.epoch
+            for epoch, values in trained.curve.items():
+                self.curves[: len(values), rate_index, self._fold, epoch] = values  # an older checkpoint has fewer
+            for epoch, learning_rate in trained.learning_rates.items():
+                self.learning_rates[rate_index, self._fold, epoch] = learning_rate
+        return None if trained.has_diverged else trained.scorer
 
-        errors = np.array([fit.error for fit in judged] or [0.0] * len(rates))
-        if not self.method.selects:  # the caller chooses from every rate's curves
-            errors[:] = [error if trained(rate) else np.inf for rate, error in enumerate(errors)]
-        kept = selection.choose(errors, trained)
-        self.epochs.append(kept.epoch)
-        return kept.scorer
+    def _folder_of(self, settings: Settings, run: Run, rate: float) -> Path:
+        parts = [f"fold{self._fold}", f"lr{rate:g}"]
+        parts += [slug(setting_text(name, value).replace("=", "_")) for name, value in settings]
+        return self.folder / "-".join(parts if run.held_out is None else [*parts, "held_out"])
 
-    def _choose(self, table: EvidenceTable, fold: TrainingRows, split: Split, index: int) -> Choice:
-        held = table.take(split[1])
-        best = {}
-        for choice in self.method.choices:
-            if choice.of_scores not in best:
-                fits = (self._fit(choice, table, *split, index, rate) for rate in self.method.settings.rates)
-                fit = min(fits, key=lambda own: own.error)
-                best[choice.of_scores] = fit.error, fit.scorer.scores(held.features)
-        return best_choice(
-            self.method.choices,
-            lambda own: best[own.of_scores][0],
-            lambda own: own.method.set_rule(best[own.of_scores][1]),
-            held.evidence,
-            table.evidence.take(fold.rows),
-        )
-
-    def _fit(
-        self, choice: Choice, table: EvidenceTable, rows: TrainingRows, held: np.ndarray | None, index: int, rate: float
-    ) -> _Trained:
-        """A fit that is finished is read from its checkpoint."""
-        # Held-out fits serve every rule for sets, unless their curves are the ones kept.
-        is_kept = held is None or self._monitors
-        named = choice.settings if is_kept else choice.of_scores
-        parts = [f"fold{index}", f"lr{rate:g}", *(slug(setting_text(*own).replace("=", "_")) for own in named)]
+    def _fit(self, choice: Choice, table: EvidenceTable, run: Run, rate: float) -> _Trained:
+        """Build the data, the module and the Trainer, and fit. A fit that is finished is read from its checkpoint."""
         method = choice.method
-        folder = self.folder / "-".join(parts + ["held_out"] * (held is not None))
+        # A trial serves every rule for sets, unless its checkpoint will also be the final model's.
+        may_be_kept = run.is_final or self.needs_validation
+        tuned = choice.settings if may_be_kept else choice.of_scores
+        folder = self._folder_of(tuned, run, rate)
         settings = self._settings | {"method.training.epochs": method.settings.epochs}
-        test = table.features[self.folds[index].test]
-        point = partial(self.measures[index], method.set_rule) if self.measures and is_kept else None
+        score = partial(self.measures[self._fold], method.set_rule) if self.measures and may_be_kept else None
         with torch.random.fork_rng(devices=[]), quiet_lightning():
-            torch.manual_seed(rows.seed)
-            module = self._module(method, table, rows.seed, rate)
+            torch.manual_seed(run.rows.seed)
+            module = self._module(method, table, run.rows.seed, rate)
             if prepare_resume(folder, settings, self.engine.ckpt_path):
-                return self._trained(choice, module, folder, table, held)
-            splits = self._splits(self._inputs(table.features), table.evidence, rows, held)
+                return self._trained(choice, module, folder)
+            splits = self._splits(table, run)
+            data = ComplementaryDataModule(splits, batch_size=method.settings.batch_size)
             last = folder / LAST if (folder / LAST).is_file() else None
             if isinstance(module.net, Backbone) and not last:
                 self._head_trainer.train(module.net, module.loss, table.features, splits, method.settings)
-            measure = partial(_measure_epoch, self._inputs(test), point) if point and self.has_curves else None
-            callbacks = [KeepSigterm(), _Seed(rows.seed), Keeper(folder, settings, measure)]
-            described = hyper_parameters(self.job, [{"tuned": dict(named)}])
-            described |= {"fold": index, "lr": float(rate), "for_selection": point is None}
+            test_rows = self.folds[self._fold].test
+            measure = None
+            if score and self.has_curves:
+                measure = partial(_measure_epoch, self._inputs(table.features[test_rows]), score)
+            callbacks = [KeepSigterm(), _Seed(run.rows.seed), Keeper(folder, settings, measure)]
+            described = hyper_parameters(self.job, [{"tuned": dict(tuned)}])
+            described |= {"fold": self._fold, "lr": float(rate), "for_selection": score is None}
             name = "-".join([run_name(self.job), *self.folder.name.split("-")[2:], folder.name])
             with open_loggers(self.engine, folder, name, described) as loggers:
-                trainer = self._trainer(method.settings, folder, callbacks, loggers, held is not None)
-                trainer.fit(
-                    module, ComplementaryDataModule(splits, batch_size=method.settings.batch_size), ckpt_path=last
-                )
-                trained = self._trained(choice, module, folder, table, held)
-                if point and loggers:
-                    metrics = zip(CURVES[1:], point(trained.scorer.scores(test)), strict=True)
-                    logged = {f"test/{name}": value for name, value in metrics if np.isfinite(value)}
-                    for logger in loggers:
-                        logger.log_metrics(logged, trainer.global_step)
+                trainer = self._trainer(method.settings, folder, callbacks, loggers, run.held_out is not None)
+                trainer.fit(module, data, ckpt_path=last)
+                trained = self._trained(choice, module, folder)
+                if score and loggers:
+                    _log_test_metrics(score(trained.scorer.scores(table.features[test_rows])), loggers, trainer)
         return trained
 
-    def _trained(
-        self, choice: Choice, module: ComplementaryModule, folder: Path, table: EvidenceTable, held: np.ndarray | None
-    ) -> _Trained:
+    def _trained(self, choice: Choice, module: ComplementaryModule, folder: Path) -> _Trained:
         """From the fit's last checkpoint, or its best."""
         checkpoint, state = read_checkpoint(folder / LAST)
         epoch = state["outcome"]["epochs"]
@@ -219,12 +205,8 @@ class LightningFits(Method):
         module.to("cpu", torch.float64 if self.method.settings.hardware.bits == 64 else torch.float32)
         module.load_state_dict(checkpoint["state_dict"])
         scorer = self._scorer(choice, module, module.hparams["lr"])
-        error = 0.0
-        if not all(weight.isfinite().all() for weight in module.parameters()):
-            error = np.inf
-        elif held is not None:
-            error = held_out_error(scorer.scores(table.features[held]), table.evidence.take(held))
-        return _Trained(scorer, epoch, state["curve"], state.get("rates", {}), error)
+        has_diverged = not all(weight.isfinite().all() for weight in module.parameters())
+        return _Trained(scorer, epoch, state["curve"], state.get("rates", {}), has_diverged)
 
     def _module(self, method: GradientMethod, table: EvidenceTable, seed: int, rate: float) -> ComplementaryModule:
         settings = method.settings
@@ -252,12 +234,13 @@ class LightningFits(Method):
     def _inputs(self, features: Any) -> Any:
         return Pixels(features, self.engine.network["size"]) if self.engine.has_backbone else features
 
-    def _splits(self, inputs: Any, evidence: Evidence, rows: TrainingRows, held: np.ndarray | None) -> Splits:
-        targets = dense_targets(evidence)
-        labels = tuple(range(evidence.shape[1]))
-        validation = None if held is None else Part(inputs, held, targets[held])
-        train = Part(inputs, rows.rows, targets[rows.rows])
-        return Splits(train, validation, None, rows.seed, labels, kind_taken(self.method.loss))
+    def _splits(self, table: EvidenceTable, run: Run) -> Splits:
+        inputs = self._inputs(table.features)
+        targets = dense_targets(table.evidence)
+        train = Part(inputs, run.rows.rows, targets[run.rows.rows])
+        validation = None if run.held_out is None else Part(inputs, run.held_out, targets[run.held_out])
+        labels = tuple(range(table.evidence.shape[1]))
+        return Splits(train, validation, None, run.rows.seed, labels, kind_taken(self.method.loss))
 
     def _callbacks(self, folder: Path) -> list[Callback]:
         configs = [in_folder(config, "dirpath", folder) for config in self.engine.callbacks.values()]
@@ -270,7 +253,7 @@ class LightningFits(Method):
     ) -> Trainer:
         accelerator = resolve_accelerator(settings.hardware)
         arguments: dict[str, Any] = _QUIET | {"devices": [settings.hardware.device] if accelerator == "cuda" else 1}
-        if not has_validation or not (self._monitors or loggers):
+        if not has_validation or not (self.needs_validation or loggers):
             arguments["limit_val_batches"] = 0
         # The Keeper's checkpoint is how a fit's weights come back, so it cannot be turned off.
         arguments |= {**self.engine.trainer, "enable_checkpointing": True}

@@ -1,25 +1,17 @@
 """A job's task, and its metrics against the true labels as its folds come in."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import compress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlcll.core.errors import listed, warn
-from mlcll.core.evidence import Evidence, EvidenceTable
-from mlcll.core.tables import SupervisedTable, take_rows
-from mlcll.datasets.folds import Fold, TrainingRows, split_table
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, CurveRecorder, oracle_choice
 from mlcll.experiment.job import Job
-from mlcll.experiment.weights import FoldModel, TorchScorer
-from mlcll.features.near_copies import copy_groups
-from mlcll.features.picture_rows import Pictures
-from mlcll.features.recipe import Recipe, fit_recipe, needs_recipe
+from mlcll.experiment.task import Task
+from mlcll.experiment.weights import TorchScorer
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.network_scorer import NetworkScorer
@@ -28,7 +20,6 @@ from mlcll.methods.with_scaling import ScaledScorer
 from mlcll.metrics.formulas import METRICS, all_metrics, label_average_precision
 from mlcll.store.record import LABEL_MEAN
 from mlcll.validation.check import Check, Gains, fold_gains
-from mlcll.validation.vetting import has_near_misses
 
 
 def built_method(job: Job) -> Method:
@@ -40,55 +31,6 @@ def built_method(job: Job) -> Method:
     return (
         dataclasses.replace(method, group_repeats=job.protocol.group_repeats) if isinstance(method, Tuned) else method
     )
-
-
-@dataclass(frozen=True)
-class Task:
-    """What the jobs of one annotation and seed have in common."""
-
-    table: SupervisedTable
-    rows: np.ndarray  # of the dataset, which the annotation kept
-    folds: list[Fold]
-    evidence: Evidence
-    audits: Callable[[TrainingRows], Evidence] | None
-    near_misses: bool = False  # as the marks alone show
-
-    @classmethod
-    def of(cls, job: Job, source: SupervisedTable) -> "Task":
-        annotation = job.annotation
-        protocol = job.protocol
-        numbered = annotation.filter(dataclasses.replace(source, features=np.arange(len(source.labels))))
-        table = dataclasses.replace(numbered, features=take_rows(source.features, numbered.features))
-        if isinstance(table.features, Pictures) and job.needs_vectors:
-            table = dataclasses.replace(table, features=table.features.encoded())
-        copies = copy_groups(table.features) if protocol.group_repeats else None
-        folds = split_table(table, protocol.folds, job.seed, protocol.shuffle, copies)[: protocol.max_folds]
-        if job.method.is_oracle:
-            return cls(table, numbered.features, folds, Evidence.of(~table.labels), None)
-        evidence = annotation.simulate(table, job.seed)
-        if evidence.marks.nnz and not annotation.audit and not (judged := evidence.judged_labels).all():
-            warn(f"no row is marked with {listed(map(repr, compress(table.label_names, ~judged)))}")
-
-        def audited(fold: TrainingRows) -> Evidence:
-            return annotation.with_audit(evidence, table.labels, fold.rows, fold.seed)
-
-        if annotation.audit:
-            return cls(table, numbered.features, folds, evidence, audited)
-        has_numbers = not isinstance(table.features, Pictures)
-        near_misses = has_numbers and has_near_misses(EvidenceTable(table.features, evidence), job.seed)
-        return cls(table, numbered.features, folds, evidence, None, near_misses)
-
-    def fold_model(self, fold: Fold, scorer: Scorer) -> FoldModel:
-        features = self.table.features
-        model = FoldModel(self.table.label_names, features.shape[1], self.rows[fold.test], scorer)
-        if not needs_recipe(features):
-            return model
-        recipe = fit_recipe(take_rows(features, fold.train.rows))
-        if isinstance(recipe, Recipe):
-            return dataclasses.replace(
-                model, recipe=recipe, num_features=recipe.transform(features[fold.test]).shape[1]
-            )
-        return dataclasses.replace(model, medians=recipe.imputer.statistics_.astype(np.float32))
 
 
 class Results:

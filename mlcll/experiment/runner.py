@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,17 @@ import numpy as np
 from tqdm import tqdm
 
 from mlcll.core.errors import MlcllWarning
-from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import SupervisedTable
 from mlcll.experiment.boards import Boards
 from mlcll.experiment.curves import CURVES, curve_point
 from mlcll.experiment.job import Job
-from mlcll.experiment.results import Results, Task, built_method, curve_recorder
+from mlcll.experiment.results import Results, built_method, curve_recorder
+from mlcll.experiment.task import Task
 from mlcll.experiment.trials import chosen_scalings
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod, SharedStack
 from mlcll.methods.with_scaling import ScaledByFold, ScaledScorer, scaled
 from mlcll.store import Record, Store
-from mlcll.training.imports import import_lightning
 from mlcll.validation.crossfit import out_of_fold
 
 
@@ -52,7 +52,7 @@ def sharing_key(job: Job) -> Hashable:
 def _fitted(results: Results, method: Method, watcher: Any = None) -> Iterator[tuple[Any, np.ndarray]]:
     job = results.job
     task = results.task
-    table = EvidenceTable(task.table.features, task.evidence)
+    table = task.training_table
     method = scaled(method, job.scaling)
     if results.scalings:
         by_seed = {fold.train.seed: scaling for fold, scaling in zip(task.folds, results.scalings, strict=True)}
@@ -73,7 +73,6 @@ def _fit_alone(results: Results, store: Store) -> None:
         for scorer, scores in _fitted(results, method, curve_recorder([results])):
             results.add(scorer, scores)
         return
-    import_lightning()
     from mlcll.experiment.fits import LightningFits
 
     assert isinstance(method, GradientMethod)
@@ -122,7 +121,7 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
     """Jobs of one `sharing_key`. Weights and curves go under `folder`, unless `boards` is given for the curves."""
     first, store, raised = jobs[0], Store(folder), [[] for _ in jobs]  # type: ignore[var-annotated]
     if first.method.is_trained:
-        import_lightning()  # before the clock starts
+        import_module("mlcll.stack.training")  # before the clock starts
     started = time.perf_counter()
     outcomes = []
     with ExitStack() as open_boards:

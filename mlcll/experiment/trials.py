@@ -7,17 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from mlcll.core.errors import DivergedError, MlcllError, MlcllWarning
-from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import SupervisedTable
 from mlcll.datasets.folds import Fold
 from mlcll.experiment.job import Job
-from mlcll.experiment.results import Task, built_method
+from mlcll.experiment.results import built_method
+from mlcll.experiment.task import Task
 from mlcll.features.near_copies import copy_groups
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.with_scaling import scaled
 from mlcll.store import Store
-from mlcll.training.imports import import_lightning
 from mlcll.training.selection import held_out_error, hold_out
 from mlcll.validation.crossfit import out_of_fold
 
@@ -29,7 +28,6 @@ def _method(job: Job, folds: list[Fold], folder: Path) -> Method:
     method = dataclasses.replace(method, selects=True)
     if not job.engine:
         return method
-    import_lightning()
     from mlcll.experiment.fits import LightningFits
 
     return LightningFits(method, job, job.engine, folds, [], folder)
@@ -42,7 +40,7 @@ def held_out_errors(job: Job, task: Task, scaling: str, store: Store) -> np.ndar
     method = scaled(_method(job, folds, store.checkpoints(job.job_id).with_name(f"{job.job_id}-{scaling}")), scaling)
     with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # the real fit raises those that matter
         try:
-            fitted = out_of_fold(method, EvidenceTable(task.table.features, task.evidence), folds, None, task.audits)
+            fitted = out_of_fold(method, task.training_table, folds, None, task.audits)
             scores = [own for _, own in fitted]
         except DivergedError:
             return np.full(len(folds), np.inf)

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from mlcll.core.errors import MlcllError, require_integer
 from mlcll.core.evidence import Evidence
+from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import TrainingRows
 from mlcll.evidence.answer_arrays import read_answer_array
 from mlcll.evidence.label_arrays import read_marks
@@ -33,16 +34,19 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
 
     A batch is `(x, target)`, with a target of shape (B, K). In training and validation it is a mask of marks or of
     named labels, or the answers: 1 for yes, 0 for no and NaN where nobody was asked. Only test batches hold true
-    labels. The same seed gives the marks and folds of `train.py`.
+    labels. `train.py` gets its marks and folds from this class, so the same seed gives the same ones.
 
     Args:
         dataset: A catalogue name, a pair `(X, Y)` of shapes (n, ...) and (n, K), or a Dataset of `(x, y)`. If
             that has an (n, K) attribute `targets` or `labels`, its items are read only when a batch needs them.
-        fold: The fold whose rows are the test rows, from 0.
+        fold: The fold whose rows are the test rows, from 0. With None it serves no batches, and only
+            `annotated` is set: `train.py` gives that to its engine, which trains on every fold.
         seed: Sets the marks, the folds and the order of the batches.
         annotation: A name, such as `"questions"`, or settings, such as `{"count": 3}`. By default a row gets one mark,
             and a catalogue dataset keeps its 15 commonest labels. Your own data keeps all, unless `labels` is set.
         folds: The number of folds.
+        shuffle: Whether rows are shuffled before they are dealt into folds.
+        group_repeats: Whether copies of a row share a fold.
         split: `given` keeps a catalogue dataset's own training and test files, in place of folds.
         test: The same for your own data: the test rows, in the form of `dataset`.
         validation: The share of the training rows that is held out, with their marks. 0 for none. Or rows of their
@@ -55,6 +59,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         data_dir: Where catalogue datasets are kept.
 
     Attributes:
+        annotated: Every fold, and the simulated evidence, if it was simulated here.
         num_labels: K.
         label_names: The K labels, in the order of the columns.
         scaling: None, or the fitted scaling: give new rows (n, D) to its `transform` before the network.
@@ -68,11 +73,13 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
     def __init__(
         self,
         dataset: Any,
-        fold: int = 0,
+        fold: int | None = 0,
         seed: int = 0,
         *,
-        annotation: str | Mapping[str, Any] | None = None,
+        annotation: str | Mapping[str, Any] | Annotation | None = None,
         folds: int = 10,
+        shuffle: bool = True,
+        group_repeats: bool = True,
         split: str = "folds",
         test: Any = None,
         validation: Any = 0.2,
@@ -86,23 +93,29 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         super().__init__()
         require_integer("batch_size", batch_size, 1)
         require_integer("num_workers", num_workers, 0)
-        if not isinstance(dataset, splitting.Splits):
-            inputs, table = splitting.labelled(dataset, test, split, data_dir)
-            drawing = splitting.annotation_for(dataset, annotation, len(table.label_names))
-            is_own = not isinstance(dataset, str)
-            dataset = splitting.simulated(inputs, table, drawing, fold, folds, seed, validation, scaling, is_own)
-        self.collate_fn = collate_fn
-        self.pin_memory = pin_memory
-        self._splits = dataset
         self.batch_size = batch_size
         self.num_workers = num_workers
-        self.label_names = dataset.label_names
-        self.evidence_kind = dataset.kind
-        self.num_labels = len(self.label_names)
-        self.scaling = dataset.scaling
+        self.collate_fn = collate_fn
+        self.pin_memory = pin_memory
         self._resumed: dict[str, int] = {}
+        if isinstance(dataset, splitting.Splits):
+            self._serve(dataset)
+            return
+        table = splitting.labelled(dataset, test, split, data_dir)
+        process = splitting.annotation_for(dataset, annotation, len(table.label_names))
+        self.annotated = splitting.annotate(table, process, seed, folds, shuffle, group_repeats)
+        if fold is not None:
+            is_users_data = not isinstance(dataset, str)
+            self._serve(splitting.of_fold(table, self.annotated, fold, seed, validation, scaling, is_users_data))
+
+    def _serve(self, splits: splitting.Splits) -> None:
+        self._splits = splits
+        self.label_names = splits.label_names
+        self.num_labels = len(splits.label_names)
+        self.evidence_kind = splits.kind
+        self.scaling = splits.scaling
         # Lightning takes a method that is there for a promise of batches.
-        if dataset.validation is None:
+        if splits.validation is None:
             self.val_dataloader = None  # type: ignore[assignment, method-assign]
 
     @classmethod

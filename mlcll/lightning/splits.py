@@ -17,9 +17,12 @@ from mlcll.core.repeats import first_copies
 from mlcll.core.scaling import ColumnScaling
 from mlcll.core.seeds import child_seed
 from mlcll.core.tables import SupervisedTable, as_matrix, stored_values
+from mlcll.datasets.annotated import AnnotatedFolds
 from mlcll.datasets.annotation import PAPERS_LABELS, Annotation
 from mlcll.datasets.catalogue import load_dataset
-from mlcll.datasets.folds import SPLITS, TrainingRows, split_table
+from mlcll.datasets.folds import SPLITS, TrainingRows
+from mlcll.features.frame import Frame
+from mlcll.features.picture_rows import Pictures
 from mlcll.features.recipe import fit_recipe, needs_recipe
 from mlcll.lightning.loading import Part, targets_of
 from mlcll.training.selection import hold_out
@@ -101,7 +104,9 @@ def of_evidence(inputs: Any, evidence: Evidence, fold: TrainingRows, validation:
     return dataclasses.replace(splits, kind=kind_held(evidence))
 
 
-def annotation_for(dataset: Any, given: str | Mapping[str, Any] | None, n_labels: int) -> Annotation:
+def annotation_for(dataset: Any, given: Any, n_labels: int) -> Annotation:
+    if isinstance(given, Annotation):
+        return given
     own = dict(given) if isinstance(given, Mapping) else {"name": given} if given else {}
     labels: dict[str, Any] = {"labels": PAPERS_LABELS if own.get("name") == "top15" else "auto"}
     try:
@@ -143,56 +148,59 @@ def _joined(inputs: Any, others: Any) -> Any:
     return join([inputs, others])
 
 
-def labelled(dataset: Any, test: Any, split: str, data_dir: Any) -> tuple[Any, SupervisedTable]:
-    """The inputs, and a table whose features are their row numbers, so that filtering it shows which rows stay."""
+def labelled(dataset: Any, test: Any, split: str, data_dir: Any) -> SupervisedTable:
+    """The dataset in any of its forms, as a table. Its features may be a torch Dataset."""
     require_choice("split", split, SPLITS)
+    if isinstance(dataset, SupervisedTable):
+        return dataset
     if isinstance(dataset, str):
         if dataset == "file" or test is not None:
             raise MlcllError("for your own data, pass (X, Y) or a Dataset in place of a name")
-        table = load_dataset(conf_entry("dataset", dataset), data_dir, split)
-        return table.features, dataclasses.replace(table, features=np.arange(len(table.labels)))
-    (inputs, labels, names) = _own_data(dataset)
-    is_test = None
-    if test is not None:
-        others, truth = _like(test, "test", labels.shape[1])
-        is_test = np.arange(len(labels) + len(truth)) >= len(labels)
-        inputs = _joined(inputs, others)
-        labels = np.vstack([labels, truth])
-    elif split == "given":
-        raise MlcllError('split="given" needs a catalogue name, or test=(X_test, Y_test)')
-    return inputs, SupervisedTable(np.arange(len(labels)), labels, names, is_test)
+        return load_dataset(conf_entry("dataset", dataset), data_dir, split)
+    inputs, labels, names = _own_data(dataset)
+    if test is None:
+        if split == "given":
+            raise MlcllError('split="given" needs a catalogue name, or test=(X_test, Y_test)')
+        return SupervisedTable(inputs, labels, names)
+    test_inputs, test_labels = _like(test, "test", labels.shape[1])
+    is_test = np.arange(len(labels) + len(test_labels)) >= len(labels)
+    return SupervisedTable(_joined(inputs, test_inputs), np.vstack([labels, test_labels]), names, is_test)
 
 
-def simulated(
-    inputs: Any,
-    numbered: SupervisedTable,
-    drawing: Annotation,
+def _take(inputs: Any, rows: np.ndarray) -> Any:
+    return inputs[rows] if hasattr(inputs, "shape") else torch.utils.data.Subset(inputs, rows.tolist())
+
+
+def annotate(
+    table: SupervisedTable, annotation: Annotation, seed: int, n_folds: int, shuffle: bool, group_repeats: bool
+) -> AnnotatedFolds:
+    require_integer("seed", seed, 0)
+    protocol: dict[str, Any] = {"shuffle": shuffle, "group_repeats": group_repeats}
+    if _is_table(table.features) or isinstance(table.features, Frame | Pictures):
+        return AnnotatedFolds.of(table, annotation, seed, n_folds, **protocol)
+    if annotation.kind == "suggestions":
+        raise MlcllError("suggestions come from a weak tagger, which needs features of shape (n, D)")
+    return AnnotatedFolds.of(table, annotation, seed, n_folds, **protocol, take=_take, find_copies=_copies)
+
+
+def of_fold(
+    whole: SupervisedTable,
+    annotated: AnnotatedFolds,
     fold: int,
-    folds: int,
     seed: int,
     validation: Any,
     scaling: str,
     keeps_test_rows: bool,
 ) -> Splits:
-    """The evidence and the fold that `train.py` has for this seed. `validation` is a share, or rows of their own."""
-    require_integer("seed", seed, 0)
+    """One fold's parts, imputed and scaled by its training rows. `validation` is a share, or rows of their own."""
     require_integer("fold", fold, 0)
-    if drawing.kind == "suggestions" and not _is_table(inputs):
-        raise MlcllError("suggestions come from a weak tagger, which needs features of shape (n, D)")
-    kept = drawing.filter(numbered)
-    every_row = inputs
-    columns = list(map(numbered.label_names.index, kept.label_names))
-    inputs = (
-        inputs[kept.features] if hasattr(inputs, "shape") else torch.utils.data.Subset(inputs, kept.features.tolist())
-    )
-    every_fold = split_table(kept, folds, seed, copies=_copies(inputs))
-    if fold >= len(every_fold):
-        raise MlcllError(f"fold must be from 0 to {len(every_fold) - 1}, got {fold}")
-    train = every_fold[fold].train
-    test = every_fold[fold].test
-    evidence = drawing.simulate(dataclasses.replace(kept, features=inputs), seed)
-    if drawing.audit:
-        evidence = drawing.with_audit(evidence, kept.labels, train.rows, train.seed)
+    if fold >= len(annotated.folds):
+        raise MlcllError(f"fold must be from 0 to {len(annotated.folds) - 1}, got {fold}")
+    kept = annotated.table
+    train = annotated.folds[fold].train
+    test = annotated.folds[fold].test
+    columns = list(map(whole.label_names.index, kept.label_names))
+    inputs = kept.features
     recipe = fit_recipe(inputs[train.rows]) if _is_table(inputs) and needs_recipe(inputs) else None
     inputs, fitted = scaled_inputs(recipe.transform(inputs) if recipe else inputs, train.rows, scaling)
 
@@ -200,17 +208,18 @@ def simulated(
         others = recipe.transform(others) if recipe else others
         return fitted.transform(others) if fitted else others
 
-    splits = of_evidence(inputs, evidence, train, float(validation) if isinstance(validation, Real) else 0)
+    share = float(validation) if isinstance(validation, Real) else 0
+    splits = of_evidence(inputs, annotated.evidence_for(train), train, share)
     if not isinstance(validation, Real):
-        others, truth = _like(validation, "validation", len(numbered.label_names))
+        others, truth = _like(validation, "validation", len(whole.label_names))
         held = SupervisedTable(others, truth[:, columns], kept.label_names)
-        drawn = dataclasses.replace(drawing, budget=None).simulate(held, child_seed(seed, "validation"))
+        drawn = dataclasses.replace(annotated.annotation, budget=None).simulate(held, child_seed(seed, "validation"))
         rows = np.flatnonzero(drawn.informed)
         splits = dataclasses.replace(splits, validation=Part(prepared(others), rows, dense_targets(drawn)[rows]))
     test_part = Part(inputs, test, kept.labels[test])
-    if keeps_test_rows and numbered.is_test is not None:
-        test = np.flatnonzero(numbered.is_test)
-        test_part = Part(prepared(every_row), test, numbered.labels[test][:, columns])
-    elif keeps_test_rows and (dropped := len(numbered.labels) - len(kept.labels)):
+    if keeps_test_rows and whole.is_test is not None:
+        test = np.flatnonzero(whole.is_test)
+        test_part = Part(prepared(whole.features), test, whole.labels[test][:, columns])
+    elif keeps_test_rows and (dropped := len(whole.labels) - len(kept.labels)):
         warn(f"{dropped} rows are left out, as they have none of the {len(columns)} labels kept, or all of them")
     return dataclasses.replace(splits, test=test_part, label_names=kept.label_names, scaling=fitted)

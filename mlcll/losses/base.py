@@ -43,12 +43,8 @@ class Loss(nn.Module):
         return super().__call__(logits, as_mask(logits, target), *extras, **more)
 
 
-class ClosedFormLoss(Loss):
-    """A loss of each row alone, which knows its gradient. That replaces autograd's only while the two agree."""
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        """Overwrite f = sigmoid(logits) with d(loss)/d(logits). `mask` has f's dtype."""
-        raise NotImplementedError
+class RowWiseLoss(Loss):
+    """A loss whose value on a row does not depend on the rest of its batch, so that batches may be padded."""
 
 
 class Probe(NamedTuple):
@@ -77,20 +73,3 @@ def probe(loss: LossFunction, n_labels: int) -> Probe | None:
     except (RuntimeError, TypeError):  # the latter if it asks for more, such as the epoch
         return None
     return Probe(logits.detach(), target, values.detach(), slopes) if values.shape == (_PROBE_ROWS,) else None
-
-
-def has_closed_form(loss: LossFunction, n_labels: int = 7) -> bool:
-    """Whether `slope_` agrees with autograd on this very loss, so that an edit to `forward` always counts."""
-    if not isinstance(loss, ClosedFormLoss) or (expected := probe(loss, n_labels)) is None:
-        return False
-    slopes = expected.logits.sigmoid()
-    try:
-        loss.slope_(slopes, expected.target)
-    except RuntimeError:  # it has none, or one that cannot take the probe: autograd will serve
-        return False
-    return torch.allclose(slopes, expected.slopes, rtol=1e-6, atol=1e-9)
-
-
-def through_sigmoid_(f: Tensor, slope_in_f: Tensor) -> None:
-    """Overwrite f with slope_in_f * f * (1 - f), in one pass."""
-    torch.ops.aten.sigmoid_backward.grad_input(slope_in_f, f, grad_input=f)

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from mlcll.core.errors import require_number
-from mlcll.losses.base import ClosedFormLoss
+from mlcll.losses.base import RowWiseLoss
 
 
-class CTL(ClosedFormLoss):
+class CTL(RowWiseLoss):
     """A weighted `GDF` in which an unmarked label that scores low also counts as absent.
 
     Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
@@ -34,7 +34,3 @@ class CTL(ClosedFormLoss):
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         positive, negative = self._weights(torch.sigmoid(logits.detach()), mask.to(logits.dtype))
         return (positive * softplus(-logits) + negative * softplus(logits)).sum(-1)
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        positive, negative = self._weights(f, mask)
-        f.mul_(negative.add_(positive)).sub_(positive)

@@ -3,10 +3,10 @@
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from mlcll.losses.base import ClosedFormLoss
+from mlcll.losses.base import RowWiseLoss
 
 
-class GDF(ClosedFormLoss):
+class GDF(RowWiseLoss):
     """Binary cross-entropy that reads a marked label as absent and every other label as present.
 
     Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
@@ -19,6 +19,3 @@ class GDF(ClosedFormLoss):
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         return softplus(logits * (2 * mask.to(logits.dtype) - 1)).sum(-1)
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        f.add_(mask - 1)

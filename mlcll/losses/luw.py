@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from mlcll.losses.base import ClosedFormLoss, through_sigmoid_
+from mlcll.losses.base import RowWiseLoss
 
 
-class LUW(ClosedFormLoss):
+class LUW(RowWiseLoss):
     """Binary cross-entropy between sigmoid(1 - f) and the mask, where f = sigmoid(logits).
 
     Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
@@ -16,6 +16,3 @@ class LUW(ClosedFormLoss):
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         absent = torch.sigmoid(-logits)
         return (softplus(absent) - mask.to(logits.dtype) * absent).sum(-1)
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        through_sigmoid_(f, (f - 1).sigmoid_().add_(mask - 1))

@@ -3,10 +3,10 @@
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from mlcll.losses.base import ClosedFormLoss
+from mlcll.losses.base import RowWiseLoss
 
 
-class PBCE(ClosedFormLoss):
+class PBCE(RowWiseLoss):
     """Binary cross-entropy, summed over a row's answered cells.
 
     Takes logits and answers, both (..., n, K), and gives one value a row, (..., n). An answer is 1 for yes, 0 for no,
@@ -17,6 +17,3 @@ class PBCE(ClosedFormLoss):
 
     def forward(self, logits: Tensor, answers: Tensor) -> Tensor:
         return (~answers.isnan() * (softplus(logits) - answers.nan_to_num().to(logits.dtype) * logits)).sum(-1)
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        f.sub_(mask).masked_fill_(mask.isnan(), 0)

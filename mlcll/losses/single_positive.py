@@ -2,12 +2,11 @@
 
 import math
 
-import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from mlcll.core.errors import require_number, require_positive
-from mlcll.losses.base import ClosedFormLoss, Loss
+from mlcll.losses.base import Loss, RowWiseLoss
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
@@ -20,7 +19,7 @@ def cardinality_penalty(logits: Tensor, cardinality: float) -> Tensor:
     return ((logits.sigmoid().sum(-1).mean(-1, keepdim=True) - cardinality) / logits.shape[-1]).square()
 
 
-class AN(ClosedFormLoss):
+class AN(RowWiseLoss):
     """Assume negative (Cole and others 2021): cross-entropy that reads every label but the named one as absent.
 
     Takes logits and a mask of named labels, both (..., n, K), and gives one value a row, (..., n).
@@ -40,10 +39,6 @@ class AN(ClosedFormLoss):
     def forward(self, logits: Tensor, named: Tensor) -> Tensor:
         weights, targets = self._weights_and_targets(named.to(logits.dtype))
         return (weights * cross_entropy(logits, targets)).sum(-1)
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        weights, targets = self._weights_and_targets(mask)
-        f.sub_(targets).mul_(weights)
 
 
 class WAN(AN):
@@ -85,7 +80,7 @@ class EPR(Loss):
         return (named * softplus(-logits)).mean(-1) + cardinality_penalty(logits, self.cardinality)
 
 
-class EM(ClosedFormLoss):
+class EM(RowWiseLoss):
     """Entropy maximisation (Zhou and others 2022): a label that is not named is rewarded for staying in doubt.
 
     Args:
@@ -103,10 +98,6 @@ class EM(ClosedFormLoss):
         named = named.to(logits.dtype)
         entropy = cross_entropy(logits, logits.sigmoid())
         return (named * softplus(-logits) - self.alpha * (1 - named) * entropy).mean(-1)
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        others = torch.logit(f, torch.finfo(f.dtype).eps).mul_(f).mul_(self.alpha * (1 - mask)).sub_(mask)
-        f.neg_().add_(1).mul_(others).div_(f.shape[-1])
 
 
 class LLR(Loss):

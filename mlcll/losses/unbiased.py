@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from mlcll.losses.base import ClosedFormLoss, Loss, through_sigmoid_
+from mlcll.losses.base import Loss, RowWiseLoss
 
 
 def _candidate_share(mask: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def _one_minus_f(logits: Tensor) -> Tensor:
     return torch.sigmoid(-logits)
 
 
-class BCE(UnbiasedRisk, ClosedFormLoss):
+class BCE(UnbiasedRisk, RowWiseLoss):
     """`UnbiasedRisk` of binary cross-entropy: -log(f) for a relevant label and -log(1 - f) for an irrelevant one.
 
     Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n). f is sigmoid(logits).
@@ -53,11 +53,8 @@ class BCE(UnbiasedRisk, ClosedFormLoss):
     def __init__(self) -> None:
         super().__init__(_minus_log_f, nn.Softplus())
 
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        f.add_((mask - 1).mul_(_candidate_share(mask)))
 
-
-class MAE(UnbiasedRisk, ClosedFormLoss):
+class MAE(UnbiasedRisk, RowWiseLoss):
     """`UnbiasedRisk` of the absolute error: 1 - f for a relevant label and f for an irrelevant one.
 
     Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n). f is sigmoid(logits).
@@ -65,6 +62,3 @@ class MAE(UnbiasedRisk, ClosedFormLoss):
 
     def __init__(self) -> None:
         super().__init__(_one_minus_f, nn.Sigmoid())
-
-    def slope_(self, f: Tensor, mask: Tensor) -> None:
-        through_sigmoid_(f, (mask - 1).mul_(_candidate_share(mask).mul_(2)).add_(1))

@@ -1,11 +1,10 @@
 """Any loss as a method: all folds and rates in one stack, then one rate per fold."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +14,8 @@ from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.base import Method, Scorer
 from mlcll.methods.network_scorer import NetworkScorer
-from mlcll.methods.tuning import Choice, best_choice
-from mlcll.training.imports import import_lightning
-from mlcll.training.selection import RateSelection, Split, held_out_error, hold_out
+from mlcll.methods.selector import Model, Run, Selector
+from mlcll.methods.tuning import Choice
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import TrainingSettings
 from mlcll.training.targets import is_built_in, kind_taken
@@ -25,13 +23,6 @@ from mlcll.training.watcher import SomeFolds, Watcher
 
 if TYPE_CHECKING:
     from mlcll.stack.module import StackModule
-
-
-class _Candidates(NamedTuple):
-    """Trained models by (fold, loss, rate), and their held-out errors in that shape: infinite where one diverged."""
-
-    layers: dict[tuple[int, int, int], tuple[np.ndarray, ...]]
-    errors: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -60,9 +51,6 @@ class GradientMethod(Method):
     def most_epochs(self) -> int:
         return max((choice.method.settings.epochs for choice in self.choices), default=self.settings.epochs)
 
-    def chosen(self, choice: Choice) -> "GradientMethod":
-        return dataclasses.replace(choice.method, selects=self.selects, group_repeats=self.group_repeats)
-
     @property
     def stack_key(self) -> Hashable:
         """Equal for methods that can share a stack. Someone else's loss stays alone, as it may fail or be slow."""
@@ -78,10 +66,6 @@ class GradientMethod(Method):
         """Whether held-out rows have a rate to choose."""
         return self.selects and len(self.settings.rates) > 1
 
-    def splits(self, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Split]:
-        copies = table.copies() if self.group_repeats else None
-        return [hold_out(fold, copies) for fold in folds]
-
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
@@ -96,7 +80,7 @@ class GradientMethod(Method):
 class Scorers(Scorer):
     """One fold's models of J methods."""
 
-    each: tuple[NetworkScorer, ...]
+    each: tuple[Scorer, ...]
 
     def scores(self, features: Matrix) -> np.ndarray:
         """(J, n, K)."""
@@ -126,97 +110,48 @@ class SharedStack(Method):
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorers]:
-        first = self.methods[0]
-        folds = [fold.informed(table.evidence) for fold in folds]
-        if first.choices:
-            yield from self._choose_and_fit(table, folds, watcher)
-            return
-        splits = first.splits(table, folds) if first.holds_out else []
-        candidates = _Candidates({}, np.zeros((len(folds), len(self.methods), len(first.settings.rates))))
-        held = [table.take(rows) for _, rows in splits]
-        for group, index, rate, layers in _train(self.methods, table, [*folds, *(own for own, _ in splits)], watcher):
-            place = group % len(folds), index, rate
-            if group >= len(folds):
-                candidates.errors[place] += held_out_error(_scores(layers, held[place[0]]), held[place[0]].evidence)
-            elif all(np.isfinite(layer).all() for layer in layers):
-                candidates.layers[place] = layers
-            else:
-                candidates.errors[place] = np.inf
-        selections = [RateSelection(first.settings.rates) for _ in self.methods]
-
-        def scorer(fold: int, index: int, rate: int) -> NetworkScorer:
-            rule = self.methods[index].set_rule
-            layers = candidates.layers[fold, index, rate]
-            return NetworkScorer(layers, rule.rule, rule.threshold, first.settings.rates[rate])
-
-        chosen = [
-            [own.choose(errors[index], partial(scorer, fold, index)) for index, own in enumerate(selections)]
-            for fold, errors in enumerate(candidates.errors)
-        ]
-        for messages, selection in zip(self.warnings, selections, strict=True):
-            messages += selection.warnings
-        yield from (Scorers(tuple(each)) for each in chosen)
-
-    def _choose_and_fit(
-        self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None
-    ) -> Iterator[Scorers]:
-        """Every setting and rate meets the held-out rows. Only a fold's winner is then trained on all its rows."""
-        (method,) = self.methods
-        fitted = dict[int, NetworkScorer]()
-        winners = _winners(method, table, folds)
-        for winner in {own.settings: own for own in winners}.values():
-            some = [index for index, own in enumerate(winners) if own is winner]
-            stack = SharedStack([method.chosen(winner)])
-            for index in some if watcher else ():
-                watcher.use_rule(index, winner.method.set_rule)  # type: ignore[union-attr]
-            own = stack.fit_folds(table, [folds[index] for index in some], watcher and SomeFolds(watcher, some))
-            fitted |= {index: scorers.each[0] for index, scorers in zip(some, own, strict=True)}
-            self.warnings[0] += stack.warnings[0]
-        for index, winner in enumerate(winners):
-            yield Scorers((dataclasses.replace(fitted[index], tuned=winner.settings),))
+        selector = Selector(self.methods, StackEngine(watcher))
+        selected = selector.fit(table, folds)
+        for messages, of_method in zip(self.warnings, selector.warnings, strict=True):
+            messages += of_method
+        yield from (Scorers(tuple(models)) for models in selected)
 
 
-def _scores(layers: tuple[np.ndarray, ...], table: EvidenceTable) -> np.ndarray:
-    return NetworkScorer(layers, "raw", 0.0).scores(table.features)
+@dataclass(frozen=True)
+class StackEngine:
+    """Trains all the candidates that have equal training settings in one stack. The watcher sees the final runs."""
+
+    watcher: Watcher | None
+    needs_validation = False
+
+    def train(self, table: EvidenceTable, candidates: Sequence[Choice], runs: Sequence[Run]) -> Iterator[Model]:
+        from mlcll.stack.module import Member, StackModule  # late: Lightning takes seconds to import
+        from mlcll.stack.training import train_stack
+
+        stacks = defaultdict(list)
+        for index, candidate in enumerate(candidates):
+            stacks[repr(candidate.method.settings)].append(index)
+        groups = [run.rows for run in runs]
+        watcher = self._watcher_of(candidates[0], [run.fold for run in runs if run.is_final])
+        for indices in stacks.values():
+            first = candidates[indices[0]].method
+            rates = first.settings.rates
+            members = [Member(candidates[index].method.loss, rate) for index in indices for rate in rates]
+            module_type = first.module_type or StackModule
+            for run, member, layers in train_stack(table, groups, members, first.settings, module_type, watcher):
+                place, rate = divmod(member, len(rates))
+                rule = candidates[indices[place]].method.set_rule
+                yield Model(run, indices[place], rate, partial(_scorer, layers, rule, rates[rate]))
+
+    def _watcher_of(self, candidate: Choice, folds: Sequence[int]) -> Watcher | None:
+        if not (self.watcher and folds):
+            return None
+        if candidate.settings:  # they may have changed the rule for sets
+            for fold in folds:
+                self.watcher.use_rule(fold, candidate.method.set_rule)
+        return SomeFolds(self.watcher, folds)
 
 
-def _train(
-    methods: Sequence[GradientMethod], table: EvidenceTable, groups: Sequence[TrainingRows], watcher: Watcher | None
-) -> Iterator[tuple[int, int, int, tuple[np.ndarray, ...]]]:
-    """Methods of equal training settings. Each model's group, method and rate, as indices, and its layers."""
-    import_lightning()
-    from mlcll.stack.module import Member, StackModule
-    from mlcll.stack.training import train_stack
-
-    settings = methods[0].settings
-    module_type = methods[0].module_type or StackModule
-    members = [Member(method.loss, rate) for method in methods for rate in settings.rates]
-    for group, member, layers in train_stack(table, groups, members, settings, module_type, watcher):
-        yield group, *divmod(member, len(settings.rates)), layers
-
-
-def _winners(method: GradientMethod, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[Choice]:
-    splits = method.splits(table, folds)
-    stacks = defaultdict[str, dict[Any, GradientMethod]](dict)
-    held = [table.take(rows) for _, rows in splits]
-    for choice in method.choices:
-        stacks[repr(choice.method.settings)].setdefault(choice.of_scores, choice.method)
-    # By fold and settings: the best rate's error and its scores.
-    best: list[dict[Any, tuple[float, np.ndarray]]] = [{} for _ in folds]
-    for stack in stacks.values():
-        names = list(stack)
-        for fold, index, _, layers in _train(list(stack.values()), table, [own for own, _ in splits], None):
-            error = held_out_error(scores := _scores(layers, held[fold]), held[fold].evidence)
-            if names[index] not in best[fold] or error < best[fold][names[index]][0]:
-                best[fold][names[index]] = error, scores
-
-    def winner(fold: int) -> Choice:
-        return best_choice(
-            method.choices,
-            lambda own: best[fold][own.of_scores][0],
-            lambda own: own.method.set_rule(best[fold][own.of_scores][1]),
-            held[fold].evidence,
-            table.evidence.take(folds[fold].rows),
-        )
-
-    return list(map(winner, range(len(folds))))
+def _scorer(layers: tuple[np.ndarray, ...], rule: SetRule, rate: float) -> NetworkScorer | None:
+    has_diverged = not all(np.isfinite(layer).all() for layer in layers)
+    return None if has_diverged else NetworkScorer(layers, rule.rule, rule.threshold, rate)

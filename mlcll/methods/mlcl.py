@@ -10,7 +10,7 @@ from mlcll.methods.gradient import GradientMethod
 from mlcll.stack.batches import StackBatch
 from mlcll.stack.datamodule import StackDataModule
 from mlcll.stack.module import Member, StackModule
-from mlcll.stack.training import fit_quietly
+from mlcll.stack.training import stack_trainer
 from mlcll.training.set_rule import SetRule
 from mlcll.training.settings import OptimizerSettings, TrainingSettings
 
@@ -75,7 +75,8 @@ class TransitionModule(StackModule):
     def __init__(self, data: StackDataModule, members: Sequence[Member], settings: TrainingSettings) -> None:
         super().__init__(data, members, settings)
         first_stage = _MarkPredictor(data, members, settings)
-        fit_quietly(first_stage, data)
+        with stack_trainer(first_stage, data) as trainer:
+            trainer.fit(first_stage, datamodule=data)
         self.register_buffer("transition", first_stage.transition())
 
     def objective(self, batch: StackBatch) -> Tensor:

@@ -1,4 +1,4 @@
-"""The one implementation of each metric.
+"""The definition of each metric. Training curves use a compiled form, which is tested against this one.
 
 Scores and predictions have shape (..., n, K) and the truth has shape (n, K), so one call scores a
 whole stack of models. Totals add up over batches of rows.
@@ -114,8 +114,8 @@ def average_precision_by_label(scores: np.ndarray, truth: np.ndarray) -> np.ndar
 
 def label_average_precision(scores: np.ndarray, truth: np.ndarray) -> float | None:
     """The mean over labels, where a rare label counts as much as a common one. None if no label has a figure."""
-    values = average_precision_by_label(scores, truth)
-    return None if np.isnan(values).all() else float(np.nanmean(values))
+    (value,) = label_average_precisions(scores[None], truth)
+    return None if np.isnan(value) else float(value)
 
 
 def label_average_precisions(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:

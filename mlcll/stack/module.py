@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mlcll.core.errors import MlcllError
 from mlcll.core.tables import stored_values
-from mlcll.losses.base import ClosedFormLoss, LossFunction, has_closed_form
+from mlcll.losses.base import LossFunction, RowWiseLoss
 from mlcll.losses.extras import initial_state, wanted_extras
 from mlcll.models.network import StackedNetwork
 from mlcll.stack.batches import BatchRows, StackBatch
@@ -80,12 +80,6 @@ class StackModule(LightningModule):
         for index, (loss, own) in enumerate(self._losses):
             if "state" in self._extras[index]:
                 self.register_buffer(f"state_{index}", _initial_states(loss, data, own.stop - own.start))
-        self._closed_form = (
-            settings.hardware.closed_form
-            and not settings.hidden
-            and type(self).objective is StackModule.objective
-            and all(has_closed_form(loss, widths[-1]) for loss, _ in self._losses)
-        )
 
     def row_work(self, data: StackDataModule) -> float:
         """Roughly the multiply-adds that one row costs one group."""
@@ -104,9 +98,7 @@ class StackModule(LightningModule):
         loss, members = self._losses[index]
         width = logits.shape[2]
         parts = []
-        for count, groups in (
-            [(width, slice(None))] if isinstance(loss, ClosedFormLoss) else _runs(batch.counts.tolist())
-        ):
+        for count, groups in [(width, slice(None))] if isinstance(loss, RowWiseLoss) else _runs(batch.counts.tolist()):
             own = logits[groups, members, :count]
             values = self._call(index, own, batch, groups) if count else own.sum(-1)
             if getattr(values, "shape", None) != own.shape[:-1]:
@@ -162,12 +154,9 @@ class StackModule(LightningModule):
 
     def _step(self, data: StackDataModule, rows: BatchRows) -> None:
         batch = data.resident.batch(rows)
-        if self._closed_form:
-            self._closed_form_gradient(batch)
-        else:
-            self.zero_grad()  # a capture that failed may have left some
-            # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
-            self.mean_objective(batch).sum().backward()
+        self.zero_grad()  # a capture that failed may have left some
+        # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
+        self.mean_objective(batch).sum().backward()
         self._optimizer.update(batch.weights[..., :1, None].sign())
 
     @torch.no_grad()
@@ -182,20 +171,11 @@ class StackModule(LightningModule):
     def report(
         self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray], observe: Observer
     ) -> None:
-        """`measure` on the CPU, shown group by group."""
-        losses, logits = (tensor.numpy() for tensor in self.measure(data, samples, rows))
+        """Show what `measure` gives to `observe`, group by group. On a GPU this is an epoch's only wait."""
+        losses, logits = (tensor.cpu().numpy() for tensor in self.measure(data, samples, rows))
         for group, own in enumerate(rows):
             observe(group, losses[group], logits[group, :, : len(own)])
 
     def close(self) -> None:
         """Called after the fit, however it ended."""
         self._steps = None  # they refer to this module, and on a GPU they hold its graphs
-
-    @torch.no_grad()
-    def _closed_form_gradient(self, batch: StackBatch) -> None:
-        weight = self.network.layers[0]
-        slopes = batch.inputs.times(weight).sigmoid_()
-        loss: Any
-        for loss, members in self._losses:
-            loss.slope_(slopes[:, members], batch.mask)
-        weight.grad = batch.inputs.transposed_times(slopes.mul_(batch.weights[..., None]))

@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise, product
 
 import numpy as np
@@ -30,7 +31,6 @@ _LOSS_SAMPLE = 512  # the training loss is shown for a fixed sample of each grou
 # Arrays alive at once, per parameter and per activation, with room for Adam and autograd.
 _PARAMETER_COPIES = 5
 _ACTIVATION_COPIES = 8
-_METRIC_COPIES = 10  # of the watched logits, where a GPU ranks them
 _SECONDS_BETWEEN_PUBLISHING = 1.0
 
 
@@ -106,11 +106,7 @@ class _Reporter(Callback):
         def observe(group: int, losses: np.ndarray, logits: np.ndarray) -> None:
             self._watcher.observe(first + group, self._members, epoch, losses, logits)
 
-        if self._data.is_host:
-            self._module.report(self._data, self._sample, rows, observe)
-        else:
-            measured = self._module.measure(self._data, self._sample, rows)
-            self._watcher.observe_on_device(range(first, first + len(rows)), self._members, epoch, *measured)
+        self._module.report(self._data, self._sample, rows, observe)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if time.monotonic() - self._published_at > _SECONDS_BETWEEN_PUBLISHING:
@@ -133,11 +129,13 @@ def _untie(trainer: Trainer) -> None:
         owner.trainer = None
 
 
-def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> None:
-    """Train the module for its settings' epochs, on their hardware."""
+@contextmanager
+def stack_trainer(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> Iterator[Trainer]:
+    """A quiet Trainer for the module's epochs and hardware, to be used for one fit."""
     settings = module.settings
     accelerator = resolve_accelerator(settings.hardware)
     step_work = len(data.groups) * min(data.batch_size, len(data.groups[0].rows)) * module.row_work(data)
+    module.to(data.dtype)
     with (
         quiet_lightning("lower trainer.memory_gib or batch_size"),
         torch_threads_for(step_work),
@@ -154,7 +152,7 @@ def fit_quietly(module: StackModule, data: StackDataModule, callbacks: Sequence[
             barebones=True,
         )
         try:
-            trainer.fit(module.to(data.dtype), datamodule=data)
+            yield trainer
         finally:
             module.close()
             _untie(trainer)
@@ -168,22 +166,23 @@ def train_stack(
     module_type: type[StackModule] = StackModule,
     watcher: Watcher | None = None,
 ) -> Iterator[tuple[int, int, tuple[np.ndarray, ...]]]:
-    """Yields the group, the member and the trained layers of every model."""
+    """Build the data, the module and the Trainer, and fit. Yields each model's group, member and layers."""
     settings.hardware.require_stack()
     watched = watcher.rows if watcher else []
-    fused = module_type is StackModule and can_fuse(members, settings, table.evidence.shape[1])
-    copies = 1 if resolve_accelerator(settings.hardware) == "cpu" else _METRIC_COPIES
-    kept_rows = copies * max(map(len, watched), default=0) + max(_state_rows(member.loss, table) for member in members)
-    parts = split_stack(table, len(groups), len(members), settings, kept_rows, fused)
-    hidden = None if settings.hardware.progress else True  # None: shown on a terminal only
-    with tqdm(total=len(parts) * settings.epochs, unit="epoch", leave=False, disable=hidden) as bar:
-        for some_groups, some_members in parts:
-            data = StackDataModule(table, groups[some_groups], settings.batch_size, settings.hardware.precision)
-            module = (FusedModule if fused else module_type)(data, members[some_members], settings)
+    if module_type is StackModule and can_fuse(members, settings, table.evidence.shape[1]):
+        module_type = FusedModule
+    kept_rows = max(map(len, watched), default=0) + max(_state_rows(member.loss, table) for member in members)
+    parts = split_stack(table, len(groups), len(members), settings, kept_rows, fused=module_type is FusedModule)
+    is_hidden = None if settings.hardware.progress else True  # None shows it on a terminal only
+    with tqdm(total=len(parts) * settings.epochs, unit="epoch", leave=False, disable=is_hidden) as bar:
+        for group_slice, member_slice in parts:
+            data = StackDataModule(table, groups[group_slice], settings.batch_size, settings.hardware.precision)
+            module = module_type(data, members[member_slice], settings)
             callbacks: list[Callback] = [_Progress(bar)]
-            if watcher and some_groups.start < len(watched):
-                callbacks.append(_Reporter(watcher, module, data, (some_groups, some_members)))
-            fit_quietly(module, data, callbacks)
+            if watcher and group_slice.start < len(watched):
+                callbacks.append(_Reporter(watcher, module, data, (group_slice, member_slice)))
+            with stack_trainer(module, data, callbacks) as trainer:
+                trainer.fit(module, datamodule=data)
             for group, member in product(range(len(data.groups)), range(len(module.members))):
-                yield (some_groups.start + group, some_members.start + member, module.network.member(group, member))
-            del data, module, callbacks
+                yield group_slice.start + group, member_slice.start + member, module.network.member(group, member)
+            del data, module, callbacks  # before the next part takes its memory

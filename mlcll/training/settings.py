@@ -37,7 +37,7 @@ class OptimizerSettings:
 class Hardware:
     """Where and how to train. These change results by rounding at most.
 
-    `closed_form=False` takes every gradient from autograd, and so turns the compiled kernel off too.
+    `closed_form=False` turns the compiled kernel off, so that every gradient comes from autograd.
     """
 
     accelerator: str = "auto"

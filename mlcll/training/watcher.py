@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from mlcll.training.set_rule import SetRule
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Watcher(Protocol):
@@ -21,11 +18,6 @@ class Watcher(Protocol):
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         """`loss` is (members,) and `logits` is (members, rows, K). Groups may come at once, on threads."""
-
-    def observe_on_device(
-        self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"
-    ) -> None:
-        """The same for several groups, whose rows are padded to one number. It must read nothing from the device."""
 
     def publish(self) -> None:
         """Called now and then between epochs, and after the last: the time to read and to write."""
@@ -47,11 +39,6 @@ class SomeFolds:
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
         self.watcher.observe(self.folds[group], members, epoch, loss, logits)
-
-    def observe_on_device(
-        self, groups: Sequence[int], members: slice, epoch: int, loss: "Tensor", logits: "Tensor"
-    ) -> None:
-        self.watcher.observe_on_device([self.folds[group] for group in groups], members, epoch, loss, logits)
 
     def publish(self) -> None:
         self.watcher.publish()

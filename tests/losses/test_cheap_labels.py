@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlcll.losses import AN, ANLS, COMES, EM, EPR, LLR, ROLE, WAN
-from mlcll.losses.base import has_closed_form
+from mlcll.stack.fused import has_formula
 
 ROWS, LABELS = 6, 4
 seeds = given(seed=st.integers(0, 999))
@@ -39,7 +39,7 @@ def test_losses_of_single_cells(loss, named_target, other, seed):
     logits, named, p, is_named = draw(seed)
     cells = [bce(p[cell], named_target) if is_named[cell] else other(p[cell]) for cell in np.ndindex(p.shape)]
     assert loss(logits, named).mean().item() == pytest.approx(np.mean(cells))
-    assert has_closed_form(loss)
+    assert has_formula(loss, LABELS)
 
 
 @seeds

@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 
 import mlcll.losses
 from mlcll.losses import BCE, CTL, GDF, LUW, MAE, ComRank, UnbiasedRisk
-from mlcll.losses.base import has_closed_form
+from mlcll.stack.fused import has_formula
 
 LOSSES = [BCE(), MAE(), GDF(), LUW(), ComRank(), CTL()]
 every_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).__name__)
@@ -52,15 +52,8 @@ def test_values_by_hand():
 
 
 @every_loss
-@given(seed=st.integers(0, 999), marks=st.integers(1, 6))
-def test_closed_form_equals_autograd(loss, seed, marks):
-    logits, mask = draw(seed, (2, 3, 5, 7), marks)
-    shared_mask = mask[:, :1]
-    (expected,) = torch.autograd.grad(loss(logits.requires_grad_(), shared_mask).sum(), logits)
-    slopes = logits.detach().sigmoid()
-    loss.slope_(slopes, shared_mask)
-    assert has_closed_form(loss)
-    torch.testing.assert_close(slopes, expected)
+def test_the_kernels_formula_equals_autograd(loss):
+    assert has_formula(loss, 7)
 
 
 @every_loss
@@ -70,10 +63,8 @@ def test_stable_with_983_labels_and_extreme_logits(loss, marks):
     logits = (100 * logits.sign()).float().requires_grad_()
     values = loss(logits, mask.bool())
     values.sum().backward()
-    slopes = logits.detach().sigmoid()
-    loss.slope_(slopes, mask.float())
     assert values.shape == (4,)
-    assert all(tensor.isfinite().all() for tensor in (values, logits.grad, slopes))
+    assert all(tensor.isfinite().all() for tensor in (values, logits.grad))
 
 
 @every_loss
@@ -88,13 +79,13 @@ def test_works_in_a_plain_training_loop(loss):
     assert loss(model(features), mask).mean().item() < before
 
 
-def test_a_subclass_with_its_own_forward_does_not_inherit_a_slope():
+def test_a_subclass_with_its_own_forward_does_not_get_the_kernels_formula():
     class Changed(GDF):
         def forward(self, logits, mask):
             return softplus(logits).sum(-1)
 
-    assert not has_closed_form(Changed())
-    assert not has_closed_form(lambda logits, mask: logits.sum(-1))
+    assert not has_formula(Changed(), 7)
+    assert not has_formula(lambda logits, mask: logits.sum(-1), 7)
 
 
 @pytest.mark.parametrize("name", ["GDF", "BCE", "MAE", "LUW", "CTL", "ComRank", "AN", "WAN", "EM"])

@@ -124,11 +124,10 @@ def operations_of_an_epoch(table, settings, folds, members):
     stack, recorder = StackModule(data, members, settings).to("meta"), recorder_of(folds, members)
     data.device = torch.device("meta")
     stack.configure_optimizers()
-    for epoch in range(2):  # the first also puts the table on the device
+    for _ in range(2):  # the first also puts the table on the device
         with Operations() as operations:
             stack.training_step(data, 0)
-            measured = stack.measure(data, [fold.train.rows for fold in folds], recorder.rows)
-            recorder.observe_on_device(range(len(folds)), slice(0, len(members)), epoch, *measured)
+            stack.measure(data, [fold.train.rows for fold in folds], recorder.rows)
     return operations
 
 
@@ -197,7 +196,7 @@ def test_cuda_graphs_give_the_weights_and_curves_of_the_cpu(table, settings, mon
 
 @pytest.mark.gpu
 @both_tables
-def test_an_epoch_never_waits_for_the_gpu(table):
+def test_an_epochs_training_never_waits_for_the_gpu(table):
     data = StackDataModule(table, [fold.train for fold in FOLDS], batch_size=64)
     stack, recorder = StackModule(data, grid(), SETTINGS).cuda(), recorder_of(FOLDS, grid())
     data.device = torch.device("cuda")
@@ -207,11 +206,9 @@ def test_an_epoch_never_waits_for_the_gpu(table):
             torch.cuda.set_sync_debug_mode("error" if epoch == 2 else "default")
             stack.training_step(data, 0)
             measured = stack.measure(data, [fold.train.rows for fold in FOLDS], recorder.rows)
-            recorder.observe_on_device(range(10), slice(0, 12), epoch, *measured)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    recorder.publish()
-    assert np.isfinite(recorder.values).all()
+    assert all(values.isfinite().all() for values in measured)
 
 
 @pytest.mark.gpu

@@ -176,7 +176,7 @@ def test_the_curves_equal_the_metrics_formulas(seed, shape, scale, shift, tied, 
         truth, rows, [set_rule] * 3, 2, lambda member, epochs, _: finished.append((member, *epochs))
     )
     recorder.observe(0, slice(0, 3), 0, losses, logits)
-    recorder.observe_on_device([0], slice(0, 3), 1, torch.tensor(losses[None]), torch.tensor(logits[None]))
+    recorder.observe(0, slice(0, 3), 1, losses, logits.astype(float))
     recorder.publish(), recorder.publish()
     expected = [[5, 7], *all_metrics(logits[::2], set_rule(logits[::2]), truth).values()]
     means = [label_average_precision(own, truth) for own in logits[::2]]

@@ -77,11 +77,10 @@ def assert_same(first, second):
     "settings",
     [
         SETTINGS,
-        changed(closed_form=False),
         dataclasses.replace(SETTINGS, hidden=(6,)),
         dataclasses.replace(SETTINGS, optimizer=OptimizerSettings("adam", milestones=(2,))),
     ],
-    ids=["closed form", "autograd", "mlp", "adam"],
+    ids=["linear", "mlp", "adam"],
 )
 def test_each_member_equals_a_plain_torch_fit(table, settings):
     results = trained(table, GROUPS, MEMBERS, settings)

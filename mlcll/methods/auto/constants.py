@@ -1,7 +1,7 @@
 """Every number that shapes what `auto` learns. docs/model.md has the equations, and what each part is worth.
 
 All were tuned on the benchmark datasets together. Numbers that only trade time or memory against precision, such as a
-block's size or a grid's steps, stand beside their code. Read these as `constants.NAME`, so that an ablation can set them.
+block's size or a grid's steps, stand beside their code. Read these as `constants.NAME`, so that they can be ablated.
 """
 
 from typing import NamedTuple

@@ -1,0 +1,58 @@
+"""A labelled dataset made ready for an experiment: its simulated evidence, and its folds."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlcll.core.evidence import Evidence
+from mlcll.core.tables import SupervisedTable, take_rows
+from mlcll.datasets.annotation import Annotation
+from mlcll.datasets.folds import Fold, TrainingRows, split_table
+from mlcll.features.near_copies import copy_groups
+
+
+@dataclass(frozen=True)
+class AnnotatedFolds:
+    """The labelling and the folds of `ComplementaryDataModule`. It needs no torch, so other methods share it.
+
+    Attributes:
+        table: The rows and labels that the annotation keeps. Its true labels are for scoring alone.
+        rows: Those rows' numbers in the dataset.
+        evidence: What simulated annotators said of them.
+    """
+
+    table: SupervisedTable
+    rows: np.ndarray
+    folds: list[Fold]
+    annotation: Annotation
+    evidence: Evidence
+
+    @classmethod
+    def of(
+        cls,
+        dataset: SupervisedTable,
+        annotation: Annotation,
+        seed: int,
+        n_folds: int,
+        *,
+        shuffle: bool = True,
+        group_repeats: bool = True,
+        take: Callable[[Any, np.ndarray], Any] = take_rows,
+        find_copies: Callable[[Any], np.ndarray | None] = copy_groups,
+    ) -> "AnnotatedFolds":
+        """`take` and `find_copies` are for features that are no table, such as a torch Dataset."""
+        numbered = annotation.filter(dataclasses.replace(dataset, features=np.arange(len(dataset.labels))))
+        rows = numbered.features
+        table = dataclasses.replace(numbered, features=take(dataset.features, rows))
+        copies = find_copies(table.features) if group_repeats else None
+        folds = split_table(table, n_folds, seed, shuffle, copies)
+        return cls(table, rows, folds, annotation, annotation.simulate(table, seed))
+
+    def evidence_for(self, fold: TrainingRows) -> Evidence:
+        """With an audit, if the annotation has one, of some of this fold's training rows."""
+        if not self.annotation.audit:
+            return self.evidence
+        return self.annotation.with_audit(self.evidence, self.table.labels, fold.rows, fold.seed)
