@@ -13,6 +13,7 @@ _ACCEPTED = "A must be an (n, K) array of 1 for yes, 0 for no and NaN for not as
 
 
 def _yes_and_no(answers: Any) -> tuple[Any, Any]:
+    """Return two (n, K) masks: the yeses and the noes."""
     if sparse.issparse(answers):
         matrix = sparse.csr_array(answers)
         # A sparse matrix cannot tell a 0 from a gap, so one that has no -1 may have lost its noes.
@@ -28,7 +29,8 @@ def _yes_and_no(answers: Any) -> tuple[Any, Any]:
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2:
         raise MlcllError(f"{_ACCEPTED}; fit requires y to be passed, but the target y is {answers!r:.40}")
-    if len(bad := np.argwhere(~(np.isnan(values) | (values == 0) | (values == 1)))):
+    bad = np.argwhere(~(np.isnan(values) | (values == 0) | (values == 1)))
+    if len(bad):
         raise MlcllError(f"{_ACCEPTED}; row {bad[0, 0]} holds {values[tuple(bad[0])]:g}")
     return values == 1, values == 0
 
@@ -36,7 +38,7 @@ def _yes_and_no(answers: Any) -> tuple[Any, Any]:
 def read_answer_array(
     answers: Any, n_rows: int, labels: Sequence[Any] | np.ndarray | None
 ) -> tuple[Evidence, np.ndarray]:
-    """The evidence, and the label of each of its columns."""
+    """Return the answers as evidence, and the label of each of its columns."""
     yes, no = _yes_and_no(answers)
     columns = list(getattr(answers, "columns", range(yes.shape[1])))
     names = columns if labels is None else np.asarray(labels, dtype=object).tolist()

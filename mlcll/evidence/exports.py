@@ -1,4 +1,4 @@
-"""What Prodigy and Label Studio export, as a file of answers."""
+"""Reading the JSON exports of Prodigy and Label Studio as files of answers."""
 
 import json
 from typing import Any
@@ -13,17 +13,18 @@ from mlcll.tables.text import InputFile
 _LABEL_CONTROLS = ("choices", "taxonomy")
 
 
-def _task_id(id_column: str, *homes: Any) -> str:
+def _task_id(id_column: str, *records: Any) -> str:
+    """Return the row's id from the first of these dictionaries that has one, or else an empty string."""
     for key in (id_column, "id"):
-        for home in (home for home in homes if isinstance(home, dict)):
-            for name, value in home.items():
+        for record in (record for record in records if isinstance(record, dict)):
+            for name, value in record.items():
                 if column_key(name) == column_key(key) and value is not None:
                     return str(value)
     return ""
 
 
 def _option_label(option: dict[str, Any], n_options: int) -> Any:
-    """An id that only counts the options names nothing."""
+    """Return the label that a Prodigy option stands for: its id, or its text if the id is just a counter."""
     is_counter = isinstance(option["id"], int) or option["id"] in map(str, range(n_options + 1))
     return option.get("text", option["id"]) if is_counter else option["id"]
 
@@ -54,7 +55,7 @@ def _add_prodigy_task(file: AnswerFile, place: str | int, task: dict[str, Any], 
 
 
 class _LabelStudio:
-    """Gathers the annotations, whose labels can be named only once all are known."""
+    """Collects Label Studio's annotations. A label in a tree can be named only once all paths are known."""
 
     def __init__(self, file: AnswerFile, id_column: str) -> None:
         self._file = file
@@ -76,12 +77,13 @@ class _LabelStudio:
                 raise self._file.error(place, f"the task has no key {self._id_column!r} or 'id' in its data")
             self._controls |= {str(result.get("from_name")) for result in results}
             chosen = (choice for result in results for choice in result["value"][result["type"]])
-            paths = [tuple(map(str, own if isinstance(own, list) else [own])) for own in chosen]
+            paths = [tuple(map(str, choice if isinstance(choice, list) else [choice])) for choice in chosen]
             who = annotation.get("completed_by") or ""
             who = str(who.get("email") or who.get("id", "") if isinstance(who, dict) else who)
             self._sets.append((place, row_id, paths, str(annotation.get("id", (number, annotation))), who))
 
     def finish(self) -> None:
+        """Add the collected annotations to the file, and warn of any that could not be used."""
         names = path_names(path for _, _, paths, *_ in self._sets for path in paths)
         for place, row_id, paths, *details in self._sets:
             self._file.sets.append(WholeSet(place, row_id, [names[path] for path in paths], *details))
@@ -95,6 +97,7 @@ class _LabelStudio:
 
 
 def read_export(source: InputFile, id_column: str) -> AnswerFile:
+    """Read a JSON or JSON Lines file, each of whose tasks may come from either tool."""
     file = AnswerFile(source.path, source.encoding)
     is_list = json_lines.is_one_list(source)
     label_studio = _LabelStudio(file, id_column)

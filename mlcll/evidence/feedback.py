@@ -9,15 +9,15 @@ import numpy as np
 
 from mlcll.core.errors import file_error, warn
 from mlcll.evidence.answer_file import AnswerFile, WholeSet
-from mlcll.evidence.answers import unguarded
 from mlcll.evidence.finding_rows import RowFinder
 from mlcll.evidence.joining import Joiner
 from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind
 from mlcll.evidence.label_column import LabelColumn, LabelRules
+from mlcll.tables.cells import unguarded
 from mlcll.tables.sheet import open_sheet
 
 _COLUMNS = {"shown": Kind.SHOWN, "final": Kind.FINAL}
-_FEWEST_TO_DOUBT = 20  # lines whose `final` is empty
+_FEWEST_TO_DOUBT = 20  # with fewer empty cells in `final` than this, they are taken at their word
 
 
 class FeedbackFile(NamedTuple):
@@ -32,7 +32,10 @@ class FeedbackFile(NamedTuple):
 def _require_filled_finals(
     file: AnswerFile, shown: Sequence[WholeSet], final: Sequence[WholeSet], is_filled: Any
 ) -> None:
-    """Some applications leave `final` empty until someone edits the row, which would read as removing every label."""
+    """Refuse a file whose application seems to leave `final` empty until someone edits the row.
+
+    Such a cell would be read as removing every label.
+    """
     lines = [
         (before, after, filled) for before, after, filled in zip(shown, final, is_filled, strict=True) if before.labels
     ]
@@ -47,13 +50,14 @@ def _require_filled_finals(
 
 
 def read_feedback(source: Any, number: int, id_column: str, rules: LabelRules, encoding: str | None) -> FeedbackFile:
-    """`source` is a path or a DataFrame, and `number` its place among them."""
+    """Read one file of feedback. `source` is a path or a DataFrame, and `number` its position among them."""
     sheet = open_sheet(source, list(_COLUMNS), encoding)
-    place = sheet.readable_column("id" if sheet.has("id") and not sheet.has(id_column) else id_column)
+    id_position = sheet.readable_column("id" if sheet.has("id") and not sheet.has(id_column) else id_column)
     rows = list(sheet.rows())
     file = AnswerFile(sheet.path, sheet.encoding)
-    for line, _ in (row for row in rows if not row[1][place].strip()):
-        raise file_error(sheet.path, "the line has no id", line)
+    for line, cells in rows:
+        if not cells[id_position].strip():
+            raise file_error(sheet.path, "the line has no id", line)
     if not rows:
         warn(f"{sheet.path} holds no feedback")
     sets = {}
@@ -62,14 +66,17 @@ def read_feedback(source: Any, number: int, id_column: str, rules: LabelRules, e
         cells = [unguarded(cells[sheet.column(name)]) for _, cells in rows]
         columns[name] = LabelColumn(cells, rules, lambda row, cause: file.error(rows[row][0], cause))
         named = zip(rows, columns[name].lists(), strict=True)
-        sets[name] = [WholeSet(line, unguarded(cells[place]), labels, name) for (line, cells), labels in named]
+        sets[name] = [WholeSet(line, unguarded(cells[id_position]), labels, name) for (line, cells), labels in named]
     _require_filled_finals(file, sets["shown"], sets["final"], columns["final"].filled)
     file.sets = [whole for pair in zip(*sets.values(), strict=True) for whole in pair]
     return FeedbackFile(str(source) if isinstance(source, str | Path) else f"feedback {number + 1}", file)
 
 
 def with_feedback(record: Judgements, files: Sequence[FeedbackFile], rows: RowFinder, joiner: Joiner) -> Judgements:
-    """A row that is logged several times counts once: as at its last change, or else as last shown."""
+    """Return the record with the feedback added.
+
+    A row that is logged several times counts once: as at its last change, or else as it was last shown.
+    """
     latest: dict[int, tuple[str, list[tuple[int, bool]], list[tuple[int, bool]]]] = {}
     for source, file in files:
         sets = rows.with_table_ids(file).sets
@@ -83,8 +90,8 @@ def with_feedback(record: Judgements, files: Sequence[FeedbackFile], rows: RowFi
     for row, (source, shown, final) in latest.items():
         entries[Kind.SHOWN] += [(row, label, source, is_wider) for label, is_wider in shown]
         entries[Kind.FINAL] += [(row, label, source, is_wider) for label, is_wider in [(WHOLE_ROW, False), *final]]
-    for kind, found in entries.items():
-        if found:
-            *columns, is_wider = zip(*found, strict=True)
-            record = record.added(kind, np.array(columns[0]), columns[1], columns[2], is_wider=is_wider)
+    for kind, entries_of_kind in entries.items():
+        if entries_of_kind:
+            table_rows, labels, sources, are_wider = zip(*entries_of_kind, strict=True)
+            record = record.added(kind, np.array(table_rows), labels, sources, is_wider=are_wider)
     return record

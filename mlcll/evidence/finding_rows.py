@@ -18,7 +18,8 @@ from mlcll.tables.cells import id_key, tidy
 UNKNOWN = -1
 AMBIGUOUS = -2
 _WITH_EXPONENT = re.compile(r"[1-9](?:[.,]\d+)?e\+?\d\d")
-_CHANCE = 1e-3  # that so many long ids would end in zeros, had nothing rounded them
+# Long ids count as rounded if, without rounding, so many would end in zeros with less than this probability.
+_CHANCE = 1e-3
 
 
 def _is_long(key: str) -> bool:
@@ -30,7 +31,7 @@ def _ends_in_zeros(key: str) -> bool:
 
 
 class RowFinder:
-    """From an id to the first row that has it.
+    """Finds the first row that has a given id.
 
     Args:
         ids: The n rows' ids.
@@ -45,6 +46,7 @@ class RowFinder:
         self._exact = self._index(enumerate(text.strip() for text in ids))
 
     def _index(self, keys: Iterable[tuple[int, Any]]) -> dict[Any, int]:
+        """Map each key to its first row, or to AMBIGUOUS if different items share it."""
         rows: dict[Any, int] = {}
         for row, key in keys:
             first = rows.setdefault(key, row)
@@ -61,11 +63,12 @@ class RowFinder:
         return self._index(pair for column in self._texts for pair in enumerate(column))
 
     def find(self, text: str) -> int:
+        """Return the row with this id, or UNKNOWN or AMBIGUOUS. An exact match is preferred to a loose one."""
         row = self._exact.get(text.strip())
         return self._loose.get(id_key(text), UNKNOWN) if row is None else row
 
     def _rounded(self, keys: set[str]) -> dict[str, Decimal]:
-        """Those that a spreadsheet has cut short, as numbers of as many digits as it kept."""
+        """Return the ids that a spreadsheet has rounded, each as a number with as many digits as it kept."""
         cut = set(filter(_ends_in_zeros, keys))
         long = list(filter(_is_long, keys))
         if cut and cut <= self._loose.keys():
@@ -76,7 +79,11 @@ class RowFinder:
         return rounded | {key: Decimal(key.replace(",", ".")) for key in shortened}
 
     def _rows_of_rounded(self, rounded: dict[str, Decimal]) -> dict[str, set[int]]:
-        """Excel drops the later digits, and other programs round. A way counts if it explains as many ids as any."""
+        """Return the rows that each rounded id could mean.
+
+        Excel drops the later digits, and other programs round. Whichever explains more ids is used, or both in a
+        tie.
+        """
         numbers = [(row, key) for row, key in enumerate(map(id_key, self._ids)) if key.isascii() and key.isdecimal()]
         # A trailing zero is not written before an exponent, so the longest such id shows how many digits were kept.
         digits = min(SPREADSHEET_DIGITS, max(len(value.as_tuple().digits) for value in rounded.values()))
@@ -92,27 +99,29 @@ class RowFinder:
         return rows
 
     def with_table_ids(self, file: AnswerFile) -> AnswerFile:
-        """`file`, with the table's own id wherever it has a rounded one, or a text in place of one."""
+        """Return `file` with the table's id wherever it has a rounded id, or a row's text in place of an id."""
         parts: dict[str, Any] = {"answers": file.answers, "skips": file.skips, "sets": file.sets}
-        rounded = self._rounded({id_key(own.id) for part in parts.values() for own in part})
+        rounded = self._rounded({id_key(judgement.id) for part in parts.values() for judgement in part})
         if not rounded and not file.texts:
             return file
         rows_of = self._rows_of_rounded(rounded) if rounded else {}
 
-        def mended(own: Any) -> Any:
-            if own.place in file.texts and self.find(own.id) < 0:
-                if (row := self._by_text.get(tidy(file.texts[own.place]), UNKNOWN)) < 0:
+        def mended(judgement: Any) -> Any:
+            if judgement.place in file.texts and self.find(judgement.id) < 0:
+                if (row := self._by_text.get(tidy(file.texts[judgement.place]), UNKNOWN)) < 0:
                     rows = "no row" if row == UNKNOWN else "several different rows"
-                    raise file.error(own.place, f"the task has no id, and its text is that of {rows} of the table")
-                return own._replace(id=self._ids[row])
-            row, *others = rows_of.get(id_key(own.id), [UNKNOWN])
+                    raise file.error(
+                        judgement.place, f"the task has no id, and its text is that of {rows} of the table"
+                    )
+                return judgement._replace(id=self._ids[row])
+            row, *others = rows_of.get(id_key(judgement.id), [UNKNOWN])
             if others or row == AMBIGUOUS:
                 raise file.error(
-                    own.place,
-                    f"a spreadsheet has rounded the id {own.id.strip()!r}, and it could mean several rows; "
+                    judgement.place,
+                    f"a spreadsheet has rounded the id {judgement.id.strip()!r}, and it could mean several rows; "
                     "restore the ids from an earlier copy, and keep their column as text",
                 )
-            return own if row == UNKNOWN else own._replace(id=self._ids[row])
+            return judgement if row == UNKNOWN else judgement._replace(id=self._ids[row])
 
         parts = {name: list(map(mended, part)) for name, part in parts.items()}
         return dataclasses.replace(file, **parts)

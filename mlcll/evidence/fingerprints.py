@@ -10,9 +10,8 @@ from collections.abc import Iterable, Mapping, Set
 
 from mlcll.tables.cells import name_key, read_any_number
 
-# start a hash. Logs before version 3 have hashes of a cell's beginning
-_WHOLE = "y"
-_BEGINNING = "x"
+_WHOLE = "y"  # starts the hash of a whole cell
+_BEGINNING = "x"  # starts the hash of a cell's first letters, which logs had before version 3
 _SHEET_CHARACTERS = 32_000  # a sheet cuts its cells there
 _FIRST_LETTERS = 200
 _ENOUGH_PLAIN = 12
@@ -22,7 +21,7 @@ _FEWEST_ROWS = 3
 
 
 def _letters(cell: str, kind: str) -> str:
-    """Those that saving it again, in any program or encoding, leaves alone."""
+    """Return the letters of a cell that survive being saved again, in any program or encoding."""
     key = name_key(cell[: _SHEET_CHARACTERS if kind == _WHOLE else 10 * _FIRST_LETTERS])
     plain = _UNSTABLE.sub("", key) if kind == _WHOLE else re.sub(r"[^a-z0-9]", "", key)
     kept = plain if len(plain) >= _ENOUGH_PLAIN else re.sub(r"[\W_]", "", key)
@@ -36,17 +35,21 @@ def _hash(cell: str, kind: str) -> str:
 
 
 def fingerprint(cells: Iterable[str]) -> str:
+    """Return a short hash of each cell, joined by spaces."""
     return " ".join(_hash(cell, _WHOLE) for cell in cells)
 
 
 def shared_hashes(by_id: Mapping[str, str]) -> set[str]:
-    """Those that most of these rows' fingerprints have, such as a disclaimer's. They tell no row from another."""
-    counts = Counter(own for hashes in by_id.values() for own in set(hashes.split()))
-    return {own for own, count in counts.items() if count >= _FEWEST_ROWS and 2 * count > len(by_id)}
+    """Return the hashes that most rows have, such as a disclaimer's. They cannot tell one row from another."""
+    counts = Counter(cell_hash for hashes in by_id.values() for cell_hash in set(hashes.split()))
+    return {cell_hash for cell_hash, count in counts.items() if count >= _FEWEST_ROWS and 2 * count > len(by_id)}
 
 
 def still_fits(earlier: str, cells: Iterable[str], shared: Set[str] = frozenset()) -> bool:
-    """Whether half of the cells behind a fingerprint are among these, so that columns may come and go."""
+    """Return whether at least half of the cells behind a fingerprint are among `cells`.
+
+    Half is enough, so that columns may come and go.
+    """
     missing = set(earlier.split()) - shared or set(earlier.split())
     allowed = len(missing) // 2
     kind = _BEGINNING if earlier.startswith(_BEGINNING) else _WHOLE

@@ -32,7 +32,8 @@ _ENTRY = np.dtype(
 )
 _VALUES = {"yes": 1, "no": 0, "skip": np.nan}
 REPLIES = tuple(_VALUES)
-_LATE_BY_CHANCE = 0.01  # a label that comes up later than this allows did not exist from the start
+# A label did not exist from the start if the probability of its first mention coming so late is below this.
+_LATE_BY_CHANCE = 0.01
 
 
 class Reply(NamedTuple):
@@ -41,7 +42,7 @@ class Reply(NamedTuple):
     row: int
     label: int
     word: str  # one of REPLIES
-    one_in: int = 0  # of a spot check; 0 for a chosen question
+    one_in: int = 0  # a spot check was drawn with probability 1 / one_in; 0 for a chosen question
     request: str = ""  # its name in the log
     source: str = ""
     is_added: bool = False  # nobody asked: the person brought the label up
@@ -51,7 +52,10 @@ class Reply(NamedTuple):
 
 
 def _first_turns(turns: np.ndarray, mentioned: sparse.csr_array) -> np.ndarray:
-    """(K,): from which turn on each label existed, by the (n, K) cells that mention it on rows with these turns."""
+    """Return, for each of the K labels, the turn from which it existed.
+
+    `turns` numbers the rows in the order in which they came up, and `mentioned` is (n, K).
+    """
     rows, labels = mentioned.nonzero()
     n_labels = mentioned.shape[1]
     last = turns.max()
@@ -73,11 +77,14 @@ class Judgements:
 
     @classmethod
     def none(cls, n_rows: int, labels: Sequence[str]) -> "Judgements":
-        """Of rows that were offered every label."""
+        """Return an empty record, of rows that were offered every label."""
         return cls(tuple(labels), np.ones((1, len(labels)), bool), np.zeros(n_rows, np.int32), np.zeros(0, _ENTRY))
 
     def added(self, kind: Kind, rows: Any, labels: Any, sources: Sequence[str], **fields: Any) -> "Judgements":
-        """With an entry for each of `rows`. The other arguments have a value for each, or one for all."""
+        """Return the record with an entry for each of `rows`.
+
+        Each of the other arguments has a value for each row, or one value for all.
+        """
         known: dict[str, tuple[int, str]] = {}  # a source goes by its first spelling
         names = dict.fromkeys([*self.sources, *sources])
         places = {name: known.setdefault(name_key(name), (len(known), name))[0] for name in names}
@@ -98,10 +105,11 @@ class Judgements:
         return self.added(Kind.ANSWER, rows, labels, sources, value=values, is_logged=is_logged, **fields)
 
     def where(self, flags: np.ndarray) -> "Judgements":
+        """Return the record with only the entries whose flag is true."""
         return replace(self, entries=self.entries[flags])
 
     def on_rows(self, rows: np.ndarray) -> "Judgements":
-        """As the record of a table of these rows, which are in rising order."""
+        """Return the record of a table that has only these rows, which are in rising order."""
         entries = self.entries[np.isin(self.entries["row"], rows)]
         entries["row"] = np.searchsorted(rows, entries["row"])
         return replace(self, entries=entries, offer_of_row=self.offer_of_row[rows])
@@ -117,40 +125,50 @@ class Judgements:
         return sorted(set(zip(wider["row"].tolist(), wider["label"].tolist(), strict=True)))
 
     def replies(self, is_logged: bool) -> list[Reply]:
-        """Those of the first file of answers, or of the others, in the order given."""
-        own = (entries := self._of_kind(Kind.ANSWER))[entries["is_logged"] == is_logged]
-        words = np.select([own["value"] == 1, own["value"] == 0], REPLIES[:2], REPLIES[2])
-        named = {"word": words, "source": np.take(self.sources, own["source"]) if len(own) else words}
-        return list(map(Reply, *((named[name] if name in named else own[name]).tolist() for name in Reply._fields)))
+        """Return the replies from the log, or else those from the other files, in the order given."""
+        answers = self._of_kind(Kind.ANSWER)
+        answers = answers[answers["is_logged"] == is_logged]
+        if not len(answers):
+            return []
+        texts = {
+            "word": np.select([answers["value"] == 1, answers["value"] == 0], ["yes", "no"], "skip"),
+            "source": np.take(self.sources, answers["source"]),
+        }
+        columns = [(texts[name] if name in texts else answers[name]).tolist() for name in Reply._fields]
+        return list(map(Reply, *columns))
 
     def _of_kind(self, kind: Kind) -> np.ndarray:
         return self.entries[(self.entries["kind"] == kind) & ~self.entries["is_wider"]]
 
     def _counts(self, entries: np.ndarray, weights: Any = 1) -> sparse.csr_array:
+        """Return an (n, K) matrix with the sum of the entries' weights in each cell."""
         is_cell = entries["label"] != WHOLE_ROW
         shape = (len(self.offer_of_row), len(self.labels))
         cells = entries["row"][is_cell], entries["label"][is_cell]
         return sparse.csr_array((np.broadcast_to(weights, len(entries))[is_cell], cells), shape=shape)
 
     def _whole_rows(self, entries: np.ndarray) -> np.ndarray:
+        """Return an (n,) mask of the rows whose whole label set the entries give."""
         return np.bincount(entries["row"][entries["label"] == WHOLE_ROW], minlength=len(self.offer_of_row)) > 0
 
     def _guesses(self) -> Iterator[Guesses]:
-        """A source's repeated guesses are averaged."""
+        """Yield each source's guesses. Repeated guesses about one cell are averaged."""
         entries = self._of_kind(Kind.GUESS)
         shape = (len(self.offer_of_row), len(self.labels))
         for source in np.unique(entries["source"]).tolist():
-            own = entries[entries["source"] == source]
-            cells = own[own["label"] != WHOLE_ROW]
+            of_source = entries[entries["source"] == source]
+            cells = of_source[of_source["label"] != WHOLE_ROW]
+            # The real part sums the values and the imaginary part counts them. Means are stored plus 1, to keep zeros.
             sums = sparse.csr_array((cells["value"] + 1j, (cells["row"], cells["label"])), shape=shape)
             means = (1 + sums.data.real / sums.data.imag).astype(np.float32), sums.indices, sums.indptr
             if len(cells):
-                yield Guesses(self.sources[source], sparse.csr_array(means, shape=shape), self._whole_rows(own))
+                yield Guesses(self.sources[source], sparse.csr_array(means, shape=shape), self._whole_rows(of_source))
 
     @cached_property
     def _said(self) -> tuple[np.ndarray, np.ndarray]:
         """People's yeses and noes, and which of them were volunteered because they are yeses."""
-        said = (entries := self._of_kind(Kind.ANSWER))[~np.isnan(entries["value"])]
+        entries = self._of_kind(Kind.ANSWER)
+        said = entries[~np.isnan(entries["value"])]
         readings = said["source"].astype(np.int64) * len(self.offer_of_row) + said["row"]
         # Someone who brings up noes too is auditing the row.
         audits = readings[said["is_added"] & (said["value"] == 0)]
@@ -164,7 +182,10 @@ class Judgements:
 
     @property
     def fair_answers(self) -> np.ndarray:
-        """Those of the `answers` that can judge a model: a merge or a split has kept or brought about the others."""
+        """The `answers` that can judge a model.
+
+        It leaves out those that a merge or a split kept or prompted, since that depended on the reply.
+        """
         answers = self.answers
         n_labels = np.int64(len(self.labels))
         asked_again = [row * n_labels + label for row, label in self.unsure]
@@ -177,14 +198,17 @@ class Judgements:
         return said[is_volunteered]
 
     def _turns(self, entries: np.ndarray) -> np.ndarray:
-        """(n,): counts the rows of these entries from 1, in the order in which they come up. 0 for other rows."""
+        """Number the rows of these entries from 1, in the order in which they come up. Other rows get 0."""
         rows, firsts = np.unique(entries["row"], return_index=True)
         turns = np.zeros(len(self.offer_of_row), np.int32)
         turns[rows[firsts.argsort()]] = 1 + np.arange(len(rows))
         return turns
 
     def _screens(self) -> Iterator[Edits]:
-        """For each person who has added a label: their rows, with single questions apart, as they allow no adding."""
+        """Yield the edits of each person who has added a label.
+
+        Rows on which they saw a single question are yielded separately, since those allow no adding.
+        """
         if not len(additions := self.additions):
             return
         said = self._said[0]
@@ -193,8 +217,8 @@ class Judgements:
         turns = self._turns(said)
         first_turns = _first_turns(turns, self._counts(said))
         for source in np.unique(additions["source"]).tolist():
-            own, added = (entries[entries["source"] == source] for entries in (answers, additions))
-            questions = np.bincount(own["row"], minlength=len(turns))
+            added = additions[additions["source"] == source]
+            questions = np.bincount(answers["row"][answers["source"] == source], minlength=len(turns))
             final = self._counts(added) > 0
             has_added = final.sum(1) > 0
             for is_read in (questions > 1, (questions == 1) | (has_added & (questions == 0))):
@@ -204,6 +228,7 @@ class Judgements:
                     yield Edits(self.sources[source], False, nothing, kept, turns * is_read, first_turns)
 
     def _feedback(self) -> Iterator[Edits]:
+        """Yield the edits in each file of feedback."""
         before = self._of_kind(Kind.SHOWN)
         after = self._of_kind(Kind.FINAL)
         for source in np.unique(after["source"]).tolist():
@@ -212,6 +237,7 @@ class Judgements:
             yield Edits(self.sources[source], True, shown, final, turns, _first_turns(turns, shown + final))
 
     def _votes(self) -> sparse.csr_array | None:
+        """Return an (n, people * K) matrix of each person's yeses minus noes, or None for fewer than two people."""
         answers = self.answers
         n_labels = len(self.labels)
         people, places = np.unique(answers["source"], return_inverse=True)

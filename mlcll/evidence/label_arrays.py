@@ -28,7 +28,7 @@ def _row_labels(cell: Any) -> list[Any]:
 
 
 def _parsed(rows: list[Any], known: list[Any]) -> list[Any]:
-    """Each text read as a table's cell is, unless it is a known label."""
+    """Return the rows with each text split into labels as a table's cell is, unless it is a known label."""
     texts = [text for text in dict.fromkeys(row for row in rows if isinstance(row, str)) if text not in known]
     lists = {text: split_labels(text, None) for text in texts}
     if vectors := bit_vectors(lists.values()):
@@ -40,9 +40,9 @@ def _parsed(rows: list[Any], known: list[Any]) -> list[Any]:
     shows_separator = any(len(names) > 1 for names in lists.values())
     spelt = {str(label): label for label in known}
     unsure = dict.fromkeys(name for names in lists.values() for name in names if name not in spelt)
-    if found := find_combination(unsure, spelt, len(rows), shows_separator):
-        doubt = f"{found.name!r} in C could be one label or several; split it into a list, or name it in `labels`"
-        if found.is_likely:
+    if combination := find_combination(unsure, spelt, len(rows), shows_separator):
+        doubt = f"{combination.name!r} in C could be one label or several; split it into a list, or name it in `labels`"
+        if combination.is_likely:
             raise MlcllError(doubt)
         warn(doubt)
     # A text that is one label keeps its exact spelling, as `classes_` must match it.
@@ -51,7 +51,7 @@ def _parsed(rows: list[Any], known: list[Any]) -> list[Any]:
 
 
 def _rows(marks: Any, known: list[Any]) -> Any:
-    """A matrix as it is, and anything else as a list with one item a row."""
+    """Return a matrix as it is, and anything else as a list with one item for each row."""
     if sparse.issparse(marks):
         return marks
     if not isinstance(marks, list | tuple):
@@ -65,7 +65,10 @@ def _rows(marks: Any, known: list[Any]) -> Any:
 
 
 def _as_mask(rows: Any) -> np.ndarray | None:
-    """A table of 0 and 1 with three or more columns, where a gap is 0. No list of distinct labels looks like that."""
+    """Return the rows as a boolean mask, or None if they are lists of labels.
+
+    A mask has three or more columns of 0 and 1, and a gap counts as 0. No list of distinct labels looks like that.
+    """
     if isinstance(rows, list) and (width := max((len(row) for row in rows if _is_list(row)), default=0)):
         rows = [[0] * width if not _is_list(row) and _is_absent(row) else row for row in rows]
     try:
@@ -92,6 +95,7 @@ def _as_mask(rows: Any) -> np.ndarray | None:
 
 
 def _from_lists(marks: Any, labels: Sequence[Any] | np.ndarray | None) -> tuple[np.ndarray, list[Any]]:
+    """Return the mask and its labels, from a list of labels for each row."""
     rows = list(map(_row_labels, marks.toarray() if sparse.issparse(marks) else marks))
     if any(_is_list(label) for row in rows for label in row):
         raise MlcllError(f"{_ACCEPTED}; this one holds lists within lists")
@@ -115,6 +119,7 @@ def _from_lists(marks: Any, labels: Sequence[Any] | np.ndarray | None) -> tuple[
 def _mask_names(
     marks: Any, mask: np.ndarray, labels: Sequence[Any] | np.ndarray | None
 ) -> tuple[np.ndarray, list[Any]]:
+    """Return the mask and its labels. A DataFrame's columns are put in the order of `labels`."""
     columns = list(getattr(marks, "columns", ()))
     columns = columns if len(columns) == mask.shape[1] else list(range(mask.shape[1]))
     names = columns if labels is None else _row_labels(labels)
@@ -126,7 +131,7 @@ def _mask_names(
 
 
 def read_marks(marks: Any, n_rows: int, labels: Sequence[Any] | np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The mask, and the label of each of its columns."""
+    """Return the (n, K) mask of complementary labels, and the label of each of its columns."""
     if not isinstance(marks, Iterable) and not hasattr(marks, "__array__"):
         raise MlcllError(f"fit requires y to be passed, but the target y is {marks!r}; give the complementary labels")
     rows = _rows(marks, [] if labels is None else _row_labels(labels))

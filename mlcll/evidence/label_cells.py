@@ -42,7 +42,7 @@ def _unquoted(item: str) -> str | None:
 
 
 def _printed_items(inner: str) -> list[str | None] | None:
-    """What stands between the brackets of a list as Python, NumPy, R, Spark or PostgreSQL print it."""
+    """Return the items between the brackets of a list as Python, NumPy, R, Spark or PostgreSQL print it."""
     inner = _NUMPY_SCALAR.sub(r"\1", inner).strip()
     if _ONLY_QUOTED.fullmatch(inner):
         items = re.findall(_QUOTED, inner, re.DOTALL)
@@ -56,7 +56,7 @@ def _printed_items(inner: str) -> list[str | None] | None:
 
 
 def _names_in(value: Any) -> Iterator[str]:
-    """Of a JSON value: a list, Label Studio's `{"choices": [...]}`, or spaCy's `{"a": 1, "b": 0}`."""
+    """Yield the names in a JSON list, in Label Studio's `{"choices": [...]}`, or in spaCy's `{"a": 1, "b": 0}`."""
     if isinstance(value, list):
         yield from (name for item in value for name in _names_in(item))
     elif isinstance(value, dict) and isinstance(paths := value.get("taxonomy", value.get("choices")), list):
@@ -64,8 +64,8 @@ def _names_in(value: Any) -> Iterator[str]:
             yield from [PATH_JOINT.join(_names_in(path))] if isinstance(path, list) else _names_in(path)
     elif not isinstance(value, dict):
         yield cell_text(value)
-    elif all(cell_text(own).lower() in _BITS or own is None for own in value.values()):
-        yield from (name for name, own in value.items() if _BITS.get(cell_text(own).lower()))
+    elif all(cell_text(flag).lower() in _BITS or flag is None for flag in value.values()):
+        yield from (name for name, flag in value.items() if _BITS.get(cell_text(flag).lower()))
     elif key := next((key for key in _LIST_KEYS if key in value), None):
         yield from _names_in(value[key])
     else:
@@ -73,7 +73,7 @@ def _names_in(value: Any) -> Iterator[str]:
 
 
 def path_names(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
-    """A label in a tree goes by its own name, unless another branch has that name too."""
+    """Name each path in a tree of labels by its last step, or in full if another path ends in the same name."""
     distinct = set(paths)
     counts = Counter(name_key(path[-1]) for path in distinct)
     return {path: path[-1] if counts[name_key(path[-1])] == 1 else PATH_JOINT.join(path) for path in distinct}
@@ -91,16 +91,20 @@ def _json_items(text: str) -> list[str]:
 
 
 def _as_json(text: str) -> str:
-    """Python's way of printing a dictionary, with JSON's quotes and constants."""
+    """Return a value as Python prints it, rewritten with JSON's quotes and constants."""
     constants = {"True": "true", "False": "false", "None": "null"}
     pattern = rf"{_QUOTED}|True|False|None"
-    return re.sub(pattern, lambda found: constants.get(found[0]) or json.dumps(_unquoted(found[0])), text)
+    return re.sub(pattern, lambda match: constants.get(match[0]) or json.dumps(_unquoted(match[0])), text)
 
 
 def list_items(cell: str) -> list[Any] | None:
-    """The items of a list as JSON, Python or NumPy write it, with any inner lists kept. None if it is no list."""
+    """Return the items of a list as JSON, Python or NumPy write it, or None if the cell is no list.
+
+    Inner lists are kept.
+    """
     as_python = _NUMPY_ARRAY.sub("", cell)
-    for text in (cell, _WITHOUT_COMMA.sub(lambda found: found[1] + "," * bool(found[2]), _as_json(as_python))):
+    with_commas = _WITHOUT_COMMA.sub(lambda match: f"{match[1]}," if match[2] else match[1], _as_json(as_python))
+    for text in (cell, with_commas):
         with suppress(json.JSONDecodeError, RecursionError):
             items = json.loads(text, parse_float=str, parse_int=str)
             return items if isinstance(items, list) else None
@@ -108,7 +112,7 @@ def list_items(cell: str) -> list[Any] | None:
 
 
 def listed_names(cell: str) -> list[str] | None:
-    """The names in a cell that is written as a list, or None if it is not one."""
+    """Return the names in a cell that is written as a list, or None if it is not one."""
     text = cell.strip()
     if text in _EMPTY_LISTS:
         return []
@@ -125,7 +129,7 @@ def listed_names(cell: str) -> list[str] | None:
 
 
 def split_labels(cell: str, separator: str | None) -> list[str]:
-    """The names in a list, or between separators: by default `;`, `|` and line ends."""
+    """Return the names in a list, or between separators: by default `;`, `|` and line ends."""
     if separator == "":
         raise MlcllError("the label separator must not be empty")
     if isinstance(cell, JoinedCells):
@@ -141,7 +145,7 @@ def split_labels(cell: str, separator: str | None) -> list[str]:
 
 
 def known_choices(cell: str, separator: str | None, is_known: Callable[[str], bool], longest: int) -> list[str]:
-    """The names in a cell, where known labels may hold a separator themselves, as the choices of a form do.
+    """Return the names in a cell, where known labels may hold a separator, as the choices of a form do.
 
     The longest known label wins, and what lies between known labels is split at every separator. No known label has
     more than `longest` characters.
@@ -163,7 +167,7 @@ def known_choices(cell: str, separator: str | None, is_known: Callable[[str], bo
 
 
 def bit_vectors(rows: Collection[list[str]]) -> list[list[bool]] | None:
-    """The rows as 0/1 vectors, if that is what they are: no list of labels names 0 or 1 twice."""
+    """Return the rows as 0/1 vectors, or None if they are not. No list of labels names 0 or 1 twice."""
     vectors = []
     for names in rows:
         if len(names) == 1:
@@ -185,7 +189,10 @@ class Combination(NamedTuple):
 
 
 def _recombined(parts_of: dict[str, list[str]], n_names: int, n_rows: int) -> list[str]:
-    """Names made of parts that others share, where tags were joined but hardly ever stand alone."""
+    """Return the names that are made of parts which other names share.
+
+    This finds tags that were joined, even if they hardly ever stand alone.
+    """
     uses = Counter(part for parts in parts_of.values() for part in set(parts))
     # In a hierarchy such as food#price, a part keeps its place.
     moves = {parts[0] for parts in parts_of.values()} & {part for parts in parts_of.values() for part in parts[1:]}
@@ -198,7 +205,7 @@ def _recombined(parts_of: dict[str, list[str]], n_names: int, n_rows: int) -> li
 def find_combination(
     names: Collection[str], sure: Collection[str], n_rows: int, shows_separator: bool
 ) -> Combination | None:
-    """The clearest case among `names`, if there is one.
+    """Return the name that most clearly seems to be several labels, or None.
 
     Args:
         names: The distinct names that might be several labels.
@@ -207,9 +214,10 @@ def find_combination(
         shows_separator: Whether other cells list their labels in a form that is understood.
     """
     keys = set(map(name_key, [*names, *sure]))
-    found = []
+    cases = []
     joints = Counter(joint for name in names for joint in set(_JOINT.findall(name.casefold())))
-    for joint in sorted(dict(joints.most_common(_MOST_JOINTS)), key=lambda own: (own == " ", -joints[own], own)):
+    commonest = [joint for joint, _ in joints.most_common(_MOST_JOINTS)]
+    for joint in sorted(commonest, key=lambda joint: (joint == " ", -joints[joint], joint)):
         split = {name: list(map(name_key, name.casefold().split(joint))) for name in names}
         parts_of = {name: parts for name, parts in split.items() if len(parts) > 1 and all(parts)}
         if joint == ",":  # a comma is rare within a label, so a part need not also stand alone
@@ -218,9 +226,9 @@ def find_combination(
         else:
             whole = [name for name, parts in parts_of.items() if keys.issuperset(parts)]
         if recombined := _recombined(parts_of, len(keys), n_rows):
-            found.append(Combination((whole or recombined)[0], joint, True))
+            cases.append(Combination((whole or recombined)[0], joint, True))
         elif whole:
             is_telling = joint in _COMMON_JOINTS or len(whole) >= _FEW_COMBINATIONS
             is_likely = joint == "," or len(whole) > len(keys) / 2 or (is_telling and not shows_separator)
-            found.append(Combination(whole[0], joint, is_likely))
-    return max(found, key=lambda case: case.is_likely, default=None)
+            cases.append(Combination(whole[0], joint, is_likely))
+    return max(cases, key=lambda case: case.is_likely, default=None)

@@ -38,17 +38,17 @@ class LabelIndex:
         self._whole = {without_point_zero(key): j for j, key in enumerate(keys)}
 
     def find(self, name: str) -> int | None:
-        """The label's position, or None."""
+        """Return the label's position, or None."""
         key = name_key(name)
         return self._exact.get(key, self._whole.get(without_point_zero(key)))
 
     def unknown(self, name: str) -> str:
-        """The words for a name that is not found."""
+        """Return the message for a name that is not found."""
         return f"unknown label {tidy(name)!r}; the labels are {listed(self.labels)}"
 
 
 def distinct_labels(given: Sequence[str], used: Counter[str]) -> tuple[str, ...]:
-    """The labels among names, sorted, each as `given` or else in its commonest spelling in `used`."""
+    """Return the distinct labels, sorted. Each is spelt as in `given`, or else as most often in `used`."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     index = LabelIndex(given)
     keys = set(map(name_key, [*given, *used]))
@@ -86,7 +86,7 @@ class LabelColumn:
         self._longest_known = max((len(name) + 1 for name in rules.known), default=0)  # with a last full stop
         self._names_in = {cell: self._split(cell) for cell in self._counts}
         # `[old]` is no list if `[old]; [new]` shows that it is a label.
-        names = {name for own in self._names_in.values() for name in own}
+        names = {name for names_in_cell in self._names_in.values() for name in names_in_cell}
         self._names_in |= {cell: [tidy(cell)] for cell in self._counts if cell.strip() in names and "\n" not in cell}
         self._shorten_paths()
         self.vector_order: Sequence[str] = ()
@@ -97,7 +97,7 @@ class LabelColumn:
 
     @classmethod
     def of(cls, cells: Any, name: str, rules: LabelRules) -> "LabelColumn":
-        """The column `name` of a `Cells`."""
+        """Read the column `name` of a `Cells`."""
         if cells.sheet.has(f"{name}.status"):
             raise cells.error(0, f"the column {name!r} holds each person's response apart; only --true-labels reads it")
         return cls(cells[name], rules, cells.error)
@@ -122,27 +122,30 @@ class LabelColumn:
         return self._known.find(name) is not None
 
     def _rejoined(self, cell: str, names: list[str]) -> list[str]:
-        """`names` are the cell's parts. Some may belong together, if a label holds the separator."""
+        """Return the cell's `names`, with those joined again that are one label which holds the separator."""
         if self._rules.known:
             choices = known_choices(cell, self._rules.separator, self._is_known, self._longest_known)
             if all(map(self._is_known, choices)) or (self._rules.separator and len(choices) < len(names)):
                 return choices
-        for name in names if cell.count("(") == cell.count(")") else ():
+        if cell.count("(") != cell.count(")"):
+            return names
+        for name in names:
             if name.count("(") > name.count(")") and not self._is_known(name):
                 advice = "list the labels with --label-file or --labels, so that each is found whole"
                 raise self._error(cell, f"{name!r} is only the start of a label that holds the separator; {advice}")
         return names
 
     def _shorten_paths(self) -> None:
-        """Label Studio writes a label in a tree as a list within its list."""
+        """Shorten the paths of labels in a tree, which Label Studio writes as lists within a list."""
         cells = [cell for cell in self._names_in if "{" in cell and _NESTED_LIST.search(cell)]
         paths = {name: tuple(name.split(PATH_JOINT)) for cell in cells for name in self._names_in[cell]}
         short = path_names(paths.values())
         for cell in cells:
             names = self._names_in[cell]
-            self._names_in[cell] = [short[paths[own]] if self._known.find(own) is None else own for own in names]
+            self._names_in[cell] = [short[paths[name]] if self._known.find(name) is None else name for name in names]
 
     def _read_vectors(self, vectors: list[list[bool]]) -> None:
+        """Replace each cell's vector of zeros and ones by the labels that it stands for."""
         rules = self._rules
         cell, width = next((cell, len(bits)) for cell, bits in zip(self._names_in, vectors, strict=True) if bits)
         order = rules.known or [str(j) for j in range(width) if rules.numbers_vectors]
@@ -160,27 +163,30 @@ class LabelColumn:
         self.vector_order = order
 
     def _check_combinations(self) -> None:
+        """Warn or raise if a name seems to be several labels, joined by a separator that was not given."""
         lists = {cell for cell in self._names_in if listed_names(cell) is not None}
         sure = [*self._rules.known, *(name for cell in lists for name in self._names_in[cell])]
         index = LabelIndex(sure)
         cell_of = {
-            name: cell for cell, own in reversed(self._names_in.items()) for name in own if index.find(name) is None
+            name: cell for cell, names in reversed(self._names_in.items()) for name in names if index.find(name) is None
         }
-        shows_separator = bool(lists) or any(len(own) > 1 for own in self._names_in.values())
+        shows_separator = bool(lists) or any(len(names) > 1 for names in self._names_in.values())
         n_rows = sum(count for cell, count in self._counts.items() if self._names_in[cell])
-        if found := find_combination(list(reversed(cell_of)), sure, n_rows, shows_separator):
+        if combination := find_combination(list(reversed(cell_of)), sure, n_rows, shows_separator):
             flag = self._rules.separator_flag
-            advice = f"give {flag} {found.joint!r} if several, or {flag} ';' if one"
-            if found.joint == "," and flag.startswith("--"):
+            advice = f"give {flag} {combination.joint!r} if several, or {flag} ';' if one"
+            if combination.joint == "," and flag.startswith("--"):
                 advice += ". If some labels hold commas themselves, list them all with --label-file"
-            error = self._error(cell_of[found.name], f"{found.name!r} could be one label or several; {advice}")
-            if found.is_likely:
+            error = self._error(
+                cell_of[combination.name], f"{combination.name!r} could be one label or several; {advice}"
+            )
+            if combination.is_likely:
                 raise error
             warn(f"{error}. It was read as one")
 
     @property
     def filled(self) -> np.ndarray:
-        """(n,): whether the cell says anything. `none` and `[]` do: they say that there is no label."""
+        """An (n,) mask of the cells that say anything. `none` and `[]` do: they say that there is no label."""
         says = {
             cell: bool(names) or name_key(cell) == _EMPTY_SET or not is_missing(cell)
             for cell, names in self._names_in.items()
@@ -189,7 +195,7 @@ class LabelColumn:
 
     @property
     def used(self) -> Counter[str]:
-        """The rows that have each name, as it is spelt."""
+        """The number of rows that have each name, as it is spelt."""
         used: Counter[str] = Counter()
         for cell, names in self._names_in.items():
             for name in names:
@@ -197,27 +203,28 @@ class LabelColumn:
         return used
 
     def lists(self) -> list[list[str]]:
-        """Each cell's names."""
+        """Return each cell's names."""
         return [self._names_in[cell] for cell in self._cells]
 
     def names(self) -> tuple[str, ...]:
-        """Every label: in the order of the vectors, or else sorted."""
+        """Return every label: in the order of the vectors, or else sorted."""
         return tuple(self.vector_order) or distinct_labels(self._rules.known, self.used)
 
     def matrix(self, labels: Sequence[str]) -> sparse.csr_array:
-        """(n, K) booleans."""
+        """Return an (n, K) boolean matrix of which cell names which of these labels."""
         check_size("the table", len(self._cells), 0, len(labels))
         index = LabelIndex(labels)
         columns = []
         for cell, names in self._names_in.items():
-            own = list(map(index.find, names))
-            if None in own:
-                raise self._error(cell, index.unknown(names[own.index(None)]))
-            columns.append(sorted(set(own)))  # type: ignore[type-var]
-        return _incidence(columns, len(labels))[_positions(self._cells, self._names_in)]
+            positions = list(map(index.find, names))
+            if None in positions:
+                raise self._error(cell, index.unknown(names[positions.index(None)]))
+            columns.append(sorted(set(positions)))  # type: ignore[type-var]
+        return incidence_matrix(columns, len(labels))[_positions(self._cells, self._names_in)]
 
 
-def _incidence(rows: Sequence[Sequence[Any]], width: int) -> sparse.csr_array:
+def incidence_matrix(rows: Sequence[Sequence[Any]], width: int) -> sparse.csr_array:
+    """Return a boolean matrix from each row's sorted list of true columns."""
     columns = np.fromiter(chain.from_iterable(rows), np.int32)
     parts = np.ones(len(columns), dtype=bool), columns, np.cumsum([0, *map(len, rows)])
     return sparse.csr_array(parts, shape=(len(rows), width))

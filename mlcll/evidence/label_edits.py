@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from mlcll.core.errors import MlcllError, file_error, require_choice
 from mlcll.core.files import spreadsheet_text
-from mlcll.evidence.answers import unguarded
 from mlcll.evidence.label_column import LabelIndex
-from mlcll.evidence.label_file import column_roles, listed_keywords, listed_names
-from mlcll.tables.cells import is_missing, name_key, tidy
+from mlcll.evidence.label_file import column_roles, listed_keywords, split_names
+from mlcll.tables.cells import is_missing, name_key, tidy, unguarded
 from mlcll.tables.editing import replace_rows
 from mlcll.tables.sheet import open_sheet
 
@@ -24,7 +23,7 @@ _ACTIONS = {
     "split": ((1, 1), (2, 100)),
 }
 _LONGEST_NAME = 200
-Cells = dict[str | int, str]  # a row's, by the role of the column, or by its place if it is the user's own
+Cells = dict[str | int, str]  # a row's cells, by their column's role, or by its position if it has no role
 
 
 class LabelEdit(NamedTuple):
@@ -35,11 +34,14 @@ class LabelEdit(NamedTuple):
 
 
 def check_edit(edit: LabelEdit, taken: Sequence[str]) -> None:
-    """`taken` are the names that other labels have or had."""
+    """Raise if the edit is malformed, or uses one of the names that other labels have or had, `taken`."""
     require_choice("action", edit.action, _ACTIONS)
-    for given, (fewest, most), what in zip(edit[1:3], _ACTIONS[edit.action], ("labels", "new names"), strict=True):
+    for given, (fewest, most), what in zip(
+        (edit.labels, edit.names), _ACTIONS[edit.action], ("labels", "new names"), strict=True
+    ):
         if not fewest <= len(set(map(name_key, given))) == len(given) <= most:
-            raise MlcllError(f"to {edit.action}, give {fewest}{' or more different' * (most > fewest)} {what}")
+            amount = f"{fewest} or more different" if most > fewest else str(fewest)
+            raise MlcllError(f"to {edit.action}, give {amount} {what}")
     for name in edit.names:
         if is_missing(name) or len(name) > _LONGEST_NAME or set(name) & set(";|"):
             raise MlcllError(f"{name[:80]!r} cannot be a label: give up to {_LONGEST_NAME} characters, without ; or |")
@@ -52,20 +54,21 @@ def _joined(texts: Iterable[str], joint: str) -> str:
 
 
 def _merged(old: Sequence[Cells]) -> Cells:
-    """One row that holds what all of these held."""
+    """Return one row that holds what all of these rows held."""
     merged = dict(old[0])
     for column in (column for column in merged if len({row[column] for row in old}) > 1):
         cells = [unguarded(row[column]) for row in old]
         if column == "keywords":
-            merged[column] = _joined((own for cell in cells for own in listed_keywords(cell)), ";")
+            merged[column] = _joined((keyword for cell in cells for keyword in listed_keywords(cell)), ";")
         elif column != "retired":
             merged[column] = _joined(cells, "; ")
     return merged
 
 
 def _successors(edit: LabelEdit, old: Sequence[Cells], others: LabelIndex) -> list[Cells]:
-    """`others` are the labels that the edit is not about."""
-    names, texts = ([spreadsheet_text(tidy(text)) for text in own] for own in (edit.names, edit.descriptions))
+    """Return the rows that replace the `old` ones. `others` are the labels that the edit is not about."""
+    names = [spreadsheet_text(tidy(name)) for name in edit.names]
+    texts = [spreadsheet_text(tidy(text)) for text in edit.descriptions]
     texts += [""] * (1 + len(names))
     if edit.action == "describe":
         return [old[0] | {"description": texts[0]}]
@@ -74,7 +77,7 @@ def _successors(edit: LabelEdit, old: Sequence[Cells], others: LabelIndex) -> li
     if edit.action == "rename" and name_key(edit.names[0]) == name_key(edit.labels[0]):
         return [old[0] | {"label": names[0]}]
     inherited = _merged(old) if old else {}
-    earlier = (name for row in old for name in listed_names(unguarded(row.get("formerly", ""))))
+    earlier = (name for row in old for name in split_names(unguarded(row.get("formerly", ""))))
     latest = (unguarded(row["label"]) for row in old)
     inherited["formerly"] = _joined([*(name for name in earlier if others.find(name) is None), *latest], ";")
     if edit.action == "split":  # the whole's description would not tell the parts apart
@@ -86,7 +89,7 @@ def _successors(edit: LabelEdit, old: Sequence[Cells], others: LabelIndex) -> li
 
 
 def edit_label_file(path: Path, edit: LabelEdit, taken: Sequence[str], encoding: str | None) -> None:
-    """Only the cells that the edit is about change."""
+    """Apply an edit to the label file, changing only the cells that it is about."""
     check_edit(edit, taken)
     if path.suffix.lower() not in (".csv", ".tsv"):
         raise file_error(path, "only a CSV file of labels can be changed here; edit this one, and start again")
@@ -101,6 +104,6 @@ def edit_label_file(path: Path, edit: LabelEdit, taken: Sequence[str], encoding:
     lines = [line for line, name in names.items() if edited.find(name) is not None]
     old = [rows[list(rows)[index.find(label) or 0]] for label in edit.labels]
     new = _successors(edit, old, LabelIndex([name for line, name in names.items() if line not in lines]))
-    added = list(dict.fromkeys(str(own) for row in new for own, cell in row.items() if cell and own not in columns))
+    added = list(dict.fromkeys(str(role) for row in new for role, cell in row.items() if cell and role not in columns))
     cells = [[row.get(column, "") for column in (*columns, *added)] for row in new]
     replace_rows(sheet, lines, cells, added, encoding)

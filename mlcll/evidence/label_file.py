@@ -5,12 +5,11 @@ import re
 from typing import NamedTuple
 
 from mlcll.core.errors import file_error, warn
-from mlcll.evidence.answers import unguarded
-from mlcll.tables.cells import column_key, is_missing, name_key, tidy
+from mlcll.tables.cells import column_key, is_missing, name_key, tidy, unguarded
 from mlcll.tables.sheet import Sheet
 
-OPTIONAL_COLUMNS = "keywords", "formerly", "retired"
-_ROLES = "label", "description", *OPTIONAL_COLUMNS
+_OPTIONAL_COLUMNS = "keywords", "formerly", "retired"
+_ROLES = "label", "description", *_OPTIONAL_COLUMNS
 _OTHER_HEADERS = {"keyword": "keywords", "key words": "keywords", "key word": "keywords", "retire": "retired"}
 _LIKE_A_HEADER = 0.85
 _RETIRED = {"yes": True, "y": True, "x": True, "true": True, "1": True, "no": False, "false": False, "0": False}
@@ -25,38 +24,39 @@ class Label(NamedTuple):
     is_retired: bool = False
 
 
-def listed_names(cell: str) -> tuple[str, ...]:
+def split_names(cell: str) -> tuple[str, ...]:
+    """Return the names between a cell's semicolons and line ends."""
     return () if is_missing(cell) else tuple(filter(None, map(tidy, cell.replace("\n", ";").split(";"))))
 
 
 def listed_keywords(cell: str) -> tuple[str, ...]:
-    """Commas part them where nothing else does."""
-    return listed_names(cell if ";" in cell or "\n" in cell.strip() else _COMMA.sub(";", tidy(cell)))
+    """Return a cell's keywords. Commas separate them if the cell has no semicolon or line end."""
+    return split_names(cell if ";" in cell or "\n" in cell.strip() else _COMMA.sub(";", tidy(cell)))
 
 
 def column_roles(sheet: Sheet) -> list[str]:
-    """For each column, which of the label file's it is. Empty for one of the user's own."""
+    """Return the role of each column, such as "keywords", or an empty string for a column that is not read."""
     keys = list(map(column_key, sheet.names))
     roles = [role if (role := _OTHER_HEADERS.get(key, key)) not in keys else key for key in keys]
-    return [role * (role in _ROLES) for role in roles]
+    return [role if role in _ROLES else "" for role in roles]
 
 
 def _columns(sheet: Sheet) -> list[int | None]:
+    """Return the position of the column for each of `_ROLES`, or None where there is none."""
     roles = column_roles(sheet)
-    own = [name for name, role in zip(sheet.names, roles, strict=True) if name and not role]
-    for name in own:
-        for near in difflib.get_close_matches(column_key(name), set(OPTIONAL_COLUMNS) - set(roles), 1, _LIKE_A_HEADER):
-            warn(f"{sheet.path}: the column {name!r} is not read; did you mean {near!r}?")
-    names = (
-        {"label": "label"}
-        | ({"description": "description"} if own else {})
-        | dict(zip(roles, sheet.names, strict=True))
-    )
+    unread = [name for name, role in zip(sheet.names, roles, strict=True) if name and not role]
+    for name in unread:
+        if near := difflib.get_close_matches(column_key(name), set(_OPTIONAL_COLUMNS) - set(roles), 1, _LIKE_A_HEADER):
+            warn(f"{sheet.path}: the column {name!r} is not read; did you mean {near[0]!r}?")
+    names = {"label": "label"}
+    if unread:  # one of them may be the descriptions under another name, so that column is required
+        names["description"] = "description"
+    names.update(zip(roles, sheet.names, strict=True))
     return [sheet.readable_column(names[role]) if role in names else None for role in _ROLES]
 
 
 def read_label_file(sheet: Sheet) -> list[Label]:
-    """A label without a description is described by its own name."""
+    """Return the file's labels. A label without a description is described by its name."""
     columns = _columns(sheet)
     labels = dict[str, Label]()
     for line, cells in sheet.rows():
@@ -67,7 +67,7 @@ def read_label_file(sheet: Sheet) -> list[Label]:
             raise file_error(sheet.path, f"retired is {retired!r}; write yes, or leave it empty", line)
         text = name.replace("_", " ") if is_missing(tidy(text)) else tidy(text)
         is_retired = _RETIRED.get(name_key(retired), False)
-        label = Label(name, text, listed_keywords(keywords), listed_names(formerly), is_retired)
+        label = Label(name, text, listed_keywords(keywords), split_names(formerly), is_retired)
         if labels.setdefault(name_key(name), label)[1:] != label[1:]:
             raise file_error(sheet.path, f"the label {name!r} has a second, different description", line)
     if all(label.is_retired for label in labels.values()):

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.evidence.answer_file import Version
-from mlcll.evidence.label_column import LabelIndex
+from mlcll.evidence.label_column import LabelIndex, incidence_matrix
 from mlcll.evidence.label_file import Label
 from mlcll.tables.cells import name_key
 
@@ -22,28 +22,33 @@ Parts = Mapping[Version, tuple[Version, ...]]
 
 
 def _ancestors(parts: Parts, version: Version) -> set[Version]:
-    found = set[Version]()
+    """Return every version that went into this one, directly or not."""
+    ancestors = set[Version]()
     waiting = [version]
     while waiting:
-        waiting += (new := set(parts.get(waiting.pop(), ())) - found)
-        found |= new
-    return found
+        unseen = set(parts.get(waiting.pop(), ())) - ancestors
+        waiting += unseen
+        ancestors |= unseen
+    return ancestors
 
 
 class _Changes:
     """Compares the label file with the versions that the log has kept."""
 
     def __init__(self, labels: Sequence[Label], kept: Parts, asked: Collection[str]) -> None:
-        self._written = {name_key(own.name): set(map(name_key, own.formerly)) for own in labels}
+        self._written = {name_key(label.name): set(map(name_key, label.formerly)) for label in labels}
         self._kept = kept
         self._asked = asked
         self.latest = {name: self._latest(name) for name in self._written}
 
     def _versions(self, name: str) -> list[Version]:
-        return [Version(name, 0), *sorted(own for own in self._kept if own.name == name)]
+        return [Version(name, 0), *sorted(version for version in self._kept if version.name == name)]
 
     def _latest(self, name: str) -> Version:
-        """A change is taken back if a part is a label again, and is no longer listed."""
+        """Return a name's last version that has not been taken back.
+
+        A change is taken back if one of its parts is a label again, and is no longer listed in `formerly`.
+        """
         versions = self._versions(name)
         listed = self._written.get(name, set()) | {name}
         while name in self._written and any(
@@ -54,15 +59,15 @@ class _Changes:
         return versions[-1]
 
     def _earlier_names(self, name: str) -> set[str]:
-        return {own.name for own in _ancestors(self._kept, self._latest(name))}
+        return {ancestor.name for ancestor in _ancestors(self._kept, self._latest(name))}
 
     def _new_parts(self, name: str) -> set[str]:
-        """The names in its `formerly` that its latest version does not account for."""
+        """Return the names in a label's `formerly` that its latest version does not account for."""
         written = self._written[name]
         known = _ancestors(self._kept, self.latest[name])
         # A name whose last version has already gone into another label is only a record of the past.
-        spent = {own for own in written if any(self._latest(own) in parts for parts in self._kept.values())}
-        inherited = {own for part in written - spent - {name} for own in self._earlier_names(part) - {part}}
+        spent = {former for former in written if any(self._latest(former) in parts for parts in self._kept.values())}
+        inherited = {former for part in written - spent - {name} for former in self._earlier_names(part) - {part}}
         written = written - (inherited & (self._written.keys() | spent) - {name})
         # Where a part's name has been given to a later label, listing the label's own name too says that they merge.
         merged = {
@@ -73,19 +78,27 @@ class _Changes:
         return written - self._earlier_names(name) | merged
 
     def parts(self) -> dict[str, set[Version]]:
-        """For each label that needs a new version."""
-        used = {own for version in self.latest.values() for own in _ancestors(self._kept, version)}
+        """Return the parts of the new version of each label that needs one."""
+        used = {ancestor for version in self.latest.values() for ancestor in _ancestors(self._kept, version)}
         changed: dict[str, set[Version]] = {}
         for name, latest in self.latest.items():
             if latest in used:  # its name is used anew
                 changed[name] = set(map(self._latest, self._written[name] - {name}))
-            elif (new := self._new_parts(name) - {name}) or latest != self._versions(name)[-1]:
-                goes_on = name in self._written[name] or name in self._asked or latest.revision or not new
-                changed[name] = {*map(self._latest, new), *[latest] * bool(goes_on)}
-        for part in {part for own in changed.values() for part in own}:
+                continue
+            new_names = self._new_parts(name) - {name}
+            if new_names or latest != self._versions(name)[-1]:
+                changed[name] = set(map(self._latest, new_names))
+                existed_before = name in self._written[name] or name in self._asked or latest.revision or not new_names
+                if existed_before:
+                    changed[name].add(latest)
+        for part in {part for parts in changed.values() for part in parts}:
             if self.latest.get(part.name) == part and part not in used:  # it gave up some of its rows
                 changed.setdefault(part.name, set()).add(part)
-        return {name: own - {x for part in own for x in _ancestors(self._kept, part)} for name, own in changed.items()}
+        # A version that already went into one of the parts is not a part a second time.
+        return {
+            name: parts - {ancestor for part in parts for ancestor in _ancestors(self._kept, part)}
+            for name, parts in changed.items()
+        }
 
 
 class Carried(NamedTuple):
@@ -118,39 +131,47 @@ class Lineage:
         kept: Parts | None = None,
         asked: Collection[str] = (),
     ) -> None:
-        everything = {name_key(name): Label(name) for name in labels} | {name_key(own.name): own for own in listed}
-        changes = _Changes(list(everything.values()), kept := kept or {}, asked)
-        revision = 1 + max((own.revision for own in kept), default=0)
+        kept = kept or {}
+        all_labels = {name_key(name): Label(name) for name in labels}
+        all_labels |= {name_key(label.name): label for label in listed}
+        changes = _Changes(list(all_labels.values()), kept, asked)
+        revision = 1 + max((version.revision for version in kept), default=0)
         self.new = {Version(name, revision): tuple(sorted(parts)) for name, parts in changes.parts().items()}
         self.labels = labels
-        self.revision = revision - (not self.new)
+        self.revision = revision if self.new else revision - 1
         self._parts = {**kept, **self.new}
         self.retired = [label.name for label in listed if label.is_retired]
-        today = changes.latest | {own.name: own for own in self.new}
+        today = changes.latest | {version.name: version for version in self.new}
         self._today = [today[name_key(name)] for name in labels]
         self._numbers = {version: j for j, version in enumerate(self._today)}
         self._uses = Counter(part for parts in self._parts.values() for part in parts)
         self._heirs: dict[Version, list[int]] = {}
         for version in today.values():
-            for own in (version, *_ancestors(self._parts, version)):
-                self._heirs.setdefault(own, []).extend([self._numbers[version]] if version in self._numbers else [])
+            for ancestor in (version, *_ancestors(self._parts, version)):
+                self._heirs.setdefault(ancestor, []).extend(
+                    [self._numbers[version]] if version in self._numbers else []
+                )
         # A judgement that does not say when it was given may be from before any change that kept the label's name.
-        self._undated = {own.name: own for own in sorted(self._heirs, reverse=True)}
+        self._undated = {version.name: version for version in sorted(self._heirs, reverse=True)}
         self._undated |= {
-            name: min(own for own in (version, *_ancestors(self._parts, version)) if own.name == name)
+            name: min(ancestor for ancestor in (version, *_ancestors(self._parts, version)) if ancestor.name == name)
             for name, version in today.items()
         }
         self.names = [*labels, *sorted(self._undated.keys() - set(map(name_key, labels)))]
         self._index = LabelIndex(self.names)
 
     def find(self, name: str, revision: int | None = None) -> Version | None:
-        """What a name meant at that revision, if it has anything to do with a label of today or a retired one."""
+        """Return the version that a name meant at that revision.
+
+        Return None if it is unrelated to any label of today and to any retired one.
+        """
         if (place := self._index.find(name)) is None:
             return None
         version = self._undated[key := name_key(self.names[place])]
         if revision is not None and self._parts:
             version = max(
-                (own for own in self._parts if own.name == key and own.revision <= revision), default=Version(key, 0)
+                (candidate for candidate in self._parts if candidate.name == key and candidate.revision <= revision),
+                default=Version(key, 0),
             )
         return version if version in self._heirs else None
 
@@ -159,7 +180,7 @@ class Lineage:
         return version is not None and not self._heirs[version]
 
     def number(self, version: Version) -> int | None:
-        """Its place among today's labels, if it is one."""
+        """Return the version's position among today's labels, or None if it is not one of them."""
         return self._numbers.get(version)
 
     def today(self, label: int) -> Version:
@@ -170,71 +191,84 @@ class Lineage:
         families: dict[Version, Version] = {}
         for version, parts in sorted(self._parts.items(), key=lambda pair: pair[0].revision):
             joined = {families.get(part, part) for part in parts}
-            members = [version, *parts, *(own for own, family in families.items() if family in joined)]
+            members = [version, *parts, *(member for member, family in families.items() if family in joined)]
             families |= dict.fromkeys(members, version)
         return families
 
     def family(self, version: Version) -> Version:
-        """Equal for versions that renames, merges or splits connect."""
+        """Return one version that stands for all those which renames, merges or splits connect with this one."""
         return self._families.get(version, version)
 
     def heirs(self, version: Version) -> list[int]:
-        """Today's labels that came of it."""
+        """Return the positions of today's labels that came of this version."""
         return self._heirs[version]
 
     def heirs_of_today(self, label: int) -> list[int]:
-        """Where a label of today is among `labels`."""
+        """Return the positions in `labels` that a label of today has. In a `PartLineage` it may have several."""
         return self._heirs[self._today[label]]
 
     def keeps_both_replies(self, version: Version) -> bool:
-        """Whether answers about it are to be carried at all. Here any are, as far as they hold."""
+        """Return whether answers about this version may be carried over. Only `PartLineage` refuses any."""
         return True
 
     def _within(self, version: Version) -> Iterator[Version]:
-        """The versions whose every row has this one."""
+        """Yield the versions that imply this one: itself, and whatever went wholly into it."""
         yield version
         for part in self._parts.get(version, ()):
-            yield from self._within(part) if self._uses[part] == 1 else ()
+            if self._uses[part] == 1:
+                yield from self._within(part)
 
     def _around(self, version: Version) -> Iterator[Version]:
-        """The versions that every row of this one has."""
+        """Yield the versions that this one implies: itself, and whatever it was renamed or split from."""
         yield version
-        yield from self._around(parts[0]) if len(parts := self._parts.get(version, ())) == 1 else ()
+        parts = self._parts.get(version, ())
+        if len(parts) == 1:
+            yield from self._around(parts[0])
 
     def contains(self, outer: Version, inner: Version) -> bool:
-        """Whether every row of `inner` is known to have `outer`."""
+        """Return whether every row that has `inner` is known to have `outer`."""
         return inner in self._within(outer) or outer in self._around(inner)
 
     def rest(self, outer: Version, inner: Version) -> list[Version]:
-        """The other parts that `outer` was split into, on the way to `inner`."""
+        """Return the other parts that `outer` was split into, on the way to `inner`."""
         path = list(self._around(inner))
         steps = dict(pairwise(reversed(path[: path.index(outer) + 1]))) if outer in path else {}
-        pieces = (own for own, parts in self._parts.items() if len(parts) == 1 and steps.get(parts[0], own) != own)
-        return [own for own in pieces if own in self._heirs]
+        pieces = (
+            piece for piece, parts in self._parts.items() if len(parts) == 1 and steps.get(parts[0], piece) != piece
+        )
+        return [piece for piece in pieces if piece in self._heirs]
 
     def earlier_names(self) -> Iterator[tuple[str, str, int]]:
-        """Each with its fate, "renamed", "merged", "split" or "retired", and the first label that came of it, or -1."""
+        """Yield each earlier name, its fate, and the first label that came of it, or -1.
+
+        The fate is "renamed", "merged", "split" or "retired".
+        """
         for name in self.names[len(self.labels) :]:
-            heirs = self._heirs[version := self._undated[name]]
+            version = self._undated[name]
+            heirs = self._heirs[version]
             if len(heirs) != 1 or not self.contains(self._today[heirs[0]], version):
                 yield name, "split" if heirs else "retired", heirs[0] if heirs else -1
             else:
                 yield name, "renamed" if self.contains(version, self._today[heirs[0]]) else "merged", heirs[0]
 
     def is_refused(self, version: Version, refused: Collection[Version]) -> bool:
-        """Whether noes to these versions cover all of it."""
+        """Return whether noes to the `refused` versions cover the whole of this one."""
         parts = self._parts.get(version, ())
         return version in refused or (bool(parts) and all(self.is_refused(part, refused) for part in parts))
 
     def carry(self, said: Sequence[tuple[Version, bool | None]]) -> Carried:
-        """From one row's yeses, noes and skips. A yes holds for what it lies within, and a no if every part has one."""
+        """Return what one row's yeses, noes and skips say of today's labels.
+
+        A yes holds for any label that contains its own. A no holds for a label if each of its parts has one.
+        """
         carried = Carried([], {})
         refused = {version for version, is_yes in said if is_yes is False}
         for label in sorted({label for version, _ in said for label in self._heirs[version]}):
-            within, around = (set(find(self._today[label])) for find in (self._within, self._around))
+            within = set(self._within(self._today[label]))
+            around = set(self._around(self._today[label]))
             holds = {True: within, False: around, None: within & around}
             places = [place for place, (version, is_yes) in enumerate(said) if version in holds[is_yes]]
-            related = [(place, is_yes) for place, (own, is_yes) in enumerate(said) if label in self._heirs[own]]
+            related = [(place, is_yes) for place, (version, is_yes) in enumerate(said) if label in self._heirs[version]]
             if not refused & around and self.is_refused(self._today[label], refused):
                 places.append(next(place for place, is_yes in related if is_yes is False))
             carried.answers.extend((place, label, said[place][0] in holds[None]) for place in places)
@@ -247,16 +281,19 @@ class Lineage:
         return len(self.names) == len(self.labels) and not self._parts
 
     def carry_sets(self, sets: sparse.csr_array, is_yes: bool) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """From (n, names) labels that rows have, or lack: (n, K) that still hold, and (n, K) that are related."""
+        """Carry over the (n, names) labels that rows have, or lack if not `is_yes`.
+
+        Return two (n, K) matrices: today's labels for which that still holds, and all those that are related.
+        """
         if self._is_plain:
             return sets, sets
         versions = [self._undated[name_key(name)] for name in self.names]
-        rows = [tuple(own.tolist()) for own in np.split(sets.indices, sets.indptr[1:-1])]
-        held = {own: [j for _, j, _ in self.carry([(versions[k], is_yes) for k in own]).answers] for own in set(rows)}
+        rows = [tuple(columns.tolist()) for columns in np.split(sets.indices, sets.indptr[1:-1])]
+        held = {}
+        for row in set(rows):
+            carried = self.carry([(versions[column], is_yes) for column in row])
+            held[row] = [label for _, label, _ in carried.answers]
         return self._matrix(map(held.__getitem__, rows)), sets @ self._matrix(map(self.heirs, versions))
 
     def _matrix(self, rows: Iterable[Sequence[int]]) -> sparse.csr_array:
-        lists = [sorted(set(own)) for own in rows]
-        columns = np.array([j for own in lists for j in own], np.int32)
-        ends = np.cumsum([0, *map(len, lists)])
-        return sparse.csr_array((np.ones(len(columns), bool), columns, ends), shape=(len(lists), len(self.labels)))
+        return incidence_matrix([sorted(set(labels)) for labels in rows], len(self.labels))

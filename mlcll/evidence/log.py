@@ -36,12 +36,12 @@ def _cells(line: bytes) -> list[str]:
 
 
 def _identity(line: Mapping[str, str]) -> tuple[str, ...]:
-    """What a spreadsheet leaves of a line."""
+    """Return a key for a line that stays the same when a spreadsheet saves the file again."""
     return tuple(id_key(line.get(name, "")) for name in _COLUMNS[:-1])
 
 
 class AnswerLog:
-    """Opening takes the lock, starts the file if there is none, and mends a torn last line."""
+    """An open log. Opening it takes the lock, starts the file if there is none, and mends a cut-off last line."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -76,12 +76,13 @@ class AnswerLog:
         return self.path.suffix.lower() in (".csv", ".log", ".txt", "")
 
     def _columns(self) -> list[str] | None:
-        """The header, if the file is laid out as we write it."""
+        """Return the header, or None if the file is not laid out as mlcll writes it."""
         with open(self.path, "rb") as file:
             header = file.readline().rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
         return _cells(header) if header.startswith(_HEADER_START) and header.endswith(_HEADER_END) else None
 
     def _mend(self) -> None:
+        """Finish a last line that only lacks its line break, or remove one that a crash cut short."""
         if (columns := self._columns()) is None:
             return
         content = self.path.read_bytes()
@@ -98,14 +99,14 @@ class AnswerLog:
         return (status.st_ino, status.st_size, status.st_mtime_ns) if status else (-1,)
 
     def _read(self) -> tuple[list[str], list[dict[str, str]]]:
-        """The columns that the file should have, and its lines."""
+        """Return the columns that the file should have, and its lines."""
         if not self.path.exists() or not self.path.stat().st_size:
             return self._header or list(_COLUMNS), []
         sheet = open_sheet(self.path, ANSWER_COLUMNS, to_rewrite=True)
-        own = {column_key(name): name for name in _COLUMNS}
+        log_columns = {column_key(name): name for name in _COLUMNS}
         names = list[str]()
         for name in sheet.names:  # an unnamed or repeated column keeps its cells too
-            name = own.get(column_key(name), name)
+            name = log_columns.get(column_key(name), name)
             names.append(f"{name} {len(names) + 1}".strip() if not name or name in names else name)
         columns = [*_COLUMNS[:-1], *(name for name in names if name not in _COLUMNS), LOG_COLUMN]
         return columns, [dict(zip(names, cells, strict=True)) for _, cells in sheet.rows()]
@@ -118,8 +119,10 @@ class AnswerLog:
         present = Counter(map(_identity, lines))
         lost = []
         for line in self._known:
-            present[identity := _identity(line)] -= 1
-            lost += [line] * (present[identity] < 0)
+            identity = _identity(line)
+            present[identity] -= 1
+            if present[identity] < 0:
+                lost.append(line)
         lines += lost
         if lost or not self.path.exists() or self._columns() != columns:
             with atomic_file(self.path.resolve(), "wb") as file:
@@ -145,7 +148,10 @@ class AnswerLog:
                 raise
 
     def append(self, lines: Sequence[Mapping[str, object]]) -> None:
-        """These lines and all earlier ones are on disk when this returns. If it raises, none of these is."""
+        """Write these lines to disk.
+
+        When this returns, they and all earlier lines are on disk. If it raises, none of these lines is.
+        """
         # A later answer replaces an earlier one, so times must rise however coarse the clock is.
         self._time = max(datetime.now(UTC), self._time + timedelta(microseconds=1))
         stamp = {"time": self._time.isoformat(timespec="microseconds"), LOG_COLUMN: LOG_VERSION}
@@ -154,7 +160,8 @@ class AnswerLog:
             if not self._lock.is_locked:
                 raise file_error(self.path, "the log is closed")
             try:
-                if has_changed := self._file_stamp() != self._stamp:
+                has_changed = self._file_stamp() != self._stamp
+                if has_changed:
                     self._take_stock()
                 if added or has_changed:
                     rows = ([line.get(name, "") for name in self._header] for line in added)

@@ -40,22 +40,33 @@ class PartLineage(Lineage):
         self._children = self._find_children()
         self._exact = dict[Version, list[Version]]()
         by_label = [self._expanded(version) for version in self._today]
-        left_over = sorted({own for children in self._children.values() for own in children if not self._is_live(own)})
+        all_children = {child for children in self._children.values() for child in children}
+        left_over = sorted(child for child in all_children if not self._is_live(child))
         self._exact |= {version: [version] for version in left_over}
-        parts = [*((j, part) for j, own in enumerate(by_label) for part in own), *((-1, own) for own in left_over)]
+        parts = [(whole, part) for whole, parts_of_label in enumerate(by_label) for part in parts_of_label]
+        parts += [(-1, part) for part in left_over]
         self.wholes = np.array([whole for whole, _ in parts])
         self.descriptions = tuple(self._description(part, whole, by_label[whole]) for whole, part in parts)
         self.labels = [labels[whole] if part == self._today[whole] else part.name for whole, part in parts]
         self._numbers = {part: j for j, (_, part) in enumerate(parts)}
-        self._heirs = {own: sorted(map(self._numbers.__getitem__, self._around_parts(own))) for own in self._heirs}
+        self._heirs = {
+            version: sorted(map(self._numbers.__getitem__, self._around_parts(version))) for version in self._heirs
+        }
 
     def _is_live(self, version: Version) -> bool:
         return bool(self._heirs.get(version))
 
     def _find_children(self) -> dict[Version, list[Version]]:
-        """What each version went into. A split's piece counts even if it has been retired or deleted since."""
+        """Return the versions that each version went into.
+
+        A piece of a split counts even if it has been retired or deleted since.
+        """
         children = defaultdict(list)
-        splits = {(own.revision, parts) for own, parts in self._parts.items() if len(parts) == 1 and self._is_live(own)}
+        splits = {
+            (version.revision, parts)
+            for version, parts in self._parts.items()
+            if len(parts) == 1 and self._is_live(version)
+        }
         for version, parts in self._parts.items():
             if self._is_live(version) or (version.revision, parts) in splits:
                 for part in parts:
@@ -63,39 +74,41 @@ class PartLineage(Lineage):
         return dict(children)
 
     def _expanded(self, version: Version) -> list[Version]:
-        """Itself, or the parts that were merged into it if the evidence names any."""
+        """Return the parts that were merged into a version if the evidence names any, and else the version itself."""
         parts = self._parts.get(version, ())
-        found = [version]
+        expanded = [version]
         if all(self._children[part] == [version] for part in parts):
             before = dict(self._exact)
-            below = [own for part in parts for own in self._expanded(part)]
-            if len(below) > 1 and any(own.name in self._named for part in below for own in self._around(part)):
-                found = below
+            below = [piece for part in parts for piece in self._expanded(part)]
+            if len(below) > 1 and any(wider.name in self._named for part in below for wider in self._around(part)):
+                expanded = below
             else:
                 self._exact = before
-        self._exact[version] = found
-        return found
+        self._exact[version] = expanded
+        return expanded
 
     def _around_parts(self, version: Version) -> set[Version]:
-        """The parts among which all of its rows lie."""
+        """Return the parts among which all the rows of this version lie."""
         if version in self._exact:
             return set(self._exact[version])
         return {part for child in self._children.get(version, ()) for part in self._around_parts(child)}
 
     def keeps_both_replies(self, version: Version) -> bool:
-        """Whether it is just the union of some parts."""
+        """Return whether the version is exactly the union of some parts."""
         children = self._children.get(version, ())
         return version in self._exact or all(
             len(self._parts[child]) == 1 and self.keeps_both_replies(child) for child in children
         )
 
     def _description(self, part: Version, whole: int, siblings: Sequence[Version]) -> str:
-        """A merge leaves only the whole's description, which may join those of the parts."""
+        """Return a part's description. A merge leaves only the whole's, which may join those of the parts."""
         label = self._in_file.get((part if whole < 0 else self._today[whole]).name)
         name = part.name.replace("_", " ")
-        if whole < 0 or len(siblings) == 1 or not label:
-            return label.description if label else name * (whole < 0)
-        names = [name for name in map(name_key, label.formerly) if any(own.name == name for own in siblings)]
+        if not label:
+            return name if whole < 0 else ""
+        if whole < 0 or len(siblings) == 1:
+            return label.description
+        names = [name for name in map(name_key, label.formerly) if any(sibling.name == name for sibling in siblings)]
         clauses = label.description.split("; ")
         if part.name in names and len(names) == len(clauses) == len(siblings):
             return clauses[names.index(part.name)]
@@ -114,7 +127,7 @@ class PartLineage(Lineage):
 
     @property
     def families(self) -> np.ndarray:
-        """Equal for the parts of one wider label."""
+        """A number for each part, which the parts of one wider label share."""
         families = np.arange(len(self.labels))
         for heirs in filter(None, self._heirs.values()):
             families[np.isin(families, families[heirs])] = families[heirs[0]]
@@ -124,13 +137,13 @@ class PartLineage(Lineage):
     def matters(self) -> bool:
         """Whether the evidence names a label that has been merged or split."""
         named = (version for version in self._heirs if version.name in self._named)
-        is_split = any(len(self._heirs[own]) > 1 or not self.keeps_both_replies(own) for own in named)
+        is_split = any(len(self._heirs[version]) > 1 or not self.keeps_both_replies(version) for version in named)
         return is_split or np.bincount(self.wholes[self.wholes >= 0]).max(initial=0) > 1
 
 
 @dataclass(frozen=True)
 class PartRecord:
-    """The judgements, as about the parts."""
+    """The judgements, restated so that they are about the parts of merged and split labels."""
 
     record: Judgements
     wholes: np.ndarray  # as in PartLineage
@@ -139,33 +152,42 @@ class PartRecord:
     replies: tuple[Reply, ...]  # the same replies, as about today's labels
 
     def with_replies(self, replies: Sequence[Reply]) -> "PartRecord":
-        """With these in place of its `replies`. Judgements that today's labels have no place for stay."""
+        """Return the record with these in place of its `replies`. Judgements that fit no label of today stay."""
         before = Counter(self.replies)
         after = Counter(replies)
-        entries = self.record.entries
-        is_answer = entries["kind"] == Kind.ANSWER
-        is_kept = np.ones(len(entries), dtype=bool)
+        added = after - before
         # A no to a merged label takes the place of the person's noes to its parts.
-        replacing = (own for own in after - before if own.word == "no" and (self.wholes == own.label).sum() > 1)
-        if gone := {(own.row, own.label, name_key(own.source)): own.request for own in (*replacing, *before - after)}:
-            own = entries[is_answer]
-            people = np.array(list(map(name_key, self.record.sources)))
-            columns = own["row"], self.wholes[own["label"]], people[own["source"]], own["request"], own["is_wider"]
-            # A reply about a merged label may rest on several answers. A yes to a split one is no reply, and stays.
-            is_kept[is_answer] = [
-                (row, label, person) not in gone or (is_wider and gone[row, label, person] != request)
-                for row, label, person, request, is_wider in zip(*(part.tolist() for part in columns), strict=True)
-            ]
-        new = (
-            reply._replace(label=part, is_wider=reply.word == "yes" and len(parts) > 1)
-            for reply in (after - before).elements()
-            for parts in [np.flatnonzero(self.wholes == reply.label).tolist()]
-            for part in parts
-        )
-        return replace(self, record=self.record.where(is_kept).with_replies(new), replies=tuple(replies))
+        replacing = [reply for reply in added if reply.word == "no" and (self.wholes == reply.label).sum() > 1]
+        record = self._without([*replacing, *(before - after)])
+        about_parts = []
+        for reply in added.elements():
+            parts = np.flatnonzero(self.wholes == reply.label).tolist()
+            is_wider = reply.word == "yes" and len(parts) > 1
+            about_parts += [reply._replace(label=part, is_wider=is_wider) for part in parts]
+        return replace(self, record=record.with_replies(about_parts), replies=tuple(replies))
+
+    def _without(self, replies: Sequence[Reply]) -> Judgements:
+        """Return the record without the answers about parts that these replies about today's labels rest on."""
+        if not replies:
+            return self.record
+        gone = {(reply.row, reply.label, name_key(reply.source)): reply.request for reply in replies}
+        is_answer = self.record.entries["kind"] == Kind.ANSWER
+        answers = self.record.entries[is_answer]
+        people = np.array(list(map(name_key, self.record.sources)))[answers["source"]]
+        columns = answers["row"], self.wholes[answers["label"]], people, answers["request"], answers["is_wider"]
+        is_kept = np.ones(len(is_answer), dtype=bool)
+        # A reply about a merged label may rest on several answers. A yes to a split one is no reply, and stays.
+        is_kept[is_answer] = [
+            (row, label, person) not in gone or (is_wider and gone[row, label, person] != request)
+            for row, label, person, request, is_wider in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+        return self.record.where(is_kept)
 
     def apportioned(self, probabilities: np.ndarray) -> Judgements:
-        """With each yes to a wider label shared out, by the (n, parts) probabilities of a first fit."""
+        """Return the record with each yes to a wider label shared out among its parts.
+
+        `probabilities` is (n, parts), from a first training run.
+        """
         record = self.record
         known = self.record.evidence
         wider = record.entries[record.entries["is_wider"]]
@@ -176,9 +198,12 @@ class PartRecord:
         keys = wider["row"], wider["kind"], wider["source"], self.families[wider["label"]]
         groups = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
         yes, no = (counts[cells] for counts in known.answer_counts())
-        chances = np.where(yes + no > 0, yes / np.maximum(yes + no, 1), probabilities[cells]).clip(1e-6, 1 - 1e-6)
-        shares = chances / -np.expm1(np.bincount(groups, np.log1p(-chances)))[groups]
-        order = np.lexsort((-chances, groups))
+        part_probabilities = np.where(yes + no > 0, yes / np.maximum(yes + no, 1), probabilities[cells]).clip(
+            1e-6, 1 - 1e-6
+        )
+        # Each part's probability, given that the row has at least one part of the group.
+        shares = part_probabilities / -np.expm1(np.bincount(groups, np.log1p(-part_probabilities)))[groups]
+        order = np.lexsort((-part_probabilities, groups))
         is_likeliest = np.zeros(len(wider), dtype=bool)
         is_likeliest[order[np.unique(groups[order], return_index=True)[1]]] = True
         # Answers and guesses can be parts of a yes. Anything else goes to the likeliest part.

@@ -14,29 +14,33 @@ _ENDING = ".responses"
 
 
 def holds_responses(sheet: Sheet, column: str) -> bool:
-    """Whether Argilla wrote the column, for a question of one label or of several."""
+    """Return whether Argilla wrote the column, for a question of one label or of several."""
     return column_key(column).endswith(_ENDING) or sheet.has(f"{column}.users") or sheet.has(f"{column}.status")
 
 
 def question_columns(sheet: Sheet, column: str) -> list[str]:
-    """All the columns about the same question, such as its suggestion. New rows have none, so they are no features."""
+    """Return all the columns about the same question, such as its suggestion.
+
+    New rows will not have them, so they must not become features.
+    """
     question = column_key(column).removesuffix(_ENDING) + "."
     return [name for name in sheet.names if column_key(name).startswith(question) or name == column]
 
 
 def _items(cells: Any, column: str) -> Iterator[list[Any] | None]:
-    """Each row's list. None for every row if the table lacks the column."""
+    """Yield each row's list, or None for every row if the table lacks the column."""
     if not cells.sheet.has(column):
         yield from [None] * len(cells.lines)
         return
     for row, cell in enumerate(cells[column]):
-        if (items := [] if is_missing(cell) else list_items(cell)) is None:
+        items = [] if is_missing(cell) else list_items(cell)
+        if items is None:
             raise cells.error(row, f"{cell[:60]!r} in the column {column!r} is no list with an item for each response")
         yield items
 
 
 def _submitted(cells: Any, column: str) -> Iterator[tuple[int, str, str]]:
-    """The row, the person and the labels of each response that is neither a draft nor discarded."""
+    """Yield the row, the person and the labels of each response that is neither a draft nor discarded."""
     columns = (_items(cells, name) for name in (column, f"{column}.users", f"{column}.status"))
     for row, (responses, people, statuses) in enumerate(zip(*columns, strict=True)):
         responses = responses or []
@@ -49,7 +53,7 @@ def _submitted(cells: Any, column: str) -> Iterator[tuple[int, str, str]]:
 
 
 def read_responses(cells: Any, column: str, id_column: str | None, rules: LabelRules) -> list[AnswerFile]:
-    """For each table in `cells`, the submitted responses, each as one person's whole set of labels."""
+    """Return a file for each table in `cells`, with each submitted response as a person's whole label set."""
     if not id_column:
         raise MlcllError(f"the column {column!r} holds each person's response apart, so give --id, as for answers")
     submitted = list(_submitted(cells, column))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import regex
 
+from mlcll.core.files import spreadsheet_id
 from mlcll.core.tables import FLOAT32_MAX
 
 _MISSING = frozenset(
@@ -60,7 +61,7 @@ def _as_json(value: Any) -> Any:
 
 
 def cell_text(value: Any) -> str:
-    """A typed value as a CSV file would hold it. Lists and objects become JSON, and anything missing is empty."""
+    """Return a typed value as a CSV file would hold it. Lists and objects become JSON; anything missing is empty."""
     if isinstance(value, str):
         return value
     if isinstance(value, float | np.floating):
@@ -72,7 +73,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, Mapping):
-        return json.dumps({str(key): own for key, own in value.items()}, ensure_ascii=False, default=_as_json)
+        return json.dumps({str(key): member for key, member in value.items()}, ensure_ascii=False, default=_as_json)
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         return json.dumps(value, ensure_ascii=False, default=_as_json)
     text = "" if value is None else str(value)
@@ -81,8 +82,13 @@ def cell_text(value: Any) -> str:
     return "" if text in ("<NA>", "NaT") else text
 
 
+def unguarded(cell: str) -> str:
+    """Return the cell without the apostrophe that mlcll wrote to keep a spreadsheet from running or rounding it."""
+    return cell[1:] if cell.startswith("'") and cell[1:] and spreadsheet_id(cell[1:]) == cell else cell
+
+
 def normalised(text: str) -> str:
-    """The text without invisible characters or variant forms of letters."""
+    """Return the text without invisible characters or variant forms of letters."""
     text = _INVISIBLE.sub("", text)
     if len(text) > _TOO_SHORT_TO_BE_SLOW:
         text = _EXCESS_ACCENTS.sub(r"\1", text)
@@ -90,7 +96,7 @@ def normalised(text: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """The text without stray spaces, invisible characters or variant forms of letters."""
+    """Return the text without stray spaces, invisible characters or variant forms of letters."""
     if not (text.isascii() and text.isprintable()):
         return " ".join(normalised(text).split())
     return " ".join(text.split()) if "  " in text else text.strip()
@@ -98,19 +104,22 @@ def tidy(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def name_key(text: str) -> str:
-    """Equal for two spellings of one label or category."""
+    """Return a key that all spellings of one label or category share."""
     key = tidy(text).casefold()
     return key.removesuffix(".") or key
 
 
 def without_point_zero(key: str) -> str:
-    """4 for the 4.0 that pandas writes in a column with gaps. Codes such as 04.0 and 4.00 stay as they are."""
+    """Return 4 for the 4.0 that pandas writes in a column with gaps. Codes such as 04.0 and 4.00 stay."""
     return key[:-2] if _WHOLE_NUMBER.fullmatch(key) else key
 
 
 @lru_cache(maxsize=1 << 16)
 def category_key(text: str) -> str:
-    """Equal for a category as typed and as a spreadsheet saves it: 12 and 12.0, or a date with and without midnight."""
+    """Return a key that a category keeps when a spreadsheet saves it.
+
+    12 and 12.0 have the same key, as do a date with and without midnight.
+    """
     key = name_key(text)
     if midnight := _MIDNIGHT.fullmatch(key):
         return midnight[1]
@@ -118,17 +127,17 @@ def category_key(text: str) -> str:
 
 
 def column_key(text: str) -> str:
-    """Equal for `not_about` and `Not About`."""
+    """Return a key that all spellings of a column's name share, such as `not_about` and `Not About`."""
     return name_key(text).replace("_", " ")
 
 
 def is_missing(text: str) -> bool:
-    """Whether the cell is empty, or holds a usual sign of that, such as NA."""
+    """Return whether the cell is empty, or holds a usual sign of that, such as NA."""
     return len(text) < _LONGEST_MISSING and name_key(text) in _MISSING
 
 
 def read_number(text: str, decimal: str) -> float | None:
-    """The cell's value with the given decimal sign: NaN if it is missing, None if it is no number."""
+    """Return the cell's value with the given decimal sign: NaN if it is missing, and None if it is no number."""
     if (decimal == "." and "_" not in text) or isinstance(text, StoredNumber):
         try:
             return float(text)
@@ -150,7 +159,10 @@ def read_number(text: str, decimal: str) -> float | None:
 
 
 def read_vector(text: str) -> np.ndarray | None:
-    """The numbers in a list as JSON or NumPy write it: none if the cell is missing, and None if it is no such list."""
+    """Return the numbers in a list as JSON or NumPy write it.
+
+    A missing cell gives an empty array, and a cell that is no such list gives None.
+    """
     if is_missing(text := text.strip()):
         return np.zeros(0)
     if text.startswith("[") and text.endswith("]"):
@@ -160,22 +172,22 @@ def read_vector(text: str) -> np.ndarray | None:
 
 
 def read_any_number(text: str) -> float | None:
-    """As `read_number`, with a decimal point if that fits, and else with a decimal comma."""
+    """Read a number as `read_number` does, with a decimal point if that fits, and else with a decimal comma."""
     number = read_number(text, ".")
     return read_number(text, ",") if number is None else number
 
 
 def is_number(text: str) -> bool:
-    """With either decimal sign."""
+    """Return whether the cell is missing, or is a number with either decimal sign."""
     return read_any_number(text) is not None
 
 
 def is_too_large(value: Any) -> Any:
-    """For a 32-bit feature. Takes a number or an array."""
+    """Return whether a number, or each number of an array, is too large for a 32-bit feature."""
     return abs(value) > FLOAT32_MAX
 
 
 def id_key(text: str) -> str:
-    """Equal for an id and what a spreadsheet makes of it: 007, 7 and 7.0."""
+    """Return a key that an id keeps when a spreadsheet saves it. 007, 7 and 7.0 have the same key."""
     key = name_key(text).removeprefix("'").removesuffix(".0")
-    return key.lstrip("0") or "0" if key.isdecimal() else key
+    return (key.lstrip("0") or "0") if key.isdecimal() else key

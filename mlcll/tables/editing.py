@@ -21,7 +21,10 @@ def _written(rows: Sequence[Sequence[str]], delimiter: str, ending: str) -> str:
 
 
 def _encoded(text: str, before: str, sheet: Sheet, declared: str | None) -> bytes:
-    """A file that gains its first letters beyond ASCII, or beyond a detected encoding, becomes UTF-8."""
+    """Encode the new text as the file was encoded.
+
+    If it has new letters beyond ASCII, and its encoding was only detected, it becomes UTF-8.
+    """
     is_unicode = sheet.encoding.lower().startswith("utf") or not (sheet.encoding or before.isascii())
     if not (declared or is_unicode or "".join(set(text) - set(before)).isascii()):
         return text.encode("utf-8-sig")  # Excel needs the byte-order mark
@@ -47,7 +50,8 @@ def replace_rows(
     data_lines = {line for line, _ in sheet.rows()}
     parts = []
     place = lines[0] if lines else max(data_lines)
-    for (line, cells), end in zip(grid, [*(line for line, _ in grid[1:]), len(texts) + 1], strict=True):
+    next_starts = [*(line for line, _ in grid[1:]), len(texts) + 1]  # a row may take several lines
+    for (line, cells), end in zip(grid, next_starts, strict=True):
         text = "".join(texts[line - 1 : end - 1]).rstrip("\r\n") + ending
         if line in lines:
             text = ""
@@ -57,7 +61,10 @@ def replace_rows(
             text = _written([[cells[0], *[""] * len(added)]], delimiter, ending)
         elif added and line in data_lines:
             text = text.removesuffix(ending) + delimiter * (width + len(added) - len(cells)) + ending
-        parts.append(text + _written(rows, delimiter, ending) * (line == place))
-    content = _encoded(_BOM * before.startswith(_BOM) + "".join(parts), before, sheet, encoding)
+        parts.append(text)
+        if line == place:
+            parts.append(_written(rows, delimiter, ending))
+    bom = _BOM if before.startswith(_BOM) else ""
+    content = _encoded(bom + "".join(parts), before, sheet, encoding)
     with atomic_file(path, "wb") as file:
         file.write(content)

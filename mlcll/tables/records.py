@@ -15,21 +15,23 @@ SOURCE = RecordSource("the input")
 
 
 def _is_meant_as_path(text: str) -> bool:
-    """Also where there is no such file, so that a mistyped name is not tagged."""
+    """Return whether a string looks like a path, even of no file, so that a mistyped name is not tagged."""
     if text == "-" or os.path.exists(text):
         return True
-    has_ending = "\0" not in text and file_ending(Path(text)) in readers() if "." in text[-12:] else False
+    has_ending = "." in text[-12:] and "\0" not in text and file_ending(Path(text)) in readers()
     return has_ending or (len(text.split()) == 1 and ("/" in text or "\\" in text))
 
 
 def as_records(table: Any) -> list[Any] | None:
-    """A list of texts or records. None for a DataFrame or a file."""
+    """Return the input as a list of texts or records, or None if it is a DataFrame or a file."""
     if isinstance(table, os.PathLike) or hasattr(table, "itertuples"):
         return None
     if isinstance(table, str):
         return None if _is_meant_as_path(table) else [table]
     if isinstance(table, Mapping):
-        if table and all(isinstance(own, Iterable) and not isinstance(own, str | bytes) for own in table.values()):
+        if table and all(
+            isinstance(field, Iterable) and not isinstance(field, str | bytes) for field in table.values()
+        ):
             raise MlcllError("this dict may hold columns or one record; make it a DataFrame, or put it in a list")
         return [table]
     if isinstance(table, bytes) or not isinstance(table, Iterable):
@@ -38,7 +40,7 @@ def as_records(table: Any) -> list[Any] | None:
 
 
 def values_of(record: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Those of the `names` that the record has, in any spelling."""
+    """Return the record's values for those of the `names` that it has, in any spelling."""
     if all(name in record for name in names):
         return {name: record[name] for name in names}
     by_key = {column_key(str(key)): value for key, value in record.items()}
@@ -48,14 +50,17 @@ def values_of(record: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]
 
 
 def record_sheet(records: Sequence[Any], wanted: Sequence[str], id_column: str | None, takes_text: bool) -> Sheet:
-    """Each record must have the `wanted` columns, and may have the id. If it `takes_text`, a text is a record."""
+    """Return the records as a table.
+
+    Each must have the `wanted` columns, and may have the id. With `takes_text`, a plain text is a record too.
+    """
     names = [*wanted, *filter(None, [id_column])]
     rows = []
     for number, record in enumerate(records, 1):
         if isinstance(record, Mapping):
             rows.append(values_of(record, names))
-            for name in (name for name in wanted if name not in rows[-1]):
-                raise file_error(SOURCE, f"has no {name!r}; give None for a missing value", number)
+            if missing := [name for name in wanted if name not in rows[-1]]:
+                raise file_error(SOURCE, f"has no {missing[0]!r}; give None for a missing value", number)
         elif takes_text and (isinstance(record, str) or not cell_text(record)):
             rows.append({wanted[0]: record})
         else:

@@ -73,30 +73,32 @@ class Sheet:
         return positions
 
     def has(self, name: str) -> bool:
-        """Whether there is such a column, in any spelling."""
+        """Return whether there is such a column, in any spelling."""
         return column_key(name) in self._positions
 
     def expand(self, names: Iterable[str]) -> list[str]:
-        """Column names as people type them: `a,b` is two columns, unless one has that very name."""
+        """Return the columns that a person means: `a,b` is two columns, unless one has that very name."""
         return [part for name in names for part in ([name] if self.has(name) else name.split(","))]
 
     def columns(self, name: str) -> list[int]:
-        """The positions of all the columns of this name, of which there is one at least."""
+        """Return the positions of all the columns with this name, and raise if there is none."""
         positions = self._positions.get(column_key(name))
         if not positions:
             cause = f"has no column {name!r}; its columns are {listed(filter(None, self.names))}"
-            raise file_error(self.path, cause + f" (read as {self.encoding})" * bool(self.encoding), self.header_line)
+            if self.encoding:
+                cause += f" (read as {self.encoding})"
+            raise file_error(self.path, cause, self.header_line)
         return positions
 
     def column(self, name: str) -> int:
-        """The position of a column."""
+        """Return the position of a column, and raise unless exactly one has this name."""
         position, *others = self.columns(name)
         if others:
             raise file_error(self.path, f"has two columns named {name!r}", self.header_line)
         return position
 
     def readable_column(self, name: str) -> int:
-        """The position of a column whose values are needed."""
+        """Return the position of a column, and raise if any of its cells cannot be read."""
         position = self.column(name)
         for line, column, cause in self.grid.unreadable:
             if column == position and line > (self.header_line or 0):
@@ -104,7 +106,7 @@ class Sheet:
         return position
 
     def rows(self) -> Iterator[Row]:
-        """The data rows, each as wide as the header."""
+        """Yield the data rows, each as wide as the header."""
         return map(self._with_lists, self._rows_as_written()) if self.lists else self._rows_as_written()
 
     def _with_lists(self, row: Row) -> Row:
@@ -133,18 +135,23 @@ class Sheet:
                 cells = cells[:width]
             if width > 1 and cells[0].strip() == self.names[0] and list(map(tidy, cells)) == header:
                 continue  # the header again, where two exports were joined
-            yield (previous := (line, cells))
+            previous = line, cells
+            yield previous
         if previous and _is_total(previous[1]):
             raise file_error(self.path, "the last row looks like a row of totals; delete it", previous[0])
 
     def decimal_sign(self, columns: Sequence[int], declared: str | None) -> str:
-        """Point or comma, from the first number in `columns` that can be read only one way."""
+        """Return a point or a comma, judged by the first number in `columns` that can be read only one way."""
         if declared or not columns:
             return declared or "."
         doubtful = None
         for line, cells in self.rows():
             for cell in (cells[j] for j in columns if "." in cells[j] or "," in cells[j]):
-                signs = [] if isinstance(cell, StoredNumber) else [s for s in ".," if read_number(cell, s) is not None]
+                signs = (
+                    []
+                    if isinstance(cell, StoredNumber)
+                    else [sign for sign in ".," if read_number(cell, sign) is not None]
+                )
                 if len(signs) == 1:
                     return signs[0]
                 if signs and not is_missing(cell) and ("," in cell or self.grid.favours_decimal_comma):
@@ -156,22 +163,26 @@ class Sheet:
 
 
 def with_named_index(frame: Any) -> Any:
-    """A DataFrame whose index, if it has a name, is a column too."""
+    """Return the DataFrame with its index as a column too, if the index has a name."""
     names = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return frame.reset_index(names) if names else frame
 
 
 def _frame_rows(frame: Any) -> Iterator[Row]:
-    """Lines count as in the frame's CSV file, where the header is line 1."""
+    """Yield a DataFrame's rows, numbered as in its CSV file, where the header is line 1."""
     return enumerate(([*map(cell_text, cells)] for cells in frame.itertuples(index=False, name=None)), 2)
 
 
 def _declared(path: object, grid: RawRows) -> Sheet:
+    """Return the sheet for a format that declares its column names, and so has no header row."""
     return Sheet(path, tuple(tidy(str(name)) for name in grid.names or ()), None, grid)
 
 
 def _headers(path: object, grid: RawRows, keys: set[str]) -> Iterator[tuple[tuple[int, int], Sheet]]:
-    """Each row that could be the header, with the wanted columns that it names and then its width as its merit."""
+    """Yield a sheet for each row that could be the header, after its score.
+
+    The score is the number of wanted columns that the row names, and then its width.
+    """
     if grid.names is not None:
         yield (len(keys.intersection(map(column_key, grid.names))), len(grid.names)), _declared(path, grid)
         return
@@ -179,14 +190,15 @@ def _headers(path: object, grid: RawRows, keys: set[str]) -> Iterator[tuple[tupl
     widths = Counter(len(cells) for _, cells in rows)
     for line, cells in rows:
         names = [tidy(cell[:_LONGEST_NAME]) for cell in cells]
-        found = len(keys.intersection(map(column_key, names)))
+        n_wanted = len(keys.intersection(map(column_key, names)))
         is_usual = 2 * widths[len(cells)] >= len(rows)
         while names and not names[-1]:
             names.pop()
-        yield (found, sum(map(bool, names)) if found or is_usual else 0), Sheet(path, tuple(names), line, grid)
+        yield (n_wanted, sum(map(bool, names)) if n_wanted or is_usual else 0), Sheet(path, tuple(names), line, grid)
 
 
 def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str], likely: Sequence[str]) -> Sheet:
+    """Return the way of reading the file, and the header row, with the best score."""
     keys = set(map(column_key, [*wanted, *likely]))
     head = b"PAR1\x15" if file.is_folder else file.read(_MAGIC_BYTES)
     best: tuple[tuple[int, int], Sheet] | None = None
@@ -202,7 +214,7 @@ def _best_sheet(file: InputFile, ending: str, wanted: Sequence[str], likely: Seq
 
 
 def _hold_a_list(sheet: Sheet, columns: Sequence[int]) -> bool:
-    """A list of names repeats no item, and is not equally long in every row."""
+    """Return whether columns of one name hold a list of names, which repeats no item and varies in length."""
     has_short_list = has_name = False
     for _, cells in sheet.rows():
         items = [cells[j] for j in columns if not is_missing(cells[j])]
@@ -214,7 +226,7 @@ def _hold_a_list(sheet: Sheet, columns: Sequence[int]) -> bool:
 
 
 def _with_lists_joined(sheet: Sheet) -> Sheet:
-    """Columns of one name become one, if they hold a list. Any others stay, and are refused if they are used."""
+    """Join columns of one name if they hold a list. Any others stay, and are refused if they are used."""
     repeated = (sheet.columns(name) for name, count in Counter(sheet.names).items() if name and count > 1)
     lists = [columns for columns in repeated if _hold_a_list(sheet, columns)]
     later_columns = {j for columns in lists for j in columns[1:]}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from mlcll.tables.formats import Row
 
@@ -15,7 +16,10 @@ def _squeezed(text: str) -> str:
 
 
 def _holds_questions(names: Sequence[str], cells: Sequence[str]) -> bool:
-    """Qualtrics spells out each column's name, in the survey's language, and SurveyMonkey gives its kind of answer."""
+    """Return whether a row holds a survey's questions and no data.
+
+    Qualtrics spells out each column's name, in the survey's language, and SurveyMonkey gives its kind of answer.
+    """
     for name, cell in zip(names, map(str.strip, cells), strict=False):
         spells_out_name = " " in cell and " " not in name and _squeezed(name) in (_squeezed(cell), _RESPONSE_ID)
         if spells_out_name or cell in ("ResponseID", "Open-Ended Response"):
@@ -24,8 +28,8 @@ def _holds_questions(names: Sequence[str], cells: Sequence[str]) -> bool:
 
 
 def extra_header_lines(names: Sequence[str], rows_below: Iterable[Row]) -> list[int]:
-    """The lines of those rows, which are no data."""
-    rows = [row for row, _ in zip(rows_below, range(_MOST_EXTRA_ROWS), strict=False)]
+    """Return the line numbers of the further header rows among the rows below the column names."""
+    rows = list(islice(rows_below, _MOST_EXTRA_ROWS))
     lines = [line for line, _ in rows]
     for count, (_, cells) in enumerate(rows, 1):
         if any(map(_QUALTRICS_IDS.match, cells)):

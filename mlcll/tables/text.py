@@ -28,7 +28,7 @@ _ENCODING_ADVICE = "name its encoding with --encoding (dataset.encoding for a da
 
 @contextmanager
 def open_binary(path: Path, name: object = None) -> Iterator[Any]:
-    """The file's bytes, decompressed if it is gzip or bzip2. Messages call it `name`, if that is given."""
+    """Open a file's bytes, decompressed if it is gzip or bzip2. Messages call it `name`, if that is given."""
     try:
         with open(path, "rb") as file:
             magic = file.read(10)
@@ -42,12 +42,12 @@ def open_binary(path: Path, name: object = None) -> Iterator[Any]:
 
 
 def file_ending(path: Path) -> str:
-    """`csv` for Tickets.CSV.gz."""
+    """Return the ending that tells a file's format: `csv` for Tickets.CSV.gz."""
     return path.name.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")[2]
 
 
 def encoding_note(path: object, encoding: str) -> str:
-    """What a user is told about a file that is not UTF-8."""
+    """Return the message that tells a user about a file that is not UTF-8."""
     return f"{path} was read as {encoding}; --encoding overrules that"
 
 
@@ -74,11 +74,11 @@ class InputFile:
         return Path(copy.name)
 
     def open(self) -> Any:
-        """A context manager for the decompressed bytes."""
+        """Return a context manager for the decompressed bytes."""
         return open_binary(self._on_disk, self.path)
 
     def read(self, size: int = -1) -> bytes:
-        """The first `size` bytes, or all."""
+        """Return the first `size` bytes, or all of them."""
         with self.open() as file:
             return file.read(size)
 
@@ -101,7 +101,7 @@ class InputFile:
         return "" if codecs.lookup(name).name in ("ascii", "utf-8", "utf-8-sig") else name
 
     def lines(self) -> Iterator[str]:
-        """Lines of text that end in a plain newline, with no BOM."""
+        """Yield the lines of text, each ending in a plain newline and without a byte-order mark."""
         number = 0
         with self.open() as file, io.TextIOWrapper(file, self.encoding or "UTF-8") as text:
             try:
@@ -114,5 +114,5 @@ class InputFile:
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The lines of a file that is read once."""
+    """Yield the lines of a text file, which may be compressed and in any encoding."""
     return InputFile(path, encoding).lines()

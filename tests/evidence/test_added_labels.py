@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 
 
 def added_in(source):
-    return {(own.id, own.label) for own in read_answers([source], "id")[0].answers if own.is_added}
+    return {(answer.id, answer.label) for answer in read_answers([source], "id")[0].answers if answer.is_added}
 
 
 def test_the_added_labels_of_a_released_log_are_found():

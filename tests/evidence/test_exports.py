@@ -90,8 +90,12 @@ def task(row_id, kind, chosen, number=1):
 @pytest.mark.parametrize("kind", ["taxonomy", "choices"])
 def test_a_label_in_a_tree_goes_by_its_own_name_unless_that_is_shared(tmp_path, kind):
     paths = [[["home", "water"], ["home", "other"]], [["heat"]], [["yard", "other"]]]
-    from_export = evidence(TABLE, export(tmp_path, [task(i, kind, own) for i, own in zip("abc", paths, strict=True)]))
-    from_cells = evidence(TABLE.assign(topic=[json.dumps({kind: own}) for own in paths]), [], true_labels="topic")
+    from_export = evidence(
+        TABLE, export(tmp_path, [task(i, kind, choices) for i, choices in zip("abc", paths, strict=True)])
+    )
+    from_cells = evidence(
+        TABLE.assign(topic=[json.dumps({kind: choices}) for choices in paths]), [], true_labels="topic"
+    )
     for labels, known in (from_export, from_cells):
         assert labels == ("heat", "home > other", "water", "yard > other")
         assert known.audit.toarray().tolist() == [[0, 1, 1, 0], [1, 0, 0, 0], [0, 0, 0, 1]]

@@ -44,8 +44,8 @@ def test_every_column_and_file_lands_in_one_record_with_its_source():
     options = FitOptions(id="id", not_labels="lacks", has_labels="has", true_labels="all", answers=answers)
     record = read_training_data(table, options).judgements
     found = {
-        (own["row"], record.labels[own["label"]], own["kind"], own["value"], record.sources[own["source"]])
-        for own in record.entries[record.entries["label"] >= 0]
+        (entry["row"], record.labels[entry["label"]], entry["kind"], entry["value"], record.sources[entry["source"]])
+        for entry in record.entries[record.entries["label"] >= 0]
     }
     assert found == {
         (0, "p", Kind.MARK, 0, "lacks"),

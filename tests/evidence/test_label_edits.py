@@ -71,8 +71,8 @@ def test_keywords_and_headers_as_people_write_them(tmp_path):
     )
     with pytest.warns(MlcllWarning, match="'formely' is not read; did you mean 'formerly'"):
         labels = read_label_file(open_sheet(path, ["label"]))
-    assert [own.keywords for own in labels] == [("refund", "1,000 euros"), ("thanks, bye", "ciao")]
-    assert [own.is_retired for own in labels] == [False, True]
+    assert [label.keywords for label in labels] == [("refund", "1,000 euros"), ("thanks, bye", "ciao")]
+    assert [label.is_retired for label in labels] == [False, True]
 
 
 @pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
@@ -84,7 +84,7 @@ def test_renames_keep_every_name_and_may_go_back_and_an_audit_may_use_any(world,
             label = project.session.rows.label_number(old)
             project.session.record([Change(Reply(row, label, "no"))])
             project.edit_label(LabelEdit("rename", [old], [old := name]))
-            assert [(own.row, own.is_carried) for own in project.session.replies] == [
+            assert [(reply.row, reply.is_carried) for reply in project.session.replies] == [
                 (j, False) for j in range(row + 1)
             ]
         with pytest.raises(MlcllError, match="was, the name of another label"):
@@ -100,5 +100,5 @@ def test_renames_keep_every_name_and_may_go_back_and_an_audit_may_use_any(world,
         tagger.evaluate(audit, true_labels="whole")
     audit = audit[~audit.whole.str.contains("delivery")]
     today = audit.replace({"whole": {"billing": "bills", "crash|login": "faults", ";?praise": ""}}, regex=True)
-    figures = [tagger.evaluate(own.replace({"whole": {"": "none"}}), true_labels="whole") for own in (audit, today)]
+    figures = [tagger.evaluate(frame.replace({"whole": {"": "none"}}), true_labels="whole") for frame in (audit, today)]
     assert str(figures[0]) == str(figures[1])

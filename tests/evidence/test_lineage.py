@@ -22,12 +22,12 @@ TABLE = pandas.DataFrame({"id": range(8), "text": [f"some words about thing {let
 def known(table=TABLE, **keywords):
     data = read_training_data(table, FitOptions(id="id", **keywords), may_be_empty=True)
     yes, no = data.table.evidence.answer_counts()
-    cells = ((own.nonzero(), word) for own, word in ((yes, True), (no, False)))
-    return {(row, data.labels[j], word) for own, word in cells for row, j in zip(*own, strict=True)}, data
+    cells = ((counts.nonzero(), word) for counts, word in ((yes, True), (no, False)))
+    return {(row, data.labels[j], word) for positions, word in cells for row, j in zip(*positions, strict=True)}, data
 
 
 def answers(text):
-    lines = [(int(own[0]), own[1], own[2] == "+") for own in text.split()]
+    lines = [(int(code[0]), code[1], code[2] == "+") for code in text.split()]
     return pandas.DataFrame(lines, columns=["id", "label", "answer"])
 
 
@@ -100,7 +100,7 @@ def test_no_kept_answer_is_false_and_the_order_of_the_log_does_not_matter(steps,
             kept = known(label_file=file, answers=log)[0]
             assert all((row in truth[label]) == word for row, label, word in kept)
             carried = {"rename": (True, False), "merge": (True,), "split": (False,)}.get(action, ())
-            assert {own for own in before if own[1] not in old} <= kept
+            assert {answer for answer in before if answer[1] not in old} <= kept
             assert {(r, name, w) for r, label, w in before if label in old and w in carried for name in new} <= kept
         header, *lines = log.read_text().splitlines()
         log.write_text("\n".join([header, *rng.sample(lines, len(lines)), ""]))
@@ -109,13 +109,18 @@ def test_no_kept_answer_is_false_and_the_order_of_the_log_does_not_matter(steps,
 
 def test_the_yeses_of_a_split_label_are_asked_first(world):
     with Asker(world.path, **world.keywords) as asker:
-        asked = [own for own in asker.questions(60) if own.label == "billing"]
+        asked = [question for question in asker.questions(60) if question.label == "billing"]
         for question in asked:
             asker.answer(question, world.truth.at[question.id, "billing"])
     edit_label_file(world.keywords["label_file"], LabelEdit("split", ["billing"], ["bill", "refund"]), [], None)
-    yeses = {(own.id, label) for own in asked if world.truth.at[own.id, "billing"] for label in ("bill", "refund")}
+    yeses = {
+        (question.id, label)
+        for question in asked
+        if world.truth.at[question.id, "billing"]
+        for label in ("bill", "refund")
+    }
     with Asker(world.path, **world.keywords) as asker:
-        assert {(own.id, own.label) for own in asker.questions(len(yeses))} == yeses != set()
+        assert {(question.id, question.label) for question in asker.questions(len(yeses))} == yeses != set()
 
 
 def test_a_merge_can_be_taken_back(tmp_path):

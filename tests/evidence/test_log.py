@@ -148,8 +148,8 @@ def test_a_log_means_the_same_in_any_order(steps):
     with tempfile.TemporaryDirectory() as folder:
         log, history = opened(path := Path(folder, "log.csv"))
         for number, (row, word, earlier) in enumerate(steps):
-            own = [reply.request for reply in history.logged if reply.row == row][earlier : earlier + 1]
-            record(history, (row, 0), word, request=f"k{number}", withdraws=None if earlier < 0 else own)
+            withdrawn = [reply.request for reply in history.logged if reply.row == row][earlier : earlier + 1]
+            record(history, (row, 0), word, request=f"k{number}", withdraws=None if earlier < 0 else withdrawn)
         log.close()
         log, again = opened(shuffled(path, path, len(steps)))
         log.close()

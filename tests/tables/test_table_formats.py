@@ -250,7 +250,7 @@ def test_western_words_among_numbers(inputs, tmp_path):
         return [cells[-1] for _, cells in open_sheet(tmp_path / "t.csv", ["no"]).rows()] == labels
 
     triples = [line.split(" | ") for line in (inputs / "western-words.txt").read_text("utf-8").splitlines()]
-    tables = [labels for own in triples for labels in (own * 50, ["x"] * 70 + [own[0]] * 2 + ["y"] * 78)]
+    tables = [labels for triple in triples for labels in (triple * 50, ["x"] * 70 + [triple[0]] * 2 + ["y"] * 78)]
     assert sum(map(is_read, tables)) >= 44
 
 

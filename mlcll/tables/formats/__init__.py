@@ -13,7 +13,7 @@ from typing import Any
 
 Row = tuple[int, list[str]]  # the line that a row starts on, and its cells
 
-HEADER_WITHIN = 50  # rows of title and notes above the header
+HEADER_WITHIN = 50  # the header is looked for in this many rows, since a title and notes may come first
 _DEFAULT_ENDING = "csv"
 
 
@@ -40,14 +40,16 @@ def _modules() -> list[Any]:
 
 
 def readers() -> dict[str, Any]:
-    """The modules, by file ending."""
+    """Return the module that reads each file ending."""
     return {ending: module for module in _modules() for ending in module.ENDINGS}
 
 
 def reader_for(head: bytes, ending: str) -> Any:
-    """The module for a file with these first bytes and this ending."""
+    """Return the module that reads a file with these first bytes and this ending."""
+    for module in _modules():
+        if hasattr(module, "MAGIC") and re.match(module.MAGIC, head):
+            return module
     by_ending = readers()
-    recognised = (module for module in _modules() if hasattr(module, "MAGIC") and re.match(module.MAGIC, head))
-    named = by_ending.get(ending, by_ending[_DEFAULT_ENDING])
-    # Many systems export text under a workbook's name.
-    return next(recognised, by_ending[_DEFAULT_ENDING] if ending.startswith("xls") and b"<" not in head[:8] else named)
+    if ending.startswith("xls") and b"<" not in head[:8]:  # many systems export text under a workbook's name
+        return by_ending[_DEFAULT_ENDING]
+    return by_ending.get(ending, by_ending[_DEFAULT_ENDING])

@@ -20,6 +20,7 @@ _SWALLOWED_LINES = 3
 
 
 def _refuse_swallowed_rows(path: object, cells: list[str], delimiter: str, line: int) -> None:
+    """Raise if a stray quote seems to have pulled several rows into one cell."""
     for column, cell in enumerate(cells):
         counts = [text.count(delimiter) for text in cell.split("\n")]
         like_rows = counts[1:-1].count(len(cells) - 1)
@@ -51,7 +52,7 @@ def _unquoted(cell: str) -> str:
 
 
 def _has_a_row_a_line(file: InputFile) -> bool:
-    """Whether every line below the title has the same tabs, so that no quote can be hiding a tab or a line end."""
+    """Return whether all lines below the title have as many tabs, so that no quote hides a tab or a line end."""
     top = list(islice(file.lines(), HEADER_WITHIN))
     tabs = [line.rstrip().count("\t") for line in top]
     header = tabs.index(max(tabs))
@@ -63,7 +64,7 @@ def _has_a_row_a_line(file: InputFile) -> bool:
 
 
 def grids(file: InputFile) -> Iterator[RawRows]:
-    """One for each delimiter."""
+    """Yield one way of reading the file for each delimiter."""
     is_plain = cache(partial(_has_a_row_a_line, file))
 
     def rows(delimiter: str) -> Iterator[Row]:

@@ -22,12 +22,12 @@ def _parsed(file: InputFile, text: str, line: int) -> Any:
 
 
 def is_one_list(file: InputFile) -> bool:
-    """Rather than one object a line."""
+    """Return whether the file is one JSON list, and not one object on each line."""
     return next((line.lstrip() for line in file.lines() if line.strip()), "").startswith("[")
 
 
 def values(file: InputFile) -> Iterator[tuple[int, Any]]:
-    """The values with their lines, or in a list their numbers."""
+    """Yield each JSON value after its line number, or after its position if the file is one list."""
     if is_one_list(file):
         return enumerate(_parsed(file, "".join(file.lines()), 1), 1)
     numbered = ((number, line.strip("\x1a \t\n")) for number, line in enumerate(file.lines(), 1))
@@ -35,7 +35,7 @@ def values(file: InputFile) -> Iterator[tuple[int, Any]]:
 
 
 def grids(file: InputFile) -> Iterator[RawRows]:
-    """The one table. A key that an object lacks is an empty cell."""
+    """Yield the file's one table. A key that an object lacks is an empty cell."""
     names: dict[str, Any] = {}
     for line, record in values(file):
         if not isinstance(record, dict):

@@ -21,7 +21,7 @@ _UNNAMED_INDEX = "__index_level_"  # as pandas stores it
 
 @contextmanager
 def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
-    """The schema, and a function that gives the batches."""
+    """Open the file or folder, and give its schema and a function that yields its batches of rows."""
     with needed_by(f"{file.path}: Parquet"):
         import pyarrow.parquet
 
@@ -49,7 +49,10 @@ def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    """By column. Hugging Face's datasets store a class as its number, and the names in the schema."""
+    """Return the class names of each column that has them.
+
+    Hugging Face's datasets store a class as its number, and the names in the schema.
+    """
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = {}
     for column, feature in features.items():
@@ -82,17 +85,17 @@ def _rows(file: InputFile, ranges: list[dict[str, Any]]) -> Iterator[Row]:
     with _opened(file) as (schema, batches):
         classes = list(map(_class_names(schema).get, schema.names))
         rows = (row for batch in batches() for row in zip(*map(_texts, batch.columns, classes), strict=True))
-        counters = (map(str, count(own["start"], own["step"])) for own in ranges)
+        counters = (map(str, count(index_range["start"], index_range["step"])) for index_range in ranges)
         yield from enumerate(([*row, *numbers] for row, *numbers in zip(rows, *counters, strict=False)), 1)
 
 
 def grids(file: InputFile) -> Iterator[RawRows]:
-    """The one table. A row's "line" is its number, from 1."""
+    """Yield the file's one table. A row's "line" is its number, from 1."""
     with _opened(file) as (schema, _):
         names = ["" if name.startswith(_UNNAMED_INDEX) else name for name in schema.names]
         # pandas stores an index of evenly spaced numbers as its start and step alone, which a folder's order breaks.
         index = [] if file.is_folder else (schema.pandas_metadata or {}).get("index_columns", [])
-    ranges = [own for own in index if isinstance(own, dict) and own.get("name") not in (None, *names)]
+    ranges = [level for level in index if isinstance(level, dict) and level.get("name") not in (None, *names)]
     if names:
-        index_names = [str(own["name"]) for own in ranges]
+        index_names = [str(level["name"]) for level in ranges]
         yield RawRows(partial(_rows, file, ranges), [*names, *index_names], index_names=index_names)

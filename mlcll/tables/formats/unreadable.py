@@ -30,6 +30,6 @@ _LONGEST_MAGIC = 32
 
 
 def grids(file: InputFile) -> Iterator[RawRows]:
-    """Always raises, to say what the file is and how to get a table from it."""
+    """Raise an error that says what the file is and how to get a table from it."""
     head = file.read(_LONGEST_MAGIC)
     raise file_error(file.path, next(cause for magic, cause in _CAUSES.items() if re.match(magic, head)))

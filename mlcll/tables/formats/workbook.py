@@ -25,16 +25,22 @@ _EMPTY_TO_FILLED = 200
 
 
 def _sheet_xml(content: bytes, name: str) -> bytes:
-    """Empty unless the workbook is .xlsx."""
+    """Return a worksheet's XML, or no bytes unless the workbook is .xlsx."""
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return b""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             return b""
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        link = next(v for sheet in sheets if sheet.get("name") == name for k, v in sheet.items() if k.endswith("}id"))
+        link = next(
+            link_id
+            for sheet in sheets
+            if sheet.get("name") == name
+            for attribute, link_id in sheet.items()
+            if attribute.endswith("}id")
+        )
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        target = next(own.attrib["Target"] for own in links if own.get("Id") == link)
+        target = next(relation.attrib["Target"] for relation in links if relation.get("Id") == link)
         return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
 
 
@@ -49,14 +55,17 @@ def _refuse_stray_cells(file: InputFile, height: int, width: int, most_filled: i
 
 
 def _extent(xml: bytes) -> tuple[int, int, int]:
-    """The last row and column, and the number of filled cells."""
+    """Return the last row, the last column, and the number of filled cells."""
     cells = _FILLED_CELL.findall(xml)
     columns = map(_column_number, {letters for letters, _ in cells})
     return max((int(line) for _, line in cells), default=0), max(columns, default=0), len(cells)
 
 
 def _formulas_without_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
-    for letters, line in _FORMULA_WITHOUT_VALUE.findall(xml) if b"<f" in xml else ():
+    """Yield the line, the column and a message for each formula whose result was never stored."""
+    if b"<f" not in xml:
+        return
+    for letters, line in _FORMULA_WITHOUT_VALUE.findall(xml):
         cause = "is a formula with no stored value; open the workbook in a spreadsheet program and save it"
         yield int(line), _column_number(letters) - 1, f"cell {(letters + line).decode()} {cause}"
 
@@ -80,17 +89,19 @@ def _rows(values: list[list[Any]]) -> Iterator[Row]:
 
 
 def grids(file: InputFile) -> Iterator[RawRows]:
-    """One for each visible worksheet."""
+    """Yield a table for each visible worksheet."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    if not re.match(MAGIC, content := file.read()) and b"<" in content[:8]:
+    content = file.read()
+    if not re.match(MAGIC, content) and b"<" in content[:8]:
         raise file_error(file.path, "is a web page or XML; open it in a spreadsheet program and save it as xlsx or CSV")
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for about in book.sheets_metadata:
             if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
                 # calamine makes room for every cell up to the farthest, so where it can be, that is looked up first.
-                _refuse_stray_cells(file, *_extent(xml := _sheet_xml(content, about.name)))
+                xml = _sheet_xml(content, about.name)
+                _refuse_stray_cells(file, *_extent(xml))
                 sheet = book.get_sheet_by_name(about.name)
                 _refuse_stray_cells(file, sheet.total_height + 1, sheet.total_width + 1, len(content))
                 values = _values(sheet)
