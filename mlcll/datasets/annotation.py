@@ -51,9 +51,9 @@ class Annotation:
     noise: float = 0.0  # marks hit a true label at this share of the blind rate; answers are flipped at this rate
     favour: float = 1.0  # the likeliest label is drawn this many times as often as the least likely
     budget: int | None = None  # the judgements in all, on random rows; by default every row gets its `count`
-    transition: str | None = None  # a file with each true label's chances of each mark
+    transition: str | None = None  # a file with the probability of each mark, given each true label
     process: str | None = None  # the dotted path of a function from true labels to the cells that are chosen
-    settings: Mapping[str, Any] | None = field(default=None, hash=False)  # its further arguments
+    settings: Mapping[str, Any] | None = field(default=None, hash=False)  # further arguments for `process`
 
     def __post_init__(self) -> None:
         if self.labels not in (None, "auto"):
@@ -83,15 +83,17 @@ class Annotation:
             raise MlcllError("your own annotation process needs the kind marks, named or questions")
 
     def for_dataset(self, entry: Mapping[str, Any], n_labels: int) -> "Annotation":
-        """`entry` is the dataset's config. Keeping 15 labels is the paper's protocol, and not for other data."""
-        own = self
+        """Return the annotation with `labels="auto"` and `count="half"` settled by a dataset's config, `entry`.
+
+        Keeping 15 labels is the paper's protocol, so other data keeps all of its labels.
+        """
+        settled = self
         if self.labels == "auto":
-            own = dataclasses.replace(
-                own, labels=PAPERS_LABELS if "files" in entry or n_labels <= PAPERS_LABELS else None
-            )
-        if own.count == "half" and own.labels is None and "half_count" in entry:
-            own = dataclasses.replace(own, count=entry["half_count"])
-        return own
+            follows_paper = "files" in entry or n_labels <= PAPERS_LABELS
+            settled = dataclasses.replace(settled, labels=PAPERS_LABELS if follows_paper else None)
+        if settled.count == "half" and settled.labels is None and "half_count" in entry:
+            settled = dataclasses.replace(settled, count=entry["half_count"])
+        return settled
 
     def require_possible(self, table: SupervisedTable) -> None:
         """Refuse, before any work, what cannot be drawn for this filtered table."""
@@ -99,9 +101,9 @@ class Annotation:
         if self.transition:
             self._by_transition(table, 0)
         if self.process:
-            self._own_process()
+            self._import_process()
 
-    def _own_process(self) -> Callable[..., Any]:
+    def _import_process(self) -> Callable[..., Any]:
         try:
             process = pkgutil.resolve_name(str(self.process))
             arguments = inspect.signature(process).parameters
@@ -113,15 +115,15 @@ class Annotation:
         return process
 
     def _by_process(self, table: SupervisedTable, seed: int) -> np.ndarray:
-        """It gets the true labels, and whichever of these it names."""
-        process = self._own_process()
+        """Return the cells that the user's process chooses. It gets the true labels, and any extras that it names."""
+        process = self._import_process()
         truth = table.labels
         offered = {
             "rng": generator(seed, "annotation"),
             "count": self._count(truth.shape[1]),
             "names": table.label_names,
+            "features": table.features,
         }
-        offered["features"] = table.features
         wanted = {name: value for name, value in offered.items() if name in inspect.signature(process).parameters}
         chosen = np.asarray(process(truth.copy(), **wanted, **self.settings or {}))
         if chosen.shape != truth.shape or not np.isin(chosen, (0, 1)).all():
@@ -129,7 +131,10 @@ class Annotation:
         return chosen.astype(bool)
 
     def _by_transition(self, table: SupervisedTable, seed: int) -> np.ndarray:
-        """A row's chances are the mean of its true labels'. Only the diagonal puts a mark on one of those."""
+        """Return marks drawn from the transition matrix.
+
+        A row's probabilities are the mean of its true labels' rows. Only the diagonal puts a mark on a true label.
+        """
         truth = table.labels
         matrix = read_transition(Path(str(self.transition)).expanduser(), table.label_names)
         weights = np.where(truth, matrix.diagonal(), truth @ matrix)
@@ -138,7 +143,7 @@ class Annotation:
         return _largest(keys, self._count(truth.shape[1]))
 
     def filter(self, table: SupervisedTable) -> SupervisedTable:
-        """The kept labels, and the rows that have some of them but not all."""
+        """Return the table with only the kept labels, and the rows that have some of them but not all."""
         n_labels = table.labels.shape[1]
         if n_labels < MIN_LABELS:
             raise MlcllError(f"the data has {n_labels} labels; at least {MIN_LABELS} are needed")
@@ -147,20 +152,23 @@ class Annotation:
         rows = np.flatnonzero(rankable_rows(labels))
         if not len(rows):
             raise MlcllError("no row has both a relevant and an irrelevant label")
-        return dataclasses.replace(table, labels=labels, label_names=tuple(table.label_names[j] for j in kept)).take(
-            rows
-        )
+        label_names = tuple(table.label_names[j] for j in kept)
+        return dataclasses.replace(table, labels=labels, label_names=label_names).take(rows)
 
     def _count(self, n_labels: int) -> int:
         if self.kind == "rows":
             return n_labels
         count = (n_labels + 1) // 2 if self.count == "half" else int(self.count)
-        if count > (most := n_labels - (self.kind != "questions")):
+        most = n_labels if self.kind == "questions" else n_labels - 1
+        if count > most:
             raise MlcllError(f"annotation.count must be from 1 to {most} here, got {count}")
         return count
 
     def draw(self, labels: np.ndarray, seed: int) -> np.ndarray:
-        """(n, K): the cells that are marked, named, asked or false candidates. A row with too few gets them all."""
+        """Return an (n, K) mask of the cells that are marked, named, asked about or false candidates.
+
+        A row with too few eligible cells gets them all.
+        """
         n_rows, n_labels = labels.shape
         rng = generator(seed, "annotation")
         overlap = _overlap(labels) if self.bias else None
@@ -177,7 +185,7 @@ class Annotation:
                 mean = logsumexp(distances, 1, keepdims=True) - np.log(np.maximum(n_labels - sizes, 1))
                 keys += np.where(barred, 0, distances - np.nan_to_num(mean, neginf=0))
             if EVIDENCE[self.kind] != "answers":
-                # With this weight on each barred label, one is hit with chance noise * size / K.
+                # With this weight on each barred label, one is hit with probability noise * size / K.
                 weight = self.noise * (n_labels - sizes) / np.maximum(n_labels - self.noise * sizes, 1e-9)
                 with np.errstate(divide="ignore"):
                     keys = np.where(barred, keys + np.log(weight), keys)
@@ -185,7 +193,10 @@ class Annotation:
         return chosen
 
     def _within_budget(self, chosen: np.ndarray, is_test: np.ndarray | None, seed: int) -> np.ndarray:
-        """Rows in random order keep their judgements while they last. None is spent on a given split's test rows."""
+        """Keep the chosen cells of rows in random order, until the budget is spent.
+
+        None of it is spent on the test rows of a given split.
+        """
         if self.budget is None:
             return chosen
         rows = generator(seed, "budget").permutation(
@@ -199,15 +210,19 @@ class Annotation:
         return chosen & is_kept[:, None]
 
     def simulate(self, table: SupervisedTable, seed: int) -> Evidence:
-        """Every row's evidence. The audit depends on the fold: see `with_audit`."""
+        """Return every row's simulated evidence. The audit depends on the fold, so `with_audit` adds it."""
         truth = table.labels
         if self.kind == "suggestions":
             chosen = _largest(np.where(truth, -np.inf, suggester_scores(table, seed)), self._count(truth.shape[1]))
-        elif self.process or self.transition:
-            chosen = (self._by_process if self.process else self._by_transition)(table, seed)
+        elif self.process:
+            chosen = self._by_process(table, seed)
+        elif self.transition:
+            chosen = self._by_transition(table, seed)
         else:
             chosen = self.draw(truth, seed)
-        chosen = self._within_budget(~(truth | chosen) if self.kind == "candidates" else chosen, table.is_test, seed)
+        if self.kind == "candidates":  # every label that is neither true nor a false candidate is marked
+            chosen = ~(truth | chosen)
+        chosen = self._within_budget(chosen, table.is_test, seed)
         if EVIDENCE[self.kind] != "answers":
             return Evidence.of(**{EVIDENCE[self.kind]: chosen})  # type: ignore[arg-type]
         said_yes = truth & chosen
@@ -215,7 +230,7 @@ class Annotation:
         return Evidence.of(yes=said_yes, no=chosen & ~said_yes)
 
     def with_audit(self, evidence: Evidence, labels: np.ndarray, training_rows: np.ndarray, seed: int) -> Evidence:
-        """`evidence`, with the whole label sets of `audit` of the training rows."""
+        """Return `evidence` with the whole label sets of `self.audit` random training rows added."""
         if self.audit > len(training_rows):
             raise MlcllError(f"annotation.audit={self.audit} is more than the {len(training_rows)} training rows")
         audited = np.zeros(len(labels), dtype=bool)
@@ -225,14 +240,17 @@ class Annotation:
 
 
 def _largest(keys: np.ndarray, count: int) -> np.ndarray:
-    """Each row's `count` largest keys that are not minus infinity."""
+    """Return a mask of each row's `count` largest keys, leaving out any that are minus infinity."""
     chosen = np.zeros(keys.shape, dtype=bool)
     np.put_along_axis(chosen, np.argpartition(-keys, max(count - 1, 0))[:, :count], True, axis=1)
     return chosen & (keys > -np.inf)
 
 
 def suggester_scores(table: SupervisedTable, seed: int, n_rows: int = _WEAK_TAGGER_ROWS) -> np.ndarray:
-    """Ridge regression on a few rows' true labels. It stands for the annotation tool, and no learner sees it."""
+    """Return the (n, K) scores of a ridge regression on a few rows' true labels.
+
+    It simulates the suggestions of an annotation tool, and no learner sees it.
+    """
     features = fit_recipe(table.features).transform(table.features) if needs_recipe(table.features) else table.features
     rng = generator(seed, "weak tagger")
     rows = rng.permutation(len(table.labels))[:n_rows]
@@ -249,6 +267,6 @@ def suggester_scores(table: SupervisedTable, seed: int, n_rows: int = _WEAK_TAGG
 
 
 def _overlap(labels: np.ndarray) -> np.ndarray:
-    """[j, k]: the share of the rows with label j that also have k."""
+    """Return a (K, K) matrix whose [j, k] is the share of the rows with label j that also have label k."""
     truth = labels.astype(np.float32)
     return (truth.T @ truth).astype(float) / np.maximum(labels.sum(0), 1)[:, None]

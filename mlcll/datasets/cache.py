@@ -22,14 +22,19 @@ _READERS = ("core", "datasets", "evidence", "features", "tables")
 
 
 def _key(paths: Sequence[Path], options: object) -> str:
+    """Return a hash of the options, the files and the readers' source, so that a mended reader parses again."""
     digest = hashlib.sha256(repr(options).encode())
-    # The readers' source is part of the key, so a mended reader never serves an old mistake.
-    for folder in (path for path in paths if path.is_dir()):  # a partition's values are in its name
-        digest.update(repr(sorted(own.relative_to(folder) for own in folder.rglob("*"))).encode())
-    files = (
-        own for path in paths for own in (sorted(path.rglob("*")) if path.is_dir() else [path]) if not own.is_dir()
-    )
-    for path in [*files, *sorted(path for own in _READERS for path in (PACKAGE / own).rglob("*.py"))]:
+    files = []
+    for path in paths:
+        if path.is_dir():
+            contents = sorted(path.rglob("*"))
+            # The names count too, since a Parquet partition's values are in its folder's name.
+            digest.update(repr([entry.relative_to(path) for entry in contents]).encode())
+            files += [entry for entry in contents if not entry.is_dir()]
+        else:
+            files.append(path)
+    reader_sources = sorted(source for package in _READERS for source in (PACKAGE / package).rglob("*.py"))
+    for path in [*files, *reader_sources]:
         with open_binary(path) as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:32]
@@ -48,10 +53,11 @@ def _load(path: Path) -> SupervisedTable:
         else:
             parts = arrays["data"], arrays["indices"], arrays["indptr"]
             features = as_matrix(sparse.csr_array(parts, shape=tuple(arrays["shape"])))
-        return SupervisedTable(features, arrays["labels"], tuple(map(str, arrays["names"])))
+        return SupervisedTable(features, arrays["labels"], tuple(map(str, arrays["names"])), arrays.get("is_test"))
 
 
 def cached(paths: Sequence[Path], options: object, parse: Callable[[], SupervisedTable]) -> SupervisedTable:
+    """Return the table that `parse` gives, from the cache if these files were parsed with these options before."""
     path = cache_dir() / f"parsed-v{_VERSION}" / f"{_key(paths, options)}.npz"
     with suppress(Exception):  # absent or damaged, in whatever way: parse again
         table = _load(path)
@@ -64,6 +70,8 @@ def cached(paths: Sequence[Path], options: object, parse: Callable[[], Supervise
     # A file that drew a warning should draw it every time.
     if not raised and not isinstance(table.features, Frame):
         arrays = feature_arrays(table.features) | {"labels": table.labels, "names": np.array(table.label_names)}
+        if table.is_test is not None:
+            arrays["is_test"] = table.is_test
         with suppress(MlcllError), atomic_file(path, "wb") as file:  # a read-only cache is no fault
             np.savez(file, allow_pickle=False, **arrays)
         trim(path.parent.glob("*.npz"), path)

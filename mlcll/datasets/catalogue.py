@@ -25,6 +25,7 @@ def _data_dir(given: str | Path | None) -> Path:
 
 
 def _catalogue_files(entry: Mapping[str, Any], folder: Path) -> list[Path]:
+    """Return the paths of a dataset's files, downloading any that are missing."""
     paths = [folder / name for name in entry["files"]]
     if entry.get("or_file") and (folder / entry["or_file"]).is_file():
         return [folder / entry["or_file"]]
@@ -35,12 +36,12 @@ def _catalogue_files(entry: Mapping[str, Any], folder: Path) -> list[Path]:
 
 
 def _load_named(entry: Mapping[str, Any], data_dir: str | Path | None, split: str) -> SupervisedTable:
-    n_rows, _, n_labels = entry["shape"]
+    n_rows, n_features, n_labels = entry["shape"]
     paths = _catalogue_files(entry, _data_dir(data_dir) / entry["folder"])
     table = read_labelled(paths, FileOptions(labels=-n_labels), split)
     shape = [*table.features.shape, len(table.label_names)]
     # One-hot encoding widens the features, so only fewer is a fault.
-    if shape[::2] != [n_rows, n_labels] or shape[1] < entry["shape"][1]:
+    if shape[0] != n_rows or shape[1] < n_features or shape[2] != n_labels:
         warn(f"{paths[0]}: rows, features and labels are {shape}, but the catalogue expects {entry['shape']}")
     if keep := entry.get("keep_features"):
         commonest = np.argsort(-(table.features != 0).sum(0), kind="stable")[:keep]
@@ -56,12 +57,14 @@ def dataset_paths(entry: Mapping[str, Any]) -> list[Path]:
 
 
 def load_dataset(entry: Mapping[str, Any], data_dir: str | Path | None = None, split: str = "folds") -> SupervisedTable:
+    """Load the dataset that a config entry describes: a user's files, a catalogue dataset, or the digits."""
     if split == "given" and "path" not in entry and len(entry.get("files", ())) < 2:
         raise MlcllError(f"{entry['name']} comes with no test file of its own, which split=given needs")
     if "path" in entry:
-        options = {f.name: entry[f.name] for f in fields(FileOptions) if f.name in entry}
-        require_used(dataset_paths(entry), FileOptions(**options))
-        table = read_labelled(dataset_paths(entry), FileOptions(**options), split)
+        paths = dataset_paths(entry)
+        options = FileOptions(**{field.name: entry[field.name] for field in fields(FileOptions) if field.name in entry})
+        require_used(paths, options)
+        table = read_labelled(paths, options, split)
     else:
         table = _load_named(entry, data_dir, split) if "files" in entry else load_digit_strips()
     if isinstance(table.features, Frame | Pictures):
@@ -74,6 +77,7 @@ def load_dataset(entry: Mapping[str, Any], data_dir: str | Path | None = None, s
 
 
 def content_hash(table: SupervisedTable) -> str:
+    """Return a hash of a table's features, labels and given split."""
     if isinstance(table.features, Frame | Pictures):
         arrays = [column.values for column in table.features.columns]
     else:

@@ -11,7 +11,7 @@ _SIDE = 8
 
 
 def load_digit_strips() -> SupervisedTable:
-    """Images of 8 x 24 pixels that show one to three different digits side by side."""
+    """Return images of 8 x 24 pixels that show one to three different digits side by side."""
     from sklearn.datasets import load_digits
 
     source = load_digits()

@@ -18,7 +18,7 @@ class MissingDataError(MlcllError):
 
 
 def _checksum(content: bytes, like: str) -> str:
-    """SHA-256 or a git blob id, whichever kind `like` is."""
+    """Return the content's SHA-256 or its git blob id, whichever kind of checksum `like` is."""
     digest = hashlib.sha256() if len(like) == _SHA256_DIGITS else hashlib.sha1(b"blob %d\0" % len(content))
     digest.update(content)
     return digest.hexdigest()

@@ -35,7 +35,10 @@ class Fold:
 def make_folds(
     n_rows: int, n_folds: int, seed: int, shuffle: bool = True, copies: np.ndarray | None = None
 ) -> list[Fold]:
-    """With `copies`, from `first_copies`, equal rows share a fold, unless there are too few distinct rows to split."""
+    """Split the rows into folds.
+
+    With `copies`, from `first_copies`, equal rows share a fold, unless there are too few distinct rows to split.
+    """
     require_integer("folds", n_folds, 2)
     if n_folds > n_rows:
         raise MlcllError(f"folds={n_folds} is more than the {n_rows} rows; choose from 2 to {n_rows}")
@@ -44,8 +47,8 @@ def make_folds(
         originals = copies = np.arange(n_rows)
     order = generator(seed, "folds").permutation(len(originals)) if shuffle else np.arange(len(originals))
     folds = []
-    for index, own in enumerate(np.array_split(originals[order], n_folds)):
-        is_test = np.isin(copies, own)
+    for index, test_originals in enumerate(np.array_split(originals[order], n_folds)):
+        is_test = np.isin(copies, test_originals)
         rows = TrainingRows(np.flatnonzero(~is_test), child_seed(seed, "member", index))
         folds.append(Fold(rows, np.flatnonzero(is_test)))
     return folds
@@ -54,7 +57,7 @@ def make_folds(
 def split_table(
     table: SupervisedTable, n_folds: int, seed: int, shuffle: bool = True, copies: np.ndarray | None = None
 ) -> list[Fold]:
-    """The table's own split if it has one, and else folds."""
+    """Return the table's given split as one fold if it has one, and else `n_folds` random folds."""
     if table.is_test is None:
         return make_folds(len(table.labels), n_folds, seed, shuffle, copies)
     if table.is_test.all() or not table.is_test.any():

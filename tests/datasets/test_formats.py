@@ -7,6 +7,7 @@ import sys
 from types import ModuleType
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 from hypothesis import given, settings
@@ -232,3 +233,23 @@ def test_a_text_recipe_is_fitted_on_training_rows_alone(tmp_path):
     recipe = fit_recipe(table.features[np.arange(2)])
     assert recipe.steps[0].words == ("red", "apple", "a")
     assert np.diff(recipe.transform(table.features)[:, :3].indptr).tolist() == [3, 3, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("ending", "header", "row"),
+    [("svm", "", "{0} 1:{0}.5\n"), ("csv", "x,labels\n", "{0}.5,l{0}\n"), ("ft", "", "__label__l{0} some text\n")],
+)
+def test_files_that_are_read_together_keep_their_given_split(tmp_path, ending, header, row):
+    paths = [tmp_path / f"train.{ending}", tmp_path / f"test.{ending}"]
+    for path, labels in zip(paths, ([1, 2, 3], [1, 2]), strict=True):
+        path.write_text(header + "".join(map(row.format, labels)))
+    for _ in range(2):  # the second time from the cache
+        assert read_labelled(paths, FileOptions(), "given").is_test.tolist() == [False, False, False, True, True]
+        assert read_labelled(paths, FileOptions()).is_test is None
+
+
+@pytest.mark.parametrize("name", ["train", "rows.json"])
+def test_a_folder_is_read_as_parquet_whatever_its_name(tmp_path, name):
+    (tmp_path / name).mkdir()
+    pd.DataFrame({"x": [0.5, 1.5, 2.5], "labels": ["a", "b", "c"]}).to_parquet(tmp_path / name / "part.parquet")
+    assert read_labelled([tmp_path / name], FileOptions()).label_names == ("a", "b", "c")

@@ -1,8 +1,10 @@
-"""A module per kind of labelled file. Each has `ENDINGS` and `read(paths, options)`, which gives a table a file.
+"""One module for each kind of labelled file. Each has `ENDINGS` and `read(paths, options)`.
 
-`OPTIONS` names the settings that it reads, if not all. One that has no ending of its own knows its files by
-`recognises(path, options)`. Every format in tables/formats is read by table.py, so a new kind of table needs
-nothing here.
+`read` returns a table for each file. It may instead return one table for several files, whose `is_test` is true for
+the rows of the last file. `OPTIONS` names the settings that the module reads, if not all. A format without an ending
+of its own has `recognises(path, options)`, where the path may be a folder.
+
+Every format in tables/formats is read by table.py, so a new kind of table needs nothing here.
 """
 
 from collections.abc import Sequence

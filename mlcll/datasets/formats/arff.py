@@ -37,7 +37,10 @@ _LIAC_ALSO_RAISES = (ValueError, IndexError, KeyError, TypeError)
 
 @cache
 def _liac() -> Any:
-    """liac-arff's module. `import arff` would find PyPI's unrelated `arff` package first, where both are installed."""
+    """Return liac-arff's module.
+
+    `import arff` would find PyPI's unrelated `arff` package first, where both are installed.
+    """
     path = str(metadata.distribution("liac-arff").locate_file("arff.py"))
     spec = util.spec_from_file_location("liac_arff", path)
     if not (spec and spec.loader and Path(path).is_file()):
@@ -48,7 +51,7 @@ def _liac() -> Any:
 
 
 def _with_commas(values: str) -> str:
-    """Weka also takes tabs and spaces between values."""
+    """Return the values with commas between them, since Weka also takes tabs and spaces."""
     values = values.strip()
     return _QUOTED_OR_GAP.sub(lambda match: match[1] or ",", values) if len(values.split(None, 1)) > 1 else values
 
@@ -174,7 +177,7 @@ def _xml_labels(xml: Path, names: list[str]) -> list[int]:
 
 
 def find_xml(path: Path) -> Path | None:
-    """The label file beside an ARFF file: x.xml serves x.arff, x-train.arff and x.arff.gz."""
+    """Return the label file beside an ARFF file: x.xml serves x.arff, x-train.arff and x.arff.gz."""
     stem = re.sub(r"\.arff(\.\w+)?$", "", path.name.lower())
     stems = (stem, re.sub(r"[-_.](train|test|sparse)\w*$", "", stem))
     beside = {file.stem.lower(): file for file in path.parent.glob("*.[xX][mM][lL]")}
@@ -236,7 +239,10 @@ def _features(path: Path, cells: sparse.csr_array, columns: dict[int, _Attribute
 
 
 def read_arff(path: Path, labels: Path | int | None = None, encoding: str | None = None) -> SupervisedTable:
-    """`labels` is an XML file, or n for the first n attributes, or -n for the last; else -C decides."""
+    """Read one file.
+
+    `labels` is an XML file, or n for the first n attributes, or -n for the last n. If it is None, MEKA's -C decides.
+    """
     statements = _statements(path, encoding)
     relation, attributes = _header(path, statements)
     label_columns = _label_columns(path, relation, [column.name for column in attributes], labels)
@@ -252,7 +258,7 @@ def read_arff(path: Path, labels: Path | int | None = None, encoding: str | None
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
-    """A table for each file."""
+    """Return a table for each file."""
     if not isinstance(options.labels, int | None):
         raise file_error(paths[0], f"dataset.labels must be a count for an ARFF file, got {options.labels!r}")
     tables = []

@@ -39,6 +39,7 @@ sys.stdout.buffer.write(converted.getvalue())
 
 
 def _matrix(path: Path, arrays: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    """Return the dense or sparse matrix that is stored under the first of these keys that the file has."""
     for key in keys:
         # scipy.sparse.save_npz writes the parts of a CSR matrix with no prefix.
         prefix = "" if key == "data" and "indptr" in arrays else f"{key}_"
@@ -57,6 +58,7 @@ def _matrix(path: Path, arrays: Mapping[str, Any], keys: tuple[str, ...]) -> Any
 
 
 def table_of_arrays(path: Any, arrays: Mapping[str, Any], labels_in_rows: bool) -> SupervisedTable:
+    """Return the table that named arrays hold. `labels_in_rows` says which way a square label matrix lies."""
     features = _matrix(path, arrays, _FEATURE_KEYS)
     labels = _matrix(path, arrays, _LABEL_KEYS)
     n_rows = features.shape[0]
@@ -66,8 +68,9 @@ def table_of_arrays(path: Any, arrays: Mapping[str, Any], labels_in_rows: bool) 
         raise file_error(path, f"the features are {features.shape} but the labels are {labels.shape}")
     check_size(path, n_rows, features.shape[1], labels.shape[1])
     labels = dense(labels)
-    if len(bad := np.flatnonzero(~np.isin(labels, (-1, 0, 1)).all(1))):
-        raise file_error(path, f"row {bad[0] + 1} has a label that is not 1, 0 or -1")
+    bad_rows = np.flatnonzero(~np.isin(labels, (-1, 0, 1)).all(1))
+    if len(bad_rows):
+        raise file_error(path, f"row {bad_rows[0] + 1} has a label that is not 1, 0 or -1")
     values = stored_values(features)
     if values.dtype.kind == "f" and (np.abs(values) > FLOAT32_MAX).any():
         row = (abs(features) > FLOAT32_MAX).nonzero()[0][0]

@@ -19,19 +19,23 @@ _START = re.compile(rb'\W*\{\s*"(info|licenses|images|annotations|categories)"\s
 
 
 def recognises(path: Path, options: FileOptions) -> bool:
-    if file_ending(path) != "json" or options.labels is not None:
+    if path.is_dir() or file_ending(path) != "json" or options.labels is not None:
         return False
     with open_binary(path) as file:
         return bool(_START.match(file.read(1000)))
 
 
 def _folder(path: Path, given: Path | None, first_file: str) -> Path:
-    """COCO keeps annotations/instances_train2017.json beside train2017/, and other tools the pictures beside it."""
+    """Return the folder of the pictures.
+
+    COCO keeps annotations/instances_train2017.json beside train2017/. Other tools keep the pictures beside it.
+    """
     split = path.name.partition(".")[0].rpartition("_")[2]
     homes = [given] if given else [path.parent, path.parent.parent]
-    folders = [home / own for home in homes for own in ("", split, "images", f"images/{split}")]
-    if found := next((folder for folder in folders if (folder / first_file).is_file()), None):
-        return found
+    folders = [home / subfolder for home in homes for subfolder in ("", split, "images", f"images/{split}")]
+    for folder in folders:
+        if (folder / first_file).is_file():
+            return folder
     raise file_error(path, f"its picture {first_file!r} is not in {homes[0]}; name their folder with dataset.image")
 
 
@@ -65,5 +69,5 @@ def _read_one(path: Path, given: Path | None) -> SupervisedTable:
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
-    """`options.image` is the pictures' folder, if they are not in a usual place."""
+    """Return a table for each file. `options.image` is the pictures' folder, if they are not in a usual place."""
     return [_read_one(path, Path(options.image).expanduser() if options.image else None) for path in paths]

@@ -19,12 +19,12 @@ OPTIONS = ("encoding",)
 _OTHER_ENDINGS = ("txt", "train", "valid", "test")
 _PREFIX = "__label__"
 _COLUMNS = ("text", "labels")
-_LABEL_WITHIN = 100  # lines
+_LABEL_WITHIN = 100  # a file is fastText's only if it has a label within this many lines
 
 
 def recognises(path: Path, options: FileOptions) -> bool:
-    """Whether the file has one of the endings that fastText's files usually have, and a label near its top."""
-    if file_ending(path) not in _OTHER_ENDINGS:
+    """Return whether the file has an ending that fastText's files usually have, and a label near its top."""
+    if path.is_dir() or file_ending(path) not in _OTHER_ENDINGS:
         return False
     return any(_PREFIX in line for line in islice(InputFile(path, options.encoding).lines(), _LABEL_WITHIN))
 
@@ -39,7 +39,7 @@ def _rows(file: InputFile) -> Iterator[Row]:
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
-    """One table for all the files."""
+    """Return one table for all the files."""
     files = [InputFile(path, options.encoding) for path in paths]
     sheets = [Sheet(file.path, _COLUMNS, None, RawRows(partial(_rows, file), encoding=file.encoding)) for file in files]
     return [labelled_table(sheets, FileOptions(labels="labels", text=["text"], encoding=options.encoding))]

@@ -22,6 +22,7 @@ _PAIRS = re.compile(r"(?:\d+:[^\s:]+(?:\s+|$))*")
 
 
 def _parse(line: str) -> tuple[list[int], list[int], list[float]]:
+    """Return a line's labels, its feature indices and its feature values."""
     first_pair = re.search(r"[^\s:]*:", line)
     split = first_pair.start() if first_pair else len(line)
     try:
@@ -77,9 +78,10 @@ def read_libsvm(paths: Sequence[Path], encoding: str | None = None) -> Supervise
     names = sorted(label_columns)
     truth = label_rows.matrix(len(names))[:, [label_columns[name] for name in names]].astype(bool).toarray()
     matrix = features.matrix(max(int(indices.max()) + 1, declared_width))
-    return SupervisedTable(as_matrix(matrix), truth, tuple(map(str, names)))
+    is_in_last_file = np.arange(len(truth)) >= first_row if len(paths) > 1 else None
+    return SupervisedTable(as_matrix(matrix), truth, tuple(map(str, names)), is_in_last_file)
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
-    """One table for all the files."""
+    """Return one table for all the files."""
     return [cached(paths, ("libsvm", options.encoding), partial(read_libsvm, paths, options.encoding))]

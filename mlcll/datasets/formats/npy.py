@@ -36,6 +36,6 @@ def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
         )
     pairs = zip(paths, (Path(str(name)).expanduser() for name in names), strict=True)
     return [
-        table_of_arrays(f"{path} with {own}", {"X": read_array(path), "Y": read_array(own)}, False)
-        for path, own in pairs
+        table_of_arrays(f"{path} with {label_path}", {"X": read_array(path), "Y": read_array(label_path)}, False)
+        for path, label_path in pairs
     ]

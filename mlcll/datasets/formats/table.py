@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,21 @@ def _names(value: object) -> list[str]:
 
 
 def labelled_table(sheets: Sequence[Sheet], options: FileOptions) -> SupervisedTable:
-    """`options.labels` is one column of label lists, several 0/1 columns, or n or -n for the first or last n."""
-    for sheet in (sheet for sheet in sheets if sheet.encoding and not options.encoding):
-        warn(f"{sheet.path} was read as {sheet.encoding}; dataset.encoding overrules that")
+    """Return the sheets as one table.
+
+    `options.labels` is one column of label lists, several 0/1 columns, or n or -n for the first or last n columns.
+    """
+    for sheet in sheets:
+        if sheet.encoding and not options.encoding:
+            warn(f"{sheet.path} was read as {sheet.encoding}; dataset.encoding overrules that")
     cells = Cells.read(*sheets, ignored=_names(options.ignore))
+    label_columns, truth, label_names = _read_labels(cells, options)
+    is_in_last_file = cells.file_of_row == len(sheets) - 1 if len(sheets) > 1 else None
+    return SupervisedTable(_read_features(cells, label_columns, options), truth, label_names, is_in_last_file)
+
+
+def _read_labels(cells: Cells, options: FileOptions) -> tuple[list[str], np.ndarray, tuple[str, ...]]:
+    """Return the columns that hold the labels, the (n, K) true labels, and their names."""
     labels = options.labels
     if isinstance(labels, int):
         names = list(filter(None, cells.sheet.names))
@@ -58,19 +70,25 @@ def labelled_table(sheets: Sequence[Sheet], options: FileOptions) -> SupervisedT
     else:
         label_names = tuple(named)
         truth = np.array([_indicator(cells, name) for name in named]).T
+    return named, truth, label_names
+
+
+def _read_features(cells: Cells, label_columns: Sequence[str], options: FileOptions) -> Any:
+    """Return pictures, or a matrix if all the features are numbers, or else a `Frame`."""
     if options.image:
         if options.text:
             raise MlcllError("with dataset.image the pictures are the only features, so dataset.text has no effect")
-        return SupervisedTable(Pictures.of(options.image, cells.paths(options.image), cells.error), truth, label_names)
-    frame = cells.frame([*named, *_names(options.ignore)], dict.fromkeys(_names(options.text), "text"), options.decimal)
+        return Pictures.of(options.image, cells.paths(options.image), cells.error)
+    not_features = [*label_columns, *_names(options.ignore)]
+    frame = cells.frame(not_features, dict.fromkeys(_names(options.text), "text"), options.decimal)
     if any(column.kind != "number" for column in frame.columns):
-        return SupervisedTable(frame, truth, label_names)
+        return frame
     in_file_order = sorted(frame.columns, key=lambda column: cells.sheet.column(column.name))
-    return SupervisedTable(compact(np.column_stack([c.values for c in in_file_order])), truth, label_names)
+    return compact(np.column_stack([column.values for column in in_file_order]))
 
 
 def read(paths: Sequence[Path], options: FileOptions) -> list[SupervisedTable]:
-    """One table for all the files."""
+    """Return one table for all the files."""
     if options.decimal is not None:
         require_choice("dataset.decimal", options.decimal, ".,")
     options = replace(options, labels="labels" if options.labels is None else options.labels)
