@@ -1,7 +1,9 @@
-"""What `mlcll serve` takes and gives: as a JSON Schema, and as the check of a request."""
+"""The JSON Schema that `mlcll serve` publishes for its requests and replies, and the refusal of what breaks it."""
 
 import base64
 import binascii
+import sys
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,144 +14,166 @@ from mlcll.core.tables import FLOAT32_MAX
 from mlcll.features.pictures import open_picture
 from mlcll.tables.records import values_of
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.sets import SET_RULES
+from mlcll.tagger.sets import SET_RULES, SetChoice
+from mlcll.web.validation import ITEM, Fault, JsonSchema, find_fault
 
-_NUMBER = {"type": ["number", "null"], "minimum": -FLOAT32_MAX, "maximum": FLOAT32_MAX}
+_FLOAT32_RANGE = {"minimum": -FLOAT32_MAX, "maximum": FLOAT32_MAX}
+_NUMBER = {"type": ["number", "null"], **_FLOAT32_RANGE}
 _TEXT = {"type": ["string", "null"]}
-_ID = {"type": ["string", "number", "null"]}
-_FIELDS: dict[str, dict[str, Any]] = {
+_ID = {"type": ["string", "number", "null"], **_FLOAT32_RANGE}
+_SCHEMA_BY_KIND: dict[str, JsonSchema] = {
     "number": _NUMBER,
-    "category": {"type": ["string", "number", "boolean", "null"]},
+    "category": {"type": ["string", "number", "boolean", "null"], **_FLOAT32_RANGE},
     "text": _TEXT,
     "embedding": _TEXT,
     "image": _TEXT | {"contentEncoding": "base64"},
 }
-OPTIONS: dict[str, dict[str, Any]] = {
-    "top_k": {"type": "integer", "minimum": 1},
-    "threshold": {"type": "number"},
-    "sets": {"enum": list(SET_RULES)},
-}
-_TYPE_NAMES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
 class Refusal(Exception):
     """The reply to a bad request. `row` counts from 0. It never quotes a value."""
 
     def __init__(self, status: int, cause: str, row: int | None = None, field: str | None = None) -> None:
-        place = [f"row {row}"] * (row is not None) + [f"field {field!r}"] * (field is not None)
+        place = []
+        if row is not None:
+            place.append(f"row {row}")
+        if field is not None:
+            place.append(f"field {field!r}")
         self.status = status
         self.body = {"error": f"{', '.join(place)}: {cause}" if place else cause, "row": row, "field": field}
 
 
-def _fault(value: Any, schema: dict[str, Any]) -> str | None:
-    if (kind := _TYPE_NAMES.get(type(value), "null")) not in schema["type"]:
-        return f"must be {' or '.join(schema['type'])}, not {kind}"
-    if kind == "number" and not abs(value) <= schema.get("maximum", FLOAT32_MAX):
-        return "is infinite, NaN or too large"
-    if kind == "array":
-        if len(value) != schema["maxItems"]:
-            return f"must hold {schema['maxItems']} numbers, not {len(value)}"
-        return next((f"each item {fault}" for own in value if (fault := _fault(own, _NUMBER))), None)
-    return None
-
-
-def _stored_picture(content: str, path: Path, row: int, field: str) -> str:
-    """A request never names a file of this machine."""
+def _store_picture(content: str, path: Path, row: int, field: str) -> str:
+    """Write a picture's bytes to `path` and return that. The model reads paths, but a request may never give one."""
     try:
         path.write_bytes(base64.b64decode(content, validate=True))
     except (binascii.Error, ValueError):
         raise Refusal(422, "must be a picture's bytes in base64", row, field) from None
     try:
         open_picture(path)
-    except Exception:  # each of Pillow's decoders raises its own
+    except Exception:  # each of Pillow's decoders raises its own kind of error
         raise Refusal(422, "is damaged or not a picture", row, field) from None
     return str(path)
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Of one model."""
+    """Describes and checks the requests to one model."""
 
     model: Model
     max_rows: int
 
     @cached_property
-    def fields(self) -> dict[str, dict[str, Any]]:
-        def of(step: Any) -> dict[str, Any]:
+    def _fields(self) -> dict[str, JsonSchema]:
+        """The schema of each column that the model reads."""
+
+        def schema_of(step: Any) -> JsonSchema:
             if step.kind == "vector":
                 return {"type": ["array", "null"], "items": _NUMBER, "minItems": step.width, "maxItems": step.width}
-            return _FIELDS[step.kind]
+            return _SCHEMA_BY_KIND[step.kind]
 
-        return {step.name: of(step) for step in self.model.recipe.steps}
+        return {step.name: schema_of(step) for step in self.model.recipe.steps}
 
     @cached_property
-    def has_pictures(self) -> bool:
-        return any(step.kind == "image" for step in self.model.recipe.steps)
+    def picture_fields(self) -> list[str]:
+        return [step.name for step in self.model.recipe.steps if step.kind == "image"]
 
-    @property
-    def document(self) -> dict[str, Any]:
-        """A request's schema, with those of a `reply` and an `error` under `$defs`."""
-        model = self.model
-        fields = self.fields
-        properties = fields | ({model.id_column: _ID} if model.id_column else {})
-        row: dict[str, Any] = {"type": "object", "properties": properties, "required": list(fields)}
-        rows = {
-            "type": "array",
-            "items": {"anyOf": [_TEXT, row]} if model.takes_text else row,
-            "maxItems": self.max_rows,
+    @cached_property
+    def _row(self) -> JsonSchema:
+        id_column = self.model.id_column
+        return {
+            "type": ["object", "string", "null"] if self.model.takes_text else "object",
+            "properties": self._fields | ({id_column: _ID} if id_column else {}),
+            "required": list(self._fields),
         }
-        figures = "probabilities" if model.scorer.gives_probabilities else "scores, which only rank"
+
+    @cached_property
+    def _options(self) -> dict[str, JsonSchema]:
+        """The schema of each field of `SetChoice`. Null is the same as leaving the field out."""
+        lowest, highest = (0, 1) if self.model.scorer.gives_probabilities else (-sys.float_info.max, sys.float_info.max)
+        return {
+            "top_k": {"type": ["integer", "null"], "minimum": 1},
+            "threshold": {"type": ["number", "null"], "minimum": lowest, "maximum": highest},
+            "sets": {"enum": [*SET_RULES, None]},
+        }
+
+    @cached_property
+    def document(self) -> JsonSchema:
+        """The schema of a request, with those of a `reply` and an `error` under `$defs`."""
+        model = self.model
+        rows = {"type": "array", "items": self._row, "maxItems": self.max_rows}
+        meaning = "probabilities" if model.scorer.gives_probabilities else "scores, which only rank"
         tagged = {
             "id": _ID,
             "labels": {"type": "array", "items": {"enum": list(model.labels)}, "description": "likeliest first"},
-            "scores": {"type": "object", "additionalProperties": {"type": "number"}, "description": figures},
+            "scores": {"type": "object", "additionalProperties": {"type": "number"}, "description": meaning},
             "known": {"type": "boolean", "description": "whether the row holds anything that the model knows"},
         }
-        result = {"type": "object", "properties": tagged, "required": ["labels", "scores", "known"]}
+        tagged_row = {"type": "object", "properties": tagged, "required": ["labels", "scores", "known"]}
         error = {"error": {"type": "string"}, "row": {"type": ["integer", "null"]}, "field": _TEXT}
         return {
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "type": "object",
-            "properties": {"rows": rows, **OPTIONS},
+            "properties": {"rows": rows, **self._options},
             "required": ["rows"],
             "additionalProperties": False,
             "$defs": {
-                "reply": {"type": "object", "properties": {"rows": {"type": "array", "items": result}}},
+                "reply": {"type": "object", "properties": {"rows": {"type": "array", "items": tagged_row}}},
                 "error": {"type": "object", "properties": error},
             },
         }
 
     def records(self, body: Any, scratch: Path) -> list[dict[str, Any]]:
-        """A request's rows, with the model's own spelling of each name. Pictures are put in `scratch`."""
+        """Check a request against `document` and return its rows, or raise a `Refusal`.
+
+        The rows have the model's spelling of each name. Their pictures become files in `scratch`.
+        """
         if not isinstance(body, dict) or not isinstance(body.get("rows"), list):
             raise Refusal(422, 'send an object such as {"rows": [...]}; GET /schema describes it', field="rows")
-        for name in sorted(body.keys() - {"rows", *OPTIONS}):
-            raise Refusal(422, f"is unknown; there are {listed(['rows', *OPTIONS])}", field=ascii(name)[1:-1][:100])
-        if len(body["rows"]) > self.max_rows:
-            raise Refusal(413, f"holds {len(body['rows'])} rows, and the limit is {self.max_rows}", field="rows")
-        fields = self.fields
-        id_column = self.model.id_column
-        records = []
-        schemas = fields | ({id_column: _ID} if id_column else {})
-        for number, row in enumerate(body["rows"]):
-            if self.model.takes_text and not isinstance(row, dict):
-                row = dict.fromkeys(fields, row)
-            if not isinstance(row, dict):
-                raise Refusal(422, f"must be an object with {listed(fields)}", number)
-            records.append(record := values_of(row, list(schemas)))
-            for name, schema in schemas.items():
-                if name not in record and name in fields:
-                    raise Refusal(422, "is missing; send null for a missing value", number, name)
-                if fault := _fault(record.get(name), schema):
-                    raise Refusal(422, fault, number, name)
-                if "contentEncoding" in schema and record[name]:
-                    path = scratch / f"{number}-{list(schemas).index(name)}"
-                    record[name] = _stored_picture(record[name], path, number, name)
-        return records
+        rows = body["rows"]
+        if len(rows) <= self.max_rows:  # otherwise the request is refused without a look at any row
+            rows = [self._as_record(row) for row in rows]
+        if fault := find_fault([body | {"rows": rows}], self.document):
+            raise self._refusal(fault, rows)
+        for number, record in enumerate(rows):
+            for place, name in enumerate(self.picture_fields):
+                if record[name]:
+                    record[name] = _store_picture(record[name], scratch / f"{number}-{place}", number, name)
+        return rows
 
+    def set_choice(self, body: dict[str, Any], default: SetChoice) -> SetChoice:
+        """Return the rule for sets that a checked request asks for, or `default` if it asks for none."""
+        given = {name: body[name] for name in self._options if body.get(name) is not None}
+        if not given:
+            return default
+        choice = SetChoice(**given)
+        try:
+            choice.check(self.model)
+        except MlcllError as error:  # options that are valid alone, but do not go together or with this model
+            cause = str(error).replace("--top-k", "top_k").replace("--", "")
+            raise Refusal(422, cause, field=next((name for name in given if name in cause), "sets")) from None
+        return choice
 
-def refusal_of_options(error: MlcllError) -> Refusal:
-    """With the fields' names in place of the flags'."""
-    cause = str(error).partition(", got")[0].replace("--top-k", "top_k").replace("--", "")
-    field = next((name for name in OPTIONS if name in cause), "sets")
-    return Refusal(422, f"must be one of {listed(SET_RULES)}" if cause.startswith("unknown") else cause, field=field)
+    def _as_record(self, row: Any) -> Any:
+        """Give a row's names the model's spelling, and make an object of a bare text."""
+        if self.model.takes_text and not isinstance(row, dict):
+            row = dict.fromkeys(self._fields, row)
+        return values_of(row, list(self._row["properties"])) if isinstance(row, dict) else row
+
+    def _refusal(self, fault: Fault, rows: list[Any]) -> Refusal:
+        if fault.path == ("rows",) and fault.keyword == "maxItems":
+            return Refusal(413, f"holds {len(rows)} rows, and the limit is {self.max_rows}", field="rows")
+        if fault.path[:2] != ("rows", ITEM):
+            return Refusal(422, fault.cause, field=fault.path[0])
+
+        def has_fault_up_to(number: int) -> bool:
+            return find_fault(rows[: number + 1], self._row) is not None
+
+        # Rows are checked together, so the first faulty one is found by bisection.
+        number = bisect_left(range(len(rows)), True, key=has_fault_up_to)
+        row_fault = find_fault([rows[number]], self._row)
+        assert row_fault is not None
+        if not row_fault.path:
+            return Refusal(422, f"must be an object with {listed(self._fields)}", number)
+        cause = f"each item {row_fault.cause}" if ITEM in row_fault.path else row_fault.cause
+        return Refusal(422, cause, number, row_fault.path[0])

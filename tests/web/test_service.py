@@ -30,6 +30,7 @@ from starlette.testclient import TestClient
 
 from mlcll.web.schema import Refusal, Schema
 from mlcll.web.service import Service
+from mlcll.web.validation import find_fault
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 ROWS = json.loads(pd.read_csv(EXAMPLES / "new_tickets.csv").to_json(orient="records"))[:12]
@@ -53,8 +54,8 @@ def tagger():
 
 @pytest.fixture(scope="module")
 def client(tagger):
-    with TestClient(Service(tagger._model, SetChoice(), 5000, 30).app) as own:
-        yield own
+    with TestClient(Service(tagger._model, SetChoice(), 5000, 30).app) as test_client:
+        yield test_client
 
 
 def assert_as_predicted(rows, expected):
@@ -83,6 +84,10 @@ def test_replies_are_predicts_and_fit_the_schema(client, tagger, options):
         ({"rows": ROWS, "top_k": 0}, 422, None, "top_k"),
         ({"rows": ROWS, "sets": "secret"}, 422, None, "sets"),
         ({"rows": ROWS, "topk": 1}, 422, None, "topk"),
+        ({"rows": ROWS, "top_k": True}, 422, None, "top_k"),
+        ({"rows": ROWS, "top_k": 2.0}, 422, None, "top_k"),
+        ({"rows": ROWS, "threshold": 1.5}, 422, None, "threshold"),
+        ({"rows": ROWS, "threshold": 0.5, "sets": "f1"}, 422, None, "threshold"),
         (ROWS, 422, None, "rows"),
         ({"rows": [{}] * 31}, 413, None, "rows"),
         ({"rows": ["secret" * 1000]}, 413, None, None),
@@ -116,11 +121,56 @@ def test_a_fault_is_logged_without_its_message(client, monkeypatch, caplog):
     assert ROWS[0]["message"] not in caplog.text
 
 
+def schema_of(*steps, max_rows=5):
+    """The schema of a model that reads these columns."""
+    scorer = SimpleNamespace(gives_probabilities=True)
+    recipe = SimpleNamespace(steps=steps)
+    return Schema(SimpleNamespace(recipe=recipe, id_column=None, takes_text=False, labels=[], scorer=scorer), max_rows)
+
+
+def nested_list(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("size", float("nan"), "is infinite, NaN or too large"),
+        ("size", -float("inf"), "is infinite, NaN or too large"),
+        pytest.param("size", 10**400, "is infinite, NaN or too large", id="huge"),
+        ("size", True, "must be number or null, not boolean"),
+        pytest.param("size", nested_list(5000), "must be number or null, not array", id="nested"),
+        ("vector", [0, 1], "must hold 3 numbers, not 2"),
+        ("vector", [0.5, float("nan"), 1], "each item is infinite, NaN or too large"),
+        ("vector", [0, False, 1], "each item must be number or null, not boolean"),
+    ],
+)
+def test_the_first_faulty_row_among_many_is_named(tmp_path, field, value, cause):
+    steps = SimpleNamespace(name="size", kind="number"), SimpleNamespace(name="vector", kind="vector", width=3)
+    rows = [{"size": number / 2, "vector": [number, None, 0.5]} for number in range(1000)]
+    rows[617][field] = value
+    rows[900]["size"] = "secret"
+    with pytest.raises(Refusal) as refusal:
+        schema_of(*steps, max_rows=1000).records({"rows": rows}, tmp_path)
+    assert refusal.value.body == {"error": f"row 617, field {field!r}: {cause}", "row": 617, "field": field}
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["size", "vector"]), VALUES), max_size=4))
+def test_checking_by_column_agrees_with_the_library_on_the_published_schema(rows):
+    steps = SimpleNamespace(name="size", kind="number"), SimpleNamespace(name="vector", kind="vector", width=2)
+    document = schema_of(*steps).document
+    body = {"rows": [{"size": 1, "vector": [0, 1]} | row for row in rows]}
+    is_valid = jsonschema.Draft202012Validator(document).is_valid(body) and "NaN" not in json.dumps(body)
+    assert (find_fault([body], document) is None) == is_valid
+
+
 def test_a_picture_comes_as_bytes_and_never_as_a_path(tmp_path):
     from PIL import Image
 
-    recipe = SimpleNamespace(steps=[SimpleNamespace(name="photo", kind="image")])
-    schema = Schema(SimpleNamespace(recipe=recipe, id_column=None, takes_text=False), 5)
+    schema = schema_of(SimpleNamespace(name="photo", kind="image"))
     Image.new("RGB", (4, 4)).save(content := io.BytesIO(), "PNG")
     (record,) = schema.records({"rows": [{"photo": base64.b64encode(content.getvalue()).decode()}]}, tmp_path)
     assert Image.open(record["photo"]).size == (4, 4)
@@ -176,7 +226,8 @@ def post(app, parts, then):
     """The status, for a client that sends these parts of a body and then "waits", "stalls" or "leaves"."""
     messages = [{"type": "http.request", "body": part, "more_body": True} for part in parts]
     messages[-1]["more_body"] = then == "stalls"
-    messages += [{"type": "http.disconnect"}] * (then == "leaves")
+    if then == "leaves":
+        messages.append({"type": "http.disconnect"})
     scope = {"type": "http", "method": "POST", "path": "/predict", "headers": [(b"content-type", b"application/json")]}
     sent = []
 
