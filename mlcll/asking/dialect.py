@@ -20,7 +20,10 @@ def _schema(labels: Sequence[str]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Dialect:
-    """It starts with the fields that most servers obey, as a server that ignores a field does not say so."""
+    """The optional fields to send. The defaults are those that most servers obey.
+
+    A server that ignores a field does not say so, but one that rejects it does, and `after` then drops it.
+    """
 
     length_field: str = "max_tokens"
     sets_temperature: bool = True
@@ -38,7 +41,7 @@ class Dialect:
         return fields
 
     def after(self, complaint: str) -> "Dialect":
-        """Without the field that a server's error names. Unchanged if it names none that could go."""
+        """Return this dialect without the field that a server's error names, or unchanged if it names none."""
         if "max_completion_tokens" in complaint and self.length_field == "max_tokens":
             return replace(self, length_field="max_completion_tokens")
         if "temperature" in complaint.lower() and self.sets_temperature:

@@ -15,14 +15,14 @@ from mlcll.evidence.guesses import read_guess_lines
 from mlcll.evidence.log import AnswerLog
 from mlcll.tagger.training_data import TrainingData
 
-_DIGEST_MARK = "@"  # in a line's name, before a hash of the cells that were sent
+_DIGEST_MARK = "@"  # in a line's request name, it comes before a hash of the cells that were sent
 
 
 class GuessFile:
-    """One source's lines. A call that gave no guess is kept as a skip, only so that its row is tried after the others.
+    """The lines of one source. A call that gave no guess is kept as a skip, so that its row is tried after the others.
 
     Attributes:
-        settled: By row, the labels of today that its last call has a guess for. A row that has changed has none.
+        settled: By row, the current labels that it has a guess for. A row whose cells have changed has none.
         failures: By row, how many calls gave no guess.
     """
 
@@ -41,11 +41,16 @@ class GuessFile:
         self.failures = Counter({row: len(lines) for row, lines in self._by_row(file.skips)})
 
     def _by_row(self, lines: Sequence[Answer]) -> list[tuple[int, list[Answer]]]:
+        """Group this source's lines by their id, and pair each group with its row. Unknown ids are left out."""
         by_id = defaultdict(list)
-        for line in (line for line in lines if line.source == self._source):
-            by_id[line.id].append(line)
-        cells = ((self._rows.locate(row_id, self._data.labels[0]), of_id) for row_id, of_id in by_id.items())
-        return [(int(self._rows.firsts[cell[0]]), of_id) for cell, of_id in cells if cell]
+        for line in lines:
+            if line.source == self._source:
+                by_id[line.id].append(line)
+        groups = []
+        for row_id, lines_of_id in by_id.items():
+            if cell := self._rows.locate(row_id, self._data.labels[0]):
+                groups.append((int(self._rows.firsts[cell[0]]), lines_of_id))
+        return groups
 
     def _digest(self, row: int) -> str:
         hashes = sorted(fingerprint(self._rows.cells(row).values()).split())
@@ -57,19 +62,23 @@ class GuessFile:
         return still_fits(line.fingerprint, (column[row] for column in self._data.cells.by_column))
 
     def _labels_settled_by(self, lines: Sequence[Answer]) -> set[int]:
-        """A guess holds after a rename or a merge, and a no after a split too."""
+        """Return the labels that these lines cover. A guess outlasts a rename or a merge, and a no a split too."""
         lineage = self._data.lineage
         said = [(version, bool(line.is_yes)) for line in lines if (version := lineage.find(line.label))]
-        named = (self._rows.locate(line.id, line.label) for line in lines)
-        return {label for _, label, _ in lineage.carry(said).answers} | {cell[1] for cell in named if cell}
+        carried_labels = {label for _, label, _ in lineage.carry(said).answers}
+        cells = [self._rows.locate(line.id, line.label) for line in lines]
+        return carried_labels | {label for _, label in filter(None, cells)}
 
     def keep(self, screen: Screen, labels: Collection[str] | None) -> None:
-        """`labels` are those that apply, or None if the call gave no guess."""
-        lines = []
+        """Write down one call. `labels` are those that the model said apply, or None if it gave no guess."""
+        if labels is None:
+            words = {screen[0]: "skip"}
+        else:
+            words = {item: "yes" if self._data.labels[item.label] in labels else "no" for item in screen}
         digest = self._digest(screen[0].row)
-        for item in screen[:1] if labels is None else screen:
-            word = "skip" if labels is None else "yes" if self._data.labels[item.label] in labels else "no"
-            name = f"{GUESS_REQUEST}{uuid.uuid4().hex[:16]}{_DIGEST_MARK}{digest}"
-            details = {"answer": word, "source": self._source, "request": name}
+        lines = []
+        for item, word in words.items():
+            request = f"{GUESS_REQUEST}{uuid.uuid4().hex[:16]}{_DIGEST_MARK}{digest}"
+            details = {"answer": word, "source": self._source, "request": request}
             lines.append(self._rows.log_cells(item.row, item.label) | details)
         self._log.append(lines)

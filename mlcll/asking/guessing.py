@@ -17,11 +17,12 @@ from mlcll.asking.rows import Rows
 from mlcll.core.errors import MlcllError
 from mlcll.core.seeds import generator
 
-_RARE_LABEL_POWER = 2  # in drawing rows: how far their likeliest labels stand out
+_RARE_LABEL_POWER = 2  # how strongly the draw favours the rows on which some label is likeliest
 # A shortlist shifts a little with every new answer, so a row is sent again only if its likeliest labels are missing.
 _LABELS_THAT_MUST_BE_SETTLED = 3
 _TRIES_BEFORE_OTHER_ROWS = 2  # after so many failures, --count takes another row in this one's place
-# So many in a row stop a run. A rejection costs nothing, so it counts only until the model has replied once.
+# So many consecutive faults of a kind stop the run. A rejection costs nothing, so rejections count only until the
+# model has replied once.
 _MOST_FAULTS = {Fault.UNUSABLE: 8, Fault.REJECTED: 20, Fault.FAILED: 5, Fault.NO_ENDPOINT: 3}
 
 
@@ -33,10 +34,13 @@ class Plan(NamedTuple):
 def plan_guesses(
     fit: Snapshot, firsts: np.ndarray, file: GuessFile, count: int | None, n_offered: int, seed: int
 ) -> Plan:
-    """Rows that bring those done up to `count`, each with its likeliest labels. Every label gets its probable rows."""
+    """Choose rows to send, so that `count` are done in all, and offer each its `n_offered` likeliest labels.
+
+    Rows are drawn so that every label, however rare, gets the rows on which it is probable.
+    """
     rows = fit.learner.rows
-    stand_out = fit.probabilities.astype(float) ** _RARE_LABEL_POWER + 1e-12
-    weights = (stand_out / stand_out.sum(0)).mean(1) + 1 / len(rows)
+    sharpened = fit.probabilities.astype(float) ** _RARE_LABEL_POWER + 1e-12
+    weights = (sharpened / sharpened.sum(0)).mean(1) + 1 / len(rows)
     drawn = draw_distinct(weights * (firsts[rows] == rows), len(rows), generator(seed, "guessed rows")).tolist()
     likeliest = np.argsort(-fit.probabilities)[:, :n_offered]
     needed = likeliest if n_offered >= fit.probabilities.shape[1] else likeliest[:, :_LABELS_THAT_MUST_BE_SETTLED]
@@ -45,10 +49,11 @@ def plan_guesses(
     ]
     n_done = len(drawn) - len(unfinished)
 
-    def turn(place: int) -> tuple[bool, bool]:
+    def priority(place: int) -> tuple[bool, bool]:
+        """Rows that are partly done come first, and rows that keep failing come last."""
         return file.failures[rows[place]] >= _TRIES_BEFORE_OTHER_ROWS, rows[place] not in file.settled
 
-    chosen = sorted(unfinished, key=turn)[: max((count or len(rows)) - n_done, 0)]
+    chosen = sorted(unfinished, key=priority)[: max((count or len(rows)) - n_done, 0)]
     chosen.sort(key=lambda place: file.failures[rows[place]])
     screens = [[Item(int(rows[place]), label) for label in sorted(likeliest[place].tolist())] for place in chosen]
     return Plan(screens, n_done)
@@ -56,6 +61,8 @@ def plan_guesses(
 
 @dataclass
 class Tally:
+    """The totals of a run, for its closing message."""
+
     guessed: int = 0
     tokens_read: int = 0
     tokens_written: int = 0
@@ -75,7 +82,7 @@ class Tally:
 def guess(
     rows: Rows, model: LanguageModel, screens: Sequence[Screen], file: GuessFile, workers: int
 ) -> Iterator[Outcome]:
-    """Each outcome, once it is on disk. Calls go one at a time until one has given a guess."""
+    """Yield each call's outcome once it is on disk. Calls go one at a time until one has given a guess."""
     waiting = iter(screens)
     running: set[Future[Outcome]] = set()
     faults_in_a_row: Counter[Fault] = Counter()
@@ -88,7 +95,10 @@ def guess(
         return outcome
 
     with ThreadPoolExecutor(workers) as pool:
-        while running := running | {pool.submit(call, screen) for screen in islice(waiting, at_a_time - len(running))}:
+        while True:
+            running |= {pool.submit(call, screen) for screen in islice(waiting, at_a_time - len(running))}
+            if not running:
+                return
             finished, running = wait(running, return_when=FIRST_COMPLETED)
             for outcome in map(Future.result, finished):
                 yield outcome

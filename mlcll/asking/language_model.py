@@ -20,7 +20,7 @@ from mlcll.core.installs import needed_by
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES = 5  # the client waits longer after each, or as long as the server asks
 _NO_QUOTA = "insufficient_quota"  # OpenAI's code, with the status that otherwise means "try later"
-_LONGEST_SHOWN = 300
+_LONGEST_SHOWN = 300  # characters of a server's reply in a message
 
 
 class Fault(Enum):
@@ -36,10 +36,11 @@ class Outcome(NamedTuple):
     labels: frozenset[str] = frozenset()
     tokens: tuple[int, int] = (0, 0)  # read and written
     fault: Fault | None = None
-    cause: str = ""  # of the fault, with what the server sent
+    cause: str = ""  # describes the fault, and quotes what the server sent
 
 
 def _host(url: str) -> str:
+    """Return the host of --llm-url, or raise if that is not a plain HTTP address."""
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.port != 0
@@ -80,9 +81,10 @@ class LanguageModel:
         self._key = os.environ.get(_KEY_VARIABLE, "").strip()
         self._max_tokens = max_tokens
         self._dialect = Dialect()
-        is_local = _is_this_machine(host := _host(url))
-        self.uses_proxy = not is_local and bool({urlsplit(url).scheme, "all"} & getproxies().keys())
-        self.uses_proxy = self.uses_proxy and not proxy_bypass(host)
+        host = _host(url)
+        is_local = _is_this_machine(host)
+        has_proxy = bool({urlsplit(url).scheme, "all"} & getproxies().keys())
+        self.uses_proxy = not is_local and has_proxy and not proxy_bypass(host)
         # A redirect, or a proxy on the way to this machine, would take the texts somewhere that the user did not name.
         transport = openai.DefaultHttpxClient(
             follow_redirects=False, trust_env=not is_local, event_hooks={"response": [_forbid_retry_without_quota]}
@@ -92,12 +94,12 @@ class LanguageModel:
         )
 
     def _shown(self, sent: object) -> str:
-        """What a server sent, fit to print: short, with no key and no control characters."""
+        """Make what a server sent fit to print: short, with no key and no control characters."""
         text = " ".join(str(sent).split())
         return repr((text.replace(self._key, "***") if self._key else text)[:_LONGEST_SHOWN])
 
-    def _of_refusal(self, status: int, body: str) -> Outcome:
-        """It raises if no other call can succeed either."""
+    def _read_refusal(self, status: int, body: str) -> Outcome:
+        """Return the outcome of an HTTP error, or raise if it shows that no other call can succeed either."""
         cause = f"status {status}, {self._shown(body)}"
         if status == HTTPStatus.PAYMENT_REQUIRED or (status == HTTPStatus.TOO_MANY_REQUESTS and _NO_QUOTA in body):
             raise MlcllError(f"{self.url} says that the quota is used up ({cause}); run it again once there is more")
@@ -112,26 +114,28 @@ class LanguageModel:
             return Outcome(fault=Fault.NO_ENDPOINT, cause=f"a redirect, which is not followed: {cause}")
         return Outcome(fault=Fault.REJECTED if status < HTTPStatus.INTERNAL_SERVER_ERROR else Fault.FAILED, cause=cause)
 
-    def _of_completion(self, body: str, offered: Sequence[str]) -> Outcome:
+    def _read_completion(self, body: str, offered: Sequence[str]) -> Outcome:
         try:
             completion = json.loads(body)
             choice = completion["choices"][0]
             message = choice["message"]
             reply = content_text(message.get("content"))
-            counts = ((completion.get("usage") or {}).get(f"{side}_tokens") for side in ("prompt", "completion"))
+            usage = completion.get("usage") or {}
+            counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
             read, written = (count if isinstance(count, int) else 0 for count in counts)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return Outcome(fault=Fault.NO_ENDPOINT, cause=f"this is no language model's reply: {self._shown(body)}")
         self.has_replied = True
         ending = choice.get("finish_reason")
-        if (labels := labels_in(reply, offered, is_cut=ending in ("length", "content_filter"))) is not None:
+        labels = labels_in(reply, offered, is_cut=ending in ("length", "content_filter"))
+        if labels is not None:
             return Outcome(labels, (read, written))
         cause = "was cut short, so raise --max-tokens" if ending == "length" else "lists none of the labels as JSON"
         cause = f"the reply {cause}: {self._shown(reply or message.get('refusal') or '')}"
         return Outcome(tokens=(read, written), fault=Fault.UNUSABLE, cause=cause)
 
     def ask(self, questions: Sequence[Question]) -> Outcome:
-        """About one row. It raises if no call can succeed."""
+        """Ask these questions about one row in one call. Raise if the reply shows that no call can succeed."""
         import openai
 
         labels = [question.label for question in questions]
@@ -143,9 +147,9 @@ class LanguageModel:
             if not self.has_replied and (dialect := self._dialect.after(error.response.text)) != self._dialect:
                 self._dialect = dialect
                 return self.ask(questions)
-            return self._of_refusal(error.status_code, error.response.text)
+            return self._read_refusal(error.status_code, error.response.text)
         except openai.APITimeoutError:
             return Outcome(fault=Fault.FAILED, cause="no reply came in time; raise --timeout")
         except (openai.OpenAIError, ValueError) as error:
             return Outcome(fault=Fault.NO_ENDPOINT, cause=self._shown(error.__cause__ or error))
-        return self._of_completion(response.text, labels)
+        return self._read_completion(response.text, labels)

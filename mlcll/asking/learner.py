@@ -1,4 +1,4 @@
-"""The model that follows the answers."""
+"""The model that is refitted as answers come, and one fit of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from mlcll.core.seeds import generator
 from mlcll.evidence.judgements import Judgements, Kind, Reply
+from mlcll.features.frame import Frame
 from mlcll.features.recipe import encoded, fit_recipe
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.methods.auto.prepared import PreparedAuto
@@ -20,47 +21,52 @@ from mlcll.tagger.first_fit import first_probabilities
 from mlcll.tagger.training_data import TrainingData
 from mlcll.validation.review import Review, review
 
-# Every refit scores all the cells in play. A larger table is stood in for by a random sample of its rows.
+# Every refit scores all the cells in play. A larger table is represented by a random sample of its rows.
 _MOST_CELLS = 10_000_000
 _MOST_ROWS = 30_000
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A fit, and its view of its learner's rows. The arrays are (rows, K)."""
+    """One fit, with its predictions for the rows in play. The arrays are (rows in play, K)."""
 
     learner: "Learner"
     scorer: Scorer
     learned_from: tuple[Reply, ...]
     probabilities: np.ndarray
     predicted: np.ndarray
-    can_be_checked: np.ndarray  # (rows, 1)
+    can_be_checked: np.ndarray  # (rows in play, 1): whether spot checks may be drawn on the row
+
+    def scores(self, frame: Frame) -> np.ndarray:
+        """Score any rows of the table, whether or not they are in play."""
+        return self.scorer.scores(self.learner.recipe.transform(frame))
 
 
 def rows_in_play(data: TrainingData, firsts: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that stand for the table, in random order, and rows that have evidence."""
+    """Return a sample of the table's rows in random order, and the rows that have evidence."""
     distinct = np.unique(firsts)
     informed = np.flatnonzero(data.learned_record.evidence.informed)
-    most = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
+    sample_size = min(_MOST_ROWS, _MOST_CELLS // len(data.labels))
     rng = generator(seed, "rows in play")
-    guessed = np.unique(np.concatenate([np.arange(0), *(own.rows for own in data.table.evidence.guesses if own.vary)]))
-    sample = distinct[sample_rows(len(distinct), most, rng)]
-    if len(guessed) <= most:  # else the sample holds many of them
+    guessed_by_source = [guesses.rows for guesses in data.table.evidence.guesses if guesses.vary]
+    guessed = np.unique(np.concatenate([np.arange(0), *guessed_by_source]))
+    sample = distinct[sample_rows(len(distinct), sample_size, rng)]
+    if len(guessed) <= sample_size:  # otherwise the sample holds many guessed rows already
         sample = np.concatenate([sample, np.setdiff1d(np.union1d(guessed, firsts[guessed]), sample)])
     return rng.permutation(sample), np.union1d(informed, firsts[informed])
 
 
 def _without_guesses(record: Judgements) -> Judgements:
-    """They are learned once, beforehand."""
+    """Leave out the guesses, which `PreparedAuto` learns from once and not at each refit."""
     return record.where(record.entries["kind"] != Kind.GUESS)
 
 
 class Learner:
-    """`auto`, refitted without encoding the table again.
+    """Refits the method `auto` without encoding the table again.
 
     Attributes:
-        rows: The table's rows that are in play, in rising order. Each has the first row equal to it among them.
-        places: (n,): for each row of the table, where in `rows` the first row equal to it is, or -1.
+        rows: The table's rows that are in play, in rising order. If a row is among them, so is its first copy.
+        places: For each row of the table, the position of its first copy in `rows`, or -1 if that is not in play.
     """
 
     def __init__(self, data: TrainingData, firsts: np.ndarray, rows: np.ndarray, seed: int) -> None:
@@ -70,7 +76,7 @@ class Learner:
         self._parts = data.parts
         self._evidence = self._judgements.evidence
         table = data.table_of(data.learned_record).take(rows)
-        self._of_people = _without_guesses(self._judgements)
+        self._human_judgements = _without_guesses(self._judgements)
         if data.parts:
             record = data.parts.record.on_rows(rows)
             replies = tuple(self._placed(data.parts.replies))
@@ -85,20 +91,22 @@ class Learner:
         self.auto = PreparedAuto(encoded(table, self.recipe), seed)
 
     def _placed(self, answers: Sequence[Reply]) -> list[Reply]:
-        return [own._replace(row=self.places[own.row]) for own in answers if self.places[own.row] >= 0]
+        """Return the answers about rows in play, with each row replaced by its position in `rows`."""
+        return [answer._replace(row=self.places[answer.row]) for answer in answers if self.places[answer.row] >= 0]
 
     def _scorer(self, answers: Sequence[Reply]) -> AutoScorer:
-        """Of the parts, if labels have been merged or split."""
+        """Fit on the answers. If labels have been merged or split, the scorer is one of the labels' parts."""
         if self._parts:
             parts = self._parts.with_replies(self._placed(answers))
             return self.auto.fit(parts.apportioned(self._part_probabilities).evidence)
-        return self.auto.fit(self._of_people.with_replies(self._placed(answers)).evidence)
+        return self.auto.fit(self._human_judgements.with_replies(self._placed(answers)).evidence)
 
     def fit(self, answers: Sequence[Reply]) -> Snapshot:
         fitted = self._scorer(answers)
         can_be_checked = np.ones((len(self.rows), 1), dtype=bool)
         logits = self.auto.logits(fitted)
-        if (left_out := fitted.left_out) and (self._evidence.guesses or self._evidence.edits):
+        left_out = fitted.left_out
+        if left_out and (self._evidence.guesses or self._evidence.edits):
             # A question that was picked by a row's own guesses or feedback would be picked partly by its answer.
             logits[left_out.rows] = left_out.logits
             can_be_checked = (left_out.places(np.arange(len(logits))) >= 0)[:, None]
@@ -109,38 +117,46 @@ class Learner:
         return Snapshot(self, scorer, tuple(answers), expit(logits), scorer.sets(logits), can_be_checked)
 
     def review(self, answers: Sequence[Reply]) -> Review:
-        """Of a fit on these answers. Its rows are the table's."""
+        """Fit on these answers and review the fit. The review numbers its rows as the table does."""
         scorer = self._scorer(answers)
-        if (left_out := scorer.left_out) and self._parts:
+        left_out = scorer.left_out
+        if left_out and self._parts:
             left_out = left_out.mapped(UnionScorer(scorer, self._parts.wholes).of_parts)
-        found = review(self._judgements.with_replies(self._placed(answers)), scorer, left_out)
-        return found._replace(doubtful=[own._replace(row=int(self.rows[own.row])) for own in found.doubtful])
+        reviewed = review(self._judgements.with_replies(self._placed(answers)), scorer, left_out)
+        doubtful = [answer._replace(row=int(self.rows[answer.row])) for answer in reviewed.doubtful]
+        return reviewed._replace(doubtful=doubtful)
 
     def cells(self, questions: Sequence[Sequence]) -> np.ndarray:
-        """(rows, K): true where a question, given as (row of the table, label, ...), lies."""
-        found = np.zeros(self._evidence.shape, dtype=bool)
+        """Return a (rows in play, K) mask of the questions. Each starts with its row in the table and its label."""
         places = self.places[[question[0] for question in questions]]
-        found[places[places >= 0], np.array([question[1] for question in questions], dtype=int)[places >= 0]] = True
-        return found
+        labels = np.array([question[1] for question in questions], dtype=int)
+        is_in_play = places >= 0
+        mask = np.zeros(self._evidence.shape, dtype=bool)
+        mask[places[is_in_play], labels[is_in_play]] = True
+        return mask
 
     def _merged(self, counts: sparse.csr_array) -> np.ndarray:
+        """Return a mask of the nonzero counts, with those of a row's copies moved to its first copy."""
         rows, labels = counts.nonzero()
         return self.cells(list(zip(self.rows[rows], labels, strict=True)))
 
     @cached_property
     def answered(self) -> np.ndarray:
-        """(rows, K): the cells of the table's own audited rows."""
+        """A (rows in play, K) mask of the questions that audited rows answer."""
         return self._merged(sum(self._evidence.answer_counts()))
 
     @cached_property
     def corrected(self) -> np.ndarray:
-        """(rows, 1): the rows whose labels someone changed in an application. Questions about them teach little."""
+        """A (rows in play, 1) mask of the rows whose labels someone changed in an application.
+
+        Questions about them teach little.
+        """
         changed = sum((edits.is_changed for edits in self._evidence.edits), np.zeros(len(self.rows), int))
         return np.asarray(changed > 0)[:, None]
 
     @cached_property
     def settled(self) -> np.ndarray:
-        """(rows, K): questions that the table's own evidence settles, or that repeat those of an equal row."""
+        """A (rows in play, K) mask of the questions that other evidence settles, or that are about a row's copy."""
         settled = self.answered | self._merged(self._evidence.marks + self._evidence.named)
         settled[self.places[self.rows] != np.arange(len(self.rows))] = True
         return settled

@@ -19,9 +19,9 @@ from mlcll.evidence.label_edits import LabelEdit, check_edit, edit_label_file
 
 class _LastEdit(NamedTuple):
     edit: LabelEdit
-    before: bytes  # the label file
-    after: bytes
-    versions: list[Version]  # that it made
+    before: bytes  # the label file before the edit
+    after: bytes  # and after it
+    versions: list[Version]  # the versions of labels that the edit made
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -45,20 +45,21 @@ class Project:
 
     def _reopen(self) -> None:
         session = self._open_session()
-        before = self.refitter
+        old_refitter = self.refitter
         self.session = session
         self.refitter = Refitter(session)
-        before.stop()
+        old_refitter.stop()
 
     @property
     def _label_file(self) -> Path:
-        if not isinstance(path := self.session.data.options.label_file, str | Path):
+        path = self.session.data.options.label_file
+        if not isinstance(path, str | Path):
             raise MlcllError("labels can be changed here only if they come from --label-file")
         return Path(path)
 
     @contextmanager
     def _changing_labels(self) -> Iterator[bytes]:
-        """Gives the label file as it was, and puts that back if the files cannot be read afterwards."""
+        """Yield the label file's content, and reopen the session afterwards. If that fails, restore the file."""
         before = self._label_file.read_bytes()
         try:
             yield before
@@ -69,39 +70,45 @@ class Project:
             raise
 
     def _taken_names(self, edit: LabelEdit) -> list[str]:
-        """A label may go back to a name of its own."""
+        """Return the names that the edit may not give. A label may go back to a name that it had earlier."""
         lineage = self.session.data.lineage
-        own = set(map(self.session.rows.label_number, edit.labels)) if edit.action in ("rename", "merge") else set()
+        edited_labels = set()
+        if edit.action in ("rename", "merge"):
+            edited_labels = set(map(self.session.rows.label_number, edit.labels))
 
-        def is_own(name: str) -> bool:
-            heirs = lineage.heirs(version) if (version := lineage.find(name, lineage.revision)) else []
-            return bool(heirs) and set(heirs) <= own
+        def belongs_to_edited_labels(name: str) -> bool:
+            version = lineage.find(name, lineage.revision)
+            heirs = lineage.heirs(version) if version else []
+            return bool(heirs) and set(heirs) <= edited_labels
 
-        return [name for name in lineage.names if not is_own(name)]
+        return [name for name in lineage.names if not belongs_to_edited_labels(name)]
 
     def _edit(self, edit: LabelEdit) -> None:
         edit_label_file(self._label_file, edit, self._taken_names(edit), self.session.data.options.encoding)
 
     def preview(self, edit: LabelEdit) -> str:
-        """What it would do to the answers."""
+        """Say what the edit would do to the answers. The text is empty if it touches none."""
         if edit.action == "undo":
             last = self._undoable().edit
             return f"This takes back: {summary(last)}. {consequences_of_undo(self.session, last)}"
         check_edit(edit, self._taken_names(edit))
         text = consequences(self.session, edit)
-        return text and f"You are about to {summary(edit)}. {text}"
+        return f"You are about to {summary(edit)}. {text}" if text else ""
 
     def edit_label(self, edit: LabelEdit) -> None:
-        """The action "undo" takes back the last edit."""
+        """Change the label file and reopen the session. The action "undo" takes back the last edit."""
         with self.lock:
             with self._changing_labels() as before:
-                self._undo(self._undoable()) if edit.action == "undo" else self._edit(edit)
+                if edit.action == "undo":
+                    self._undo(self._undoable())
+                else:
+                    self._edit(edit)
             last = _LastEdit(edit, before, self._label_file.read_bytes(), list(self.session.data.lineage.new))
             self._last = None if edit.action == "undo" else last
 
     @property
     def last_edit(self) -> LabelEdit | None:
-        """Unless the label file has been changed by hand since."""
+        """The edit that can be undone. It is None if the label file has been changed by hand since."""
         is_current = self._last and self._label_file.is_file() and self._label_file.read_bytes() == self._last.after
         return self._last.edit if self._last and is_current else None
 
@@ -114,17 +121,19 @@ class Project:
         session = self.session
         edit = last.edit
         assert session.log is not None
-        if edit.action == "rename" and last.versions:  # so that the answers under both names count
-            return self._edit(LabelEdit("rename", edit.names, edit.labels))
-        if edit.action == "add" and session.rows.label_number(edit.names[0]) in {own.label for own in session.answers}:
-            return self._edit(LabelEdit("retire", edit.names))
-        _write(self._label_file, last.before)
-        if last.versions:
-            line = {"label": UNDONE, "answer": "label", "parts": json.dumps(last.versions)}
-            session.log.append([line | {"revision": session.data.lineage.revision + 1}])
+        answered_labels = {answer.label for answer in session.history.answers}
+        if edit.action == "rename" and last.versions:  # rename it back, so that the answers under both names count
+            self._edit(LabelEdit("rename", edit.names, edit.labels))
+        elif edit.action == "add" and session.rows.label_number(edit.names[0]) in answered_labels:
+            self._edit(LabelEdit("retire", edit.names))
+        else:
+            _write(self._label_file, last.before)
+            if last.versions:
+                line = {"label": UNDONE, "answer": "label", "parts": json.dumps(last.versions)}
+                session.log.append([line | {"revision": session.data.lineage.revision + 1}])
 
     def record_earlier(self, changes: Sequence[Change]) -> None:
-        """About labels as they were before a change. The files are read again, as questions may have opened."""
+        """Record replies that were given before the labels changed, and reopen, as they may raise new questions."""
         assert self.lock.locked()
         if changes:
             self.session.record(changes)

@@ -23,13 +23,13 @@ def _label_line(label: str, description: str) -> str:
 
 
 def labels_that_fit(labels: Sequence[str], descriptions: Sequence[str]) -> int:
-    """How many of these labels one prompt has room for."""
+    """Return how many of these labels one prompt has room for."""
     length = sum(len(line) + 1 for line in map(_label_line, labels, descriptions))
     return min(len(labels), max(1, len(labels) * _ROOM_FOR_LABELS // length))
 
 
 def messages(questions: Sequence[Question]) -> Any:
-    """For questions about one row. Without one example, a small model seldom keeps to the form."""
+    """Build the chat for questions about one row. It has an example, without which small models stray from the form."""
     labels = "\n".join(_label_line(question.label, question.description) for question in questions)
     example = questions[len(questions) // 2]
     turns = (
@@ -37,8 +37,8 @@ def messages(questions: Sequence[Question]) -> Any:
         ("assistant", {"labels": [example.label]}),
         ("user", {"text": questions[0].text[:_LONGEST_TEXT]}),
     )
-    said = ({"role": role, "content": json.dumps(content, ensure_ascii=False)} for role, content in turns)
-    return [{"role": "system", "content": _INSTRUCTIONS.format(labels=labels)}, *said]
+    chat = [{"role": role, "content": json.dumps(content, ensure_ascii=False)} for role, content in turns]
+    return [{"role": "system", "content": _INSTRUCTIONS.format(labels=labels)}, *chat]
 
 
 def estimated_tokens(questions: Sequence[Question]) -> int:

@@ -6,26 +6,31 @@ import threading
 from mlcll.asking.choice import RUN
 from mlcll.asking.session import Session
 
-_PLANNED = 30 * RUN  # enough for minutes of answering, should a refit take that long
+_PLANNED = 30 * RUN  # questions: enough for minutes of answering, should a refit take that long
+_CHANGES_PER_REFIT = RUN - 1  # about a run of answers is needed to change the next run
 
 
 class Refitter:
-    """A thread that refits and replans as answers come, and reviews the fit when asked. Another encodes.
+    """Runs one thread that refits, plans and reviews as answers come, and another that encodes the remaining texts.
 
     Attributes:
-        refits: How many it has made.
-        failure: Why the last one failed, or "".
+        refits: How many refits it has made.
+        failure: Why the last refit failed, or "".
+        encoding_failure: Why the encoding stopped, or "".
     """
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._changed = threading.Condition()
-        self._asked = self._served = self._review_turn = 0
+        # Requests for a refit are numbered from 1. One refit serves all that were made before it began.
+        self._last_requested = 0
+        self._last_served = 0
+        self._last_review_requested = 0
         self.refits = 0
         self.failure = ""
         self._is_stopped = False
         self.encoding_failure = ""
-        session.plan(_PLANNED)
+        session.dispatcher.plan(_PLANNED)
         self._thread = threading.Thread(target=self._work, name="refit", daemon=True)
         self._thread.start()
         self._encoder = threading.Thread(target=self._encode, name="encode", daemon=True)
@@ -33,7 +38,7 @@ class Refitter:
 
     def _encode(self) -> None:
         try:
-            for has_grown in self._session.encode_rest():
+            for has_grown in self._session.fitting.encode_rest():
                 if self._is_stopped:
                     return
                 if has_grown:
@@ -49,21 +54,29 @@ class Refitter:
         total = len(self._session.backlog.is_encoded)
         if self.encoding_failure:
             return f"Encoding stopped at {done:,} of {total:,} rows ({self.encoding_failure})."
-        return f"Encoding in the background: {done:,} of {total:,} rows." * (done < total)
+        return f"Encoding in the background: {done:,} of {total:,} rows." if done < total else ""
+
+    @property
+    def _is_refit_due(self) -> bool:
+        return self._session.fitting.changes_since_fit >= _CHANGES_PER_REFIT
 
     def notice_answer(self) -> None:
-        """A run's worth of answers is about what changes the next run."""
-        if self._session.changes_since_fit >= RUN - 1:
+        """Start a refit if enough answers have come since the last one."""
+        if self._is_refit_due:
             self.catch_up(0)
 
     def catch_up(self, seconds: float, with_review: bool = False) -> bool:
-        """Ask for a refit, and wait at most `seconds`. Returns whether it is done. A review brings the curve too."""
+        """Request a refit, wait at most `seconds`, and return whether it is done.
+
+        `with_review` also brings the estimate and the learning curve up to date.
+        """
         with self._changed:
-            self._asked += 1
-            turn = self._asked
-            self._review_turn = turn if with_review else self._review_turn
+            self._last_requested += 1
+            request = self._last_requested
+            if with_review:
+                self._last_review_requested = request
             self._changed.notify_all()
-            return self._changed.wait_for(lambda: self._served >= turn, seconds)
+            return self._changed.wait_for(lambda: self._last_served >= request, seconds)
 
     def stop(self) -> None:
         with self._changed:
@@ -71,27 +84,31 @@ class Refitter:
             self._changed.notify_all()
         self._encoder.join()  # an encoder that is cut off at exit aborts the process
 
+    def _review(self) -> None:
+        """Review the fit, then fill in the learning curve until new answers need a refit."""
+        fitting = self._session.fitting
+        fitting.review()
+        while not self._is_refit_due and not self._is_stopped:
+            if not fitting.extend_curve():
+                break
+
     def _work(self) -> None:
-        session = self._session
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._asked > self._served or self._is_stopped)
+                self._changed.wait_for(lambda: self._last_requested > self._last_served or self._is_stopped)
                 if self._is_stopped:
                     return
-                turn = self._asked
+                request = self._last_requested
             try:
-                session.refit()
-                session.plan(_PLANNED)
-                self.refits = self.refits + 1
+                self._session.fitting.refit()
+                self._session.dispatcher.plan(_PLANNED)
+                self.refits += 1
                 self.failure = ""
-                if turn >= self._review_turn > self._served:
-                    session.review()
-                    while session.changes_since_fit < RUN - 1 and not self._is_stopped:
-                        if not session.curve.add_stage(session.snapshot.learner, session.answers):
-                            break
+                if self._last_served < self._last_review_requested <= request:
+                    self._review()
             except Exception as error:  # answers must go on being taken
                 self.failure = f"{type(error).__name__}: {error}"
                 logging.getLogger(__name__).exception("A refit failed.")
             with self._changed:
-                self._served = turn
+                self._last_served = request
                 self._changed.notify_all()

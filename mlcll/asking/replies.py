@@ -18,16 +18,19 @@ _MOST_OBJECTS = 50
 
 
 def content_text(content: Any) -> str:
-    """A message's content. Some servers give a list of parts, of which the reasoning is one."""
+    """Return a message's text. Some servers give a list of parts, of which the reasoning is one."""
     if isinstance(content, list):
         return "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
     return content if isinstance(content, str) else ""
 
 
 def _label_lists(text: str, is_cut: bool) -> Iterator[Any]:
-    """The JSON in a reply that was cut short counts only if it comes first: anything later may be a draft."""
+    """Yield each JSON value in the text that may be the list of labels.
+
+    In a reply that was cut short, JSON counts only if it comes first: anything later may be a draft.
+    """
     start = _OPENING_FENCE.match(text).end()  # type: ignore[union-attr]
-    starts = [start] if is_cut else [start, *(found.start() for found in _OBJECT.finditer(text))]
+    starts = [start] if is_cut else [start, *(match.start() for match in _OBJECT.finditer(text))]
     for place in starts[:_MOST_OBJECTS]:
         with suppress(ValueError, RecursionError):
             value = json.JSONDecoder(strict=False).raw_decode(text, place)[0]
@@ -38,21 +41,29 @@ def _label_lists(text: str, is_cut: bool) -> Iterator[Any]:
 
 
 def _as_offered(names: Any, offered: Sequence[str]) -> frozenset[str] | None:
-    """A label that the model made up is left out. None if it named no other."""
-    if not isinstance(names := [names] if isinstance(names, str) else names, list):
+    """Return the offered labels that these names stand for, without any that the model made up.
+
+    Return None if `names` is no list of names, or if all of them are made up.
+    """
+    if isinstance(names, str):
+        names = [names]
+    if not isinstance(names, list):
         return None
     exact = LabelIndex(offered)
     loose = LabelIndex(list(map(column_key, offered)))
     labels = set()
     for name in map(str, names):
-        # It may repeat the description too, as the prompt has it.
+        # The model may repeat the description after a colon, as the prompt has it.
         places = exact.find(name), loose.find(column_key(name)), exact.find(name.partition(":")[0])
-        labels.update([offered[place] for place in places if place is not None][:1])
+        first_place = next((place for place in places if place is not None), None)
+        if first_place is not None:
+            labels.add(offered[first_place])
     return frozenset(labels) if labels or not names else None
 
 
 def labels_in(reply: str, offered: Sequence[str], is_cut: bool = False) -> frozenset[str] | None:
-    """The offered labels that a reply lists, after any reasoning. None if it has no list, or lists that differ."""
-    answer = _START_OF_THINKING.split(_END_OF_THINKING.split(reply)[-1])[0]
+    """Return the offered labels that a reply lists after any reasoning, or None if it has no list or differing ones."""
+    after_thinking = _END_OF_THINKING.split(reply)[-1]
+    answer = _START_OF_THINKING.split(after_thinking)[0]
     lists = {_as_offered(names, offered) for names in _label_lists(answer, is_cut)} - {None}
     return lists.pop() if len(lists) == 1 else None

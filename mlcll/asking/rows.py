@@ -14,8 +14,8 @@ from mlcll.evidence.label_column import LabelIndex
 from mlcll.tagger.training_data import TrainingData
 
 _SHOWN_AS = {"image": "picture", "text": "text", "embedding": "text", "number": "detail", "category": "detail"}
-_FINGERPRINTED_DETAILS = 4
-_ROWS_FOR_VARIETY = 2000
+_FINGERPRINTED_DETAILS = 4  # columns in a row's fingerprint, if the table has no text and no picture
+_ROWS_FOR_VARIETY = 2000  # rows on which a column's distinct values are counted
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Question:
         label: The label's name.
         description: What the label file says of the label.
         cells: The row's feature cells by column, pictures and texts first. A picture's cell is its path.
-        one_in: For a spot check, the chance of its draw was 1 / one_in. For a chosen question it is 0.
+        one_in: A spot check was drawn with the probability 1 / one_in. For a chosen question it is 0.
     """
 
     id: str
@@ -48,28 +48,32 @@ class Rows:
     """Translates between a table's row and label numbers, and their names.
 
     Attributes:
-        firsts: (n,): for each row, the first row with equal features.
+        firsts: For each row, the first row with equal features.
         kinds: Each feature column's name, in the order shown, with "picture", "text" or "detail".
     """
 
     def __init__(self, data: TrainingData) -> None:
-        # Equal texts have equal embeddings, which are slow to compare.
         self._data = data
-        self.firsts = first_copies(*(c.values for c in data.frame.columns if c.kind != "embedding"))
+        # Embeddings are slow to compare, and need no comparing: equal texts have equal embeddings.
+        self.firsts = first_copies(*(column.values for column in data.frame.columns if column.kind != "embedding"))
         self._finder = RowFinder(data.ids, self.firsts)
         self._labels = LabelIndex(data.labels)
-        for row, text in enumerate(data.ids):
-            if not text or "\n" in text or "\r" in text or self._finder.find(text) < 0:
-                fault = "is shared by different rows" if text.isprintable() else "holds a line break"
-                cause = f"the id {text!r} {fault}" if text else "the row has no id"
-                raise data.cells.error(row, f"{cause}; answers find their rows by id")
+        self._require_usable_ids()
         shown = {column.name: _SHOWN_AS[column.kind] for column in data.frame.columns if column.kind != "vector"}
         names = sorted(shown, key=data.cells.sheet.column)
-        self.kinds = {name: kind for kind in dict.fromkeys(_SHOWN_AS.values()) for name in names if shown[name] == kind}
+        self.kinds = {name: kind for kind in ("picture", "text", "detail") for name in names if shown[name] == kind}
         self._cells = {name: data.cells[name] for name in names}
         self._pictures = {name: data.cells.paths(name) for name in names if shown[name] == "picture"}
 
+    def _require_usable_ids(self) -> None:
+        for row, row_id in enumerate(self._data.ids):
+            if not row_id or "\n" in row_id or "\r" in row_id or self._finder.find(row_id) < 0:
+                fault = "is shared by different rows" if row_id.isprintable() else "holds a line break"
+                cause = f"the id {row_id!r} {fault}" if row_id else "the row has no id"
+                raise self._data.cells.error(row, f"{cause}; answers find their rows by id")
+
     def locate(self, row_id: str, label: str) -> Cell | None:
+        """Return the numbers of the row and the label, or None if either is unknown."""
         row = self._finder.find(row_id)
         number = self._labels.find(label)
         return None if row < 0 or number is None else (row, number)
@@ -85,7 +89,7 @@ class Rows:
         return number
 
     def cells(self, row: int) -> dict[str, str]:
-        """Those that are shown, by column."""
+        """Return the cells of the row that a person is shown, by column."""
         return {name: self._cells[name][row] for name in self.kinds}
 
     def question(self, item: Item) -> Question:
@@ -94,24 +98,23 @@ class Rows:
         return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
 
     @cached_property
-    def _telling_columns(self) -> list[str]:
-        """Those that tell rows apart best: one text or picture, or else several details."""
+    def _fingerprinted_columns(self) -> list[str]:
+        """The columns that tell rows apart best: one text or picture, or else several details."""
         main = [name for name, kind in self.kinds.items() if kind != "detail"]
         ranked = sorted(main or self.kinds, key=lambda name: -len(set(self._cells[name][:_ROWS_FOR_VARIETY])))
         return ranked[: 1 if main else _FINGERPRINTED_DETAILS]
 
     def log_cells(self, row: int, label: int) -> dict[str, object]:
-        """A question as the log names it."""
+        """Return the cells by which a line of the log names this question."""
         data = self._data
-        seen = fingerprint(self._cells[name][row] for name in self._telling_columns)
         return {
             "id": data.ids[row],
             "label": data.labels[label],
-            "fingerprint": seen,
+            "fingerprint": fingerprint(self._cells[name][row] for name in self._fingerprinted_columns),
             "revision": data.lineage.revision or "",
         }
 
     def picture(self, row: int, column: str) -> Path | None:
-        """The file that this cell of a picture column names, if there is such a cell."""
+        """Return the file that this cell of a picture column names, if there is such a cell."""
         paths = self._pictures.get(column, [])
         return paths[row] if 0 <= row < len(paths) else None

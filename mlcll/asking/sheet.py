@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mlcll.asking.rows import Question
 from mlcll.core.errors import MlcllError, file_error
@@ -16,10 +17,9 @@ _BEFORE = ("number", "id", "label", "description")
 _AFTER = ("answer", "one_in")
 _TAKEN = set(map(column_key, (*_BEFORE, *_AFTER, "source", "revision", "request", LOG_COLUMN)))
 _LONGEST_CELL = 32_000  # a spreadsheet's cell holds 32,767 characters
-# a row can be 409 points high
-_WIDEST_COLUMN = 70
-_MOST_LINES = 27
-_LINE_POINTS = 15
+_WIDEST_COLUMN = 70  # characters
+_LINE_POINTS = 15  # the height of a line of text
+_MOST_LINES = 27  # a spreadsheet's row can be 409 points high
 
 
 def require_sheet(out: Path) -> None:
@@ -29,7 +29,7 @@ def require_sheet(out: Path) -> None:
     try:
         answers = read_answers([out], "id")[0].answers if out.is_file() else []
         if out.is_file() and not answers:
-            open_sheet(out, [*_BEFORE, *_AFTER])  # a log has only some of these
+            open_sheet(out, [*_BEFORE, *_AFTER])  # raises for an empty log, which lacks some of these columns
     except MlcllError:
         raise file_error(out, "exists, and is no empty sheet; give --out a new name") from None
     if answers:
@@ -37,6 +37,7 @@ def require_sheet(out: Path) -> None:
 
 
 def _table(questions: Sequence[Question], shared: dict[str, str]) -> list[list[str]]:
+    """Return the header and a line for each question. `shared` holds columns with the same value on every line."""
     names = [f"{name} (row)" if column_key(name) in _TAKEN else name for name in questions[0].cells]
     rows = [[*_BEFORE, *names, *_AFTER, *shared]]
     for number, question in enumerate(questions, 1):
@@ -46,33 +47,45 @@ def _table(questions: Sequence[Question], shared: dict[str, str]) -> list[list[s
     return rows
 
 
+def _write_cells(sheet: Any, rows: list[list[str]], widths: Sequence[int], answer_column: int) -> None:
+    """Fill an openpyxl worksheet, whose lines and columns count from 1, and make each line high enough to read."""
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.styles import Alignment, Font
+
+    wrapped = Alignment(wrap_text=True, vertical="top")
+    previous_id = None
+    for number, row in enumerate(rows, 1):
+        for column, text in enumerate(row, 1):
+            cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
+            # Type and format say "text", so that no cell is taken for a formula or a date.
+            cell.data_type = "s"
+            cell.number_format = "@"
+            cell.alignment = wrapped
+        # A row's cells stand on each of its lines, so that sorting loses nothing. Their repeats are greyed out.
+        row_id = row[_BEFORE.index("id")]
+        n_to_read = len(_BEFORE) if row_id == previous_id else len(row)
+        previous_id = row_id
+        for column in range(n_to_read + 1, answer_column):
+            sheet.cell(number, column).font = Font(color="BBBBBB")
+        to_read = zip(row[:n_to_read], widths, strict=False)
+        n_lines = max(len(text) // width + text.count("\n") + 1 for text, width in to_read)
+        sheet.row_dimensions[number].height = _LINE_POINTS * min(n_lines, _MOST_LINES)
+
+
 def _write_workbook(out: Path, rows: list[list[str]]) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-    from openpyxl.styles import Alignment, Font, PatternFill
+    from openpyxl.styles import Font, PatternFill
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet.datavalidation import DataValidation
 
     book = Workbook()
-    answer_column = rows[0].index("answer") + 1
     sheet = book.active
-    wrapped = Alignment(wrap_text=True, vertical="top")
     sheet.title = "questions"
     sheet.freeze_panes = "A2"
-    widths = [min(max(*map(len, column), 8) + 2, _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows, 1):
-        for column, text in enumerate(row, 1):
-            cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
-            # never a formula or a date
-            cell.data_type = "s"
-            cell.number_format = "@"
-            cell.alignment = wrapped
-        # A row's cells stand on each of its lines, so that sorting loses nothing. They need reading only once.
-        shown = len(_BEFORE) if number > 1 and row[1] == rows[number - 2][1] else len(row)
-        for column in range(shown + 1, answer_column):
-            sheet.cell(number, column).font = Font(color="BBBBBB")
-        lines = max(len(text) // width + text.count("\n") + 1 for text, width in zip(row[:shown], widths, strict=False))
-        sheet.row_dimensions[number].height = _LINE_POINTS * min(lines, _MOST_LINES)
+    answer_column = rows[0].index("answer") + 1
+    columns = zip(*rows, strict=True)
+    widths = [min(max(*map(len, column), 8) + 2, _WIDEST_COLUMN) for column in columns]
+    _write_cells(sheet, rows, widths, answer_column)
     for column, width in enumerate(widths, 1):
         sheet.column_dimensions[get_column_letter(column)].width = width
         sheet.cell(1, column).font = Font(bold=True)
@@ -83,13 +96,15 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
         DataValidation("list", '"yes,no,skip"', allow_blank=True, sqref=f"{letter}2:{letter}{len(rows)}")
     )
     sheet.auto_filter.ref = sheet.dimensions
+    # It is saved in memory first: a zip file whose write fails complains again when it is garbage-collected.
+    content = io.BytesIO()
     with atomic_file(out, "wb") as file:
-        book.save(content := io.BytesIO())  # a zip file whose write fails complains again when it is collected
+        book.save(content)
         file.write(content.getvalue())
 
 
 def write_sheet(out: Path, questions: Sequence[Question], per_row: int, source: str, revision: int) -> None:
-    """One line a question: screen by screen, or label by label if a row has one."""
+    """Write a line for each question: screen by screen, or label by label if `per_row` is 1."""
     shared = {name: str(value) for name, value in (("source", source), ("revision", revision)) if value}
     rows = _table(questions if per_row > 1 else sorted(questions, key=lambda question: question.label), shared)
     if out.suffix.lower() == ".xlsx":

@@ -43,12 +43,16 @@ def _write_sheet(session: "Session", count: int, out: Path, source: str) -> None
     if not questions:
         raise MlcllError("no question is left: each has been asked, or is settled by other evidence")
     write_sheet(out, questions, session.per_row, source, session.data.lineage.revision)
-    lines = [
-        *filter(None, [session.review().estimate]),
-        f"Wrote {len(questions)} questions{', all that are left,' * (len(questions) < count)} to {out}.",
+    estimate = session.fitting.review().estimate
+    stream = sys.stderr if str(out) == "-" else sys.stdout
+    if estimate:
+        print(estimate, file=stream)
+    remark = ", all that are left," if len(questions) < count else ""
+    print(f"Wrote {len(questions)} questions{remark} to {out}.", file=stream)
+    print(
         "Fill in `answer` with yes or no, then add the file to --answers: here for more questions, or in `mlcll fit`.",
-    ]
-    print(*lines, sep="\n", file=sys.stderr if str(out) == "-" else sys.stdout)
+        file=stream,
+    )
 
 
 def run(
@@ -63,17 +67,19 @@ def run(
     per_row: int,
     **flags: Any,
 ) -> None:
-    if (count is None, out is None) != (serve, serve) or ((port, host) != (None, None) and not serve):
+    wants_only_page = serve and count is None and out is None
+    wants_only_sheet = not serve and count is not None and out is not None and port is None and host is None
+    if not (wants_only_page or wants_only_sheet):
         raise MlcllError("give either --serve [--port N], or --count N with --out SHEET")
     if not (flags["id"] and flags["answers"]):
         raise MlcllError("give --id COLUMN and --answers LOG; the log is started if there is none")
-    from mlcll.asking.session import Session, open_log, person, require_per_row
+    from mlcll.asking.session import Session, open_log, require_per_row, source_name
     from mlcll.tagger.options import FitOptions
 
     require_per_row(per_row)
     options = FitOptions(**flags)
-    source = person(source)
-    # What can be refused is refused before the table is encoded.
+    source = source_name(source)
+    # The log, the sheet's name and the port are checked first, because encoding the table can take long.
     with ExitStack() as stack:
         log = open_log(options)
         assert log is not None

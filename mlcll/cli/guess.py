@@ -1,8 +1,8 @@
-"""`mlcll guess`."""
+"""`mlcll guess`. Declaring its flags imports nothing heavy."""
 
+import math
 import sys
 from argparse import ArgumentParser
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,13 @@ from mlcll.core.errors import MlcllError, require_integer, require_number, requi
 from mlcll.core.files import protect
 
 if TYPE_CHECKING:
-    from mlcll.asking.choice import Screen
+    from mlcll.asking.guessing import Plan
     from mlcll.asking.language_model import LanguageModel
     from mlcll.asking.rows import Rows
 
 SUMMARY = "ask a language model for a first pass, to give to --guesses"
 _MOST_WORKERS = 100
-_ROWS_TO_ESTIMATE = 200
+_ROWS_TO_ESTIMATE = 200  # the number of tokens is estimated from at most so many rows
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -31,8 +31,8 @@ def add_flags(parser: ArgumentParser) -> None:
         "--count", type=int, metavar="N", help="how many rows, those in GUESSES included (default: all)"
     )
     parser.add_argument("--workers", type=int, default=4, metavar="N", help="calls at a time (default: 4)")
-    parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one try (default: 60)")
-    parser.add_argument("--max-tokens", type=int, default=300, metavar="N", help="of a reply (default: 300)")
+    parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="wait per call (default: 60)")
+    parser.add_argument("--max-tokens", type=int, default=300, metavar="N", help="longest reply (default: 300)")
     parser.add_argument(
         "--max-labels", type=int, metavar="N", help="offer each row its N likeliest (default: as many as fit a prompt)"
     )
@@ -40,17 +40,23 @@ def add_flags(parser: ArgumentParser) -> None:
     add_fit_flags(parser)
 
 
-def _what_is_sent(screens: "list[Screen]", rows: "Rows", model: "LanguageModel", n_labels: int) -> Iterator[str]:
+def _announce(plan: "Plan", rows: "Rows", model: "LanguageModel", n_labels: int, out: Path) -> None:
+    """Say what is about to be sent where, and roughly how many tokens that makes."""
     from mlcll.asking.prompt import estimated_tokens
 
+    screens = plan.screens
     route = ", through the proxy that the environment names" if model.uses_proxy else ""
-    yield f"Sending {len(screens)} rows ({', '.join(rows.kinds)}) to {model.url}{route}."
+    sending = f"Sending {len(screens)} rows ({', '.join(rows.kinds)}) to {model.url}{route}."
+    lines = [f"{sending} {plan.n_done} are in {out} already."]
     if screens:
-        sample = screens[:: -(-len(screens) // _ROWS_TO_ESTIMATE)]
-        tokens = sum(estimated_tokens(list(map(rows.question, screen))) for screen in sample) / len(sample)
+        sample = screens[:: math.ceil(len(screens) / _ROWS_TO_ESTIMATE)]
+        tokens_per_row = sum(estimated_tokens(list(map(rows.question, screen))) for screen in sample) / len(sample)
+        total = int(float(f"{tokens_per_row * len(screens):.2g}"))  # rounded to two significant digits
         offered = f"its {len(screens[0])} likeliest of the" if len(screens[0]) < n_labels else "all"
-        total = int(float(f"{tokens * len(screens):.2g}"))
-        yield f"Each is offered {offered} {n_labels} labels. That makes about {total:,} tokens for the model to read."
+        lines.append(
+            f"Each is offered {offered} {n_labels} labels. That makes about {total:,} tokens for the model to read."
+        )
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
 def run(
@@ -66,10 +72,12 @@ def run(
     seed: int,
     **flags: Any,
 ) -> None:
-    require_integer("--count", 1 if count is None else count, 1)
+    if count is not None:
+        require_integer("--count", count, 1)
     require_number("--workers", workers, 1, _MOST_WORKERS)
     require_integer("--max-tokens", max_tokens, 1)
-    require_integer("--max-labels", 1 if max_labels is None else max_labels, 1)
+    if max_labels is not None:
+        require_integer("--max-labels", max_labels, 1)
     require_positive("--timeout", timeout)
     if not flags["id"] or out.suffix.lower() != ".csv":
         raise MlcllError("give --id COLUMN, and --out a name that ends in .csv")
@@ -80,11 +88,11 @@ def run(
     from mlcll.asking.guessing import Tally, guess, plan_guesses
     from mlcll.asking.language_model import LanguageModel
     from mlcll.asking.prompt import labels_that_fit
-    from mlcll.asking.session import Session, person
+    from mlcll.asking.session import Session, source_name
     from mlcll.evidence.log import AnswerLog
     from mlcll.tagger.options import FitOptions
 
-    model = LanguageModel(llm_url, person(llm_model), timeout, max_tokens)
+    model = LanguageModel(llm_url, source_name(llm_model), timeout, max_tokens)
     session = Session(files, FitOptions(**flags), None, seed)
     data = session.data
     rows = session.rows
@@ -94,19 +102,18 @@ def run(
     tally = Tally()
     with closing(AnswerLog(out)) as log:
         file = GuessFile(log, model.name, data, rows)
-        screens, n_done = plan_guesses(session.snapshot, rows.firsts, file, count, n_offered, seed)
-        lines = _what_is_sent(screens, rows, model, len(data.labels))
-        print(f"{next(lines)} {n_done} are in {out} already.", *lines, sep="\n", file=sys.stderr, flush=True)
+        plan = plan_guesses(session.snapshot, rows.firsts, file, count, n_offered, seed)
+        _announce(plan, rows, model, len(data.labels), out)
         try:
-            with tqdm(total=len(screens), unit=" rows", disable=None, leave=False) as bar:
-                for outcome in guess(rows, model, screens, file, workers):
+            with tqdm(total=len(plan.screens), unit=" rows", disable=None, leave=False) as bar:
+                for outcome in guess(rows, model, plan.screens, file, workers):
                     tally.add(outcome)
                     bar.set_postfix(tokens=tally.tokens_read + tally.tokens_written, refresh=False)
                     bar.update()
         finally:
             print(f"{tally.guessed} rows were guessed.")
             print(f"Tokens: {tally.tokens_read:,} read and {tally.tokens_written:,} written.")
-    if tally.guessed or n_done:
+    if tally.guessed or plan.n_done:
         print(f"Give {out} to --guesses, in `mlcll ask` or `mlcll fit`.")
     if tally.unfinished:
         raise MlcllError(

@@ -16,8 +16,12 @@ def add_flags(parser: ArgumentParser) -> None:
     add_set_flags(parser)
     parser.add_argument("--host", metavar="ADDRESS", help="listen there (default: this machine alone)")
     parser.add_argument("--port", type=int, default=8378, metavar="N", help="default: 8378; 0 for any free one")
-    parser.add_argument("--max-bytes", type=int, default=1_000_000, metavar="N", help="of a request (default: 1000000)")
-    parser.add_argument("--max-rows", type=int, default=1000, metavar="N", help="of a request (default: 1000)")
+    parser.add_argument(
+        "--max-bytes", type=int, default=1_000_000, metavar="N", help="the most bytes in a request (default: 1000000)"
+    )
+    parser.add_argument(
+        "--max-rows", type=int, default=1000, metavar="N", help="the most rows in a request (default: 1000)"
+    )
 
 
 def run(

@@ -1,1 +1,1 @@
-"""The page of `mlcll ask`: HTTP, templates and scripts."""
+"""HTTP: the page of `mlcll ask` (start at `site.py`) and the service of `mlcll serve` (start at `service.py`)."""

@@ -7,17 +7,19 @@ from starlette.exceptions import HTTPException
 from mlcll.asking.choice import Item
 from mlcll.asking.history import Change
 from mlcll.asking.rows import Rows
-from mlcll.asking.session import Session, person
+from mlcll.asking.session import Session, source_name
 from mlcll.core.errors import MlcllError
 from mlcll.evidence.judgements import REPLIES, Reply
 from mlcll.evidence.label_edits import LabelEdit
 
 Body = dict[str, Any]
 _LONGEST_REQUEST_NAME = 64
-_RAREST_DRAW = 10**15
+_RAREST_DRAW = 10**15  # the bound on a spot check's `one_in`
 
 
 def request_names(names: Any) -> list[str]:
+    """Check a list of the names that a browser gives to its replies, and return it."""
+
     def is_name(name: Any) -> bool:
         return isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_REQUEST_NAME
 
@@ -27,16 +29,16 @@ def request_names(names: Any) -> list[str]:
 
 
 def questions(body: Body) -> list[Body]:
-    """A body is about one question, or lists a screen's `questions`, which share its other keys."""
-    own = body.get("questions", [{}])
-    if not isinstance(own, list) or not all(isinstance(question, dict) for question in own):
+    """Return a body for each question. A body is about one question, or lists `questions` that share its other keys."""
+    entries = body.get("questions", [{}])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise HTTPException(400, "questions must be a list of objects.")
-    return [body | question for question in own]
+    return [body | entry for entry in entries]
 
 
 def source(body: Body, default: str) -> str:
     try:
-        return person(body.get("source") or default)
+        return source_name(body.get("source") or default)
     except MlcllError as error:
         raise HTTPException(400, str(error)) from None
 
@@ -52,21 +54,22 @@ def item(body: Body, rows: Rows) -> Item:
 
 
 def change(body: Body, session: Session, default_source: str) -> Change:
-    """A reply that does not say whether it was `added` is so if its row was shown without its label."""
-    own = item(body, session.rows)
+    """Read one reply. Unless it says otherwise, its label counts as `added` if its row was shown without it."""
+    asked = item(body, session.rows)
     word = body.get("answer")
-    (name,) = request_names([body.get("request", "")])
+    (request,) = request_names([body.get("request", "")])
     if word not in (*REPLIES, "undo"):
         raise HTTPException(400, "The answer must be yes, no, skip or undo.")
     withdraws = request_names(body["withdraws"]) if "withdraws" in body else None
-    if not isinstance(is_added := body.get("added", session.is_volunteered(own.row, own.label)), bool):
+    is_added = body.get("added", session.dispatcher.is_volunteered(asked.row, asked.label))
+    if not isinstance(is_added, bool):
         raise HTTPException(400, "added must be true or false.")
-    reply = Reply(own.row, own.label, word, own.one_in * (not is_added), name, source(body, default_source), is_added)
+    reply = Reply(asked.row, asked.label, word, asked.one_in, request, source(body, default_source), is_added)
     return Change(reply, withdraws)
 
 
 def label_edit(body: Body) -> LabelEdit:
     lists = [body.get(key, []) for key in LabelEdit._fields[1:]]
-    if not all(isinstance(own, list) and all(isinstance(text, str) for text in own) for own in lists):
+    if not all(isinstance(texts, list) and all(isinstance(text, str) for text in texts) for texts in lists):
         raise HTTPException(400, "labels, names and descriptions must be lists of texts.")
     return LabelEdit(str(body.get("action")), *lists)

@@ -17,17 +17,17 @@ _JPEG_QUALITY = 92
 
 
 def picture(session: Session, request: Request) -> Response:
-    """Decoded and written anew, so that nothing but a picture is ever sent, in a form that browsers show."""
+    """Send a row's picture. It is re-encoded as JPEG, so that browsers can show it and no other file is ever sent."""
     path = session.rows.picture(request.path_params["row"], request.query_params.get("column", ""))
     if path is None:
         raise HTTPException(404)
     try:
         opened = open_picture(path)
-        content = io.BytesIO()
     except OSError:  # it has gone since the table was read
         raise HTTPException(404) from None
     if "small" in request.query_params:
         opened.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    content = io.BytesIO()
     opened.save(content, "JPEG", quality=_JPEG_QUALITY)
     return Response(content.getvalue(), media_type="image/jpeg")
 
@@ -39,26 +39,28 @@ def _attachment(content: bytes, name: str) -> Response:
 
 def model(session: Session, request: Request) -> Response:
     with tempfile.TemporaryDirectory() as folder:
-        session.tagger().save(path := Path(folder, "tagger.mlcll"))
+        path = Path(folder, "tagger.mlcll")
+        session.tagger().save(path)
         return _attachment(path.read_bytes(), path.name)
 
 
 def predictions(session: Session, request: Request) -> Response:
     tagger = session.tagger()
     options = session.data.options
-    parts = list[bytes]()
+    parts: list[bytes] = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "predictions.csv")
         for sheet in session.data.cells.sheets:
             tagger.predict(sheet.path, decimal=options.decimal, encoding=options.encoding, out=path)
-            parts.append(path.read_bytes().partition(b"\r\n")[2] if parts else path.read_bytes())
+            content = path.read_bytes()
+            if parts:  # only the first table keeps its header
+                content = content.partition(b"\r\n")[2]
+            parts.append(content)
         return _attachment(b"".join(parts), path.name)
 
 
 def labelled_table(session: Session, request: Request) -> Response:
     with tempfile.TemporaryDirectory() as folder:
-        write_csv(
-            path := Path(folder, "labelled.csv"),
-            ([spreadsheet_id(name), *cells] for name, *cells in session.labelled_rows()),
-        )
+        path = Path(folder, "labelled.csv")
+        write_csv(path, ([spreadsheet_id(row_id), *cells] for row_id, *cells in session.results.labelled_rows()))
         return _attachment(path.read_bytes(), path.name)

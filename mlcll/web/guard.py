@@ -17,14 +17,19 @@ _HEADERS = {
 
 
 def _page(path: str, secret: str) -> str | None:
-    """What follows the secret, which a proxy may have put under any prefix. None if it is not there."""
+    """Return the part of the path after the secret, or None if it lacks that. A proxy may have put a prefix first."""
     parts = path.split("/")
-    place = next((j for j, part in enumerate(parts) if secrets.compare_digest(part.encode(), secret.encode())), None)
-    return None if place is None else "/".join(["", *parts[place + 1 :]])
+    for place, part in enumerate(parts):
+        if secrets.compare_digest(part.encode(), secret.encode()):
+            return "/".join(["", *parts[place + 1 :]])
+    return None
 
 
 def _refusal(scope: Scope, page: str | None) -> tuple[str, int] | None:
-    """Host and Origin prove nothing behind a proxy. The secret does their job: no other site can know it."""
+    """Return the text and the status with which to refuse the request, or None to let it in.
+
+    The headers Host and Origin prove nothing behind a proxy. The secret does their job: no other site can know it.
+    """
     headers = Headers(scope=scope)
     if page is None:
         return "Open the whole link that mlcll ask printed.", 403
@@ -35,13 +40,17 @@ def _refusal(scope: Scope, page: str | None) -> tuple[str, int] | None:
         # No form can send this type, and a script on another site may not without asking first.
         if headers.get("content-type", "").partition(";")[0].strip() != "application/json":
             return "Send application/json.", 415
-        if not (length := headers.get("content-length", "")).isdecimal() or int(length) > _LARGEST_BODY:
+        length = headers.get("content-length", "")
+        if not length.isdecimal() or int(length) > _LARGEST_BODY:
             return f"Send a Content-Length of at most {_LARGEST_BODY}.", 413
     return None
 
 
 class Guard:
-    """ASGI middleware. The secret is in every path: a cookie would also go to others' servers on this machine."""
+    """ASGI middleware that lets in only requests with the secret in their path.
+
+    A cookie would not do, as the browser would also send it to other people's servers on this machine.
+    """
 
     def __init__(self, app: ASGIApp, secret: str) -> None:
         self._app = app
@@ -55,9 +64,10 @@ class Guard:
 
         app = self._app
         if scope["type"] == "http":
-            if refusal := _refusal(scope, page := _page(scope["path"], self._secret)):
+            page = _page(scope["path"], self._secret)
+            if refusal := _refusal(scope, page):
                 app = PlainTextResponse(*refusal)
-            elif not page:  # relative, as only the browser knows the whole address
+            elif not page:  # add the slash, by a relative redirect, as only the browser knows the whole address
                 app = RedirectResponse(f"{self._secret}/")
             scope = {**scope, "path": page, "root_path": ""}
         await app(scope, receive, send_with_headers)

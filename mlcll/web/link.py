@@ -19,7 +19,7 @@ def log_key(log: Path) -> str:
 
 
 def _file(log: Path) -> Path:
-    """Not beside the log, whose folder may be shared or under version control."""
+    """Return where the link is kept: not beside the log, whose folder may be shared or under version control."""
     return cache_dir() / "links" / f"{log_key(log)}.json"
 
 
@@ -29,7 +29,7 @@ class Link(NamedTuple):
 
     @classmethod
     def of(cls, log: Path) -> "Link":
-        """The one that was kept, if nobody else could have read or written it; else one with a new secret."""
+        """Return the link that was kept, if nobody else could have read or written it, or else a new one."""
         with suppress(OSError, ValueError, KeyError, TypeError), open(_file(log), encoding="utf-8") as file:
             status = os.fstat(file.fileno())
             kept = json.load(file)
@@ -38,7 +38,9 @@ class Link(NamedTuple):
         return cls(secrets.token_hex(16))
 
     def keep(self, log: Path) -> None:
-        (path := _file(log)).parent.mkdir(parents=True, exist_ok=True)
+        """Save the link in a file that only this user can read."""
+        path = _file(log)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             json.dump({"format": _FORMAT, "version": _VERSION} | self._asdict(), file)

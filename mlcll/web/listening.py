@@ -16,11 +16,11 @@ _RECEIVE_BUFFER = 32 << 10
 
 
 class PortTakenError(MlcllError):
-    """Another port may serve."""
+    """This port cannot be used, but another one might do."""
 
 
 def listen(host: str | None, port: int) -> socket.socket:
-    """Port 0 is any free one."""
+    """Open a listening socket. Port 0 stands for any free port."""
     if not 0 <= port <= _HIGHEST_PORT:
         raise MlcllError(f"--port must be from 0 to {_HIGHEST_PORT}, got {port}")
     try:
@@ -33,7 +33,7 @@ def listen(host: str | None, port: int) -> socket.socket:
         raise PortTakenError(f"port {port} {cause}; give another --port") from None
     # Otherwise a reply's body waits 40 ms for its header to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # The server reads what every connection has waiting before any request can be turned away.
+    # A small buffer bounds the memory: the server reads what each connection has waiting before it can refuse any.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
     return listener
 
@@ -43,15 +43,20 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 def address_of(listener: socket.socket) -> str:
-    """As a link, with no path."""
+    """Return the listener's address as a URL with no path."""
     address = ipaddress.ip_address(listener.getsockname()[0])
     port = listener.getsockname()[1]
-    host = socket.gethostname() if address.is_unspecified else f"[{address}]" if address.version == 6 else address
+    if address.is_unspecified:
+        host = socket.gethostname()
+    elif address.version == 6:
+        host = f"[{address}]"
+    else:
+        host = str(address)
     return f"http://{host}:{port}"
 
 
 def run_app(app: Any, listener: socket.socket) -> None:
-    """Until interrupted. No request is logged."""
+    """Serve the app until interrupted. No request is logged."""
     config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=2)
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

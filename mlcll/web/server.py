@@ -18,7 +18,7 @@ _WATCH_SECONDS = 1.0
 
 
 def reserve_port(host: str | None, port: int | None, log: Path) -> socket.socket:
-    """A listening socket. Without `port` it is the one that this log had last, if that is free; 0 is any."""
+    """Open a listening socket. Without `port`, it takes the one that this log had last, or else any free one."""
     if port is not None:
         return listen(host, port)
     last = Link.of(log).port
@@ -31,7 +31,7 @@ def reserve_port(host: str | None, port: int | None, log: Path) -> socket.socket
 
 
 def _watch(log: AnswerLog, stopped: threading.Event) -> None:
-    """So that lost lines are put back even if no further answer comes."""
+    """Keep checking the log, so that lines which another program overwrote are put back even if no answer comes."""
     while not stopped.wait(_WATCH_SECONDS):
         with contextlib.suppress(MlcllError):  # it is being saved; if it stays unreadable, the next answer says so
             log.append([])
@@ -58,4 +58,5 @@ def serve_page(
     run_app(app, listener)
     stopped.set()
     project.stop()
-    say(f"{project.session.n_answers} answers so far. To learn from them, give `mlcll fit` the same files and flags.")
+    n_answers = project.session.history.n_answers
+    say(f"{n_answers} answers so far. To learn from them, give `mlcll fit` the same files and flags.")

@@ -32,17 +32,18 @@ for _type, _ending in (("text/javascript", ".js"), ("text/css", ".css"), ("image
     mimetypes.add_type(_type, _ending)
 
 _PATIENCE = 3.0  # seconds that a page waits for a refit before it shows what there is
-_FOUND_ROWS = 20
-_MOST_DETAILS = 200
+_FOUND_ROWS = 20  # the most that a search gives
+_MOST_DETAILS = 200  # the most cells of a row that are shown
 
 
 def _number(request: Request, name: str) -> int | None:
+    """Return a whole number from the query string, or None if it has none by this name."""
     text = request.query_params.get(name, "")
     return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 class Site:
-    """`app` serves a project that has a log. `source` answers for a browser that gives no name."""
+    """`app` serves a project that has a log. Answers from a browser that gives no name are credited to `source`."""
 
     def __init__(self, project: Project, secret: str, source: str = "", needs_names: bool = False) -> None:
         log = project.session.log
@@ -90,7 +91,7 @@ class Site:
 
     @property
     def _edition(self) -> str:
-        """Changes with anything that the page holds of the labels."""
+        """A hash of the labels, by which an open page notices that they have changed."""
         data = self._session.data
         return hashlib.sha256(repr((data.labels, data.descriptions, data.lineage.revision)).encode()).hexdigest()[:12]
 
@@ -140,39 +141,46 @@ class Site:
         )
 
     def _shown(self, screen: Screen) -> Body:
+        """Return a screen as the page's script takes it."""
         rows = self._session.rows
         asked = list(map(rows.question, screen))
         cells = [{"name": name, "kind": rows.kinds[name], "value": cell} for name, cell in asked[0].cells.items()]
         if (hidden := len(cells) - _MOST_DETAILS) > 0:
             cells[_MOST_DETAILS:] = [{"name": "more", "kind": "detail", "value": f"{hidden} columns are not shown"}]
-        questions = [{"label": own.label, "one_in": own.one_in} for own in asked]
+        questions = [{"label": question.label, "one_in": question.one_in} for question in asked]
         return {"id": asked[0].id, "row": screen[0].row, "cells": cells, "questions": questions}
 
     def _status(self, screen: Screen) -> Body:
         refitter = self._project.refitter
-        status = {"answers": self._session.n_answers, "refits": refitter.refits, "failure": refitter.failure}
-        return status | {"screen": self._shown(screen) if screen else None, "edition": self._edition}
+        return {
+            "answers": self._session.history.n_answers,
+            "refits": refitter.refits,
+            "failure": refitter.failure,
+            "screen": self._shown(screen) if screen else None,
+            "edition": self._edition,
+        }
 
     def _is_stale(self, body: Body) -> bool:
+        """Whether the labels have changed since the page that sent this was opened."""
         return body.get("edition", self._edition) != self._edition
 
     def _wait_for_screen(self, source: str) -> Body:
         session = self._session
         refitter = self._project.refitter
-        screen = session.take(source)
+        screen = session.dispatcher.take(source)
         is_current = True
-        if not screen and not session.has_all_in_play and refitter.encoding_failure:
+        if not screen and not session.fitting.has_all_in_play and refitter.encoding_failure:
             raise MlcllError(f"no more questions can be chosen ({refitter.encoding_failure})")
         if not screen:
             is_current = refitter.catch_up(_PATIENCE)
-            screen = session.take(source)
+            screen = session.dispatcher.take(source)
         if not screen and refitter.failure:
             raise MlcllError(f"no more questions can be chosen ({refitter.failure})")
-        if session is not self._session:
+        if session is not self._session:  # the labels changed meanwhile
             return self._status([])
         return self._status(screen) | {
-            "done": not screen and is_current and session.has_all_in_play,
-            "out": session.n_out,
+            "done": not screen and is_current and session.fitting.has_all_in_play,
+            "out": session.dispatcher.n_on_loan,
         }
 
     async def _next(self, body: Body) -> Body:
@@ -181,39 +189,52 @@ class Site:
         return await run_in_threadpool(self._wait_for_screen, bodies.source(body, self._source))
 
     def _earlier_change(self, body: Body) -> Change:
-        """For a reply that was given before the labels changed."""
+        """Read a reply that was given before the labels changed."""
         data = self._session.data
         label = str(body.get("label"))
         revision = body.get("revision", data.lineage.revision)
         if type(revision) is not int or not data.lineage.find(label, revision):
             raise HTTPException(400, f"The label {label!r} is gone, so its answer was not saved.")
+        # Any current label will do here, since `asked_as` takes its place.
         change = bodies.change({"added": False} | body | {"label": data.labels[0]}, self._session, self._source)
         return change._replace(asked_as=(label, revision))
+
+    def _is_about_earlier_labels(self, body: Body) -> bool:
+        lineage = self._session.data.lineage
+        if body.get("revision", lineage.revision) != lineage.revision:
+            return True
+        return any(lineage.is_retired(str(question.get("label"))) for question in bodies.questions(body))
+
+    async def _record_earlier(self, body: Body) -> Body:
+        history = self._session.history
+        unseen = [question for question in bodies.questions(body) if not history.has_seen(str(question.get("request")))]
+        await run_in_threadpool(self._project.record_earlier, [self._earlier_change(question) for question in unseen])
+        return self._status([])
+
+    def _record(self, body: Body) -> Body:
+        """Record a screen's replies. The status holds the questions that were undone, or the next screen if wanted."""
+        session = self._session
+        changes = [bodies.change(question, session, self._source) for question in bodies.questions(body)]
+        replies = [change.reply for change in changes]
+        if len({(reply.row, reply.label) for reply in replies}) < len(replies):
+            raise HTTPException(400, "A question is there twice.")
+        session.record(changes)
+        self._project.refitter.notice_answer()
+        undone = [reply for reply in replies if reply.word == "undo" and not reply.is_added]
+        screen = [Item(reply.row, reply.label, reply.one_in) for reply in undone]
+        if not screen and body.get("next") and not self._is_stale(body):
+            screen = session.dispatcher.take(bodies.source(body, self._source))
+        return self._status(screen)
 
     async def _answer(self, body: Body) -> Body:
         lock = self._project.lock
         if not lock.acquire(blocking=False):  # a label is being changed
             await run_in_threadpool(lock.acquire)
         try:
-            session = self._session
-            if body.get("revision", session.data.lineage.revision) != session.data.lineage.revision or any(
-                session.data.lineage.is_retired(str(own.get("label"))) for own in bodies.questions(body)
-            ):
-                new = (own for own in bodies.questions(body) if not session.has_met(str(own.get("request"))))
-                changes = list(map(self._earlier_change, new))
-                await run_in_threadpool(self._project.record_earlier, changes)
-                return self._status([])
-            changes = [bodies.change(own, session, self._source) for own in bodies.questions(body)]
-            if len({change.reply[:2] for change in changes}) < len(changes):
-                raise HTTPException(400, "A question is there twice.")
-            # On the event loop: the write is brief, and a hand-over to a thread would wait its turn behind a refit.
-            session.record(changes)
-            self._project.refitter.notice_answer()
-            undone = (reply for reply, *_ in changes if reply.word == "undo" and not reply.is_added)
-            screen = [Item(reply.row, reply.label, reply.one_in) for reply in undone]
-            if not screen and body.get("next") and not self._is_stale(body):
-                screen = session.take(bodies.source(body, self._source))
-            return self._status(screen)
+            if self._is_about_earlier_labels(body):
+                return await self._record_earlier(body)
+            # This stays on the event loop: the write is brief, and a thread would wait its turn behind a refit.
+            return self._record(body)
         finally:
             lock.release()
 
@@ -228,14 +249,15 @@ class Site:
         return {"screens": list(map(self._shown, screens))}
 
     async def _withdrawn(self, body: Body) -> Body:
-        return {"withdrawn": self._session.withdrawn(bodies.request_names(body.get("requests")))}
+        return {"withdrawn": self._session.history.withdrawn(bodies.request_names(body.get("requests")))}
 
     async def _give_back(self, body: Body) -> Body:
-        self._session.give_back([bodies.item(own, self._session.rows)[:2] for own in bodies.questions(body)])
+        session = self._session
+        session.dispatcher.give_back([bodies.item(question, session.rows).cell for question in bodies.questions(body)])
         return {}
 
     async def _recall(self, body: Body) -> Body:
-        self._session.recall()
+        self._session.dispatcher.recall()
         return {}
 
     async def _edit_label(self, body: Body) -> Body:

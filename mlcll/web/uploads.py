@@ -8,9 +8,9 @@ from starlette.requests import Request
 
 from mlcll.web.schema import Refusal
 
-_LEAST_BUDGET = 48 << 20
-_BODIES_IN_BUDGET = 4  # of the largest size
-_PATIENCE = 30.0  # seconds of silence
+_LEAST_BUDGET = 48 << 20  # bytes
+_BODIES_IN_BUDGET = 4  # the budget has room for at least so many bodies of the largest size
+_PATIENCE = 30.0  # seconds for which an upload may be silent
 
 
 class _Upload:
@@ -36,7 +36,8 @@ class Uploads:
     def _add(self, upload: _Upload, part: bytes) -> None:
         self._arriving.pop(upload, None)
         while self._room < len(part) and self._arriving:
-            self._free(stalled := next(iter(self._arriving)))
+            stalled = next(iter(self._arriving))
+            self._free(stalled)
             stalled.is_dropped = True
             if not stalled.deadline.expired():
                 stalled.deadline.reschedule(0)
@@ -63,7 +64,7 @@ class Uploads:
 
     @asynccontextmanager
     async def body(self, request: Request) -> AsyncIterator[bytearray]:
-        """It counts against the budget until the block ends."""
+        """Receive the request's body and yield it. It counts against the budget until the block ends."""
         upload = _Upload()
         try:
             await self._receive(request, upload)

@@ -24,7 +24,7 @@ def play(asker, truth, rounds, count=30):
 
 def figures(tagger, world):
     tags = tagger.predict(world.table)
-    predicted = np.array([[label in own.split(";") for label in world.truth] for own in tags["labels"]])
+    predicted = np.array([[label in cell.split(";") for label in world.truth] for cell in tags["labels"]])
     truth = world.truth.to_numpy()
     hits = (predicted & truth).sum()
     return hits / max(predicted.sum(), 1), hits / truth.sum(), 2 * hits / (predicted.sum() + truth.sum())
@@ -45,7 +45,7 @@ def test_chosen_questions_beat_random_ones(worlds, tmp_path, described):
     cells = world.truth.stack().rename_axis(["id", "label"]).reset_index(name="answer")
     draws = (cells.sample(150, random_state=seed) for seed in range(4))  # one draw may be lucky
     at_random = np.mean(
-        [figures(Tagger.fit(world.table, answers=own, check=False, **keywords), new)[2] for own in draws]
+        [figures(Tagger.fit(world.table, answers=answers, check=False, **keywords), new)[2] for answers in draws]
     )
     assert 1 - chosen < 0.6 * (1 - at_random)
 
@@ -91,10 +91,10 @@ def test_the_tagger_is_the_one_that_fit_makes_of_the_log(world):
         asker.undo(first)
         asker.answer(second, not world.truth.at[second.id, second.label])
         asker.answer(third, None)
-        own = asker.tagger().predict(world.path)
-    pandas.testing.assert_frame_equal(own, Tagger.fit(world.path, check=False, **world.keywords).predict(world.path))
+        tags = asker.tagger().predict(world.path)
+    pandas.testing.assert_frame_equal(tags, Tagger.fit(world.path, check=False, **world.keywords).predict(world.path))
     with Asker(world.path, **world.keywords) as asker:
-        pandas.testing.assert_frame_equal(own, asker.tagger().predict(world.path))
+        pandas.testing.assert_frame_equal(tags, asker.tagger().predict(world.path))
 
 
 @pytest.mark.slow
@@ -160,10 +160,10 @@ def test_a_screen_is_one_row_and_beats_as_many_single_questions(worlds):
         asked = play(asker, world.truth, 6, 10 * per_row)
         results[per_row] = figures(asker.tagger(), new)[2]
     assert len(set(pairs(asked))) == 180
-    screens = [len(list(own)) for _, own in groupby(asked, lambda own: (own.id, bool(own.one_in)))]
+    screens = [len(list(screen)) for _, screen in groupby(asked, lambda question: (question.id, bool(question.one_in)))]
     assert screens.count(3) >= 50  # a row that was read before has fewer labels left
-    assert 0.1 <= np.mean([bool(own.one_in) for own in asked]) <= 0.2
-    assert asker.estimate().spot_checks == sum(bool(own.one_in) for own in asked)
+    assert 0.1 <= np.mean([bool(question.one_in) for question in asked]) <= 0.2
+    assert asker.estimate().spot_checks == sum(bool(question.one_in) for question in asked)
     assert results[3] > results[1] + 0.1
 
 
@@ -183,13 +183,15 @@ def test_a_search_reaches_rows_that_are_not_in_play_and_the_model_learns_from_th
     world = worlds(300)
     asker = Asker(world.table, id="id", labels=list(world.truth), per_row=2)
     found = asker.search("SUPERB", 5, label="praise")
-    assert all("superb" in own.text and not own.one_in for own in found)
-    assert [own.label for own in found].count("praise") == len(found) / 2 > 0
+    assert all("superb" in question.text and not question.one_in for question in found)
+    assert [question.label for question in found].count("praise") == len(found) / 2 > 0
     for question in found:
         asker.answer(question, world.truth.at[question.id, question.label])
     asker.questions(1)
     assert len(asker._session.snapshot.learned_from) == len(found)
-    assert min(asker._session.snapshot.learner.places[[own.row for own in asker._session.snapshot.learned_from]]) >= 0
+    assert (
+        min(asker._session.snapshot.learner.places[[reply.row for reply in asker._session.snapshot.learned_from]]) >= 0
+    )
     assert not set(pairs(found)) & set(pairs(asker.search("superb", 50)))
     assert asker.search("zxqv") == asker.search(" ") == []
     with pytest.raises(MlcllError, match="unknown label"):

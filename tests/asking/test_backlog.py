@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import EXAMPLES
 
-from mlcll.asking import backlog, session
+from mlcll.asking import backlog, fitting
 from mlcll.asking.project import Project
 from mlcll.asking.session import Session, open_log
 from mlcll.evidence.judgements import Reply
@@ -27,7 +27,7 @@ class Gated:
         self.gate, self.failure = threading.Event(), None
 
     def encode(self, texts, **options):
-        counts = np.array([[text.count(own) for own in "aeioprst"] for text in texts]) + 0.1
+        counts = np.array([[text.count(letter) for letter in "aeioprst"] for text in texts]) + 0.1
         return counts / np.linalg.norm(counts, axis=1, keepdims=True)
 
     def batches(self, batches, *given):
@@ -44,7 +44,7 @@ def opened(tmp_path, monkeypatch):
     gated, batches = Gated(), backlog.Backlog.batches
     monkeypatch.setattr("mlcll.features.torch_texts.load", lambda *_: gated)
     monkeypatch.setattr(backlog.Backlog, "batches", lambda *given: gated.batches(batches, *given))
-    monkeypatch.setattr(session, "_FIRST_SAMPLE", 30)
+    monkeypatch.setattr(fitting, "_FIRST_SAMPLE", 30)
     files = {"label_file": EXAMPLES / "ticket_labels.csv", "answers": tmp_path / "log.csv"}
     options = FitOptions(id="ticket", ignore="not_about", encoder=str(tmp_path / "encoder"), **files)
     start = partial(Session, EXAMPLES / "tickets.csv", options, log := open_log(options), 0)
@@ -57,23 +57,23 @@ def opened(tmp_path, monkeypatch):
 
 def test_questions_come_from_a_sample_and_then_from_the_whole_table(opened):
     project, client, gated, start = opened
-    own = project.session
+    session = project.session
     screen = client.post("/key/next", json={}).json()["screen"]
-    assert own.backlog.is_encoded[screen["row"]]
+    assert session.backlog.is_encoded[screen["row"]]
     assert "30 of 240 rows" in client.get("/key/").text
-    own.record([Change(Reply(screen["row"], 0, "yes"))])
+    session.record([Change(Reply(screen["row"], 0, "yes"))])
     gated.gate.set()
     project.refitter._encoder.join()
     assert project.refitter.catch_up(60)
     assert client.get("/key/encoding").text == ""
-    np.testing.assert_array_equal(own.snapshot.probabilities, start().snapshot.probabilities)
+    np.testing.assert_array_equal(session.snapshot.probabilities, start().snapshot.probabilities)
 
 
 def test_the_tagger_and_a_search_do_not_take_rows_that_are_left_for_empty(opened):
     project, _, _, start = opened
     (screen, *_) = project.session.search("refund", 50)
     assert project.session.backlog.is_encoded[screen[0].row]
-    tables = (own.tagger().predict(EXAMPLES / "new_tickets.csv") for own in (project.session, start()))
+    tables = (session.tagger().predict(EXAMPLES / "new_tickets.csv") for session in (project.session, start()))
     assert next(tables).equals(next(tables))
 
 

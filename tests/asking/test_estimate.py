@@ -33,7 +33,7 @@ def judge(truth, probabilities, count, seed, per_row=1, error=0):
 
 def test_meeting_no_miss_does_not_read_as_finding_everything():
     runs = (judge(*population(1), 15, seed) for seed in range(50))
-    found, _, true = next(own for own in runs if not (own[1].is_yes & ~own[1].predicted).any())
+    found, _, true = next(run for run in runs if not (run[1].is_yes & ~run[1].predicted).any())
     assert found.recall.value == pytest.approx(true[1], abs=0.1)
 
 
@@ -43,7 +43,7 @@ def test_intervals_hold_the_truth_for_a_miscalibrated_model_and_wrong_answers(bo
     runs = [judge(*population(boldness), 300, seed, per_row, error) for seed in range(15)]
     true, (value, low, high) = (
         runs[0][2],
-        np.array([[own.precision, own.recall] for own, *_ in runs]).transpose(2, 0, 1),
+        np.array([[estimate.precision, estimate.recall] for estimate, *_ in runs]).transpose(2, 0, 1),
     )
     assert (((low <= true) & (true <= high)).mean(0) >= 0.8).all()
     assert value.mean(0) == pytest.approx(true, abs=0.07)

@@ -135,7 +135,7 @@ def test_screens_by_keyboard_alone_with_another_label_an_undo_and_a_search(page,
     page.keyboard.press("Enter")
     third = screen(page)
     assert logged(world)[3:] == [*((second, label, False) for label in more), (second, other, True)]
-    assert [own.label for own in read_answers([world.log], "id")[0].answers if own.is_added] == [other]
+    assert [line.label for line in read_answers([world.log], "id")[0].answers if line.is_added] == [other]
 
     page.keyboard.press("ArrowLeft")
     assert (screen(page), logged(world)) == ((second, [*more, other]), first)
@@ -152,5 +152,5 @@ def test_screens_by_keyboard_alone_with_another_label_an_undo_and_a_search(page,
     page.keyboard.press("Enter")
     assert screen(page) == third
     assert logged(world)[3:] == [("r0-77", label, label == "praise") for label in labels]
-    assert (found, {own.one_in for own in read_answers([world.log], "id")[0].answers[3:]}) == ("r0-77", {0})
+    assert (found, {line.one_in for line in read_answers([world.log], "id")[0].answers[3:]}) == ("r0-77", {0})
     assert page.evaluate("[window.ran, document.images.length]") == [None, 0]

@@ -30,7 +30,7 @@ def test_a_killed_server_has_lost_no_acknowledged_answer(cli, serve, world):
         for turn in range(count):
             screen = reply["screen"]
             reply = post(server, "answer", screen | {"answer": ("no", "yes")[turn % 2], "next": True})
-            acknowledged += [(screen["id"], own["label"], bool(turn % 2)) for own in screen["questions"]]
+            acknowledged += [(screen["id"], question["label"], bool(turn % 2)) for question in screen["questions"]]
         server.kill()
         server.wait()
         assert [answer[1:4] for answer in read_answers([world.log], "id")[0].answers] == acknowledged

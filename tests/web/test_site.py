@@ -73,7 +73,7 @@ def test_a_resent_answer_counts_once(client, world):
 
 def test_answers_are_taken_while_a_refit_is_stuck(client, world, monkeypatch):
     entered, released = threading.Event(), threading.Event()
-    monkeypatch.setattr(client.session, "refit", lambda: (entered.set(), released.wait(60)))
+    monkeypatch.setattr(client.session.fitting, "refit", lambda: (entered.set(), released.wait(60)))
     client.refitter.catch_up(0)
     assert entered.wait(60)
     question = take(client)
@@ -84,7 +84,7 @@ def test_answers_are_taken_while_a_refit_is_stuck(client, world, monkeypatch):
 
 
 def test_a_failed_refit_is_shown_and_loses_nothing(client, world, monkeypatch):
-    monkeypatch.setattr(client.session, "refit", lambda: 1 / 0)
+    monkeypatch.setattr(client.session.fitting, "refit", lambda: 1 / 0)
     client.refitter.catch_up(60)
     assert "ZeroDivisionError" in client.get("/progress").text
     assert answer(client, take(client), "yes").status_code == 200
@@ -122,7 +122,7 @@ def test_the_page_works_under_any_name_and_prefix(client, world):
     assert "data-needs-name" not in client.get("/").text
     assert client.get(f"{address}/static/ask.js").status_code == 200
     client.post(f"{address}/answer", json=take(client) | {"answer": "yes", "source": "desk 2"}, headers=headers)
-    assert [own.source for own in logged(world)] == ["desk 2"]
+    assert [line.source for line in logged(world)] == ["desk 2"]
 
 
 def test_the_labelled_table_never_has_a_label_that_was_refused(client, world):
@@ -168,7 +168,7 @@ def test_two_peoples_answers_to_one_question_both_stand_and_an_undo_takes_back_i
     answer(client, question, "yes", request="a", withdraws=[])
     assert answer(client, question, "no", request="b", withdraws=[], source="desk 2").json()["answers"] == 2
     answer(client, question, "undo", request="c", withdraws=["a"])
-    assert [own.is_yes for own in logged(world)] == [False]
+    assert [line.is_yes for line in logged(world)] == [False]
     assert client.post("/withdrawn", json={"requests": ["a", "b", "unsent"]}).json() == {"withdrawn": ["a"]}
 
 

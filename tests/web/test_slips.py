@@ -206,6 +206,6 @@ def test_a_picture_is_shown_whole_and_a_long_description_can_be_read(page, serve
     if per_row > 1:
         page.get_by_role("button", name="Read on about billing").click()
         assert page.evaluate(
-            "[...document.querySelectorAll('#ticks span')].every((own) => own.scrollHeight <= own.clientHeight + 1)"
+            "[...document.querySelectorAll('#ticks span')].every((span) => span.scrollHeight <= span.clientHeight + 1)"
         )
         assert not ticked(page)

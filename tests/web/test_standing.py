@@ -30,14 +30,14 @@ class Reference:
         self.said.append(SimpleNamespace(key=(row, label, person), word=word, request=request, n_changes=n_changes))
 
     def undo(self, requests):
-        self.said = [own for own in self.said if own.request not in requests]
+        self.said = [said for said in self.said if said.request not in requests]
 
     @staticmethod
     def _carried(state, action, old, new):
         after = {key: value for key, value in state.items() if key[1] not in old}
         for row, person in {(row, person) for row, label, person in state if label in old}:
             parts = [state.get((row, label, person), (0, None)) for label in old]
-            yeses, noes = ([own for own in parts if own[1] == word] for word in ("yes", "no"))
+            yeses, noes = ([part for part in parts if part[1] == word] for word in ("yes", "no"))
             if action == "rename":
                 after[row, new[0], person] = parts[0]
             elif action == "merge" and yeses:
@@ -59,14 +59,14 @@ class Reference:
     def _standing(self):
         state = {}
         for n_changes, change in enumerate([*self.changes, None]):
-            for turn, own in enumerate(self.said):
-                before = state.get(own.key, (-1, "skip"))
-                if own.n_changes != n_changes:
+            for turn, said in enumerate(self.said):
+                before = state.get(said.key, (-1, "skip"))
+                if said.n_changes != n_changes:
                     continue
-                if own.word is None:
-                    state = {key: value for key, value in state.items() if key != own.key or value[0] > turn}
-                elif before[1] == "skip" or (before[0] < turn and own.word != "skip"):
-                    state[own.key] = turn, own.word
+                if said.word is None:
+                    state = {key: value for key, value in state.items() if key != said.key or value[0] > turn}
+                elif before[1] == "skip" or (before[0] < turn and said.word != "skip"):
+                    state[said.key] = turn, said.word
             state = self._carried(state, *change) if change else state
         return state
 
@@ -101,15 +101,17 @@ class Team:
         return response.json()
 
     def _body(self, row, questions):
-        named = [own | {"request": f"q{next(self.names)}"} for own in questions]
+        named = [question | {"request": f"q{next(self.names)}"} for question in questions]
         source, revision = self.rng.choice(self.people), self._data.lineage.revision
         body = {"id": row, "questions": named, "source": source, "revision": revision, "withdraws": []}
         return body, len(self.reference.changes)
 
     def _deliver(self, body, n_changes):
         self._post("answer", **body)
-        for own in body["questions"]:
-            self.reference.say(body["id"], own["label"], body["source"], own["answer"], own["request"], n_changes)
+        for question in body["questions"]:
+            self.reference.say(
+                body["id"], question["label"], body["source"], question["answer"], question["request"], n_changes
+            )
         self.trail.append((body, n_changes))
 
     def _answered(self, row, labels):
@@ -125,11 +127,11 @@ class Team:
 
     def answer_next(self):
         if screen := self._post("next")["screen"]:
-            self._deliver(*self._answered(screen["id"], [own["label"] for own in screen["questions"]]))
+            self._deliver(*self._answered(screen["id"], [question["label"] for question in screen["questions"]]))
 
     def search(self):
         for screen in self._post("search", query=self.world.table.text[0])["screens"][:1]:
-            self._deliver(*self._answered(screen["id"], [own["label"] for own in screen["questions"]]))
+            self._deliver(*self._answered(screen["id"], [question["label"] for question in screen["questions"]]))
 
     def add(self):
         added = {"label": self.rng.choice(self._data.labels), "answer": "yes", "added": True}
@@ -148,7 +150,7 @@ class Team:
 
     def correct(self):
         if logged := self.project.session.logged:
-            reply = self.rng.choice([own for own in logged if own.is_carried] or logged)
+            reply = self.rng.choice([candidate for candidate in logged if candidate.is_carried] or logged)
             row, label = self._data.ids[reply.row], self._data.labels[reply.label]
             word = self.rng.choice(["yes", "no", "skip"])
             body, n_changes = self._body(row, [{"label": label, "answer": word, "withdraws": [reply.request]}])
@@ -159,9 +161,11 @@ class Team:
     def undo(self):
         if self.trail and self.trail[-1][1] == len(self.reference.changes):
             body, _ = self.trail.pop()
-            undos = [own | {"answer": "undo", "withdraws": [own["request"]]} for own in body["questions"]]
+            undos = [
+                question | {"answer": "undo", "withdraws": [question["request"]]} for question in body["questions"]
+            ]
             self._post("answer", **self._body(body["id"], undos)[0])
-            self.reference.undo([own["request"] for own in body["questions"]])
+            self.reference.undo([question["request"] for question in body["questions"]])
 
     def _change(self, action):
         old = self.rng.sample(self._data.labels, 1 + (action == "merge"))
@@ -172,7 +176,7 @@ class Team:
         self.reference.changes.append((action, old, new))
 
     def change_labels(self):
-        self._change(self.rng.choice(["rename", "split", *["merge"] * (len(self._data.labels) > 3)]))
+        self._change(self.rng.choice(["rename", "split", *(["merge"] if len(self._data.labels) > 3 else [])]))
 
     def change_labels_and_take_it_back(self):
         self.change_labels()
@@ -182,16 +186,20 @@ class Team:
         if action == "rename":
             self.reference.changes.append((action, new, old))
         else:
-            self.reference.undo([own["request"] for own in self.trail[-1][0]["questions"] if own["label"] in new])
+            self.reference.undo(
+                [question["request"] for question in self.trail[-1][0]["questions"] if question["label"] in new]
+            )
             self.reference.changes[-1] = "nothing", [], []
             self.reference.changes.append(("nothing", [], []))
 
     def check(self):
         session, data = self.project.session, read_training_data(self.world.path, self.options, may_be_empty=True)
         assert Counter(session.replies) == Counter(data.judgements.replies(is_logged=True))
-        held = sorted((data.ids[own.row], data.labels[own.label], own.source, own.word) for own in session.replies)
+        held = sorted(
+            (data.ids[reply.row], data.labels[reply.label], reply.source, reply.word) for reply in session.replies
+        )
         assert held == self.reference.state()
-        assert session.n_answers == sum(word != "skip" for *_, word in held)
+        assert session.history.n_answers == sum(word != "skip" for *_, word in held)
 
 
 STEPS = {Team.answer_again: 5, Team.correct: 4, Team.add: 2, Team.undo: 2, Team.change_labels: 3, Team.queue: 2}
@@ -201,7 +209,7 @@ STEPS = {Team.answer_again: 5, Team.correct: 4, Team.add: 2, Team.undo: 2, Team.
 def test_the_page_a_restart_and_the_rules_agree_after_every_step(world, seed):
     world.table[:12].to_csv(world.path, index=False)
     steps = {step: 1 for name, step in vars(Team).items() if not name.startswith("_") and name != "check"} | STEPS
-    team, done = Team(world, ["desk 1", "desk 2" * (seed % 2)], rng := random.Random(seed)), []
+    team, done = Team(world, ["desk 1", "desk 2" if seed % 2 else ""], rng := random.Random(seed)), []
     with team.stack:
         for step in rng.choices(list(steps), list(steps.values()), k=50):
             print(step.__name__)
@@ -219,13 +227,13 @@ def test_the_log_replaces_a_persons_sheet_and_a_crowds_table_keeps_its_votes(wor
 
     def words():
         data = read_training_data(world.path, FitOptions(**keywords))
-        return Counter(own.word for is_logged in (True, False) for own in data.judgements.replies(is_logged))
+        return Counter(reply.word for is_logged in (True, False) for reply in data.judgements.replies(is_logged))
 
     with Asker(world.path, **keywords) as asker:
         asker.answer(asked := SimpleNamespace(**question, one_in=0), "yes", source="desk 1")
-        assert words() == Counter(own.word for own in asker._session.replies) == {"yes": 3, "no": 1}
+        assert words() == Counter(reply.word for reply in asker._session.replies) == {"yes": 3, "no": 1}
         asker.undo(asked, source="desk 1")
-        assert words() == Counter(own.word for own in asker._session.replies) == {"yes": 2, "no": 2}
+        assert words() == Counter(reply.word for reply in asker._session.replies) == {"yes": 2, "no": 2}
 
 
 @pytest.mark.parametrize(("source", "words"), [("desk 1", ["no"]), ("", ["yes", "no"])])
@@ -234,4 +242,4 @@ def test_in_a_log_of_version_2_a_named_persons_later_answer_counts(world, source
     lines = [f"r0-0,billing,{word},,{source},{time},{word},2" for word, time in zip(("yes", "no"), times, strict=True)]
     world.log.write_text("\n".join(["id,label,answer,one_in,source,time,request,mlcll_log", *lines[::-1], ""]))
     data = read_training_data(world.path, FitOptions(**world.keywords))
-    assert [own.word for own in data.judgements.replies(is_logged=True)] == words
+    assert [reply.word for reply in data.judgements.replies(is_logged=True)] == words

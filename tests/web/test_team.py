@@ -36,7 +36,7 @@ def test_of_two_tabs_answers_to_one_question_the_later_stands_until_it_is_undone
 @pytest.mark.slow
 def test_the_log_is_what_three_tabs_were_told_whatever_they_do(page, serve, world):
     server, rng = serve(*(flags := [*world.flags, "--per-row", 1])), random.Random(0)
-    tabs = {own: [] for own in (page, page.context.new_page(), page.context.new_page())}
+    tabs = {tab: [] for tab in (page, page.context.new_page(), page.context.new_page())}
     for tab in tabs:
         tab.goto(server.address)
     for step in range(70):
@@ -54,8 +54,8 @@ def test_the_log_is_what_three_tabs_were_told_whatever_they_do(page, serve, worl
             server = serve(*flags, port=None)
             tab.goto(server.address)
         shown(tab)
-        assert sorted(logged(world)) == sorted(own for told in tabs.values() for own in told)
-        assert tab.locator("#last b").all_inner_texts() == [("no", "yes")[own[2]] for own in tabs[tab][-1:]]
+        assert sorted(logged(world)) == sorted(said for told in tabs.values() for said in told)
+        assert tab.locator("#last b").all_inner_texts() == ["yes" if said[2] else "no" for said in tabs[tab][-1:]]
 
 
 @pytest.mark.slow
@@ -115,7 +115,7 @@ def test_labels_change_on_the_page_and_another_tab_follows(page, serve, world):
     with page.expect_navigation():
         page.keyboard.press("y")
     expect(page.locator("#count")).to_have_text("1 answered")
-    second, third, fourth, fifth = (own for own in world.truth if own != label)
+    second, third, fourth, fifth = (other for other in world.truth if other != label)
     change("add", "", "<b>new", SCRIPT)
     change("merge", second, third, "both")
     change("split", fourth, "one", "the first", "two", "")
@@ -178,4 +178,4 @@ def test_two_named_people_answer_behind_nginx(page, serve, world, tmp_path, endi
             assert page.request.post(outside + "answer", data={"id": row, "label": label, "answer": "no"}).status == 403
         finally:
             proxy.terminate()
-    assert [own.source for own in read_answers([world.log], "id")[0].answers] == ["desk 1"] * 2 + ["desk 2"] * 2
+    assert [line.source for line in read_answers([world.log], "id")[0].answers] == ["desk 1"] * 2 + ["desk 2"] * 2

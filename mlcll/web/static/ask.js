@@ -1,14 +1,14 @@
 // One screen after another: saving, undoing and searching.
 
-import { edition, insist, log, newRequest, post, send, sendKept } from "./outbox.js";
+import { edition, insist, log, newRequest, pause, post, send, sendKept } from "./outbox.js";
 import { byId, element, showRow } from "./row.js";
 
 const view = await import(byId("ticks") ? "./ticks.js" : "./single.js");
 const buttons = [...document.querySelectorAll("[data-answer]")];
 const KEYS = new Map(buttons.map((button) => [button.getAttribute("aria-keyshortcuts"), button.dataset.answer]));
 const TRAIL = `mlcll ${log} screens ${edition}`;
-const UNDOABLE = 50;
-const EXCERPT = 200;
+const UNDOABLE = 50; // screens
+const EXCERPT = 200; // characters of the last row that are shown beside Undo
 const UNREAD_MS = 250; // a key this soon after the last answer is a slip: nobody has read the next row
 
 let trail = JSON.parse(sessionStorage.getItem(TRAIL) ?? "[]"); // this tab's screens, for undo
@@ -22,7 +22,7 @@ function showTrail() {
   byId("undo").setAttribute("aria-disabled", !last);
   byId("last").replaceChildren();
   if (last) {
-    const ticked = last.questions.filter((own) => own.answer === "yes").map((own) => own.label);
+    const ticked = last.questions.filter(({ answer }) => answer === "yes").map(({ label }) => label);
     const word = ticked.length ? "yes" : last.questions[0].answer;
     const said = byId("ticks") && word !== "skip" ? ticked.join(", ") || "none" : word;
     byId("last").append(element("b", { className: word }, said), element("bdi", {}, last.text));
@@ -32,12 +32,21 @@ function showTrail() {
 
 // A reply may have been corrected on Progress, or undone in a copy of this tab.
 async function checkTrail() {
-  const reply = await insist("withdrawn", { requests: trail.flatMap((own) => own.questions.map(({ request }) => request)) });
-  for (const own of trail) own.questions = own.questions.filter(({ request }) => !reply?.withdrawn.includes(request));
-  trail = trail.filter((own) => own.questions.length);
+  const requests = trail.flatMap((saved) => saved.questions.map(({ request }) => request));
+  const reply = await insist("withdrawn", { requests });
+  for (const saved of trail) saved.questions = saved.questions.filter(({ request }) => !reply?.withdrawn.includes(request));
+  trail = trail.filter((saved) => saved.questions.length);
   showTrail();
 }
 
+// The word above a screen: its place among a search's results, or why it differs from the screen before.
+function flagOf({ found, questions }, isNewLabel) {
+  if (found) return found;
+  if (questions[0].one_in) return "Spot check";
+  return isNewLabel ? "New label" : "";
+}
+
+// Shows the screen `next`, or else fetches one. `reply` is the server's latest status, if there is one.
 async function show(reply, next) {
   showTrail();
   const isStale = () => (reply?.edition ?? edition) !== edition; // someone has changed the labels
@@ -56,14 +65,14 @@ async function show(reply, next) {
   byId("done").hidden = Boolean(screen) || reply.out > 0;
   byId("elsewhere").hidden = Boolean(screen) || !reply.out;
   if (screen) {
-    const isNew = view.showLabels(screen.questions, screen.ticked) && trail.length;
-    byId("flag").textContent = screen.found ?? (screen.questions[0].one_in ? "Spot check" : isNew ? "New label" : "");
+    const isNewLabel = view.showLabels(screen.questions, screen.ticked) && trail.length > 0;
+    byId("flag").textContent = flagOf(screen, isNewLabel);
     byId("flag").hidden = !byId("flag").textContent;
     showRow(screen);
   }
   for (const button of document.querySelectorAll(".replies button")) button.disabled = !screen;
   const unread = lastAnswered + UNREAD_MS - performance.now();
-  if (unread > 0) await new Promise((resolve) => setTimeout(resolve, unread));
+  if (unread > 0) await pause(unread);
   setBusy(false);
 }
 
@@ -74,7 +83,7 @@ function setBusy(value) {
 
 const withTicks = () => screen && { ...screen, ticked: view.ticked() };
 
-// In both of these the trail is stored before the server is tried, so that it is right after a reload too.
+// In `undo` and `save` the trail is stored before the server is tried, so that it is right after a reload too.
 async function undo() {
   const { id, questions, ticked } = trail.pop();
   showTrail();
@@ -82,22 +91,32 @@ async function undo() {
   const undos = questions.map(({ label, one_in, added, request }) => ({ label, one_in, added, answer: "undo", request: newRequest(), withdraws: [request] }));
   const reply = await send({ id, questions: undos });
   if (reply?.screen && !byId("ticks") && reply.screen.questions.length > 1) { // saved before a restart with --per-row 1
-    ahead.push(...reply.screen.questions.map((own) => ({ ...reply.screen, questions: [own] })));
+    ahead.push(...reply.screen.questions.map((question) => ({ ...reply.screen, questions: [question] })));
     reply.screen = null;
   }
   await show(reply, reply?.screen ? { ...reply.screen, ticked } : ahead.pop());
 }
 
 async function save(answers) {
-  const chances = new Map(screen.questions.map((own) => [own.label, own.one_in]));
-  const said = answers.filter((own) => chances.has(own.label) || own.answer === "yes"); // not one that was added by mistake
-  const questions = said.map((own) => ({ ...own, one_in: chances.get(own.label) ?? 0, added: !chances.has(own.label), request: newRequest() }));
+  const oneInByLabel = new Map(screen.questions.map(({ label, one_in }) => [label, one_in]));
+  // A label that was added and then unticked was a mistake, and is not a no.
+  const said = answers.filter(({ label, answer }) => oneInByLabel.has(label) || answer === "yes");
+  const questions = said.map(({ label, answer }) => ({
+    label,
+    answer,
+    one_in: oneInByLabel.get(label) ?? 0,
+    added: !oneInByLabel.has(label),
+    request: newRequest(),
+  }));
   const text = screen.cells.map((cell) => cell.value).filter(Boolean).join(" · ").slice(0, EXCERPT);
   trail = [...trail.slice(1 - UNDOABLE), { id: screen.id, questions, text, ticked: view.ticked() }];
   showTrail();
   // A search may have found a row that is also waiting here.
-  for (const own of ahead.filter(({ id }) => id === screen.id)) own.questions = own.questions.filter(({ label }) => !said.some((reply) => reply.label === label));
-  ahead = ahead.filter((own) => own.questions.length);
+  const saidLabels = new Set(said.map(({ label }) => label));
+  for (const waiting of ahead.filter(({ id }) => id === screen.id)) {
+    waiting.questions = waiting.questions.filter(({ label }) => !saidLabels.has(label));
+  }
+  ahead = ahead.filter((waiting) => waiting.questions.length);
   const reply = await send({ id: screen.id, questions, withdraws: [] }, !ahead.length);
   if (!reply) trail.pop();
   await show(reply, ahead.pop() ?? reply?.screen);
@@ -105,26 +124,35 @@ async function save(answers) {
 
 function act(answer) {
   // A key pressed while waiting would answer a question that nobody has read.
-  if (isBusy || (answer === "undo" ? !trail.length : !screen)) return;
-  const answers = answer === "undo" ? [] : answer === "skip" ? screen.questions.map(({ label }) => ({ label, answer })) : view.answers(answer);
+  if (isBusy) return;
+  if (answer === "undo") {
+    if (!trail.length) return;
+    setBusy(true);
+    return undo();
+  }
+  if (!screen) return;
+  const answers = answer === "skip" ? screen.questions.map(({ label }) => ({ label, answer })) : view.answers(answer);
   if (!answers) return;
   setBusy(true);
-  if (answer !== "undo") lastAnswered = performance.now();
-  return answer === "undo" ? undo() : save(answers);
+  lastAnswered = performance.now();
+  return save(answers);
 }
 
 // A row that this tab already holds keeps its questions, so that it is read once.
 function asHeld(found, held, sought) {
   const same = held.find(({ id }) => id === found.id);
   if (!same || (sought && !byId("ticks"))) return found;
-  const isNew = ({ label }) => label.toLowerCase() === sought.toLowerCase() && !same.questions.some((own) => own.label === label);
+  const isNew = ({ label }) => label.toLowerCase() === sought.toLowerCase() && !same.questions.some((question) => question.label === label);
   return { ...same, questions: [...same.questions, ...found.questions.filter(isNew)] };
 }
 
+// Leaves out empty places and the screens that a search found, which the server has not lent to this tab.
+const onLoan = (screens) => screens.filter((held) => held && !held.found);
+
 // The rows that were found come next, in place of those of an earlier search.
 function showFound(screens, sought = "") {
-  const held = [...ahead, withTicks()].filter((own) => own && !own.found);
-  const found = screens.map((own, place) => ({ ...asHeld(own, held, sought), found: `Found: ${place + 1} of ${screens.length}` }));
+  const held = onLoan([...ahead, withTicks()]);
+  const found = screens.map((match, place) => ({ ...asHeld(match, held, sought), found: `Found: ${place + 1} of ${screens.length}` }));
   ahead = [...held, ...found.reverse()];
   return show(null, ahead.pop());
 }
@@ -186,7 +214,7 @@ document.addEventListener("keydown", (event) => {
   else if (!isBusy) view.handleKey(event);
 });
 addEventListener("pagehide", () => {
-  for (const { id, questions } of [...ahead, screen].filter((own) => own && !own.found)) post("give-back", { id, questions }, { keepalive: true });
+  for (const { id, questions } of onLoan([...ahead, screen])) post("give-back", { id, questions }, { keepalive: true });
 });
 addEventListener("pageshow", (event) => event.persisted && location.reload()); // its screen was given back
 

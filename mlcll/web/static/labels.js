@@ -29,7 +29,8 @@ async function change(edit) {
 for (const form of document.querySelectorAll("[data-action]")) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const [fields, button] = [new FormData(form), form.querySelector("button")];
+    const fields = new FormData(form);
+    const button = form.querySelector("button");
     const body = Object.fromEntries(["labels", "names", "descriptions"].map((name) => [name, fields.getAll(name)]));
     button.disabled = true;
     try {

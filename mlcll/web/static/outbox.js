@@ -21,7 +21,7 @@ export function post(path, body, options = {}) {
   return fetch(path, { method: "POST", headers, body: JSON.stringify({ source: person(), ...body, log, edition }), ...options });
 }
 
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 const keptKeys = () => Object.keys(localStorage).filter((key) => key.startsWith(KEPT));
 
 // Gives the reply, null if the server finds the request itself at fault, or undefined if it is worth trying again.
@@ -42,6 +42,7 @@ async function attempt(path, body, reassurance) {
   await pause(RETRY_MS);
 }
 
+// Repeats a request until the server answers it.
 export async function insist(path, body) {
   for (;;) {
     const reply = await attempt(path, body, "");
@@ -49,23 +50,30 @@ export async function insist(path, body) {
   }
 }
 
-// Delivers every tab's kept answers, oldest first, and gives the reply to `own`. The server counts each only once.
+// Delivers every tab's kept answers, oldest first, and gives the reply to `latest`, the body that this tab has just kept.
+// The server counts each answer only once.
 // The next screen comes only after all of them, since a server that has restarted does not know which rows are out.
-async function deliverAll(own = null, next = false) {
-  let [ownReply, wasAway] = [null, false];
+async function deliverAll(latest = null, next = false) {
+  let latestReply = null;
+  let wasAway = false; // whether the server was unreachable at some point
   for (;;) {
-    const ownKey = own && KEPT + own.request;
-    const [key, ...later] = [...new Set([...keptKeys(), ownKey])].filter(Boolean).sort();
+    const latestKey = latest && KEPT + latest.request;
+    const [key, ...later] = [...new Set([...keptKeys(), latestKey])].filter(Boolean).sort();
     if (!key) break;
-    const body = key === ownKey ? { ...own, next: next && !later.length && !wasAway } : JSON.parse(localStorage.getItem(key));
+    const body = key === latestKey ? { ...latest, next: next && !later.length && !wasAway } : JSON.parse(localStorage.getItem(key));
     const reply = body && (await attempt("answer", body, "Your answer is kept here until it is saved."));
-    wasAway ||= reply === undefined;
-    if (reply === undefined) continue;
+    if (reply === undefined) {
+      wasAway = true;
+      continue;
+    }
     localStorage.removeItem(key);
-    if (key === ownKey) [own, ownReply] = [null, reply];
+    if (key === latestKey) {
+      latest = null;
+      latestReply = reply;
+    }
   }
-  if (wasAway && next) await pause(1.5 * RETRY_MS); // for the answers that other browsers have kept
-  return ownReply;
+  if (wasAway && next) await pause(1.5 * RETRY_MS); // so that other browsers can deliver their kept answers first
+  return latestReply;
 }
 
 function inTurn(task) {
@@ -86,7 +94,7 @@ export function send(replies, next = false) {
   return inTurn(() => deliverAll(body, next));
 }
 
-// Gives whether there were any.
+// Delivers any kept answers, and gives whether there were some.
 export async function sendKept() {
   const hasKept = keptKeys().length > 0;
   await inTurn(() => deliverAll());

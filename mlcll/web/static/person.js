@@ -1,7 +1,8 @@
 // Who answers. A browser is asked once where colleagues share the page, and remembers the name.
 
 const KEY = `mlcll ${document.body.dataset.log} name`;
-const [button, dialog] = [document.getElementById("who"), document.getElementById("naming")];
+const button = document.getElementById("who");
+const dialog = document.getElementById("naming");
 const field = dialog.querySelector("input");
 
 export const person = () => localStorage.getItem(KEY) ?? document.body.dataset.source;
@@ -17,7 +18,8 @@ function askName() {
 }
 
 dialog.querySelector("form").addEventListener("submit", () => {
-  localStorage.setItem(KEY, [...field.value.normalize("NFKC").replace(/\p{Cc}/gu, "").trim()].slice(0, field.maxLength).join(""));
+  const printable = field.value.normalize("NFKC").replace(/\p{Cc}/gu, "").trim();
+  localStorage.setItem(KEY, [...printable].slice(0, field.maxLength).join(""));
   showName();
 });
 button.addEventListener("click", async () => {

@@ -5,12 +5,13 @@ import { insist, newRequest, send, sendKept, warn } from "./outbox.js";
 const news = document.getElementById("news");
 
 // Answers that were still queued when this page was made would be shown as they were before.
-const requests = [...document.querySelectorAll(".answer[data-request]")].map((own) => own.dataset.request);
+const requests = [...document.querySelectorAll(".answer[data-request]")].map((entry) => entry.dataset.request);
 const isStale = (await sendKept()) || (await insist("withdrawn", { requests }))?.withdrawn.length;
 if (isStale) location.reload();
 
+// Changes the page's total and the label's count of this word by `step`.
 function count(word, label, step) {
-  const details = [...document.querySelectorAll("details")].find((own) => own.dataset.label === label);
+  const details = [...document.querySelectorAll("details")].find((section) => section.dataset.label === label);
   for (const home of [document.getElementById("words"), details]) {
     const tally = home.querySelector(`[data-count=${word}]`);
     if (tally) tally.textContent = Number(tally.textContent) + step;
@@ -20,9 +21,10 @@ function count(word, label, step) {
 for (const button of document.querySelectorAll(".choices button")) {
   button.addEventListener("click", async () => {
     const { id, label, request: before, word } = button.closest(".answer").dataset;
-    const [answer, request] = [button.dataset.answer, newRequest()];
+    const { answer } = button.dataset;
+    const request = newRequest();
     // An answer can be listed twice. A further correction must name this one, even before it is delivered.
-    const copies = [...document.querySelectorAll(".answer")].filter(({ dataset: own }) => own.request === before && own.id === id && own.label === label);
+    const copies = [...document.querySelectorAll(".answer")].filter(({ dataset }) => dataset.request === before && dataset.id === id && dataset.label === label);
     for (const copy of copies) Object.assign(copy.dataset, { request, word: answer });
     const reply = await send({ id, questions: [{ label, answer, request, withdraws: [before] }] });
     if (!reply) return;

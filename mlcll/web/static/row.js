@@ -4,7 +4,7 @@ const LONG_TEXT = 400;
 
 export const byId = (id) => document.getElementById(id);
 // Each label's description and number, by its name.
-export const labels = new Map([...byId("labels").options].map((own, number) => [own.value, { description: own.text, number }]));
+export const labels = new Map([...byId("labels").options].map((option, number) => [option.value, { description: option.text, number }]));
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

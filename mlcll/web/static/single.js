@@ -6,7 +6,7 @@ const GOLDEN_ANGLE = 137.5; // neighbouring labels get hues far apart
 
 let shown = [];
 
-// Gives whether the label is another than before.
+// Shows the question's label, and gives whether it differs from the one before.
 export function showLabels(questions) {
   shown = questions;
   const { label } = questions[0];

@@ -5,10 +5,11 @@ import { byId, element, labels } from "./row.js";
 const KEYS = "1234567890";
 const MOST_MATCHES = 6;
 
-const [finder, matches] = [byId("finder"), byId("matches")];
+const finder = byId("finder");
+const matches = byId("matches");
 const boxes = () => [...byId("ticks").querySelectorAll("input")];
 const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replace(/[_-]/g, " ").toLowerCase();
-let picked = 0; // among the matches
+let picked = 0; // the place of the highlighted match
 
 function caption(label) {
   const { description } = labels.get(label);
@@ -18,7 +19,8 @@ function caption(label) {
 function addBox(label) {
   const box = element("input", { type: "checkbox", value: label });
   const key = element("kbd", { ariaHidden: true }, KEYS[boxes().length] ?? "");
-  const [text, more] = [caption(label), element("button", { type: "button", className: "quiet more", ariaLabel: `Read on about ${label}` }, "More")];
+  const text = caption(label);
+  const more = element("button", { type: "button", className: "quiet more", ariaLabel: `Read on about ${label}` }, "More");
   byId("ticks").append(element("label", { title: labels.get(label).description }, box, key, text, more));
   more.hidden = true;
   new ResizeObserver(() => (more.hidden = text.scrollHeight <= text.clientHeight + 1)).observe(text);
@@ -32,9 +34,14 @@ function addBox(label) {
 function showMatches() {
   const words = plain(finder.value).split(" ").filter(Boolean);
   const has = (text) => words.every((word) => plain(text).includes(word));
-  const rank = (name) => (plain(name) === words.join(" ") ? 0 : plain(name).startsWith(words[0]) && has(name) ? 1 : has(name) ? 2 : 3);
-  const found = words.length ? [...labels.keys()].filter((name) => has(`${name} ${labels.get(name).description}`)) : [];
-  const shown = found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
+  // The exact name comes first, then names that start with the first word, other names, and matches in descriptions.
+  const rank = (name) => {
+    if (plain(name) === words.join(" ")) return 0;
+    if (!has(name)) return 3;
+    return plain(name).startsWith(words[0]) ? 1 : 2;
+  };
+  const matching = words.length ? [...labels.keys()].filter((name) => has(`${name} ${labels.get(name).description}`)) : [];
+  const shown = matching.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
   picked = Math.max(0, Math.min(picked, shown.length - 1));
   matches.replaceChildren(...shown.map((label, place) => {
     const option = element("li", { id: `match-${place}`, role: "option", ariaSelected: place === picked }, caption(label));
@@ -55,7 +62,7 @@ function closeFinder() {
 
 function add(label) {
   if (label === undefined) return;
-  const box = boxes().find((own) => own.value === label) ?? addBox(label);
+  const box = boxes().find(({ value }) => value === label) ?? addBox(label);
   box.checked = true;
   box.scrollIntoView({ block: "nearest" });
   closeFinder();
@@ -72,7 +79,7 @@ export function showLabels(questions, earlierTicks = []) {
   closeFinder();
 }
 
-// Null while a label is half typed: saving would lose it.
+// Gives each label's answer, or null while a label is half typed: saving would lose it.
 export function answers() {
   if (!finder.value.trim()) return boxes().map((box) => ({ label: box.value, answer: box.checked ? "yes" : "no" }));
   finder.focus();
