@@ -26,13 +26,13 @@ ROOT = Path(__file__).resolve().parent
 VENV = Path(os.environ.get("VENV") or ROOT / ".venv").resolve()
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 TESTED_TORCH = "torch==2.13.0"
-_OLDEST_MACOS = 14  # for which that release is built, and for Apple silicon only
+_OLDEST_MACOS = 14  # the oldest for which TESTED_TORCH is built, and only for Apple silicon
 _WORKERS = "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 def run(program: str | Path, *arguments: object, cwd: Path = ROOT, **variables: str) -> None:
-    """A bare name is a program of the environment."""
+    """Run a program, and exit if it fails. A bare name is looked up in the virtual environment."""
     print("+", program, *arguments, flush=True)
     if status := subprocess.call([BIN / program, *map(str, arguments)], cwd=cwd, env=os.environ | variables):
         sys.exit(status)
@@ -52,7 +52,7 @@ def torch_requirement() -> str:
 
 
 def install(package: str = ".[dev]") -> None:
-    """Does nothing if this was done before, from the same pyproject.toml."""
+    """Set up the virtual environment, unless that was done before from the same pyproject.toml."""
     wanted = (ROOT / "pyproject.toml").read_bytes() + f"{torch_requirement()} {package}".encode()
     stamp = VENV / f".installed-{hashlib.sha256(wanted).hexdigest()[:12]}"
     if stamp.exists():
@@ -77,14 +77,14 @@ def test() -> None:
 
 
 def slow() -> None:
-    """The tests that download pretrained models, start real servers, or take long for the processes that they start."""
+    """Run the tests that download pretrained models, start real servers or take long."""
     too_large_for_dev = "pyspark>=4", "hydra-optuna-sweeper", "mlflow-skinny", "sqlalchemy", "alembic", "wandb", "gguf"
     run("python", "-m", "pip", "install", "--quiet", *flags("PIP_FLAGS"), *too_large_for_dev)
     run("python", "-m", "pytest", "-m", "slow", *flags("PYTEST_FLAGS"))
 
 
 def gpu() -> None:
-    """The tests that need a CUDA GPU, then the paper's grid on it beside ordinary Lightning on the same card."""
+    """Run the tests that need a CUDA GPU, then time the paper's grid on it against ordinary Lightning."""
     cause = "There is no CUDA GPU that torch can use, so nothing was run."
     run("python", "-c", f"import sys, torch; sys.exit(None if torch.cuda.is_available() else {cause!r})")
     run("python", "-m", "pytest", "-m", "gpu", *flags("PYTEST_FLAGS"))
@@ -102,22 +102,29 @@ def docs() -> None:
     run("mkdocs", "build", "--strict")
 
 
+def require_every_source(built: Path) -> None:
+    """Stop unless the wheel holds every file of mlcll/ and conf/."""
+    with zipfile.ZipFile(built) as archive:
+        packed = {name.removeprefix("mlcll/") for name in archive.namelist()}
+    sources = (path for folder in ("mlcll", "conf") for path in (ROOT / folder).rglob("[!.]*.*"))
+    wanted = {
+        path.relative_to(ROOT).as_posix().removeprefix("mlcll/")
+        for path in sources
+        if path.parent.name != "__pycache__"
+    }
+    if missing := wanted - packed:
+        sys.exit(f"The wheel lacks {', '.join(sorted(missing))}")
+
+
 def wheel() -> None:
-    """Build it from the sdist, and use it where no checkout is in reach."""
+    """Build the wheel from the sdist, and run its commands away from the checkout."""
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         site = Path(scratch, "site")
         tickets = ROOT / "examples" / "tickets.csv"
         run("python", "-m", "build", "--quiet", "--outdir", home, ".")
         (built,) = home.glob("*.whl")
-        with zipfile.ZipFile(built) as archive:
-            packed = {name.removeprefix("mlcll/") for name in archive.namelist()}
-        sources = (path for folder in ("mlcll", "conf") for path in (ROOT / folder).rglob("[!.]*.*"))
-        wanted = {
-            p.relative_to(ROOT).as_posix().removeprefix("mlcll/") for p in sources if p.parent.name != "__pycache__"
-        }
-        if missing := wanted - packed:
-            sys.exit(f"The wheel lacks {', '.join(sorted(missing))}")
+        require_every_source(built)
         run("python", "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, built)
         variables = _ONE_THREAD | {"PYTHONPATH": str(site)}
         run("python", "-c", f"import mlcll; assert mlcll.__file__.startswith({str(site)!r})", cwd=home, **variables)
@@ -132,27 +139,31 @@ def wheel() -> None:
 
 
 def small() -> None:
-    """The small install, in an environment of its own and away from the checkout: its size, and every job of it."""
+    """Build the small wheel from its sdist, install it in a fresh environment, and check its size and its commands."""
     with tempfile.TemporaryDirectory() as scratch:
-        venv.create(home := Path(scratch, "venv"), symlinks=os.name != "nt")
+        run("python", "-m", "build", "--quiet", "--outdir", scratch, "small")
+        (built,) = Path(scratch).glob("*.whl")
+        require_every_source(built)
+        home = Path(scratch, "venv")
+        venv.create(home, symlinks=os.name != "nt")
         python = home / BIN.name / "python"
-        run("python", "-m", "pip", "--python", python, "install", "--quiet", *flags("PIP_FLAGS"), "./small[onnx,serve]")
+        package = f"{built}[onnx,serve]"
+        run("python", "-m", "pip", "--python", python, "install", "--quiet", *flags("PIP_FLAGS"), package)
         run(python, "-I", ROOT / "tests" / "small_install.py", BIN / "python", cwd=Path(scratch), PYTHONPATH="")
 
 
 def lowest_versions() -> list[str]:
-    """Each requirement of the package and of its extras for users, at its lower bound."""
+    """Return each requirement of the package and of its extras for users, pinned to its lower bound."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = (
-        own
-        for name, own in project["optional-dependencies"].items()
-        if name not in ("dev", "docs", "optuna", "mlflow", "wandb")
-    )
-    return [own.partition(",")[0].replace(">=", "==") for group in (project["dependencies"], *extras) for own in group]
+    requirements = list(project["dependencies"])
+    for extra, extra_requirements in project["optional-dependencies"].items():
+        if extra not in ("dev", "docs", "optuna", "mlflow", "wandb"):
+            requirements += extra_requirements
+    return [requirement.partition(",")[0].replace(">=", "==") for requirement in requirements]
 
 
 def oldest() -> None:
-    """The tests, on the lowest declared versions, in an environment of their own. Those that need datasets skip."""
+    """Run the tests on the lowest declared versions, in a separate environment. Tests that need datasets skip."""
     home = VENV.with_name(f"{VENV.name}-oldest")
     if not (home / "pyvenv.cfg").exists():
         venv.create(home, symlinks=os.name != "nt", with_pip=True)
