@@ -12,7 +12,12 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--against", metavar="METHOD", help="the method that the others are tested against (default: gdf)"
     )
-    parser.add_argument("--test", choices=["paired", "corrected"], default="paired", help="the test behind the symbols")
+    parser.add_argument(
+        "--test",
+        choices=["paired", "corrected"],
+        default="paired",
+        help="the t-test that marks significant differences",
+    )
     for flag, metavar, summary in (
         ("--methods", "METHOD", "show only these, in this order: methods, or columns such as 'mlknn k=5'"),
         ("--metrics", "METRIC", "show only these, in this order"),

@@ -23,12 +23,13 @@ def warn(message: str) -> None:
 
 
 class RecordSource(str):
-    """What messages call rows that are in no file, and so have numbers in place of lines."""
+    """The name, in messages, of rows that come from no file. Errors then give a record's number, not a line's."""
 
     __slots__ = ()
 
 
 def file_error(path: object, cause: str, line: int | None = None) -> MlcllError:
+    """Return an error that names the file, the line if there is one, and the cause."""
     unit = "record" if isinstance(path, RecordSource) else "line"
     return MlcllError(f"{path}: {cause}" if line is None else f"{path}, {unit} {line}: {cause}")
 
@@ -38,7 +39,7 @@ def newer_format_error(path: object, version: object, known: int) -> MlcllError:
 
 
 def listed(names: Iterable[object], most: int = 20) -> str:
-    """Names for a message, cut short when there are many."""
+    """Join names for a message. Beyond the first `most`, they are only counted."""
     texts = [str(name) for name in names]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more

@@ -11,7 +11,7 @@ from scipy import sparse
 from mlcll.core.repeats import first_copies
 from mlcll.core.tables import Matrix, take_rows
 
-# What a method may say that it uses, with the words for a message.
+# The kinds of evidence that a method can list in its `uses`, and what messages call each.
 KINDS = {
     "marks": "marks",
     "answers": "yes/no answers",
@@ -26,8 +26,9 @@ KEYWORDS = "keywords"  # the source of the guesses that the label file's keyword
 _MATRICES = ("marks", "yes", "no", "named", "audit")
 
 
-def _cells(values: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array:
-    matrix = sparse.csr_array(shape if values is None else values, dtype=dtype, copy=True)
+def _cells(entries: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array:
+    """Return a CSR copy with no duplicates or stored zeros. `None` gives an empty matrix."""
+    matrix = sparse.csr_array(shape if entries is None else entries, dtype=dtype, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     if matrix.nnz < 2**31:
@@ -38,7 +39,7 @@ def _cells(values: Any, shape: tuple[int, int], dtype: type) -> sparse.csr_array
 
 @dataclass(frozen=True)
 class Guesses:
-    """What one machine says about n rows."""
+    """What one machine, such as a language model or a keyword rule, says about the labels of n rows."""
 
     source: str
     cells: sparse.csr_array  # (n, K): 1 + the probability, so that no stored value is 0
@@ -46,26 +47,28 @@ class Guesses:
 
     @property
     def rows(self) -> np.ndarray:
-        """Those that it speaks of."""
+        """The indices of the rows for which the source made a guess."""
         return np.flatnonzero(self.whole | (np.diff(self.cells.indptr) > 0))
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """(K,): those that it ever names."""
+        """(K,): whether the source makes a guess about the label on any row."""
         return np.bincount(self.cells.indices, minlength=self.cells.shape[1]) > 0
 
     @property
     def vary(self) -> bool:
-        """Whether it says different things about some label on different rows."""
+        """Whether the source's probability for some label differs from one row to another."""
         cells = self.cells.tocoo()
         counts = np.bincount(cells.col)
-        values = np.bincount(cells.col, cells.data)
-        is_implied = np.bincount(cells.col, self.whole[cells.row]) < self.whole.sum()
-        means = values[cells.col] / counts[cells.col]
-        return bool((abs(cells.data - np.where(is_implied[cells.col], 1, means)) > 1e-3).any())
+        totals = np.bincount(cells.col, cells.data)
+        means = totals[cells.col] / counts[cells.col]
+        # A whole set that leaves a label out implies a no, which would be stored as 1.
+        has_implied_no = np.bincount(cells.col, self.whole[cells.row]) < self.whole.sum()
+        if_constant = np.where(has_implied_no[cells.col], 1, means)
+        return bool((abs(cells.data - if_constant) > 1e-3).any())
 
     def on_rows(self, rows: np.ndarray) -> sparse.csr_array:
-        """As `cells`, with the noes of whole sets too."""
+        """Return these rows of `cells`, with the noes that whole sets imply filled in."""
         noes = sparse.csr_array(self.whole[rows, None]) @ sparse.csr_array(self.labels[None])
         return sparse.csr_array(self.cells[rows].maximum(noes), dtype=np.float32)
 
@@ -86,15 +89,16 @@ class Edits:
 
     @property
     def rows(self) -> np.ndarray:
+        """The indices of the rows that the source could change."""
         return np.flatnonzero(self.turns)
 
     @property
     def is_changed(self) -> np.ndarray:
-        """(n,)."""
+        """(n,): whether the row's final labels differ from those that were shown."""
         return np.diff((self.shown != self.final).indptr) > 0
 
     def offered(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, K), dense."""
+        """Return a dense (rows, K) mask of the labels that could be added to each of these rows."""
         return self.turns[rows, None] >= self.first_turns
 
     def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Edits":
@@ -133,7 +137,7 @@ class Evidence:
         offer_of_row: np.ndarray | None = None,
         shape: tuple[int, int] | None = None,
     ) -> "Evidence":
-        """From dense or sparse matrices. What is left out is empty, and every label was on offer."""
+        """Build evidence from dense or sparse matrices. What is left out is empty, and every label was on offer."""
         size = shape or next(np.shape(part) for part in (marks, yes, no, named, audit) if part is not None)
         n_rows, n_labels = size
         cells = partial(_cells, shape=(n_rows, n_labels))
@@ -149,7 +153,7 @@ class Evidence:
         )
 
     def with_answers(self, yes: sparse.csr_array, no: sparse.csr_array) -> "Evidence":
-        """In place of its own. The counts stay whole numbers unless some answer is only a part of a yes."""
+        """Return a copy with these answers instead. The counts stay integers unless some yes is fractional."""
         dtype = np.float32 if (yes.data % 1).any() else np.int32
         return self.replace(yes=_cells(yes, self.shape, dtype), no=_cells(no, self.shape, dtype))
 
@@ -159,11 +163,17 @@ class Evidence:
 
     @property
     def kinds(self) -> set[str]:
-        """The keys of KINDS that occur."""
-        offers_bind = not self.offers[np.unique(self.offer_of_row)].all()
-        present = self.marks.nnz, self.yes.nnz + self.no.nnz, self.named.nnz, self.audited.any(), offers_bind
-        has_feedback = any(edits.is_feedback for edits in self.edits)
-        return {kind for kind, occurs in zip(KINDS, (*present, self.guesses, has_feedback), strict=True) if occurs}
+        """The keys of KINDS for which there is some evidence."""
+        occurs = {
+            "marks": self.marks.nnz > 0,
+            "answers": self.yes.nnz + self.no.nnz > 0,
+            "named": self.named.nnz > 0,
+            "audit": self.audited.any(),
+            "offers": not self.offers[np.unique(self.offer_of_row)].all(),
+            "guesses": bool(self.guesses),
+            "feedback": any(edits.is_feedback for edits in self.edits),
+        }
+        return {kind for kind in KINDS if occurs[kind]}
 
     @cached_property
     def informed(self) -> np.ndarray:
@@ -176,7 +186,7 @@ class Evidence:
         """(K,): whether anything is known or guessed about the label."""
         edited = (edits.shown + edits.final for edits in self.edits)
         by_people = sum((self.named, *self.answer_counts(), *edited), self.marks).sum(0) > 0
-        return np.any([by_people, *(own.labels for own in self.guesses)], axis=0)
+        return np.any([by_people, *(guess.labels for guess in self.guesses)], axis=0)
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -184,31 +194,33 @@ class Evidence:
         return self.marks.toarray()
 
     def offered(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(rows, K), dense."""
+        """Return a dense (rows, K) mask of the labels that were on offer for each of these rows."""
         return self.offers[self.offer_of_row[rows]]
 
     def answer_counts(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """Yeses and noes, an audited row counting as one answer for each label on offer."""
+        """Return the counts of yeses and of noes. An audited row counts as one answer for each label on offer."""
         rows = np.flatnonzero(self.audited)
         place, labels = np.nonzero(self.offered(rows) & ~self.audit[rows].toarray())
         absent = sparse.csr_array((np.ones(len(labels), np.int32), (rows[place], labels)), shape=self.shape)
         return self.yes + self.audit.astype(np.int32), self.no + absent
 
     def final_sets(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """(n, K): the labels that feedback left on its rows. And (n,): which rows those are."""
+        """Return the (n, K) labels that feedback left on its rows, and an (n,) mask of those rows."""
         feedback = [edits for edits in self.edits if edits.is_feedback]
         finals = sum((edits.final for edits in feedback), sparse.csr_array(self.shape, dtype=bool))
         return finals, sum((edits.turns for edits in feedback), np.zeros(self.shape[0], int)) > 0
 
     def answer_matrix(self) -> np.ndarray:
-        """(n, K), dense float32: the share of a cell's answers that are yes, and NaN where nobody asked."""
+        """Return a dense float32 (n, K) array: the share of a cell's answers that are yes, or NaN if it has none."""
         yes, no = (counts.astype(np.float32).toarray() for counts in self.answer_counts())
         with np.errstate(invalid="ignore"):
             return yes / (yes + no)
 
     def take(self, rows: np.ndarray) -> "Evidence":
         parts = {name: take_rows(getattr(self, name), rows) for name in (*_MATRICES, "audited", "offer_of_row")}
-        guesses = tuple(Guesses(own.source, take_rows(own.cells, rows), own.whole[rows]) for own in self.guesses)
+        guesses = tuple(
+            Guesses(guess.source, take_rows(guess.cells, rows), guess.whole[rows]) for guess in self.guesses
+        )
         edits = tuple(edits.take(rows) for edits in self.edits)
         votes = self.votes
         return self.replace(guesses=guesses, edits=edits, votes=None if votes is None else votes[rows], **parts)
@@ -216,8 +228,9 @@ class Evidence:
     def take_labels(self, labels: np.ndarray) -> "Evidence":
         parts = {name: getattr(self, name)[:, labels] for name in (*_MATRICES, "offers")}
         if self.votes is not None:
-            parts["votes"] = self.votes[:, np.arange(self.votes.shape[1]).reshape(-1, self.shape[1])[:, labels].ravel()]
-        guesses = tuple(Guesses(own.source, own.cells[:, labels], own.whole) for own in self.guesses)
+            columns_by_person = np.arange(self.votes.shape[1]).reshape(-1, self.shape[1])
+            parts["votes"] = self.votes[:, columns_by_person[:, labels].ravel()]
+        guesses = tuple(Guesses(guess.source, guess.cells[:, labels], guess.whole) for guess in self.guesses)
         edits = tuple(edits.take(slice(None), labels) for edits in self.edits)
         return self.replace(guesses=guesses, edits=edits, **parts)
 
@@ -240,7 +253,7 @@ class EvidenceTable:
     blocks: tuple[tuple[str, int, int], ...] = ()
     # (K, D), sparse: how far each feature that counts a word means what the description does, if an encoder can tell.
     related_words: Any = None
-    # (n,): equal for rows that are near copies. If None, only rows with equal features are copies.
+    # (n,): a group number, which rows that are near copies share. If None, only rows with equal features are copies.
     copy_groups: np.ndarray | None = None
 
     @classmethod
@@ -258,10 +271,10 @@ class EvidenceTable:
         return dataclasses.replace(self, features=features, evidence=evidence, copy_groups=groups)
 
     def copies(self) -> np.ndarray:
-        """(n,): for each row, the first of those that must stay on its side of any split."""
+        """Return, for each row, the index of its first copy. Copies must stay on the same side of any split."""
         return first_copies(self.features if self.copy_groups is None else self.copy_groups)
 
     def take_labels(self, labels: np.ndarray) -> "EvidenceTable":
         by_label = {"descriptions": self.descriptions, "related_words": self.related_words}
-        taken = {name: own[labels] for name, own in by_label.items() if own is not None}
+        taken = {name: matrix[labels] for name, matrix in by_label.items() if matrix is not None}
         return dataclasses.replace(self, evidence=self.evidence.take_labels(labels), **taken)

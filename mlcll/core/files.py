@@ -14,20 +14,20 @@ from typing import IO, Any
 
 from mlcll.core.errors import MlcllError, file_error
 
-SPREADSHEET_DIGITS = 15  # of a number: a spreadsheet turns the rest into zeros
+SPREADSHEET_DIGITS = 15  # a spreadsheet keeps this many digits of a number, and turns the rest into zeros
 MODEL_IN_FOLDER = "tagger.mlcll"
 _REPLACE_TRIES = 20
 _REPLACE_PAUSE = 0.05
-_HEAD_BYTES = 4_000_000  # hold ten lines of predictions, with any number of labels
+_HEAD_BYTES = 4_000_000  # enough for ten lines of predictions, with any number of labels
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is `-`, a pipe or a device such as /dev/null, which can be neither reread nor replaced."""
+    """Tell whether the path is `-`, a pipe or a device such as /dev/null, which cannot be reread or replaced."""
     return str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
 
 
 def model_file_in(path: Path) -> Path:
-    """The path itself, or the model file in an exported folder."""
+    """Return the model file inside an exported folder, or the path itself if it is not a folder."""
     return path / MODEL_IN_FOLDER if os.path.isdir(path) else path
 
 
@@ -42,7 +42,10 @@ def _partial_file(folder: Path) -> Path:
 
 
 def replace_file(source: Path, target: Path) -> None:
-    """Windows refuses while anything has the target open, which another job or a virus scanner does for a moment."""
+    """Move `source` over `target`, and retry for a second if that is refused.
+
+    Windows refuses while anything has the target open, as another job or a virus scanner may for a moment.
+    """
     for _ in range(_REPLACE_TRIES):
         with suppress(PermissionError):
             return os.replace(source, target)
@@ -103,7 +106,7 @@ def atomic_file(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Atomically, as UTF-8."""
+    """Write the text as UTF-8, atomically."""
     with atomic_file(path) as file:
         file.write(text)
 
@@ -116,12 +119,12 @@ def spreadsheet_text(text: str) -> str:
 
 
 def spreadsheet_id(text: str) -> str:
-    """Put one before a number that it would round, too."""
+    """Put an apostrophe before an id that a spreadsheet would round as a number or run as a formula."""
     return "'" + text if len(text) > SPREADSHEET_DIGITS and text.isdecimal() else spreadsheet_text(text)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> int:
-    """Returns the number of rows, the header included."""
+    """Write the rows atomically, and return their number, the header included."""
     count = 0
     with atomic_file(path) as file:
         writer = csv.writer(file)
@@ -130,8 +133,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> int:
     return count
 
 
-def require_own_kind(out: Path, kind: str, is_own: Callable[[str], bool]) -> None:
-    """Refuse to replace a file that is not of this `kind`, which `is_own` tells by the file's beginning."""
+def require_own_kind(out: Path, kind: str, is_of_kind: Callable[[str], bool]) -> None:
+    """Refuse to replace a file that is not of this `kind`. `is_of_kind` is given the start of the file's text."""
     if is_stream(out) or not os.path.isfile(out):
         return
     try:
@@ -139,7 +142,7 @@ def require_own_kind(out: Path, kind: str, is_own: Callable[[str], bool]) -> Non
             head = file.read(_HEAD_BYTES)
     except OSError as error:
         raise _unwritable(out, error) from error
-    if head and not is_own(head.decode(errors="replace")):
+    if head and not is_of_kind(head.decode(errors="replace")):
         raise file_error(out, f"exists and is no {kind} from mlcll, so it is not replaced; choose another name")
 
 

@@ -14,7 +14,7 @@ _GOLDEN, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9
 
 
 def mixed(keys: np.ndarray) -> np.ndarray:
-    """A hash of each 64-bit key."""
+    """Return a hash of each 64-bit key."""
     keys = keys + _GOLDEN
     keys = (keys ^ keys >> 30) * _MIX_1
     keys = (keys ^ keys >> 27) * _MIX_2
@@ -35,21 +35,21 @@ def _matrix_hashes(matrix: Any) -> np.ndarray:
 
 
 def row_hashes(*parts: Any) -> np.ndarray:
-    """(n,): 64 bits that are equal for rows that are equal in every part: a matrix, a vector or a Frame."""
+    """Return a 64-bit hash of each row, over all the parts. A part is a matrix, a vector or a Frame."""
     hashes = np.zeros(parts[0].shape[0], dtype=np.uint64)
     for part in parts:
         if hasattr(part, "columns"):
-            own = row_hashes(*(column.values for column in part.columns))
+            part_hashes = row_hashes(*(column.values for column in part.columns))
         elif part.dtype == object:
             codes: dict[object, int] = {}
-            own = np.fromiter((codes.setdefault(value, len(codes)) for value in part), np.uint64, len(part))
+            part_hashes = np.fromiter((codes.setdefault(value, len(codes)) for value in part), np.uint64, len(part))
         else:
-            own = _matrix_hashes(part if part.ndim == 2 else part[:, None])
-        hashes = mixed(mixed(hashes) + own)
+            part_hashes = _matrix_hashes(part if part.ndim == 2 else part[:, None])
+        hashes = mixed(mixed(hashes) + part_hashes)
     return hashes
 
 
 def first_copies(*parts: Any) -> np.ndarray:
-    """(n,): for each row, the first row that equals it."""
+    """Return, for each row, the index of the first row that equals it in every part."""
     _, firsts, groups = np.unique(row_hashes(*parts), return_index=True, return_inverse=True)
     return firsts[groups]

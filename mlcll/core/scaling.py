@@ -37,7 +37,9 @@ class ColumnScaling(Storable, tag="column_scaling"):
             if scaling == "standard":
                 values = features.astype(float)
                 spread = np.sqrt(np.maximum(values.power(2).mean(0) - values.mean(0) ** 2, 0))
-        return cls(offset, 1 / np.where(high - low > _CONSTANT_BELOW * size, spread, np.where(size > 0, size, 1)))
+        varies = high - low > _CONSTANT_BELOW * size
+        divisor_if_constant = np.where(size > 0, size, 1)
+        return cls(offset, 1 / np.where(varies, spread, divisor_if_constant))
 
     def transform(self, features: Matrix) -> Matrix:
         if isinstance(features, np.ndarray) or self.offset.any():

@@ -8,6 +8,8 @@ from scipy import sparse
 
 
 class SparseRows:
+    """Builds a CSR matrix one row at a time."""
+
     def __init__(self) -> None:
         self.columns = array("i")
         self.values = array("f")

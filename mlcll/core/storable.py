@@ -29,7 +29,7 @@ class Storable:
 
 
 def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """A JSON value for `value`; its arrays are moved into `arrays`."""
+    """Return `value` in a form that JSON can hold. Its arrays are put into `arrays`, and referred to by name."""
     if isinstance(value, np.ndarray):
         name = f"array{len(arrays)}"
         arrays[name] = value
@@ -40,7 +40,8 @@ def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             "shape": flatten(value.shape, arrays),
         }
     if isinstance(value, Storable) and dataclasses.is_dataclass(value):
-        fields = {f.name: flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value) if f.compare}
+        names = [field.name for field in dataclasses.fields(value) if field.compare]
+        fields = {name: flatten(getattr(value, name), arrays) for name in names}
         return {"type": value.tag, "fields": fields}
     if isinstance(value, tuple | list):
         return [flatten(item, arrays) for item in value]
@@ -48,6 +49,7 @@ def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def restore(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Rebuild the object that `flatten` was given. Lists come back as tuples."""
     if isinstance(value, list):
         return tuple(restore(item, arrays) for item in value)
     if not isinstance(value, dict):
@@ -60,4 +62,5 @@ def restore(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return matrix
     if value["type"] not in Storable.by_tag:
         raise UnknownTagError(f"it holds a part of the unknown type {value['type']!r}")
-    return Storable.by_tag[value["type"]](**{k: restore(v, arrays) for k, v in value["fields"].items()})
+    fields = {name: restore(stored, arrays) for name, stored in value["fields"].items()}
+    return Storable.by_tag[value["type"]](**fields)

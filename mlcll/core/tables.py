@@ -36,7 +36,7 @@ class SupervisedTable:
 
 
 def take_rows(features: Any, rows: np.ndarray | slice) -> Any:
-    """`features[rows]`, without a copy when that is every row in order."""
+    """Return `features[rows]`, without a copy when that is every row in order."""
     n_rows = features.shape[0]
     if isinstance(rows, slice):
         return features if rows.indices(n_rows) == (0, n_rows, 1) else features[rows]
@@ -44,7 +44,7 @@ def take_rows(features: Any, rows: np.ndarray | slice) -> Any:
 
 
 def as_matrix(values: Any) -> Matrix:
-    """Float32, dense or CSR as it came."""
+    """Convert to float32. Dense input stays dense, and sparse input becomes canonical CSR."""
     if not sparse.issparse(values):
         return np.asarray(values, dtype=np.float32)
     matrix = sparse.csr_array(values, dtype=np.float32)
@@ -59,7 +59,7 @@ def as_matrix(values: Any) -> Matrix:
 
 
 def compact(values: Any) -> Matrix:
-    """Float32: sparse if nearly every value is zero, else dense."""
+    """Convert to a float32 matrix that is sparse if nearly every value is zero, and dense otherwise."""
     matrix = as_matrix(values)
     if np.count_nonzero(stored_values(matrix)) < SPARSE_BELOW * matrix.shape[0] * matrix.shape[1]:
         return as_matrix(sparse.csr_array(matrix))
@@ -75,7 +75,7 @@ def stored_values(matrix: Matrix) -> np.ndarray:
 
 
 def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    """A CSR matrix with other values in its places. SciPy's constructor would check those places again."""
+    """Return a CSR matrix with the same pattern and other values, skipping the checks of SciPy's constructor."""
     other = copy.copy(matrix)
     other.data = values
     return other
@@ -94,7 +94,7 @@ def sparse_row(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.cs
 
 
 def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
-    """`matrix[:, columns]`, for one or more columns in rising order."""
+    """Return `matrix[:, columns]`, for one or more columns in rising order."""
     if isinstance(matrix, np.ndarray) or matrix.shape[0] != 1:
         return matrix[:, columns]
     places = columns.searchsorted(matrix.indices)
@@ -107,18 +107,19 @@ def as_csr(matrix: Matrix) -> sparse.csr_array:
 
 
 def _joined_row(parts: list[Matrix]) -> sparse.csr_array:
-    """For one row, SciPy's checks take several times as long as the work."""
+    """Join the parts of a single row by hand, as SciPy's checks would take several times as long as the work."""
     values = []
     columns = []
     start = 0
     for part in parts:
         if isinstance(part, np.ndarray):
-            values.append(part[0, (own := np.flatnonzero(part))])
+            part_columns = np.flatnonzero(part)
+            values.append(part[0, part_columns])
         else:
             part = part.tocsr()
             values.append(part.data)
-            own = part.indices
-        columns.append(own + start)
+            part_columns = part.indices
+        columns.append(part_columns + start)
         start += part.shape[1]
     row = sparse_row(np.concatenate(values), np.concatenate(columns), start)
     return row if row.has_canonical_format and row.data.all() else as_matrix(row)
@@ -141,12 +142,12 @@ def join_rows(parts: list[Matrix]) -> Matrix:
 
 
 def with_constant(matrix: Matrix) -> Matrix:
-    """A last column of ones, so that a weight matrix carries its own intercept."""
+    """Append a column of ones, so that the last row of a weight matrix is its intercept."""
     return join_columns([matrix, np.ones((matrix.shape[0], 1), dtype=matrix.dtype)])
 
 
 def row_blocks(n_rows: int, width: int, cells: int = 1 << 22) -> list[slice]:
-    """Slices of rows that keep a temporary of the given width under `cells` values."""
+    """Split the rows into slices, so that a temporary array of this width holds at most `cells` values."""
     step = max(1, cells // max(width, 1))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 

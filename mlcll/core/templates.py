@@ -9,7 +9,7 @@ Points = list[tuple[float, float]]  # x and y, each from 0 to 1
 
 
 class Chart(NamedTuple):
-    """For the macro in chart.html."""
+    """A line chart, as the macro in chart.html draws it."""
 
     title: str
     x_name: str
@@ -21,6 +21,7 @@ class Chart(NamedTuple):
 
 @cache
 def templates(package: str, autoescape: bool = True, **options: Any) -> Environment:
+    """Return a Jinja environment that finds the package's templates and the shared ones."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader(__package__, "shared_templates")])
     whitespace: dict[str, Any] = dict.fromkeys(("trim_blocks", "lstrip_blocks", "keep_trailing_newline"), True)
     return Environment(loader=loader, autoescape=autoescape, undefined=StrictUndefined, **whitespace, **options)

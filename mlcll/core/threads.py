@@ -1,4 +1,8 @@
-"""Who gets the cores: BLAS for big products alone, as its threads spin on small ones, or blocks of rows."""
+"""Sharing the cores between BLAS and mlcll's own threads.
+
+BLAS keeps its threads only for large products, because they spin idly on small ones. Other work is split into blocks
+of rows, which run in a thread pool while BLAS is held to one thread.
+"""
 
 import os
 import threading
@@ -20,7 +24,7 @@ _controller = cache(ThreadpoolController)  # finding the libraries takes millise
 
 
 class _OneThread:
-    """The limit is the whole process's, so the first caller in sets it and the last one out lifts it."""
+    """Holds BLAS to one thread. The limit is process-wide, so the first caller sets it and the last lifts it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -50,12 +54,12 @@ _TEAM = ContextVar[_Team | None]("team", default=None)
 
 
 def _blas_threads(controller: ThreadpoolController) -> int:
-    return min((own.num_threads or 1 for own in controller.select(user_api="blas").lib_controllers), default=1)
+    return min((library.num_threads or 1 for library in controller.select(user_api="blas").lib_controllers), default=1)
 
 
 @contextmanager
 def thread_limit(threads: int) -> Iterator[None]:
-    """For the libraries loaded so far. BLAS never gets more than it has: OpenBLAS 0.3.28 can crash on that."""
+    """Limit the threads of the libraries loaded so far. BLAS's are never raised, which can crash OpenBLAS 0.3.28."""
     controller = ThreadpoolController()
     for_blas = min(threads, _blas_threads(controller))
     with controller.limit(limits=threads, user_api="openmp"), controller.limit(limits=for_blas, user_api="blas"):
@@ -63,13 +67,16 @@ def thread_limit(threads: int) -> Iterator[None]:
 
 
 def threads_for(n_rows: int) -> AbstractContextManager[None]:
-    """One thread for fewer rows; else as many as the process was given, which respects its affinity."""
+    """Return a context that holds BLAS to one thread, unless the table is large enough to gain from more."""
     return nullcontext() if n_rows >= _ROWS_FOR_THREADS else _ONE_THREAD
 
 
 @contextmanager
 def threads_to_blocks() -> Iterator[_Team | None]:
-    """Take the threads that BLAS may use just now, if several, for `in_threads`. Around many calls it saves time."""
+    """Hand BLAS's threads to a pool for `in_threads`, or yield None if BLAS has only one.
+
+    Wrapping many calls of `in_threads` in this saves starting a pool for each.
+    """
     if team := _TEAM.get():
         yield team
         return
@@ -77,7 +84,8 @@ def threads_to_blocks() -> Iterator[_Team | None]:
         yield None
         return
     with _ONE_THREAD, ThreadPoolExecutor(size) as pool:
-        token = _TEAM.set(team := _Team(pool, size))
+        team = _Team(pool, size)
+        token = _TEAM.set(team)
         try:
             yield team
         finally:
@@ -85,7 +93,10 @@ def threads_to_blocks() -> Iterator[_Team | None]:
 
 
 def in_threads(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iterator[Result]:
-    """`map` on threads, which NumPy and SciPy let run at once. The order is kept, so sums are alike on any number."""
+    """Yield `work(block)` for each block, computed in a thread pool.
+
+    The results come in order, so their sum does not depend on the number of threads.
+    """
     with threads_to_blocks() if len(blocks) > 1 else nullcontext() as team:
         if not team:
             yield from map(work, blocks)
@@ -100,16 +111,16 @@ def in_threads(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iter
 
 
 def for_each(work: Callable[[Block], object], blocks: Sequence[Block]) -> None:
-    """`in_threads`, for work that is done in place."""
+    """Run `work` on every block in a thread pool, and discard the results."""
     deque(in_threads(work, blocks), maxlen=0)
 
 
 def within_omp_limit(threads: int) -> int:
-    """At least 1, and never more than the user's OMP_NUM_THREADS."""
+    """Return this number of threads, but at least 1 and no more than the user's OMP_NUM_THREADS."""
     most = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(threads, int(most)) if most.isdecimal() else threads)
 
 
 def usable_cores() -> int:
-    """Those that the process may run on."""
+    """Return the number of cores that this process may run on."""
     return within_omp_limit(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

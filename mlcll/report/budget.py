@@ -1,8 +1,10 @@
-"""What the same number of judgements buys, by their kind and by method."""
+"""Tables and a figure that compare kinds of judgement, and methods, at equal numbers of judgements."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,36 +20,44 @@ _KINDS = {"top15": "marks", "single_positive": "named labels", "questions": "ans
 _PLOTTED = ("average_precision", "micro_f1")
 _DASHES = ("-", "--", ":", "-.")
 
+Line = tuple[str, str]  # a kind of judgement, and a method's column
+
 
 @dataclass(frozen=True)
 class Budgets:
-    """Grids of one split, by kind of judgement and then by budget."""
+    """The grids of one split, by kind of judgement and then by budget."""
 
     view: View
     name: str
     grids: dict[str, dict[int, Grid]]
 
-    @property
+    @cached_property
     def budgets(self) -> list[int]:
-        return sorted({budget for own in self.grids.values() for budget in own})
+        return sorted({budget for by_budget in self.grids.values() for budget in by_budget})
 
-    @property
+    @cached_property
     def datasets(self) -> list[str]:
-        """Those that every grid has, so that the means compare."""
-        every = [grid for own in self.grids.values() for grid in own.values()]
-        return [name for name in every[0].rows if all(name in grid.rows for grid in every)]
+        """The datasets that every grid has. Only means over the same datasets can be compared."""
+        all_grids = [grid for by_budget in self.grids.values() for grid in by_budget.values()]
+        return [name for name in all_grids[0].rows if all(name in grid.rows for grid in all_grids)]
 
-    def means(self, metric: str) -> dict[tuple[str, str], np.ndarray]:
-        """By kind and method: for each budget the mean over the datasets, or NaN."""
-        means = defaultdict[tuple[str, str], np.ndarray](lambda: np.full(len(self.budgets), np.nan))
-        for kind, grids in self.grids.items():
-            for budget, grid in grids.items():
+    @cached_property
+    def means(self) -> dict[str, dict[Line, np.ndarray]]:
+        """The means at each budget, by metric and line. A metric that no line has is left out."""
+        by_metric = {metric: self._means_of(metric) for metric in self.view.metrics}
+        return {metric: lines for metric, lines in by_metric.items() if lines}
+
+    def _means_of(self, metric: str) -> dict[Line, np.ndarray]:
+        """Return each line's mean over the datasets at each budget, with NaN where a dataset is missing."""
+        means = defaultdict[Line, np.ndarray](lambda: np.full(len(self.budgets), np.nan))
+        for kind, by_budget in self.grids.items():
+            for budget, grid in by_budget.items():
+                rows = [grid.measured(dataset, metric) for dataset in self.datasets]
                 for column in grid.contenders:
-                    cells = [grid.measured(dataset, metric).get(column) for dataset in self.datasets]
-                    if all(cells):
-                        mean = np.mean([cell.summary(metric)[0] for cell in cells if cell])
+                    if all(column in row for row in rows):
+                        mean = np.mean([row[column].summary(metric)[0] for row in rows])
                         means[kind, column][self.budgets.index(budget)] = mean
-        return means
+        return dict(means)
 
     @property
     def note(self) -> str:
@@ -55,54 +65,66 @@ class Budgets:
         return f"Means over {', '.join(self.datasets)}. {counting}"
 
     def tables(self) -> Iterator[Table]:
-        for metric in (own for own in self.view.metrics if self.means(own)):
-            means = self.means(metric)
+        """Yield a table for each metric, with the best mean at each budget in bold."""
+        header = ["kind", "method", *map(str, self.budgets)]
+        for metric, lines in self.means.items():
             sign = 1 if higher_is_better(metric) else -1
-            best = np.fmax.reduce([sign * own.round(3) for own in means.values()])
-            rows = [
-                [*map(Entry, names)]
-                + [
-                    Entry(ABSENT if np.isnan(value) else f"{value:.3f}", bool(sign * value == top))
-                    for value, top in zip(values.round(3), best, strict=True)
+            best = np.fmax.reduce([sign * means.round(3) for means in lines.values()])
+            rows = []
+            for (kind, column), means in lines.items():
+                entries = [
+                    Entry(ABSENT if np.isnan(mean) else f"{mean:.3f}", bold=bool(sign * mean == top))
+                    for mean, top in zip(means.round(3), best, strict=True)
                 ]
-                for names, values in means.items()
-            ]
-            header = ["kind", "method", *map(str, self.budgets)]
+                rows.append([Entry(kind), Entry(column), *entries])
             caption = f"{metric_caption(self.view, metric)}, by the number of judgements"
             yield Table(f"{self.name}-{metric}", caption, header, rows, self.note)
 
-    def figure(self) -> Picture | None:
-        metrics = [own for own in self.view.named_metrics or _PLOTTED if own in self.view.metrics and self.means(own)]
-        if not metrics:
-            return None
-        lines = list(self.means(metrics[0]))
+    def _styles(self, lines: Sequence[Line]) -> dict[str, dict[str, Any]]:
+        """Return each line's style by its legend entry. The colour shows the kind, and the dashes the method."""
         kinds = list(self.grids)
         styles = {}
         for kind, column in lines:
-            place = sorted((own for its, own in lines if its == kind), key=lambda own: own != "auto").index(column)
-            style = {"linestyle": _DASHES[place % len(_DASHES)], "marker": MARKERS[place % len(MARKERS)]}
-            styles[f"{kind}, {column}"] = style | {"color": COLOURS[kinds.index(kind) % len(COLOURS)]}
+            columns = [other_column for other_kind, other_column in lines if other_kind == kind]
+            auto_first = sorted(columns, key=lambda title: title != "auto")
+            place = auto_first.index(column)
+            styles[f"{kind}, {column}"] = {
+                "linestyle": _DASHES[place % len(_DASHES)],
+                "marker": MARKERS[place % len(MARKERS)],
+                "color": COLOURS[kinds.index(kind) % len(COLOURS)],
+            }
+        return styles
+
+    def figure(self) -> Picture | None:
+        """Plot the means against the budget. Return None if none of the plotted metrics was measured."""
+        metrics = [metric for metric in self.view.named_metrics or _PLOTTED if metric in self.means]
+        if not metrics:
+            return None
+        styles = self._styles(list(self.means[metrics[0]]))
         titles = [self.view.metrics[metric] for metric in metrics]
-        with panels(titles, "judgements", styles) as each:
-            for axes, metric in zip(each, metrics, strict=True):
-                for (kind, column), values in self.means(metric).items():
-                    axes.plot(self.budgets, values, **styles.get(f"{kind}, {column}", {}))
+        with panels(titles, "judgements", styles) as all_axes:
+            for axes, metric in zip(all_axes, metrics, strict=True):
+                for (kind, column), means in self.means[metric].items():
+                    axes.plot(self.budgets, means, **styles.get(f"{kind}, {column}", {}))
                 axes.set_xscale("log")
                 axes.minorticks_off()
                 axes.set_xticks(self.budgets, map(str, self.budgets))
-            return picture(each[0].figure, self.name, self.note.removesuffix("."))
+            return picture(all_axes[0].figure, self.name, self.note.removesuffix("."))
 
 
 def find_budgets(grids: Sequence[Grid], view: View) -> Iterator[Budgets]:
-    """Wherever annotations with a budget share their split and their number of labels."""
+    """Group the grids that have a budget by their split and their number of labels, and yield each group."""
     groups: dict[str, dict[str, dict[int, Grid]]] = defaultdict(lambda: defaultdict(dict))
     for grid in grids:
         record = grid.example
-        own = annotation_of(grid.example)
-        if own["budget"]:
-            _, *others = task_name(record, "budget", "labels", *split_of(record)).split("-")
-            kind = " ".join([_KINDS.get(record.annotation, record.annotation), *others])
-            groups[digest(own["labels"], split_of(record))][kind][own["budget"]] = grid
-    for key, own in groups.items():
-        if (budgets := Budgets(view, "budget" + f"-{key[:6]}" * (len(groups) > 1), own)).datasets:
+        annotation = annotation_of(record)
+        if annotation["budget"]:
+            split = split_of(record)
+            _, *other_settings = task_name(record, "budget", "labels", *split).split("-")
+            kind = " ".join([_KINDS.get(record.annotation, record.annotation), *other_settings])
+            groups[digest(annotation["labels"], split)][kind][annotation["budget"]] = grid
+    for key, by_kind in groups.items():
+        name = f"budget-{key[:6]}" if len(groups) > 1 else "budget"
+        budgets = Budgets(view, name, by_kind)
+        if budgets.datasets:
             yield budgets

@@ -20,8 +20,8 @@ from mlcll.report.tables import Table, grid_tables, legend, overview_tables, ser
 from mlcll.report.view import View, make_view
 from mlcll.store import Store
 
-# The files whose names depend on the records.
-_FIGURES = ("curves-", "sweep-", "ranks-", "budget")
+_FIGURES = ("curves-", "sweep-", "ranks-", "budget")  # how the figures' file names start
+# Patterns for the files whose names depend on the records, and which can therefore become outdated.
 _PERISHABLE = ("tables/*.tex", *(f"{kind}*.{end}" for kind in _FIGURES for end in ("png", "pdf")))
 
 
@@ -34,18 +34,21 @@ class Section:
 
 
 def _remarks(grids: Sequence[Grid]) -> Iterator[Section]:
+    """Yield a section of the methods' findings about their evidence, and one of their warnings."""
     findings = []
-    raised = []
+    warnings = []
     for grid in grids:
+        task = f" ({grid.title})" if len(grids) > 1 else ""
         for dataset, cells in grid.rows.items():
             for column, cell in cells.items():
-                place = f"{dataset}, {column}" + f" ({grid.title})" * (len(grids) > 1)
+                place = f"{dataset}, {column}{task}"
                 first = cell.records[0]
-                if found := first.folds[0].get("findings"):
-                    findings.append(f"{place}, seed {first.seed}: {' '.join(found)}")
-                raised += [f"{place}, seed {r.seed}: {message}." for r in cell.records for message in r.warnings]
+                if sentences := first.folds[0].get("findings"):
+                    findings.append(f"{place}, seed {first.seed}: {' '.join(sentences)}")
+                for record in cell.records:
+                    warnings += [f"{place}, seed {record.seed}: {message}." for message in record.warnings]
     yield Section("What methods found out about their evidence, in the first fold", findings)
-    yield Section("Warnings", raised)
+    yield Section("Warnings", warnings)
 
 
 def _sections(grids: Sequence[Grid], view: View, missing_datasets: Sequence[str]) -> list[Section]:
@@ -74,10 +77,10 @@ def _csv_rows(grids: Sequence[Grid]) -> Iterator[list[object]]:
             for metric in grid.view.metrics:
                 best = grid.best(dataset, metric)
                 for column, cell in grid.measured(dataset, metric).items():
-                    figures = *cell.summary(metric), len(cell.records), column in best
+                    summary = *cell.summary(metric), len(cell.records), column in best
                     outcomes = [grid.outcome(dataset, column, metric, test) for test in TESTS]
                     paper, _ = published(cell.records[0]).get(metric, (None, None))
-                    yield [grid.title, dataset, column, metric, *figures, grid.reference, *outcomes, paper]
+                    yield [grid.title, dataset, column, metric, *summary, grid.reference, *outcomes, paper]
 
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
@@ -91,19 +94,21 @@ def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
 
 
 def _require_earlier_report(folder: Path, files: Iterable[Path]) -> None:
-    """Files of these names are a report's only if its tables.csv is beside them."""
+    """Refuse to replace any of these files, unless the folder's tables.csv shows that an earlier report wrote them."""
     header = ",".join(map(str, next(_csv_rows([]))[:4]))
     require_own_kind(folder / "tables.csv", "report", lambda text: text.startswith(header))
-    for path in () if (folder / "tables.csv").exists() else files:
-        require_own_kind(path, "report", lambda text: False)
+    if not (folder / "tables.csv").exists():
+        for path in files:
+            require_own_kind(path, "report", lambda text: False)
 
 
 def write_report(
     folder: Path, against: str | None = None, test: str = "paired", out: Path | None = None, **shown: Sequence[str]
 ) -> Path:
-    """Returns the HTML page. The tests compare every column with `against`, by default gdf.
+    """Write the report on a folder of records, and return the path of its HTML page.
 
-    `shown` goes to `make_view`. Outdated tables and figures are removed from `folder`/report, but never from `out`.
+    The significance tests compare every column with `against`, by default gdf. `shown` goes to `make_view`.
+    Outdated tables and figures are removed from `folder`/report, but never from `out`.
     """
     store = Store(folder)
     target = out or folder / "report"
@@ -116,13 +121,16 @@ def write_report(
         if records and not grids:
             raise MlcllError("none of those methods was run on those datasets")
         with with_formulas(shown.get("rename", ())):
-            files = {target / name: own for name, own in _files(_sections(grids, view, store.missing_datasets()))}
+            sections = _sections(grids, view, store.missing_datasets())
+            files = {target / name: content for name, content in _files(sections)}
         if out:
             _require_earlier_report(out, files)
         write_csv(target / "tables.csv", _csv_rows(grids))
         for path, content in files.items():
             with atomic_file(path, "wb") as file:
                 file.write(content)
-        for outdated in {path for pattern in _PERISHABLE if not out for path in target.glob(pattern)} - set(files):
-            outdated.unlink()
+        if not out:
+            existing = {path for pattern in _PERISHABLE for path in target.glob(pattern)}
+            for outdated in existing - set(files):
+                outdated.unlink()
     return target / "report.html"

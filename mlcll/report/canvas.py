@@ -34,7 +34,7 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 COLOURS += ["#882255", "#999933", "#332288", "#8C510A"]
 MARKERS = "osD^vP<X>"  # one fewer than the colours, so that a pair repeats late
 _LONGEST_NAME = 44
-LETTER = 0.085  # inches, on the wide side
+LETTER = 0.085  # a generous width for one letter, in inches
 
 
 @dataclass(frozen=True)
@@ -46,25 +46,25 @@ class Picture:
 
 
 def short(name: str) -> str:
-    """The end of a long name is kept, as settings and "(oracle)" stand there."""
+    """Shorten a long name in the middle. Its end is kept, because settings and "(oracle)" stand there."""
     text = one_line(name)
     half = _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME or len(split_formulas(text)) > 1 else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def line_style(view: View, title: str) -> dict[str, Any]:
-    """A column looks the same in every figure."""
+    """Return the colour, dashes and marker of a column, which are the same in every figure."""
     methods = {column.title: column.method for column in view.columns}
     if methods[title] in (FLOOR, CEILING):
         colour, dashes = ("0.45", "--") if methods[title] == FLOOR else ("black", ":")
         return {"color": colour, "linestyle": dashes, "marker": ""}
-    place = [own for own, method in methods.items() if method not in (FLOOR, CEILING)].index(title)
+    place = [column_title for column_title, method in methods.items() if method not in (FLOOR, CEILING)].index(title)
     return {"color": COLOURS[place % len(COLOURS)], "linestyle": "-", "marker": MARKERS[place % len(MARKERS)]}
 
 
 @contextmanager
 def drawing(width: float, height: float) -> Iterator["Figure"]:
-    """A figure of that many inches. Callers place things themselves: a layout engine would draw it twice more."""
+    """Yield a figure of this size in inches. Callers place the axes, as a layout engine would draw it twice more."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -73,11 +73,13 @@ def drawing(width: float, height: float) -> Iterator["Figure"]:
 
 
 def _set_formulas(figure: "Figure") -> None:
-    """One that Matplotlib cannot set, as with a macro of the paper's own, stays as it was typed."""
+    """Typeset the formulas in a figure's text. One that Matplotlib cannot parse stays as it was typed."""
     from matplotlib.mathtext import MathTextParser
     from matplotlib.text import Text
 
-    for label in figure.findobj(Text) if FORMULAS.get() else ():
+    if not FORMULAS.get():
+        return
+    for label in figure.findobj(Text):
         if len(parts := split_formulas(label.get_text())) > 1:
             text = "".join(part if place % 2 else part.replace("$", r"\$") for place, part in enumerate(parts))
             with suppress(ValueError):
@@ -86,7 +88,10 @@ def _set_formulas(figure: "Figure") -> None:
 
 
 def picture(figure: "Figure", name: str, caption: str) -> Picture:
-    """Call it inside `drawing`. Neither file holds a date, so equal results give equal bytes."""
+    """Render the figure as PNG and PDF. Call this inside `drawing`.
+
+    Neither file holds a date, so equal results give equal bytes.
+    """
     _set_formulas(figure)
     png = io.BytesIO()
     pdf = io.BytesIO()

@@ -43,21 +43,25 @@ _PDFLATEX_SETS = re.compile("[ -~]|(?![ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋ�
 _FORMULA = re.compile(r"\$(?=\S)[^$]+(?<=\S)\$(?!\d)")
 FORMULAS: ContextVar[tuple[str, ...]] = ContextVar("formulas", default=())
 
+# Jinja's usual braces would clash with LaTeX's.
 _LATEX_DELIMITERS: dict[str, Any] = {
-    f"{kind}_{side}_string": text
-    for kind, pair in {"block": ("<%", "%>"), "variable": ("<<", ">>"), "comment": ("<#", "#>")}.items()
-    for side, text in zip(("start", "end"), pair, strict=True)
+    "block_start_string": "<%",
+    "block_end_string": "%>",
+    "variable_start_string": "<<",
+    "variable_end_string": ">>",
+    "comment_start_string": "<#",
+    "comment_end_string": "#>",
 }
 
 
 def one_line(text: object) -> str:
-    """Control characters, which LaTeX refuses and a terminal obeys, become U+FFFD."""
+    """Put the text on one line. Control characters, which LaTeX refuses and a terminal obeys, become U+FFFD."""
     return "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cs") else c for c in " ".join(str(text).split()))
 
 
 @contextmanager
 def with_formulas(names: Iterable[str]) -> Iterator[None]:
-    """What stands between dollar signs in these names is set as mathematics. In any other text it stays text."""
+    """Typeset what stands between dollar signs in these names as mathematics. Other dollar signs stay text."""
     token = FORMULAS.set(tuple(formula for name in names for formula in _FORMULA.findall(one_line(name))))
     try:
         yield
@@ -66,12 +70,16 @@ def with_formulas(names: Iterable[str]) -> Iterator[None]:
 
 
 def split_formulas(text: str) -> list[str]:
-    """Plain text and formulas by turns."""
-    return re.split(f"({'|'.join(map(re.escape, FORMULAS.get()))})", text) if FORMULAS.get() else [text]
+    """Split the text so that plain parts have the even indices, and formulas the odd ones."""
+    formulas = FORMULAS.get()
+    if not formulas:
+        return [text]
+    any_formula = "|".join(map(re.escape, formulas))
+    return re.split(f"({any_formula})", text)
 
 
 def _escaped(escape: Callable[[str], str], escape_formula: Callable[[str], str], text: str) -> str:
-    """The filter `safe` exempts a slug."""
+    """Escape the text's plain parts and its formulas. What a template has marked `safe` is left as it is."""
     if isinstance(text, Markup):
         return text
     parts = enumerate(split_formulas(one_line(text)))
@@ -101,12 +109,12 @@ def _latex_text(text: str) -> str:
 def _environment(ending: str) -> Environment:
     escapes = {"md": partial(_escaped, _markdown_text, _markdown_formula), "tex": partial(_escaped, _latex_text, str)}
     finalize = escapes.get(ending)
-    delimiters = _LATEX_DELIMITERS
-    environment = templates(__package__, ending == "html", finalize=finalize, **delimiters if ending == "tex" else {})
+    delimiters = _LATEX_DELIMITERS if ending == "tex" else {}
+    environment = templates(__package__, ending == "html", finalize=finalize, **delimiters)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment
 
 
 def render(template: str, **values: Any) -> str:
-    """The template's ending picks the escaping. LaTeX templates write <<value>> and <% block %>."""
+    """Fill in a template, with the escaping that its ending calls for. LaTeX ones use <<value>> and <% block %>."""
     return _environment(template.rpartition(".")[2]).get_template(template).render(values)

@@ -9,9 +9,10 @@ from typing import Any
 from mlcll.report.naming import departures
 from mlcll.store import Record
 
-# Choices that leave a method as the paper has it. Its authors fixed the rate, and picked the epoch on the test fold.
+# Settings that leave a method as the paper has it.
+# Its authors fixed the learning rate, and picked the epoch on the test fold.
 _HARMLESS = ("method.name", "method.curves", "method.engine", "method.selection", "method.training.rates")
-_PER_UNIT = 1000
+_PER_UNIT = 1000  # published.toml holds thousandths
 
 
 @cache
@@ -24,7 +25,7 @@ def source() -> str:
 
 
 def published(record: Record) -> dict[str, tuple[float, float]]:
-    """The paper's mean and standard deviation by metric. Empty unless the paper ran this task and this method."""
+    """Return the paper's mean and standard deviation by metric, or nothing if it did not run this task and method."""
     is_a_users_file = "shape" not in record.settings["dataset"]
     is_altered = any(key.startswith("method.") and key not in _HARMLESS for key in record.chosen)
     if is_a_users_file or is_altered or departures(record).keys() - {"max_folds", "shuffle"}:

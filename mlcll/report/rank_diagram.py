@@ -9,16 +9,16 @@ from mlcll.report.canvas import LETTER, Picture, drawing, picture, short
 from mlcll.report.grid import Grid
 from mlcll.report.statistics import LEVEL, cliques, critical_difference, friedman_p_value
 
-# In inches: the axis of ranks, the room above it, a line of text, and the step between bars.
-_AXIS = 3.0
-_ABOVE = 0.8
-_LINE = 0.22
-_BAR_STEP = 0.09
+# Lengths are in inches.
+_AXIS = 3.0  # the length of the axis of ranks
+_ABOVE = 0.8  # the room above that axis
+_LINE = 0.22  # the height of a line of text
+_BAR_STEP = 0.09  # the distance between two bars
 _MOST_TICKS = 12
 
 
 def rank_diagram(grid: Grid, metric: str) -> Picture | None:
-    """None unless two or more methods share two or more datasets."""
+    """Draw the methods' mean ranks. Return None unless two or more methods share two or more datasets."""
     ranks = grid.ranks(metric)
     n_datasets, n_methods = ranks.shape
     if min(ranks.shape) < 2:
@@ -27,7 +27,7 @@ def rank_diagram(grid: Grid, metric: str) -> Picture | None:
     means = ranks.mean(0)[order]
     difference = critical_difference(n_datasets, n_methods)
     p = friedman_p_value(ranks)
-    names = [f"{short(grid.contenders[own])} ({mean:.2f})" for own, mean in zip(order, means, strict=True)]
+    names = [f"{short(grid.contenders[index])} ({mean:.2f})" for index, mean in zip(order, means, strict=True)]
     # No pair may be called different unless the Friedman test finds some difference.
     bars = cliques(means, difference) if p < LEVEL else [(0, n_methods - 1)]
     side = LETTER * max(map(len, names)) + 0.3

@@ -33,7 +33,7 @@ class Series:
 
     @property
     def rows(self) -> dict[str, dict[Any, dict[str, Cell]]]:
-        """By dataset, value and column, for the datasets that were run at several values."""
+        """The cells by dataset, value and column, for the datasets that were run at several values."""
         rows: dict[str, dict[Any, dict[str, Cell]]] = defaultdict(dict)
         for value, grid in self.grids.items():
             for dataset, cells in grid.rows.items():
@@ -42,17 +42,21 @@ class Series:
 
 
 def _place(value: Any) -> tuple[float, list[Any]]:
-    return value if isinstance(value, int | float) else float("inf"), in_number_order(value_text(value))
+    """Return a sort key that puts numbers in rising order, and other values after them."""
+    number = value if isinstance(value, int | float) else float("inf")
+    return number, in_number_order(value_text(value))
 
 
 def find_series(grids: Sequence[Grid]) -> Iterator[Series]:
-    """With two swept settings, each gives a series for every value of the other."""
+    """Yield a series for each swept setting. If two are swept, each gives a series for every value of the other."""
     groups: dict[tuple[str, str], dict[Any, Grid]] = defaultdict(dict)
     for grid in grids:
         annotation = annotation_of(grid.example)
         for setting, value in annotation.items():
-            others = [value_text(own) for key, own in sorted(annotation.items()) if key != setting]
-            groups[setting, digest(others, split_of(grid.example))].setdefault("all" if value is None else value, grid)
-    for (setting, _), own in groups.items():
-        if (series := Series(setting, {value: own[value] for value in sorted(own, key=_place)})).rows:
+            others = [value_text(annotation[key]) for key in sorted(annotation) if key != setting]
+            by_value = groups[setting, digest(others, split_of(grid.example))]
+            by_value.setdefault("all" if value is None else value, grid)
+    for (setting, _), by_value in groups.items():
+        series = Series(setting, {value: by_value[value] for value in sorted(by_value, key=_place)})
+        if series.rows:
             yield series

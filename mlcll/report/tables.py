@@ -32,7 +32,7 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[Entry]]
-    legend: str = ""  # what a reader needs who meets this table alone
+    legend: str = ""  # the notes that let the table be read on its own
 
 
 def metric_caption(view: View, metric: str) -> str:
@@ -40,7 +40,7 @@ def metric_caption(view: View, metric: str) -> str:
 
 
 def _floor_note(places: Sequence[str]) -> str:
-    return f". No method beats the floor on {listed(places)}" * bool(places)
+    return f". No method beats the floor on {listed(places)}" if places else ""
 
 
 def _entries(grid: Grid, dataset: str, metric: str, columns: Sequence[str]) -> Iterator[Entry]:
@@ -52,29 +52,30 @@ def _entries(grid: Grid, dataset: str, metric: str, columns: Sequence[str]) -> I
 
 
 def legend(*grids: Grid) -> list[str]:
+    """Return the notes that explain these grids' tables, without repeats."""
     return list(dict.fromkeys(note for grid in grids for note in _notes(grid)))
 
 
 def set_notes(records: Iterable[Record]) -> list[str]:
+    """Return a note on the methods that predict other label sets for Hamming loss than for F1, if there are any."""
     methods = dict.fromkeys(record.method for record in records if record.folds[0].get("hamming_sets"))
     note = f"For {listed(methods)}, Hamming loss is on the sets that aim at it, and F1 on the default ones."
-    return [note] * bool(methods)
+    return [note] if methods else []
 
 
 def _setting_notes(grid: Grid) -> list[str]:
-    """The settings that the user chose and that no column's title shows."""
-    columns: dict[str, dict[str, None]] = defaultdict(dict)
-    for column, record in ((column, cell.records[0]) for cells in grid.rows.values() for column, cell in cells.items()):
-        settings = dotted(record.settings["method"], "method.")
-        title = grid.view.column_of[record.config_id].own_title
-        own = (
-            setting_text(key, settings[key])
-            for key in without_tuned(record.chosen, record.settings["method"].get("choose") or ())
-            if key in settings and key != "method.name"
-        )
-        if text := ", ".join(setting for setting in own if setting not in title.split()):
-            columns[text][column] = None
-    return [f"{listed(names)} ran with {text}." for text, names in columns.items()]
+    """Return sentences that give the settings which the user chose and which no column's title shows."""
+    columns_by_text: dict[str, list[str]] = defaultdict(list)
+    for cells in grid.rows.values():
+        for column, cell in cells.items():
+            record = cell.records[0]
+            settings = dotted(record.settings["method"], "method.")
+            chosen = without_tuned(record.chosen, record.settings["method"].get("choose") or ())
+            texts = [setting_text(key, settings[key]) for key in chosen if key in settings and key != "method.name"]
+            in_title = grid.view.column_of[record.config_id].original_title.split()
+            if unshown := ", ".join(text for text in texts if text not in in_title):
+                columns_by_text[unshown].append(column)
+    return [f"{listed(dict.fromkeys(columns))} ran with {text}." for text, columns in columns_by_text.items()]
 
 
 def _notes(grid: Grid) -> list[str]:
@@ -86,15 +87,15 @@ def _notes(grid: Grid) -> list[str]:
         splits[max(repeats_text(cell.records[0]) for cell in cells.values())].append(dataset)
     notes += set_notes(cell.records[0] for cells in grid.rows.values() for cell in cells.values())
     notes += _setting_notes(grid)
-    return notes + [f"In {listed(own)}, {text}." for text, own in splits.items() if text] + grid.seed_notes()
+    notes += [f"In {listed(datasets)}, {text}." for text, datasets in splits.items() if text]
+    return notes + grid.seed_notes()
 
 
 def _metric_table(grid: Grid, metric: str) -> Table:
     rows = [[Entry(dataset), *_entries(grid, dataset, metric, grid.columns)] for dataset in grid.rows]
     header = ["dataset", *grid.columns]
-    caption = metric_caption(grid.view, metric) + _floor_note(
-        [own for own in grid.rows if grid.is_below_floor(own, metric)]
-    )
+    below_floor = [dataset for dataset in grid.rows if grid.is_below_floor(dataset, metric)]
+    caption = metric_caption(grid.view, metric) + _floor_note(below_floor)
     return Table(f"{grid.name}-{metric}", caption, header, rows, " ".join(legend(grid)))
 
 
@@ -103,7 +104,7 @@ def _win_table(grid: Grid, test: str) -> Table:
     rows = []
     for metric, title in grid.view.metrics.items():
         counts = [Counter(grid.outcome(dataset, column, metric, test) for dataset in grid.rows) for column in others]
-        rows.append([Entry(title), *(Entry(f"{c['win']} / {c['tie']} / {c['loss']}") for c in counts)])
+        rows.append([Entry(title), *(Entry(f"{count['win']} / {count['tie']} / {count['loss']}") for count in counts)])
     caption = f"Wins / ties / losses of {grid.reference} ({listed(grid.tests_run(test), 3)})"
     return Table(f"{grid.name}-wins_{test}", caption, ["metric", *others], rows)
 
@@ -119,10 +120,10 @@ def _rank_table(grid: Grid) -> Table:
 
 
 def _cell_table(grid: Grid, name: str, caption: str, describe: Callable[[Cell], str]) -> Table:
-    """It has only the columns of which there is something to say."""
-    texts = {dataset: {c: describe(cell) for c, cell in cells.items()} for dataset, cells in grid.rows.items()}
+    """Return a table of `describe(cell)`, without the columns in which every text is empty."""
+    texts = {dataset: {title: describe(cell) for title, cell in cells.items()} for dataset, cells in grid.rows.items()}
     columns = [column for column in grid.columns if any(row.get(column) for row in texts.values())]
-    rows = [[Entry(dataset), *(Entry(row.get(c) or ABSENT) for c in columns)] for dataset, row in texts.items()]
+    rows = [[Entry(dataset), *(Entry(row.get(title) or ABSENT) for title in columns)] for dataset, row in texts.items()]
     return Table(f"{grid.name}-{name}", caption, ["dataset", *columns], rows if columns else [])
 
 
@@ -132,32 +133,37 @@ def _seconds(cell: Cell) -> str:
 
 
 def choices(cell: Cell) -> dict[str, Counter[str]]:
-    """For the rate and each setting that was chosen per fold, how many folds took each value."""
+    """Count how many folds took each value, for the learning rate and for each setting that was tuned per fold."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for fold in (fold for record in cell.records for fold in record.folds):
-        for key, value in ({"lr": fold["lr"]} | (fold.get("tuned") or {})).items():
-            if value is not None:
-                counts[key][value_text(value)] += 1
+    for record in cell.records:
+        for fold in record.folds:
+            chosen = {"lr": fold["lr"]} | (fold.get("tuned") or {})
+            for key, value in chosen.items():
+                if value is not None:
+                    counts[key][value_text(value)] += 1
     return counts
 
 
 def _commonest_choices(cell: Cell) -> str:
-    commonest = ((key, *own.most_common(1)[0], own.total()) for key, own in choices(cell).items())
-    return ", ".join(f"{setting_text(key, value)} ({count}/{total})" for key, value, count, total in commonest)
+    texts = []
+    for key, counts in choices(cell).items():
+        value, count = counts.most_common(1)[0]
+        texts.append(f"{setting_text(key, value)} ({count}/{counts.total()})")
+    return ", ".join(texts)
 
 
 def _published_table(grid: Grid, metric: str) -> Table:
-    figures = {
+    in_paper = {
         (dataset, column): theirs[metric]
         for dataset, cells in grid.rows.items()
         for column, cell in cells.items()
         if metric in (theirs := published(cell.records[0]))
     }
-    columns = [c for c in grid.columns if any((d, c) in figures for d in grid.rows)]
+    columns = [column for column in grid.columns if any((dataset, column) in in_paper for dataset in grid.rows)]
     rows = []
-    for dataset in dict.fromkeys(dataset for dataset, _ in figures):
+    for dataset in dict.fromkeys(dataset for dataset, _ in in_paper):
         ours = (Entry(entry.text) for entry in _entries(grid, dataset, metric, columns))
-        pairs = (figures.get((dataset, column)) for column in columns)
+        pairs = (in_paper.get((dataset, column)) for column in columns)
         paper = (Entry("{:.3f} ± {:.3f}".format(*pair) if pair else ABSENT) for pair in pairs)
         rows += [[Entry(dataset), Entry("ours"), *ours], [Entry(""), Entry("published"), *paper]]
     caption = f"{metric_caption(grid.view, metric)}, beside {source()}"
@@ -166,7 +172,7 @@ def _published_table(grid: Grid, metric: str) -> Table:
 
 
 def grid_tables(grid: Grid) -> list[Table]:
-    measured = [metric for metric in grid.view.metrics if any(grid.measured(d, metric) for d in grid.rows)]
+    measured = [metric for metric in grid.view.metrics if any(grid.measured(dataset, metric) for dataset in grid.rows)]
     tables = [_metric_table(grid, metric) for metric in measured]
     tables += [_published_table(grid, metric) for metric in measured]
     if grid.reference and len(grid.columns) > 1:
@@ -181,15 +187,17 @@ def grid_tables(grid: Grid) -> list[Table]:
 
 
 def series_tables(series: Series, view: View) -> Iterator[Table]:
-    """Of the view's first metric. The others are in the figure, and in each grid's tables."""
+    """Yield a table of the view's first metric for each dataset. The figure shows the other metrics."""
     metric = next(iter(view.metrics))
     for dataset, points in series.rows.items():
-        columns = [c.title for c in view.columns if any(c.title in cells for cells in points.values())]
+        columns = [column.title for column in view.columns if any(column.title in cells for cells in points.values())]
         rows = [
             [Entry(value_text(value)), *_entries(series.grids[value], dataset, metric, columns)] for value in points
         ]
         below = [
-            f"{series.axis} {value_text(own)}" for own in points if series.grids[own].is_below_floor(dataset, metric)
+            f"{series.axis} {value_text(point)}"
+            for point in points
+            if series.grids[point].is_below_floor(dataset, metric)
         ]
         caption = f"{metric_caption(view, metric)} on {dataset}{_floor_note(below)}"
         note = " ".join(legend(*(series.grids[value] for value in points)))
@@ -197,17 +205,22 @@ def series_tables(series: Series, view: View) -> Iterator[Table]:
 
 
 def overview_tables(grids: Sequence[Grid], view: View) -> Iterator[Table]:
-    """For each method that was run under several annotations: those down, datasets across, in the first metric."""
+    """Yield a table for each method that was run under several annotations.
+
+    It shows the view's first metric, with a row for each annotation and a column for each dataset.
+    """
     metric = next(iter(view.metrics))
     datasets = list(dict.fromkeys(dataset for grid in grids for dataset in grid.rows))
     for column in view.columns:
         rows = []
-        for grid in (grid for grid in grids if column.title in grid.contenders):
+        for grid in grids:
+            if column.title not in grid.contenders:
+                continue
             cells = (grid.measured(dataset, metric).get(column.title) for dataset in datasets)
             means = np.array([cell.summary(metric)[0] if cell else np.nan for cell in cells])
             texts = (ABSENT if np.isnan(value) else f"{value:.3f}" for value in (*means, means.mean()))
             rows.append([Entry(grid.title), *map(Entry, texts)])
         if len(rows) > 1:
-            name = f"all-{slug(column.own_title)}-{metric}"
+            name = f"all-{slug(column.original_title)}-{metric}"
             caption = f"{metric_caption(view, metric)} of {column.title}"
             yield Table(name, caption, ["annotation", *datasets, "mean"], rows)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.report.naming import (
@@ -29,40 +28,46 @@ class Configuration:
 
     title: str
     method: str
-    own_title: str  # before any renaming
+    original_title: str  # before any renaming
     is_oracle: bool
 
     @property
     def names(self) -> tuple[str, str, str]:
-        """What a flag may call it."""
-        return self.own_title, self.title, self.method
+        """The names by which a flag can refer to this column."""
+        return self.original_title, self.title, self.method
 
 
 @dataclass(frozen=True)
 class View:
     columns: list[Configuration]
     column_of: dict[str, Configuration]  # by config_id; a configuration that is left out has none
-    metrics: dict[str, str]  # the title of each that is shown
-    datasets: dict[str, str]
-    named_metrics: list[str]  # those that the reader asked for, in place of all
+    metrics: dict[str, str]  # the title of each metric that is shown
+    datasets: dict[str, str]  # the title of each dataset that is shown
+    named_metrics: list[str]  # the metrics that --metrics named; empty if all are shown
     against: str | None
     test: str
 
     def slug(self, dataset: str) -> str:
-        """For a file's name, which a renaming leaves as it is."""
-        return slug(next((own for own, shown in self.datasets.items() if shown == dataset), dataset))
+        """Return a slug of the dataset's original name, so that renaming it does not rename its files."""
+        return slug(next((original for original, shown in self.datasets.items() if shown == dataset), dataset))
 
 
 def _chosen(kind: str, given: Sequence[str], known: Collection[str]) -> list[str]:
-    """A name may hold a comma, so only a text that is no name is read as a comma list."""
-    names = [name for text in given for name in ([text] if text in known else map(str.strip, text.split(","))) if name]
+    """Return the distinct names that a flag gave, and refuse an unknown one.
+
+    A name may hold a comma, so a text is split at its commas only if it is not a known name.
+    """
+    parts = []
+    for text in given:
+        parts += [text] if text in known else [part.strip() for part in text.split(",")]
+    names = list(dict.fromkeys(part for part in parts if part))
     for name in names:
         require_choice(kind, name, known)
-    return list(dict.fromkeys(names))
+    return names
 
 
 def _new_names(given: Sequence[str], known: Collection[str]) -> dict[str, str]:
-    """From texts OLD=NEW. Either side may hold a "=", so OLD is the longest known name that fits."""
+    """Parse texts of the form OLD=NEW. Either side may hold a "=", so OLD is the longest known name that fits."""
     names = {}
     for text in given:
         old = max((name for name in known if text.startswith(name + "=")), key=len, default=None)
@@ -74,7 +79,7 @@ def _new_names(given: Sequence[str], known: Collection[str]) -> dict[str, str]:
 
 def _column(record: Record, title: str, new: dict[str, str]) -> Configuration:
     # No renaming hides that a column saw true labels.
-    oracle = ORACLE * (record.selection == "oracle")
+    oracle = ORACLE if record.selection == "oracle" else ""
     settings = title.removeprefix(method_title(record))
     if title in new:
         shown = new[title].removesuffix(oracle) + oracle
@@ -84,8 +89,15 @@ def _column(record: Record, title: str, new: dict[str, str]) -> Configuration:
 
 
 def _paper_place(column: Configuration) -> tuple[object, ...]:
-    place = (*_PAPER_ORDER, column.method).index(column.method)
-    return column.method == CEILING, place, in_number_order(column.own_title), column.own_title
+    """Return a sort key that puts the paper's methods in its order, then the others, and the ceiling last."""
+    place = _PAPER_ORDER.index(column.method) if column.method in _PAPER_ORDER else len(_PAPER_ORDER)
+    return column.method == CEILING, place, in_number_order(column.original_title), column.original_title
+
+
+def _columns_named(name: str, columns: Sequence[Configuration]) -> list[Configuration]:
+    """Return the column with this title, or else every column of the method with this name."""
+    by_title = [column for column in columns if column.original_title == name]
+    return by_title or [column for column in columns if column.method == name]
 
 
 def make_view(
@@ -97,18 +109,17 @@ def make_view(
     datasets: Sequence[str] = (),
     rename: Sequence[str] = (),
 ) -> View:
-    """The keywords are the flags of `mlcll report`. A name that the records lack is refused."""
+    """Build the view that the flags of `mlcll report` ask for. A name that no record has is refused."""
     require_choice("test", test, TESTS)
     titles = column_titles(records)
     all_datasets = dict.fromkeys(record.dataset for record in records)
     all_methods = dict.fromkeys(name for record in records for name in (record.method, titles[record.config_id]))
-    measured = [name for name in REPORTED_METRICS if any(r.folds[0].get(name) is not None for r in records)]
+    measured = [name for name in REPORTED_METRICS if any(record.folds[0].get(name) is not None for record in records)]
     new = _new_names(rename, [*all_methods, *measured, *all_datasets])
     column_of = {record.config_id: _column(record, titles[record.config_id], new) for record in records}
     columns = sorted(set(column_of.values()), key=_paper_place)
     if names := _chosen("method", methods, all_methods):
-        named = ([c for c in columns if c.own_title == own] or [c for c in columns if c.method == own] for own in names)
-        columns = list(dict.fromkeys(chain.from_iterable(named)))
+        columns = list(dict.fromkeys(column for name in names for column in _columns_named(name, columns)))
     if against:
         require_choice("method", against, dict.fromkeys(name for column in columns for name in column.names))
     named_metrics = _chosen("metric", metrics, measured)

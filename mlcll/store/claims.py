@@ -6,16 +6,17 @@ import yaml
 
 from mlcll.store.identity import digest
 
-# Every config.yaml that was written without a first line of its own has these.
+# Version 1 did not sign its config.yaml, but always wrote these keys.
 _KEYS_OF_VERSION_1 = {"lrs", "max_folds", "annotation", "optimizer", "trainer", "output_dir"}
 
 
 def signed(text: str) -> str:
-    """The digest shows whether anyone has edited the file since."""
+    """Put a comment with the text's digest before it, which later shows whether the file has been edited."""
     return f"# Written by mlcll, which replaces it unless it has been edited ({digest(text)}).\n{text}"
 
 
 def is_our_config(path: Path) -> bool:
+    """Tell whether mlcll wrote this config.yaml and nobody has edited it since."""
     try:
         text = path.read_text(encoding="utf-8")
         if text == signed(text.partition("\n")[2]):
@@ -24,4 +25,5 @@ def is_our_config(path: Path) -> bool:
     except (OSError, ValueError, yaml.YAMLError):
         return False
     has_records = (path.parent / "current").is_dir()
-    return has_records and "\n#" not in "\n" + text and isinstance(config, dict) and set(config) >= _KEYS_OF_VERSION_1
+    has_comments = "\n#" in "\n" + text
+    return has_records and not has_comments and isinstance(config, dict) and set(config) >= _KEYS_OF_VERSION_1

@@ -12,6 +12,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -89,6 +90,7 @@ class Store:
         self._path(job_id, "failed").unlink(missing_ok=True)
 
     def failure(self, job_id: str) -> str | None:
+        """Return why the job failed, or None if no failure is stored."""
         try:
             return self._path(job_id, "failed").read_text(encoding="utf-8").partition("\n")[0]
         except FileNotFoundError:
@@ -96,16 +98,18 @@ class Store:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """Held by one process at a time, and released when that process dies."""
+        """Hold a lock that only one process can have at a time. It is released if that process dies."""
         (self.folder / ".locks").mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".locks" / name):
             yield
 
     def make_current(self, identities: Iterable[Identity]) -> None:
-        """From now on these settings mean these configurations, also in records of an older format."""
+        """Note which configuration each identity's settings now stand for, so that outdated records are left out."""
         stored = [record for path in self.folder.glob("jobs/*.json") if (record := self.load(path.stem))]
-        for identity in {identity.settings_id: identity for identity in identities}.values():
-            for settings_id in {identity.settings_id, *(r.settings_id for r in stored if identity.replaces(r))}:
+        distinct = {identity.settings_id: identity for identity in identities}
+        for identity in distinct.values():
+            ids_in_version_1 = {record.settings_id for record in stored if identity.replaces(record)}
+            for settings_id in {identity.settings_id, *ids_in_version_1}:
                 write_text(self.folder / "current" / settings_id, identity.config_id)
 
     def note_missing(self, dataset: str, is_missing: bool) -> None:
@@ -119,8 +123,8 @@ class Store:
         return sorted(path.read_text(encoding="utf-8") for path in self.folder.glob("missing/[!.]*"))
 
     def records(self) -> list[Record]:
-        """Every current record in this folder and below it, once, in a fixed order."""
-        found = {}
+        """Return every current record in this folder and below it, once each, in a fixed order."""
+        by_job = {}
         for path in sorted(self.folder.rglob("jobs/*.json")):
             try:
                 record = read_record(path)
@@ -129,10 +133,11 @@ class Store:
                 continue
             pointer = path.parent.parent / "current" / record.settings_id
             if not pointer.is_file() or pointer.read_text(encoding="utf-8") == record.config_id:
-                found[record.job_id] = record
-        return sorted(found.values(), key=lambda r: (r.dataset, r.annotation, r.method, r.config_id, r.seed))
+                by_job[record.job_id] = record
+        return sorted(by_job.values(), key=attrgetter("dataset", "annotation", "method", "config_id", "seed"))
 
     def write_results(self) -> None:
+        """Write results.csv, with a row for each fold of each current record."""
         with self.lock("results"):
             self._require_our_results()
             records = self.records()

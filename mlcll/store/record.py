@@ -19,7 +19,7 @@ class Record:
     job_id: str
     config_id: str  # settings, data and source, without the seed
     settings_id: str  # the chosen settings alone
-    task_id: str  # equal for records that share rows, marks and folds at each seed
+    task_id: str  # shared by the records that have the same rows, marks and folds at each seed
     dataset: str
     annotation: str
     method: str
@@ -34,7 +34,7 @@ class Record:
     check: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
-    dropped_rows: int = 0  # those with none of the kept labels, or with all of them
+    dropped_rows: int = 0  # how many rows had none of the kept labels, or all of them
 
 
 class DamagedRecordError(MlcllError):
@@ -50,7 +50,8 @@ def read_record(path: Path) -> Record:
         if version <= VERSION:
             if version == 1:
                 content["chosen"] = chosen_in_version_1(content["settings"])
-            record = Record(**{own.name: content[own.name] for own in fields(Record) if own.name in content})
+            names = [known.name for known in fields(Record)]
+            record = Record(**{name: content[name] for name in names if name in content})
             if not record.folds or any(set(METRICS) - set(fold) for fold in record.folds):
                 raise ValueError("it lacks results")
             return record

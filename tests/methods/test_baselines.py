@@ -105,7 +105,7 @@ def test_pml_lrs_reaches_the_minimum_that_autograd_finds(gamma, beta, eta):
 
         def objective(rounding=rounding):
             sizes = torch.linalg.svdvals(p), b - p, torch.linalg.svdvals(w)
-            norms = torch.stack([(own**2 + rounding**2).sqrt().sum() for own in sizes])
+            norms = torch.stack([(size**2 + rounding**2).sqrt().sum() for size in sizes])
             value = ((p - x @ w - intercept) ** 2).sum() / 2 + norms @ norms.new_tensor([gamma, beta, eta])
             p.grad, w.grad, intercept.grad = (g.contiguous() for g in torch.autograd.grad(value, [p, w, intercept]))
             return value.detach()

@@ -25,12 +25,13 @@ STEPS = np.array([0.01, 0.012, 0.011])
 HOSTILE = "<script>alert(1)</script> 50%&_{$x^2}#~\\input|--[*] é γ ą 数 😀\x00"  # noqa: RUF001
 
 
-def record(method, values=STEPS, dataset="toy", seed=0, own=None, annotation=None, extra=None, **fields):
-    """Three folds with `values` for every metric. `own` are the method's chosen settings, and `extra` fold keys."""
-    own, annotation = own or {}, TRAINED.settings["annotation"] | (annotation or {})
-    config_id = digest(method, dataset, own, annotation, fields.get("selection"))
+def record(method, values=STEPS, dataset="toy", seed=0, chosen=None, annotation=None, extra=None, **fields):
+    """Three folds with `values` for every metric. `chosen` are the method's settings, and `extra` fold keys."""
+    chosen = chosen or {}
+    annotation = TRAINED.settings["annotation"] | (annotation or {})
+    config_id = digest(method, dataset, chosen, annotation, fields.get("selection"))
     pairs = zip(TRAINED.folds, values, strict=True)
-    settings = {"annotation": annotation, "method": TRAINED.settings["method"] | own}
+    settings = {"annotation": annotation, "method": TRAINED.settings["method"] | chosen}
     usual = {
         "job_id": f"{config_id}-{seed}",
         "config_id": config_id,
@@ -38,15 +39,15 @@ def record(method, values=STEPS, dataset="toy", seed=0, own=None, annotation=Non
         "annotation": annotation["name"],
         "folds": [fold | dict.fromkeys(METRICS, value) | (extra or {}) for fold, value in pairs],
         "settings": TRAINED.settings | settings,
-        "chosen": {f"method.{key}": value for key, value in own.items()},
+        "chosen": {f"method.{key}": value for key, value in chosen.items()},
         "curves": {},
     }
     return dataclasses.replace(TRAINED, method=method, dataset=dataset, seed=seed, **usual | fields)
 
 
 def of_the_paper(method, dataset="yeast", **options):
-    own = record(method, 0.7 + STEPS, dataset, **options)
-    return dataclasses.replace(own, settings=own.settings | {"folds": 10, "dataset": {"shape": [1, 1, 1]}})
+    plain = record(method, 0.7 + STEPS, dataset, **options)
+    return dataclasses.replace(plain, settings=plain.settings | {"folds": 10, "dataset": {"shape": [1, 1, 1]}})
 
 
 @pytest.fixture
@@ -54,8 +55,8 @@ def report(cli, tmp_path):
     """Stores the records, runs `mlcll report` with the flags, and gives the report's folder."""
 
     def run(records, *flags):
-        for own in records:
-            Store(tmp_path).save(own)
+        for job_record in records:
+            Store(tmp_path).save(job_record)
         status, _, errors = cli("report", tmp_path, *flags)
         assert status == 0, errors
         return tmp_path / "report"
@@ -113,14 +114,14 @@ def test_bold_symbols_and_ranks_respect_direction_and_leave_out_the_oracle():
     ],
 )
 def test_a_task_is_named_by_its_annotation(annotation, words, name):
-    own = record("gdf", annotation=annotation)
-    assert (task_title(own), task_name(own)) == (f"{words}, 3 folds", f"{name}-folds_3")
+    annotated = record("gdf", annotation=annotation)
+    assert (task_title(annotated), task_name(annotated)) == (f"{words}, 3 folds", f"{name}-folds_3")
 
 
 def test_the_treatment_of_repeated_rows_is_said_and_parts_no_table(report):
     def split(dataset, grouped):
-        own = record("gdf", dataset=dataset, task_id=f"{dataset}{grouped}", job_id=f"{dataset}{grouped}")
-        return dataclasses.replace(own, config_id=own.job_id, settings=own.settings | {"group_repeats": grouped})
+        plain = record("gdf", dataset=dataset, task_id=f"{dataset}{grouped}", job_id=f"{dataset}{grouped}")
+        return dataclasses.replace(plain, config_id=plain.job_id, settings=plain.settings | {"group_repeats": grouped})
 
     out = report([record("gdf", dataset="a"), split("b", False), split("b", True), split("c", True)])
     assert [row[0] for row in table(out, "Coverage")] == ["dataset", "a", "b", "b (repeats grouped)", "c"]
@@ -136,7 +137,7 @@ def test_slugs_are_safe_and_distinct(first, second):
 
 def test_methods_metrics_and_datasets_are_chosen_ordered_and_renamed(report, drawn):
     methods = [("gdf", {}), ("bce", {}), ("mlknn", {"k": 10}), ("mlknn", {"k": 5})]
-    records = [record(m, i / 10 + STEPS, d, own=own) for i, (m, own) in enumerate(methods) for d in "abc"]
+    records = [record(m, i / 10 + STEPS, d, chosen=chosen) for i, (m, chosen) in enumerate(methods) for d in "abc"]
     flags = ["--methods", "supervised,mlknn", "gdf", "--metrics", "coverage", "micro_f1", "--datasets", "c,a"]
     names = ["mlknn=kNN", "mlknn k=10=Wide (k=10)", "coverage=Cov", "a=Set A", "supervised=Top", "gdf=GDF"]
     out = report([*records, record("supervised", dataset="c", selection="oracle")], *flags, "--rename", *names)
@@ -191,11 +192,11 @@ def test_what_older_records_lack_is_absent_and_never_best(report):
 
 
 def test_settings_chosen_per_fold_fill_one_column(report):
-    own = record("focal", own={"choose": {"power": [1, 2]}})
-    folds = [fold | {"lr": 0.1, "tuned": {"power": p}} for fold, p in zip(own.folds, (2, 1, 2), strict=True)]
-    own = dataclasses.replace(own, folds=folds)
-    assert table(report([own]), "The commonest") == [["dataset", "focal"], ["toy", "lr=0.1 (3/3), power=2 (2/3)"]]
-    assert "power chosen in each fold: 2 in 2 folds, 1 in 1 fold." in run_summary([own])
+    tuned = record("focal", chosen={"choose": {"power": [1, 2]}})
+    folds = [fold | {"lr": 0.1, "tuned": {"power": p}} for fold, p in zip(tuned.folds, (2, 1, 2), strict=True)]
+    tuned = dataclasses.replace(tuned, folds=folds)
+    assert table(report([tuned]), "The commonest") == [["dataset", "focal"], ["toy", "lr=0.1 (3/3), power=2 (2/3)"]]
+    assert "power chosen in each fold: 2 in 2 folds, 1 in 1 fold." in run_summary([tuned])
 
 
 def test_a_swept_setting_is_plotted_with_bands(report, drawn):
@@ -268,7 +269,7 @@ def test_the_papers_figures_stand_beside_ours_only_under_its_protocol(report):
         ["", "published", "0.712 ± 0.018"],
     ]
     assert [row["published"] for row in read_csv(out / "tables.csv")][:2] == ["0.712", ""]
-    others = [of_the_paper("gdf", annotation={"count": 2}), of_the_paper("gdf", own={"model": "mlp"})]
+    others = [of_the_paper("gdf", annotation={"count": 2}), of_the_paper("gdf", chosen={"model": "mlp"})]
     assert not any(map(published, [*others, record("gdf", dataset="yeast"), of_the_paper("gdf", "flags")]))
 
 
@@ -279,8 +280,8 @@ def test_every_published_cell_is_shipped(data_dir):
     assert len(rows) == 440
     for row in rows:
         half = {"name": "half", "labels": None, "count": "half"} if row["protocol"] == "half" else {}
-        own = published(of_the_paper(row["method"], row["dataset"], annotation=half))
-        assert own[row["metric"]] == (float(row["mean"]), float(row["std"]))
+        shipped = published(of_the_paper(row["method"], row["dataset"], annotation=half))
+        assert shipped[row["metric"]] == (float(row["mean"]), float(row["std"]))
 
 
 def test_a_multirun_is_one_table():
@@ -353,7 +354,7 @@ def test_a_folder_with_no_records_is_refused(cli, tmp_path):
 
 
 def test_a_table_says_where_its_winner_is_below_the_floor_and_what_was_set(report):
-    short = {"own": {"epochs": 7}}
+    short = {"chosen": {"epochs": 7}}
     records = [record("floor", 0.5 + STEPS, name) for name in ("hard", "easy")]
     records += [record("gdf", 0.4 + STEPS, "hard", **short), record("gdf", 0.6 + STEPS, "easy", **short)]
     text = (report(records, "--metrics", "average_precision") / "report.md").read_text(encoding="utf-8")
@@ -367,7 +368,7 @@ def test_out_replaces_no_file_of_the_users(cli, report, tmp_path, name):
     (out := tmp_path / "paper").mkdir()
     (out / name).write_text("mine")
     assert "is not replaced" in cli("report", tmp_path, "--out", out)[2]
-    assert [own.read_text() for own in out.iterdir()] == ["mine"]
+    assert [path.read_text() for path in out.iterdir()] == ["mine"]
 
 
 def test_the_corrected_test_is_run_over_many_seeds_and_captions_name_what_was_run(report):
@@ -375,11 +376,15 @@ def test_the_corrected_test_is_run_over_many_seeds_and_captions_name_what_was_ru
     noise = np.random.default_rng(0).normal(0, 0.05, (5, len(STEPS)))
     gains = 0.01 + noise - noise.mean(1, keepdims=True) + 1e-4 * np.arange(5)[:, None]
     records = [
-        record(name, STEPS + gains[seed] * (name == "gdf"), seed=seed) for name in ("gdf", "mae") for seed in range(5)
+        record(name, STEPS + gains[seed] if name == "gdf" else STEPS, seed=seed)
+        for name in ("gdf", "mae")
+        for seed in range(5)
     ]
     folder = report(records, "--test", "corrected")
     row = next(
-        own for own in read_csv(folder / "tables.csv") if (own["method"], own["metric"]) == ("mae", "average_precision")
+        line
+        for line in read_csv(folder / "tables.csv")
+        if (line["method"], line["metric"]) == ("mae", "average_precision")
     )
     assert (row["paired"], row["corrected"]) == ("win", "tie")
     text = (folder / "report.md").read_text(encoding="utf-8")

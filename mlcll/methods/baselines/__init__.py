@@ -1,1 +1,1 @@
-"""The paper's baselines, which take the candidates for true labels."""
+"""The paper's baselines, which treat a row's candidates, the labels that are not marked, as its labels."""

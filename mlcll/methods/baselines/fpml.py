@@ -1,4 +1,7 @@
-"""fPML (Yu et al. 2018): labels and features share one non-negative code. The objective is recalled."""
+"""fPML (Yu et al. 2018): labels and features share one non-negative code.
+
+The objective is written from memory of that paper, and has not been checked against it.
+"""
 
 from dataclasses import dataclass
 
@@ -18,7 +21,7 @@ _SWEEP_BLOCK = 16
 
 
 def sweep_columns(factor: np.ndarray, target: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """One pass of non-negative coordinate descent over the columns, a block per matrix product."""
+    """Return the factor after one pass of non-negative coordinate descent over its columns, taken in blocks."""
     rows = np.ascontiguousarray(factor.T)
     curvature = curvature.astype(factor.dtype)
     for start in range(0, len(rows), _SWEEP_BLOCK):
@@ -48,8 +51,8 @@ class FPML(Method):
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         x = with_constant(table.features)
         candidates = (~table.mask).astype(np.float32)
-        a1 = self.feature_weight
-        a2 = self.fit_weight
+        feature_weight = self.feature_weight
+        fit_weight = self.fit_weight
         n_labels = candidates.shape[1]
         rng = generator(seed, "fpml")
         code = rng.random(candidates.shape, dtype=np.float32)
@@ -58,31 +61,35 @@ class FPML(Method):
         rho = np.trace(x_gram) / (10 * len(x_gram))
         inverse = ridge_inverse(x_gram, rho)
         weights = dual = np.zeros((len(x_gram), n_labels))
-        target = (1 + a2) * candidates
+        target = (1 + fit_weight) * candidates
         previous = np.inf
         x_code = x.T @ code
         code_gram = gram(code)
         for _ in range(self.rounds):
             loadings = x_code @ ridge_inverse(code_gram, 1e-8)
-            basis = sweep_columns(basis, target.T @ code, (1 + a2) * code_gram)
-            pull = target @ basis + x @ (a1 * loadings).astype(np.float32)
-            code = sweep_columns(code, pull, (1 + a2) * gram(basis) + a1 * gram(loadings))
+            basis = sweep_columns(basis, target.T @ code, (1 + fit_weight) * code_gram)
+            pull = target @ basis + x @ (feature_weight * loadings).astype(np.float32)
+            code = sweep_columns(code, pull, (1 + fit_weight) * gram(basis) + feature_weight * gram(loadings))
             x_code = x.T @ code
             code_gram = gram(code)
             x_rebuilt = x_code @ basis.T
             for _ in range(_LASSO_STEPS):
                 smooth = inverse @ (x_rebuilt + rho * (weights - dual))
-                weights = soft_threshold(smooth + dual, self.sparsity / (2 * a2 * rho))
+                weights = soft_threshold(smooth + dual, self.sparsity / (2 * fit_weight * rho))
                 dual = dual + smooth - weights
             rebuilt = code @ basis.T
             fitted = x @ weights.astype(np.float32)
             # |X - G F'|^2, expanded so that sparse features stay sparse.
             feature_error = np.trace(x_gram) + (loadings * (loadings @ code_gram - 2 * x_code)).sum()
-            objective = _squares(candidates - rebuilt) + a1 * feature_error + a2 * _squares(rebuilt - fitted)
+            objective = (
+                _squares(candidates - rebuilt)
+                + feature_weight * feature_error
+                + fit_weight * _squares(rebuilt - fitted)
+            )
             objective += self.sparsity * np.abs(weights).sum()
             if abs(previous - objective) < _TOLERANCE * objective:
                 break
-            target = candidates + a2 * fitted
+            target = candidates + fit_weight * fitted
             previous = objective
         return NetworkScorer((weights,), "raw", 0.5)
 

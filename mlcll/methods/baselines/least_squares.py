@@ -15,12 +15,15 @@ def soft_threshold(values: np.ndarray, amount: float) -> np.ndarray:
 
 def gram(matrix: Matrix) -> np.ndarray:
     if matrix.shape[1] > _MAX_FEATURES:
-        raise MlcllError(f"this method squares the width, so {matrix.shape[1]:,} is beyond its {_MAX_FEATURES:,}")
+        raise MlcllError(
+            f"this method builds a square matrix of the columns, and takes at most {_MAX_FEATURES:,} of them, "
+            f"not {matrix.shape[1]:,}; use fewer features or labels, or another method"
+        )
     precise = matrix.astype(np.float64)
     return dense(precise.T @ precise)
 
 
 def ridge_inverse(square: np.ndarray, ridge: float) -> np.ndarray:
-    """(square + ridge I)^-1 for a positive semi-definite matrix, however singular."""
+    """Return the inverse of `square + ridge * I`, where `square` is positive semi-definite and may be singular."""
     values, vectors = linalg.eigh(square, driver="evd")
     return (vectors / (values.clip(0) + ridge)) @ vectors.T

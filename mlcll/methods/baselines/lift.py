@@ -42,11 +42,12 @@ class LiftScorer(Scorer, tag="lift"):
     labels: tuple[LabelModel, ...]
 
     def scores(self, features: Matrix) -> np.ndarray:
-        return expit(np.column_stack([_distances(features, m.centres) @ m.weights + m.intercept for m in self.labels]))
+        logits = [_distances(features, label.centres) @ label.weights + label.intercept for label in self.labels]
+        return expit(np.column_stack(logits))
 
 
 def _platt(margins: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
-    """Slope and offset of a sigmoid fitted to Platt's smoothed targets."""
+    """Return the slope and offset of a sigmoid that is fitted to Platt's smoothed targets."""
     n_positive = positive.sum()
     n_negative = (~positive).sum()
     target = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))

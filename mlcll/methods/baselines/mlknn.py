@@ -13,20 +13,25 @@ from mlcll.methods.base import Method, Scorer
 
 
 def _neighbour_counts(queries: Matrix | None, rows: Matrix, candidates: np.ndarray, k: int) -> np.ndarray:
-    """How many of each query's k nearest rows hold each candidate. With no queries, of each row's."""
+    """Count, for each query and label, how many of the k nearest rows have the label as a candidate.
+
+    If `queries` is None, the rows themselves are the queries, and none is its own neighbour.
+    """
     rows = rows.astype(np.float64)
-    asking = rows if queries is None else queries
-    counts = np.zeros((asking.shape[0], candidates.shape[1]), dtype=np.intp)
+    all_queries = rows if queries is None else queries
+    counts = np.zeros((all_queries.shape[0], candidates.shape[1]), dtype=np.intp)
+    if k == 0:
+        return counts
     norms = row_norms(rows, squared=True)[:, None]
-    for block in row_blocks(len(counts), max(rows.shape), 1 << 20) if k else ():
+    for block in row_blocks(len(counts), max(rows.shape), 1 << 20):
         # Not NearestNeighbors: it breaks ties in no stated order, and 0/1 features tie all the time.
-        some = dense(asking[block]).astype(np.float64)
-        distances = np.ascontiguousarray(euclidean_distances(rows, some, squared=True, X_norm_squared=norms).T)
+        query_block = dense(all_queries[block]).astype(np.float64)
+        distances = np.ascontiguousarray(euclidean_distances(rows, query_block, squared=True, X_norm_squared=norms).T)
         if queries is None:
             np.fill_diagonal(distances[:, block], np.inf)
         query, row = np.nonzero(distances <= np.partition(distances, k - 1)[:, k - 1, None])
         nearest_first = row[np.lexsort((distances[query, row], query))]
-        firsts = np.searchsorted(query, np.arange(len(some)))
+        firsts = np.searchsorted(query, np.arange(len(query_block)))
         counts[block] = candidates[nearest_first[firsts[:, None] + np.arange(k)]].sum(1)
     return counts
 
@@ -53,14 +58,14 @@ class MLKNN(Method):
 
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         candidates = ~table.mask
-        s = self.smoothing
+        smoothing = self.smoothing
         k = min(self.k, len(candidates) - 1)
         counts = _neighbour_counts(None, table.features, candidates, k)
-        prior = (s + candidates.sum(0)) / (2 * s + len(candidates))
+        prior = (smoothing + candidates.sum(0)) / (2 * smoothing + len(candidates))
 
         def likelihood(cells: np.ndarray) -> np.ndarray:
-            histogram = np.array([(cells & (counts == h)).sum(0) for h in range(k + 1)])
-            return (s + histogram) / (s * (k + 1) + histogram.sum(0))
+            histogram = np.array([(cells & (counts == count)).sum(0) for count in range(k + 1)])
+            return (smoothing + histogram) / (smoothing * (k + 1) + histogram.sum(0))
 
         held = prior * likelihood(candidates)
         lacked = (1 - prior) * likelihood(table.mask)

@@ -1,4 +1,7 @@
-"""PML-LRS (Sun et al. 2019): candidates are low-rank labels plus sparse noise. The objective is unconfirmed."""
+"""PML-LRS (Sun et al. 2019): candidates are low-rank labels plus sparse noise.
+
+The objective has not been checked against that paper.
+"""
 
 import math
 from contextlib import nullcontext
@@ -19,13 +22,14 @@ from mlcll.methods.baselines.least_squares import gram, ridge_inverse
 from mlcll.methods.network_scorer import NetworkScorer
 from mlcll.training.selection import held_out_error, hold_out
 
-_TOLERANCE = 1e-3  # of a round's steps, as a share of what they change
-# Of the eta at which W vanishes. The loss is a sum over rows, so no fixed eta suits tables of every size.
+_TOLERANCE = 1e-3  # the solver stops once a round's steps are this small, relative to what they change
+# The values of eta that are tried, as shares of the eta at which W vanishes.
+# The loss is a sum over rows, so no fixed eta suits tables of every size.
 _ETA_SHARES = 0.5 ** (np.arange(1, 17) / 2)
 _PATIENCE = 3  # worse shares in a row that end the search
 _SEARCH_ROUNDS = 20  # each share starts from the one before, and needs only a rough fit
 _LABEL_PENALTY = 0.1  # ties P to its low-rank copy; gamma is small, and a stiffer tie only slows P down
-_STALE_SHARE = 0.04  # of a step of P: the most that an outdated dual may add to it
+_STALE_SHARE = 0.04  # the most that an outdated dual may add to a step of P, as a share of that step
 _BLOCK_ROWS = 1024
 _CACHE_CELLS = 1 << 15
 
@@ -37,7 +41,10 @@ class _Block(NamedTuple):
 
 
 def shrink_singular_values(matrix: np.ndarray, amount: float) -> tuple[np.ndarray, float]:
-    """The shrunk matrix, and the most that what it lost can change, for each unit of change in `matrix`."""
+    """Lower each singular value by `amount`, down to 0, and return the matrix with its sensitivity.
+
+    The sensitivity bounds how far the part that was removed can change, for each unit of change in `matrix`.
+    """
     if matrix.shape[0] < matrix.shape[1]:
         shrunk, sensitivity = shrink_singular_values(matrix.T, amount)
         return shrunk.T, sensitivity
@@ -62,7 +69,7 @@ class _Solver:
         # Dense features may be far from 0, and rounding in X'P would be amplified where X'X is nearly singular.
         precision = np.float64 if isinstance(x, np.ndarray) else np.float32
         parts = ((rows, with_constant(x[rows])) for rows in row_blocks(n_rows, 1, max(_BLOCK_ROWS, x.shape[1])))
-        self.blocks = [_Block(rows, own, own.T.astype(precision)) for rows, own in parts]
+        self.blocks = [_Block(rows, part, part.T.astype(precision)) for rows, part in parts]
         # The minimum at W = 0 and gamma = 0: each label's minority value is pulled to within beta of the intercept.
         majority = self.candidates.mean(0) > 0.5
         slope = np.minimum(1, beta / (self.candidates == majority).mean(0)).astype(np.float32)
@@ -81,7 +88,7 @@ class _Solver:
         return np.vstack([weights, self.mean - self.centre @ weights])
 
     def _step_labels(self, layer: np.ndarray) -> float:
-        """Renew P, its mean and its covariance with X. Gives the size of the step."""
+        """Update P, its mean and its covariance with X, and return the size of the step."""
         mu = _LABEL_PENALTY
         layer = layer / (1 + mu)
         reach = self.beta / (1 + mu)
@@ -90,7 +97,7 @@ class _Solver:
             fitted = block.x @ layer
             change = 0.0
             labels, low_rank, dual, candidates = (
-                own[block.rows] for own in (self.labels, self.low_rank_labels, self.label_dual, self.candidates)
+                matrix[block.rows] for matrix in (self.labels, self.low_rank_labels, self.label_dual, self.candidates)
             )
             for rows in row_blocks(len(fitted), layer.shape[1], _CACHE_CELLS):
                 target = low_rank[rows] - dual[rows]
@@ -112,7 +119,7 @@ class _Solver:
         return math.sqrt(change)
 
     def _step_label_dual(self, label_step: float) -> None:
-        """The costly step. It is put off while the dual can barely have moved, as where P dwarfs gamma."""
+        """Update P's low-rank copy and its dual. This is costly, so it is put off while the dual can barely move."""
         self.label_drift += label_step
         if _LABEL_PENALTY * self.dual_sensitivity * self.label_drift < _STALE_SHARE * label_step:
             self.low_rank_labels = self.labels
@@ -125,10 +132,11 @@ class _Solver:
         self.label_drift = 0.0
 
     def _step_weights(self, weights: np.ndarray, eta: float) -> bool:
-        """Renew W's low-rank copy and its dual. Gives whether they have settled."""
+        """Update W's low-rank copy and its dual, and return whether they have converged."""
         before = self.low_rank_weights
         self.low_rank_weights, _ = shrink_singular_values(weights + self.weight_dual, eta / self.weight_penalty)
-        self.weight_dual += (gap := weights - self.low_rank_weights)
+        gap = weights - self.low_rank_weights
+        self.weight_dual += gap
         return bool(norm(gap) + norm(before - self.low_rank_weights) <= _TOLERANCE * norm(weights))
 
     def solve(self, eta: float, rounds: int) -> Scorer:
@@ -137,9 +145,10 @@ class _Solver:
                 weights = self.inverse @ (
                     self.covariance + self.weight_penalty * (self.low_rank_weights - self.weight_dual)
                 )
-                # The two steps need nothing of each other.
+                # The two steps are independent, so they can run at the same time.
                 beside = team.pool.submit(self._step_weights, weights, eta) if team else None
-                label_step = self._step_labels(layer := self._layer(weights).astype(np.float32))
+                layer = self._layer(weights).astype(np.float32)
+                label_step = self._step_labels(layer)
                 has_settled = beside.result() if beside else self._step_weights(weights, eta)
             self._step_label_dual(label_step)
             if has_settled and label_step <= _TOLERANCE * norm(self.labels - layer[-1]):
@@ -160,18 +169,21 @@ class PMLLRS(Method):
     rounds: int = 500
 
     def __post_init__(self) -> None:
-        for name in ("gamma", "beta", *["eta"] * (self.eta is not None)):
-            require_number(f"method.{name}", getattr(self, name), 0)
+        require_number("method.gamma", self.gamma, 0)
+        require_number("method.beta", self.beta, 0)
+        if self.eta is not None:
+            require_number("method.eta", self.eta, 0)
         require_integer("method.rounds", self.rounds, 1)
 
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         solver = _Solver(table, self.gamma, self.beta)
         eta = self.eta
         if eta is None:
-            eta = solver.largest_eta and solver.largest_eta * self._best_share(table, seed)
+            eta = solver.largest_eta * self._best_share(table, seed) if solver.largest_eta else 0.0
         return solver.solve(eta, self.rounds)
 
     def _best_share(self, table: EvidenceTable, seed: int) -> float:
+        """Return the share of the largest eta that has the lowest error on held-out marks."""
         inner, held_rows = hold_out(TrainingRows(np.arange(len(table.mask)), seed), first_copies(table.features))
         solver = _Solver(table.take(inner.rows), self.gamma, self.beta)
         held = table.take(held_rows)
