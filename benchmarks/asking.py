@@ -4,6 +4,7 @@ python -m benchmarks.asking [TASK ...] [--seeds 0 1 2] [--figure docs/asking.png
 """
 
 import argparse
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
@@ -34,7 +35,7 @@ _INVERSE_RIDGE = 10.0
 
 
 def answer(asker: Asker, task: Task, count: int) -> None:
-    """Spot checks count among the questions."""
+    """Answer `count` questions from the true labels. Spot checks count among them."""
     for start in range(0, count, _BATCH):
         for question in asker.questions(min(_BATCH, count - start)):
             asker.answer(question, task.truth.at[question.id, question.label])
@@ -50,7 +51,9 @@ def _asked(task: Task, readings: Sequence[int], seed: int, per_row: int) -> Iter
 def _whole_rows(task: Task, readings: Sequence[int], seed: int, with_auto: bool) -> Iterator[tuple[float, ...]]:
     order = generator(seed, "benchmark rows").permutation(len(task.train))
     truth = task.truth.loc[task.train.id]
-    train, test = (read_training_data(own, FitOptions(**task.keywords), True).frame for own in (task.train, task.test))
+    train, test = (
+        read_training_data(table, FitOptions(**task.keywords), True).frame for table in (task.train, task.test)
+    )
     recipe = fit_recipe(train)
     for rows in (order[:size] for size in readings):
         if with_auto:
@@ -58,9 +61,11 @@ def _whole_rows(task: Task, readings: Sequence[int], seed: int, with_auto: bool)
             yield score(task, Tagger.fit(task.train, answers=answers, seed=seed, check=False, **task.keywords))[:2]
             continue
         model = OneVsRestClassifier(LogisticRegression(C=_INVERSE_RIDGE, class_weight="balanced", solver="liblinear"))
-        chances = model.fit(recipe.transform(train[rows]), truth.iloc[rows]).predict_proba(recipe.transform(test))
-        predicted = (chances > 0.5) | (chances == chances.max(1, keepdims=True))  # at least the likeliest label
-        metrics = all_metrics(chances, predicted, task.truth.loc[task.test.id].to_numpy())
+        probabilities = model.fit(recipe.transform(train[rows]), truth.iloc[rows]).predict_proba(recipe.transform(test))
+        predicted = (probabilities > 0.5) | (
+            probabilities == probabilities.max(1, keepdims=True)
+        )  # at least the likeliest label
+        metrics = all_metrics(probabilities, predicted, task.truth.loc[task.test.id].to_numpy())
         yield float(metrics["average_precision"]), float(metrics["micro_f1"])
 
 
@@ -72,12 +77,12 @@ def _run(task: Task, way: str, readings: Sequence[int], seed: int) -> list[tuple
 
 
 def plot(curves: dict[str, dict[str, np.ndarray]], readings: dict[str, Sequence[int]], path: Path) -> None:
-    """Each curve is (seeds, readings, 2)."""
+    """Plot micro-F1 against the rows read. Each curve is (seeds, readings, 2): average precision and micro-F1."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9.6, 5.8), layout="constrained")
     colours = ("#1c6b57", "#2f5a9e", "#b5651d", "#888888")
-    grid = figure.subplots(-(-len(curves) // 3), 3, sharex=True, squeeze=False)
+    grid = figure.subplots(math.ceil(len(curves) / 3), 3, sharex=True, squeeze=False)
     for axes, (name, ways) in zip(grid.flat, curves.items(), strict=False):
         for (way, runs), colour, marker in zip(ways.items(), colours, "os^v", strict=False):
             x = readings[way]
@@ -85,7 +90,8 @@ def plot(curves: dict[str, dict[str, np.ndarray]], readings: dict[str, Sequence[
             axes.plot(x, f1.mean(0), color=colour, marker=marker, markersize=4, label=WAYS[way])
             axes.fill_between(x, f1.min(0), f1.max(0), color=colour, alpha=0.12, lw=0)
         axes.set(title=name, xscale="log")
-        axes.set_xticks(ticks := sorted(set().union(*readings.values())), map(str, ticks))
+        ticks = sorted(set().union(*readings.values()))
+        axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
@@ -112,16 +118,17 @@ def main() -> None:
         cases = product(options.only, options.seeds)
         runs = iter(Parallel(-1)(delayed(_run)(task, way, readings[way], seed) for way, seed in cases))
         curves[name] = {way: np.array([next(runs) for _ in options.seeds]) for way in options.only}
-        _print(name, {way: own.mean(0) for way, own in curves[name].items()}, readings)
-    _print("mean", {way: np.mean([own[way] for own in curves.values()], (0, 1)) for way in options.only}, readings)
+        _print(name, {way: by_seed.mean(0) for way, by_seed in curves[name].items()}, readings)
+    overall = {way: np.mean([by_way[way] for by_way in curves.values()], (0, 1)) for way in options.only}
+    _print("mean", overall, readings)
     if options.figure:
         plot(curves, readings, options.figure)
 
 
 def _print(name: str, means: dict[str, np.ndarray], readings: dict[str, Sequence[int]]) -> None:
-    for way, own in means.items():
+    for way, curve in means.items():
         cells = (
-            f"{size}: {precision:.3f} / {f1:.3f}" for size, (precision, f1) in zip(readings[way], own, strict=True)
+            f"{size}: {precision:.3f} / {f1:.3f}" for size, (precision, f1) in zip(readings[way], curve, strict=True)
         )
         print(f"{name}, {WAYS[way]} (average precision / micro-F1):", *cells, sep="  ", flush=True)
 

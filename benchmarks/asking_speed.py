@@ -31,30 +31,37 @@ _VOCABULARY = 3000
 _WORDS_A_LABEL = 6
 _OTHER_WORDS = 3
 _PAUSE = 0.1  # seconds between screens: faster than anyone reads, so that a refit is always due
-_LIMIT = 0.1
+_LIMIT = 0.1  # seconds within which a screen should be acknowledged
 
 
 def write_tables(folder: Path, n_rows: int, n_labels: int) -> list[set[str]]:
-    """Texts of two words for each of their one or two labels, and three others. Returns each row's labels."""
+    """Write texts.csv and labels.csv, and return each row's labels.
+
+    A row has one or two labels. Its text has two words for each of them, and three other words.
+    """
     rng = np.random.default_rng(0)
     with gzip.open(Path(os.environ["MLCLL_DATA"], "reuters/reuters.csv.gz"), "rt", encoding="utf-8") as file:
         counts = Counter(re.findall(r"\b[a-z]{4,}\b", file.read()))
     words = rng.permutation([word for word, _ in counts.most_common(max(_VOCABULARY, n_labels * _WORDS_A_LABEL))])
-    own = words[: n_labels * _WORDS_A_LABEL].reshape(n_labels, -1)
-    labels = [rng.choice(n_labels, rng.integers(1, 3), replace=False) for _ in range(n_rows)]
-    texts = (
-        " ".join(rng.permutation([*rng.choice(words, _OTHER_WORDS), *rng.permuted(own[some], axis=1)[:, :2].ravel()]))
-        for some in labels
-    )
+    words_by_label = words[: n_labels * _WORDS_A_LABEL].reshape(n_labels, -1)
+    labels_by_row = [rng.choice(n_labels, rng.integers(1, 3), replace=False) for _ in range(n_rows)]
+    texts = []
+    for labels in labels_by_row:
+        other_words = rng.choice(words, _OTHER_WORDS)
+        label_words = rng.permuted(words_by_label[labels], axis=1)[:, :2].ravel()
+        texts.append(" ".join(rng.permutation([*other_words, *label_words])))
     write_csv(folder / "texts.csv", [("id", "text"), *enumerate(texts)])
-    described = [(f"topic{j}", " ".join(own[j, :3])) for j in range(n_labels)]
+    described = [(f"topic{label}", " ".join(words_by_label[label, :3])) for label in range(n_labels)]
     write_csv(folder / "labels.csv", [("label", "description"), *described])
-    return [{f"topic{j}" for j in some} for some in labels]
+    return [{f"topic{label}" for label in labels} for labels in labels_by_row]
 
 
 @contextmanager
 def _server(folder: Path, encoder: str, times: list[tuple[float, float]]) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Gives a way to post, and the first question. Adds the seconds until then to `times`, by the clock and of CPU."""
+    """Start the server, and yield a function that sends it requests, with the first question.
+
+    The wall-clock and CPU seconds until that question are appended to `times`.
+    """
     flags = ["--id", "id", "--label-file", folder / "labels.csv", "--answers", folder / "log.csv", "--encoder", encoder]
     command = [sys.executable, "-m", "mlcll", "ask", folder / "texts.csv", *flags, "--serve", "--port", "0"]
     environment = os.environ | {"MLCLL_CACHE": str(folder / "cache")}
@@ -83,7 +90,9 @@ def _cpu_seconds(pid: int) -> float:
     stat = Path(f"/proc/{pid}/stat")
     if not stat.exists():  # only Linux has it
         return float("nan")
-    return sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+    fields_after_name = stat.read_text().rpartition(")")[2].split()
+    user_ticks, system_ticks = fields_after_name[11:13]
+    return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def main() -> None:
@@ -96,14 +105,15 @@ def main() -> None:
     waits = []
     starts: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as name:
-        truth = write_tables(folder := Path(name), options.rows, options.labels)
+        folder = Path(name)
+        truth = write_tables(folder, options.rows, options.labels)
         launched = time.perf_counter()
         with _server(folder, options.encoder, starts) as (post, reply):
             for _ in range(options.answers):
                 screen = reply["screen"]
                 questions = [
-                    own | {"answer": "yes" if own["label"] in truth[int(screen["id"])] else "no"}
-                    for own in screen["questions"]
+                    question | {"answer": "yes" if question["label"] in truth[int(screen["id"])] else "no"}
+                    for question in screen["questions"]
                 ]
                 body = {"id": screen["id"], "questions": questions, "next": True}
                 start = time.perf_counter()

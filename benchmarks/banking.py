@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.tasks import FIRST_TEST_FOLD
 from mlcll import Tagger
 from mlcll.datasets.annotation import Annotation
 from mlcll.metrics.formulas import all_metrics, label_average_precision
-
-_FIRST_TEST_FOLD = 16
 
 
 def main() -> None:
@@ -23,7 +22,7 @@ def main() -> None:
     options = parser.parse_args()
     messages = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
     intents = messages["intents"].str.get_dummies(";").drop(columns="", errors="ignore").astype(bool)
-    is_test = messages["fold"] >= _FIRST_TEST_FOLD
+    is_test = messages["fold"] >= FIRST_TEST_FOLD
     names = intents.columns
     truth = intents[is_test].to_numpy()
     for seed in options.seeds:

@@ -3,7 +3,7 @@
 unbiased   Theorem 2: the estimate of the risk from marks, beside the true risk
 rate       Theorem 3: the excess risk of the estimate's minimiser, against n and K
 gradients  Section 4: each loss's gradient, and whether it overfits
---curves   Figures 2 and 3, in figures, from a sweep with bce, mae and gdf
+--curves   Figures 2 and 3, as numbers, from a sweep with bce, mae and gdf
 """
 
 import argparse
@@ -24,7 +24,7 @@ from mlcll.store import Store
 _DRAWS = 20
 _FEATURES = 5
 _TEST_ROWS = 20_000
-_LAST_EPOCHS = 50  # of those at the first rate, in which a curve's steadiness is measured
+_LAST_EPOCHS = 50  # a curve's steadiness is measured over this many epochs, just before the learning rate drops
 
 
 def assumed_world(n_rows: int, n_labels: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ def estimated_risk(logits: np.ndarray, marks: np.ndarray) -> float:
 
 
 def _least_squares_logits(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Of a fixed, useful model: one that saw the true labels of other rows."""
+    """Fit a linear model to the true labels of the first half of the rows, and return its logits on the rest."""
     design = np.column_stack([features, np.ones(len(features))])
     half = len(features) // 2
     weights = np.linalg.solve(
@@ -76,13 +76,14 @@ def unbiased() -> None:
 
 
 def _minimiser(features: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """The linear model of lowest estimated risk."""
+    """Return the weights of the linear model with the lowest estimated risk."""
     design = torch.tensor(np.column_stack([features, np.ones(len(features))]))
     mask = torch.tensor(marks)
 
     def risk_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(flat, requires_grad=True)
-        (risk := BCE()(design @ weights.view(design.shape[1], -1), mask).mean()).backward()
+        risk = BCE()(design @ weights.view(design.shape[1], -1), mask).mean()
+        risk.backward()
         return risk.item(), np.asarray(weights.grad)
 
     start = np.zeros(design.shape[1] * marks.shape[1])
@@ -90,15 +91,22 @@ def _minimiser(features: np.ndarray, marks: np.ndarray) -> np.ndarray:
 
 
 def excess_risks(sizes: list[int], n_labels: int, draws: int) -> np.ndarray:
-    """Over the best linear model. Under the assumptions the estimate on many rows is the risk, with less noise."""
+    """Return, for each number of training rows, the mean risk above that of the best linear model.
+
+    Under the assumptions, the estimate on many rows equals the risk, and is less noisy than the true labels' loss.
+    """
     rng = generator(n_labels, "benchmark rate")
     features, _, marks = assumed_world(_TEST_ROWS, n_labels, rng)
 
     def risk(weights: np.ndarray) -> float:
         return estimated_risk(features @ weights[:-1] + weights[-1], marks)
 
+    def risk_after_training(n_rows: int) -> float:
+        training_features, _, training_marks = assumed_world(n_rows, n_labels, rng)
+        return risk(_minimiser(training_features, training_marks))
+
     best = risk(_minimiser(features, marks))
-    risks = [[risk(_minimiser(*assumed_world(size, n_labels, rng)[::2])) for _ in range(draws)] for size in sizes]
+    risks = [[risk_after_training(size) for _ in range(draws)] for size in sizes]
     return np.asarray(np.mean(risks, axis=1) - best)
 
 
@@ -109,13 +117,13 @@ def rate() -> None:
         slope = np.polyfit(np.log(sizes), np.log(excess), 1)[0]
         print(
             f"K = {n_labels}:",
-            *(f"n = {n}: {own:.4f};" for n, own in zip(sizes, excess, strict=True)),
+            *(f"n = {n}: {risk:.4f};" for n, risk in zip(sizes, excess, strict=True)),
             f"power of n {slope:.2f}",
         )
 
 
 def candidate_slopes(loss: torch.nn.Module, probabilities: list[float], n_labels: int = 15) -> np.ndarray:
-    """(2, len(probabilities)): the gradient in an unmarked label's probability f, and in its logit."""
+    """Return the gradient in an unmarked label's probability f, and in its logit, as (2, len(probabilities))."""
     f = torch.tensor(probabilities, dtype=torch.float64)[:, None].repeat(1, n_labels).requires_grad_()
     loss(f.logit(), torch.eye(n_labels)[[0] * len(f)]).sum().backward()
     assert f.grad is not None
@@ -129,22 +137,22 @@ def gradients() -> None:
         in_f, in_logit = candidate_slopes(loss, probabilities)
         print(
             f"{type(loss).__name__}: in f",
-            *(f"{own:.3g}" for own in in_f),
+            *(f"{slope:.3g}" for slope in in_f),
             "| in the logit",
-            *(f"{own:.3g}" for own in in_logit),
+            *(f"{slope:.3g}" for slope in in_logit),
         )
 
 
 def curves(folder: Path) -> None:
-    """At each rate, the mean test average precision: its peak, its last value, and its mean step between epochs."""
+    """Print, for each learning rate, the test average precision's peak, last value and mean step between epochs."""
     for record in sorted(Store(folder).records(), key=lambda record: record.dataset):
         if record.method in ("bce", "mae", "gdf"):
             by_rate = np.array(record.curves["average_precision"], dtype=float)
             for learning_rate, folds in zip(record.settings["method"]["training"]["rates"], by_rate, strict=True):
                 mean = folds.mean(0)
                 step = abs(np.diff(folds[:, _LAST_EPOCHS : 2 * _LAST_EPOCHS])).mean()
-                figures = f"peak {mean.max():.3f} at epoch {mean.argmax() + 1}, last {mean[-1]:.3f}, step {step:.4f}"
-                print(f"{record.dataset} {record.method} lr={learning_rate}: {figures}")
+                summary = f"peak {mean.max():.3f} at epoch {mean.argmax() + 1}, last {mean[-1]:.3f}, step {step:.4f}"
+                print(f"{record.dataset} {record.method} lr={learning_rate}: {summary}")
 
 
 def main() -> None:

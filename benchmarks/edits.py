@@ -39,7 +39,7 @@ Result = tuple[str, float, float, float]  # the case, its micro-F1, and the erro
 
 
 def _measured(case: str, task: Task, tagger: Tagger, wholes: dict[str, str] | None = None) -> Result:
-    """With `wholes`, each label counts as the one that it is a part of."""
+    """Score a tagger and its estimate. `wholes` maps labels to the merged labels that they are scored as."""
     _, predicted, truth = label_sets(task, tagger)
     hits = (predicted & truth).sum()
     errors = (np.nan, np.nan)
@@ -66,7 +66,7 @@ def _asked(task: Task, seed: int, count: int = _QUESTIONS, **keywords: Any) -> p
 
 
 class Trial:
-    """One task and seed. Each public method gives some cases."""
+    """One task and seed. Each public method yields the results of a group of cases."""
 
     def __init__(self, name: str, seed: int) -> None:
         self._name = name
@@ -84,8 +84,9 @@ class Trial:
             sets = {row: ";".join(self._true_labels(row)) or "none" for row in audited}
             table = table.assign(whole=table.id.map(sets))
             keywords = keywords | {"true_labels": "whole"}
-        keywords = self._task.keywords | keywords | ({} if "answers" in keywords else {"answers": self._log})
-        return Tagger.fit(table, seed=self._seed, check=False, **keywords)
+        if "answers" not in keywords:
+            keywords = keywords | {"answers": self._log}
+        return Tagger.fit(table, seed=self._seed, check=False, **(self._task.keywords | keywords))
 
     @cached_property
     def _first_tagger(self) -> Tagger:
@@ -95,6 +96,7 @@ class Trial:
         return list(self._task.truth.columns[self._task.truth.loc[row]])
 
     def _with_additions(self, noticed: float) -> pandas.DataFrame:
+        """Return the log as if the person had also added each missing label with probability `noticed`."""
         log = self._log
         lines = []
         said = dict[str, set[str]]()
@@ -111,7 +113,8 @@ class Trial:
     def added(self) -> Iterator[Result]:
         yield _measured("the screens alone", self._task, self._first_tagger)
         yield _measured("their rows audited", self._task, self._fit(self._log.id.unique()))
-        yield _measured("every missing label added", self._task, self._fit(answers=(log := self._with_additions(1))))
+        log = self._with_additions(1)
+        yield _measured("every missing label added", self._task, self._fit(answers=log))
         unstated = log.drop(columns="added").assign(mlcll_log="2")
         yield _measured("the same in a log of version 2", self._task, self._fit(answers=unstated))
         yield _measured("half of them added", self._task, self._fit(answers=self._with_additions(0.5)))
@@ -123,9 +126,9 @@ class Trial:
         truth = [set(self._true_labels(row)) for row in rows.id]
 
         def logged(finals: list[set[str]]) -> pandas.DataFrame:
-            columns = {"shown": shown, "final": finals}
             return rows[["id"]].assign(
-                **{name: [";".join(sorted(own)) for own in sets] for name, sets in columns.items()}
+                shown=[";".join(sorted(labels)) for labels in shown],
+                final=[";".join(sorted(labels)) for labels in finals],
             )
 
         whole = logged(truth)
@@ -160,15 +163,14 @@ class Trial:
         log = _asked(merged, self._seed)
         split = fine.assign(formerly=fine.label.map(wholes))
         yield _measured("asked as pairs", merged, self._fit(answers=log, label_file=keywords["label_file"]))
-        yield _measured(
-            "then split, and scored as pairs", task, tagger := self._fit(answers=log, label_file=split), wholes
-        )
+        tagger = self._fit(answers=log, label_file=split)
+        yield _measured("then split, and scored as pairs", task, tagger, wholes)
         yield _measured("then split", task, tagger)
         others = log[~log.label.isin(wholes.values())]
         yield _measured("the parts as new labels instead", task, self._fit(answers=others))
 
     def guesses(self) -> Iterator[Result]:
-        """GPT-4's on goemotions. Elsewhere they are simulated: a true label may be missed, or bring its neighbour."""
+        """Use GPT-4's guesses on goemotions, and elsewhere simulated ones, which miss some labels and add others."""
         task = self._task
         if self._name == "goemotions":
             rows = pandas.read_csv(Path(os.environ["MLCLL_DATA"], "goemotions/goemotions.csv.gz"))
@@ -176,9 +178,8 @@ class Trial:
         else:
             truth = task.truth.loc[task.train.id.sample(_GUESSED_ROWS, random_state=self._seed)]
             confused = np.roll(truth, 1, axis=1) & (self._rng.random(truth.shape) < _CONFUSED)
-            guesses = (
-                (truth & (self._rng.random(truth.shape) > _MISSED) | confused).rename_axis(columns=None).reset_index()
-            )
+            noticed = truth & (self._rng.random(truth.shape) > _MISSED)
+            guesses = (noticed | confused).rename_axis(columns=None).reset_index()
         log = _asked(task, self._seed, _QUESTIONS_BESIDE_GUESSES, guesses=guesses)
         yield _measured("guesses and 1,200 answers", task, self._fit(answers=log, guesses=guesses))
 

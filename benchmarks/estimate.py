@@ -8,14 +8,12 @@ python -m benchmarks.estimate [TASK ...] [--seeds 20] [--only single screens car
 import argparse
 import warnings
 from collections.abc import Iterator
-from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pandas
 from joblib import Parallel, delayed
 
-from benchmarks.tasks import Task, label_sets, load
+from benchmarks.tasks import EXAMPLES, TICKET_CLUES, Task, label_sets, load
 from mlcll import Asker
 from mlcll.core.seeds import generator
 from mlcll.validation.estimate import Estimate
@@ -26,17 +24,10 @@ _ERRORS = {"careless": 0.25 / 3, "random": 0.5}
 _FEW_SEEDS = 5
 _FEW_ROWS = 200
 _FEWEST_TEST_ROWS = 10
-_EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
-_CLUES = {
-    "billing": "invoice|payment|charge|refund",
-    "crash": "crash|freez|error",
-    "delivery": "parcel|deliver|track",
-    "login": "sign|password|locked",
-}
 
 
 def _totals(task: Task, asker: Asker) -> np.ndarray:
-    """(3, K): the hits, predictions and true labels on the test rows."""
+    """Return a (3, K) array of each label's hits, predictions and true occurrences on the test rows."""
     _, predicted, truth = label_sets(task, asker.tagger())
     return np.array([(predicted & truth).sum(0), predicted.sum(0), truth.sum(0)])
 
@@ -46,20 +37,43 @@ def _f1(totals: np.ndarray) -> float:
 
 
 def _judged(estimate: Estimate, totals: np.ndarray) -> dict[str, float]:
-    figures = {"stop": estimate.trend == "level", "shown": estimate.precision.value}
+    """Compare the estimated precision and recall, and their intervals, with those on the test rows."""
+    results = {"stop": estimate.trend == "level", "shown": estimate.precision.value}
     labels = estimate.labels
     for name, sizes in zip(("precision", "recall"), totals[1:], strict=True):
-        (value, low, high) = getattr(estimate, name)
+        value, low, high = getattr(estimate, name)
         true = totals[0].sum() / max(sizes.sum(), 1)
-        figures |= {
+        results |= {
             f"{name} error": abs(value - true),
             f"{name} holds": low <= true <= high,
             f"{name} width": high - low,
         }
-        holds = (labels[f"{name}_low"] <= (own := totals[0] / np.maximum(sizes, 1))) & (own <= labels[f"{name}_high"])
-        figures[f"label {name} holds"] = holds[(sizes >= _FEWEST_TEST_ROWS) & labels[name].notna()].mean()
-        figures[f"rare label {name} holds"] = holds[(sizes > 0) & labels[name].notna()].mean()
-    return figures
+        true_by_label = totals[0] / np.maximum(sizes, 1)
+        holds = (labels[f"{name}_low"] <= true_by_label) & (true_by_label <= labels[f"{name}_high"])
+        results[f"label {name} holds"] = holds[(sizes >= _FEWEST_TEST_ROWS) & labels[name].notna()].mean()
+        results[f"rare label {name} holds"] = holds[(sizes > 0) & labels[name].notna()].mean()
+    return results
+
+
+def _mistakes(totals: np.ndarray) -> np.ndarray:
+    """Return each label's false positives plus false negatives."""
+    hits, predictions, occurrences = totals
+    return np.asarray(predictions + occurrences - 2 * hits)
+
+
+def _judged_forecast(estimate: Estimate, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+    """Compare the forecast and the advice with what doubling the answers really gained."""
+    gain = _f1(after) - _f1(before)
+    mended = _mistakes(before) - _mistakes(after)
+    is_needy = estimate.labels.index.isin(estimate.neediest)
+    return {
+        "gain": gain,
+        "forecast": estimate.gain.value,
+        "forecast holds": estimate.gain.low <= gain <= estimate.gain.high,
+        "stopped too soon": estimate.trend == "level" and gain > 0.02,
+        "mended, neediest": mended[is_needy].mean(),
+        "mended, others": mended[~is_needy].mean(),
+    }
 
 
 def _run(task: Task, way: str, seed: int) -> list[dict[str, float]]:
@@ -73,7 +87,8 @@ def _run(task: Task, way: str, seed: int) -> list[dict[str, float]]:
     estimates = {}
     totals = {}
     for done, size in _steps(sizes):
-        for start in range(done, size, batch := max(100, size // 6)):
+        batch = max(100, size // 6)
+        for start in range(done, size, batch):
             for question in asker.questions(min(batch, size - start)):
                 is_wrong = rng.random() < _ERRORS.get(way, 0)
                 asker.answer(question, task.truth.at[question.id, question.label] != is_wrong)
@@ -86,38 +101,27 @@ def _run(task: Task, way: str, seed: int) -> list[dict[str, float]]:
     for size, estimate in estimates.items():
         figures = {"answers": size, "chance": totals[size][2].mean() / len(task.test)} | _judged(estimate, totals[size])
         if 2 * size in totals:
-            gain = _f1(totals[2 * size]) - _f1(totals[size])
-            before = totals[size]
-            after = totals[2 * size]
-            mended = (before[1:].sum(0) - 2 * before[0]) - (after[1:].sum(0) - 2 * after[0])
-            is_needy = estimate.labels.index.isin(estimate.neediest)
-            figures |= {
-                "gain": gain,
-                "forecast": estimate.gain.value,
-                "forecast holds": estimate.gain.low <= gain <= estimate.gain.high,
-            }
-            figures |= {"stopped too soon": figures["stop"] and gain > 0.02}
-            figures |= {"mended, neediest": mended[is_needy].mean(), "mended, others": mended[~is_needy].mean()}
+            figures |= _judged_forecast(estimate, totals[size], totals[2 * size])
         results.append(figures)
     return results
 
 
 def _steps(sizes: list[int]) -> Iterator[tuple[int, int]]:
-    """From each size to the next, of a list that may grow meanwhile."""
+    """Yield each size with the next larger one, starting from 0. The caller may add sizes between steps."""
     done = 0
-    while step := next((own for own in pairwise([0, *sorted(sizes)]) if own[0] == done), None):
-        yield step
-        done = step[1]
+    while larger := [size for size in sizes if size > done]:
+        yield done, min(larger)
+        done = min(larger)
 
 
 def _answers_until_stop(seed: int, per_row: int) -> float:
-    """On the README's example, whose texts' stock phrases give their labels away."""
-    table = pandas.read_csv(_EXAMPLES / "tickets.csv").set_index("ticket")
-    keywords = {"id": "ticket", "label_file": _EXAMPLES / "ticket_labels.csv", "ignore": "not_about"}
-    asker = Asker(_EXAMPLES / "tickets.csv", per_row=per_row, seed=seed, **keywords)  # type: ignore[arg-type]
+    """Return how many answers the README's example takes until the estimate advises stopping."""
+    table = pandas.read_csv(EXAMPLES / "tickets.csv").set_index("ticket")
+    keywords = {"id": "ticket", "label_file": EXAMPLES / "ticket_labels.csv", "ignore": "not_about"}
+    asker = Asker(EXAMPLES / "tickets.csv", per_row=per_row, seed=seed, **keywords)  # type: ignore[arg-type]
     for count in range(20, 601, 20):
         for question in asker.questions(20):
-            asker.answer(question, table.message.str.contains(_CLUES[question.label])[question.id])
+            asker.answer(question, table.message.str.contains(TICKET_CLUES[question.label])[question.id])
         if (estimate := asker.estimate()) and estimate.trend == "level":
             return count
     return np.inf
@@ -138,15 +142,16 @@ def main() -> None:
             )
     for name in options.tasks:
         task = load("banking", encoder="") if name == "words" else load(name)
-        for way in (way for way in options.only if way in _SIZES):
-            runs = Parallel(-1)(
-                delayed(_run)(task, way, seed) for seed in (few if way in _ERRORS else range(options.seeds))
-            )
-            table = pandas.DataFrame([own for run in runs for own in run]).astype(float)
+        for way in options.only:
+            if way == "example":
+                continue
+            seeds = few if way in _ERRORS else range(options.seeds)
+            runs = Parallel(-1)(delayed(_run)(task, way, seed) for seed in seeds)
+            table = pandas.DataFrame([result for run in runs for result in run]).astype(float)
             for size, means in table.groupby("answers").mean().iterrows():
                 print(
                     f"{name}, {way}, {size:.0f}:",
-                    ", ".join(f"{key} {own:.3f}" for key, own in means.dropna().items()),
+                    ", ".join(f"{key} {mean:.3f}" for key, mean in means.dropna().items()),
                     flush=True,
                 )
 

@@ -19,7 +19,8 @@ from mlcll.methods.auto.method import Auto
 from mlcll.validation.crossfit import out_of_fold
 
 DATASETS = ["yeast", "scene", "delicious", "corel16k", "emotions", "enron", "medical", "corel5k"]
-_FOLDS = _BINS = 10
+_FOLDS = 10
+_BINS = 10
 
 
 def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
@@ -29,7 +30,7 @@ def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _figures(table: SupervisedTable, annotation: Annotation, seeds: list[int]) -> Iterator[dict[str, float]]:
-    """For each seed, over the test rows of all folds."""
+    """Yield, for each seed, the calibration error and the labels a row over the test rows of all folds."""
     for seed in seeds:
         folds = make_folds(len(table.labels), _FOLDS, seed, True, first_copies(table.features))
         fits = list(out_of_fold(Auto(), EvidenceTable(table.features, annotation.simulate(table, seed)), folds))

@@ -45,17 +45,17 @@ def _stack(data: StackDataModule, epochs: int, accelerator: str = "cpu") -> None
 
 
 def _bare_products(data: StackDataModule) -> float:
-    """Torch's two products of every step, with the batches gathered and transposed beforehand."""
+    """Time only the two matrix products of every step, with the batches gathered and transposed beforehand."""
     shape = len(data.groups), data.table.features.shape[1] + 1, len(MEMBERS), data.table.mask.shape[1]
     weight = torch.rand(shape)
     inputs = [data.resident.batch(rows).inputs for rows in data.epoch()]
-    for own in inputs:
-        if isinstance(own, SparseInputs):
-            own.transpose = partial(lambda bags: bags, own.transpose())
+    for batch in inputs:
+        if isinstance(batch, SparseInputs):
+            batch.transpose = partial(lambda bags: bags, batch.transpose())
 
     def epoch() -> None:
-        for own in inputs:
-            own.transposed_times(own.times(weight))
+        for batch in inputs:
+            batch.transposed_times(batch.times(weight))
 
     return EPOCHS * _seconds(epoch, 21)
 
@@ -66,7 +66,7 @@ def _kernel(data: StackDataModule, rounds: int) -> dict[str, float]:
 
 
 def _ordinary(data: StackDataModule, rounds: int) -> dict[str, float]:
-    """One whole fit on the first fold, by torch's number of threads. Small steps can be faster on one."""
+    """Time one training run on the first fold, for each number of threads. Small steps can be faster on one."""
     fold = data.table.take(data.groups[0].rows)
     fit = partial(fit_one, dense(fold.features), fold.mask, 0.01)
     times = {}
@@ -78,7 +78,7 @@ def _ordinary(data: StackDataModule, rounds: int) -> dict[str, float]:
 
 
 def _on_gpu(data: StackDataModule, rounds: int, accelerator: str = "gpu") -> dict[str, float]:
-    """The stack and one ordinary fit, on the same card. Both end by copying their weights back, which waits for it."""
+    """Time the stack and one ordinary run on the GPU. Both end by copying their weights back, which waits for it."""
     fold = data.table.take(data.groups[0].rows)
     sides = {
         "stack": partial(_stack, data, accelerator=accelerator),

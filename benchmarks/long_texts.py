@@ -13,11 +13,10 @@ from pathlib import Path
 import pandas
 
 from benchmarks.asking import answer
-from benchmarks.tasks import ENCODER, Task, load, score
+from benchmarks.tasks import ENCODER, EXAMPLES, Task, load, score
 from mlcll import Asker, Tagger
 from mlcll.core.seeds import generator
 
-_EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _NEWS_CHARACTERS = 3000
 _SENTENCES = 10
 _QUESTIONS = 1000
@@ -36,13 +35,14 @@ def _with_news(texts: pandas.Series) -> list[str]:
 
 
 def _asked(task: Task, seed: int) -> Tagger:
-    answer(asker := Asker(task.train, per_row=5, seed=seed, **task.keywords), task, _QUESTIONS)
+    asker = Asker(task.train, per_row=5, seed=seed, **task.keywords)
+    answer(asker, task, _QUESTIONS)
     return asker.tagger()
 
 
 def news(encoder: str, seeds: list[int]) -> None:
-    tagger = Tagger.fit(_EXAMPLES / "tickets.csv", not_labels="not_about", id="ticket", encoder=encoder, check=False)
-    tickets = pandas.read_csv(_EXAMPLES / "new_tickets.csv")
+    tagger = Tagger.fit(EXAMPLES / "tickets.csv", not_labels="not_about", id="ticket", encoder=encoder, check=False)
+    tickets = pandas.read_csv(EXAMPLES / "new_tickets.csv")
     truth = tickets.about.str.get_dummies(";")
     for name, texts in {"alone": tickets.message, "with news": _with_news(tickets.message)}.items():
         sets = tagger.predict(tickets.assign(message=texts))["labels"].str.get_dummies(";")
@@ -51,8 +51,8 @@ def news(encoder: str, seeds: list[int]) -> None:
     task = load("banking", encoder=encoder)
     tagger = _asked(task, seeds[0])
     long = task.test.assign(text=_with_news(task.test.text))
-    for name, own in {"alone": task, "with news": dataclasses.replace(task, test=long)}.items():
-        print(f"banking {name}: average precision {score(own, tagger).average_precision:.3f}", flush=True)
+    for name, variant in {"alone": task, "with news": dataclasses.replace(task, test=long)}.items():
+        print(f"banking {name}: average precision {score(variant, tagger).average_precision:.3f}", flush=True)
 
 
 def sentences(encoder: str, seeds: list[int]) -> None:
@@ -64,8 +64,8 @@ def sentences(encoder: str, seeds: list[int]) -> None:
         return rows.assign(text=[" ".join([*rng.choice(pool, _SENTENCES), text]) for text in rows.text])
 
     long = dataclasses.replace(task, train=padded(task.train), test=padded(task.test))
-    for name, own in {"alone": task, "after ten sentences": long}.items():
-        mean = sum(score(own, _asked(own, seed)).average_precision for seed in seeds) / len(seeds)
+    for name, variant in {"alone": task, "after ten sentences": long}.items():
+        mean = sum(score(variant, _asked(variant, seed)).average_precision for seed in seeds) / len(seeds)
         print(f"banking {name}, 200 screens: average precision {mean:.3f}", flush=True)
 
 

@@ -8,6 +8,7 @@ All marks are simulated, one a row.
 import argparse
 import warnings
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def micro_f1(sets: np.ndarray, truth: np.ndarray) -> float:
 
 
 def best_constant_f1(truth: np.ndarray) -> float:
-    """An oracle: the best set to give every row, chosen on the true labels."""
+    """Return the micro-F1 of an oracle that gives every row the same set, chosen on the true labels."""
     hits = np.sort(truth.sum(0))[::-1].cumsum()
     return float((2 * hits / (len(truth) * np.arange(1, len(hits) + 1) + hits[-1])).max())
 
@@ -53,11 +54,11 @@ def _rejections(table: SupervisedTable, seed: int, n_rows: int) -> np.ndarray:
 
 
 def _gain(table: SupervisedTable, fold: Fold, scores: np.ndarray) -> float:
-    """In average precision, over ranking the labels by their true frequencies."""
+    """Return the gain in average precision over ranking the labels by their true frequencies."""
     truth = table.labels[fold.test]
     floor = np.tile(table.labels[fold.train.rows].mean(0), (len(truth), 1))
-    own, without = (all_metrics(values, truth, truth)["average_precision"] for values in (scores, floor))
-    return float(own - without)
+    with_model, with_floor = (all_metrics(values, truth, truth)["average_precision"] for values in (scores, floor))
+    return float(with_model - with_floor)
 
 
 def _marks(table: SupervisedTable, seed: int) -> Iterator[tuple[str, np.ndarray]]:
@@ -69,7 +70,7 @@ def _marks(table: SupervisedTable, seed: int) -> Iterator[tuple[str, np.ndarray]
 
 def stops(tables: Tables, seeds: list[int]) -> None:
     outcomes: dict[str, list[tuple[str, bool, float]]] = {}
-    for name, table, seed in ((*item, seed) for item in tables.items() for seed in seeds):
+    for (name, table), seed in product(tables.items(), seeds):
         fold = _folds(table, seed)[0]
         for kind, marks in _marks(table, seed):
             model = ComplementaryClassifier(check=False, random_state=seed)
@@ -80,19 +81,19 @@ def stops(tables: Tables, seeds: list[int]) -> None:
                 model.set_params(trust_marks=True).fit(table.features[rows], marks[rows])
             gain = _gain(table, fold, model.decision_function(table.features[fold.test]))
             outcomes.setdefault(kind, []).append((name, model.trust_marks, gain))
-    for kind, own in outcomes.items():
-        stopped = [(name, gain) for name, has_stopped, gain in own if has_stopped]
+    for kind, runs in outcomes.items():
+        stopped = [(name, gain) for name, has_stopped, gain in runs if has_stopped]
         print(
-            f"{kind}: {len(stopped)} of {len(own)} stop ({', '.join(dict(stopped))}), of which "
+            f"{kind}: {len(stopped)} of {len(runs)} stop ({', '.join(dict(stopped))}), of which "
             f"{sum(gain < 0 for _, gain in stopped)} are below the floor when trusted; "
-            f"mean gain of all {np.mean([gain for *_, gain in own]):+.3f}",
+            f"mean gain of all {np.mean([gain for *_, gain in runs]):+.3f}",
             flush=True,
         )
 
 
 def ways_out(tables: Tables, seeds: list[int]) -> None:
     gains: dict[str, list[float]] = {}
-    for table, seed in ((table, seed) for table in tables.values() for seed in seeds):
+    for table, seed in product(tables.values(), seeds):
         fold = _folds(table, seed)[0]
         rows = fold.train.rows
         suggested = _best(suggester_scores(table, seed, 60))
@@ -101,8 +102,8 @@ def ways_out(tables: Tables, seeds: list[int]) -> None:
         for size in (30, 100):
             cases[f"{size} audited rows"] = Annotation(audit=size).with_audit(rejected, table.labels, rows, seed)
         for kind, evidence in cases.items():
-            own = EvidenceTable(table.features, evidence).take(rows)
-            scorer = fit_and_check(Auto(), own, table.label_names, seed, check=False).scorer
+            training = EvidenceTable(table.features, evidence).take(rows)
+            scorer = fit_and_check(Auto(), training, table.label_names, seed, check=False).scorer
             gains.setdefault(kind, []).append(_gain(table, fold, scorer.scores(table.features[fold.test])))
     for kind, values in gains.items():
         print(f"rejections and {kind}: mean gain {np.mean(values):+.3f}, least {min(values):+.3f}", flush=True)
@@ -114,18 +115,21 @@ def sets(tables: Tables, seeds: list[int]) -> None:
 
     show("the best constant set", [best_constant_f1(table.labels) for table in tables.values()])
     for kind, annotation in (_SOUND | {"questions": Annotation(kind="questions")}).items():
-        figures: dict[str, list[float]] = {}
-        for table, seed in ((table, seed) for table in tables.values() for seed in seeds):
+        f1_by_rule: dict[str, list[float]] = {}
+        for table, seed in product(tables.values(), seeds):
             folds = _folds(table, seed)
             evidence = annotation.simulate(table, seed)
             fits = list(out_of_fold(Auto(), EvidenceTable(table.features, evidence), folds))
             truth = np.vstack([table.labels[fold.test] for fold in folds])
             for rule in ("default", "f1", "hamming"):
                 predicted = np.vstack(
-                    [own.sets(scores) if rule == "default" else own.sets_for(rule, scores) for own, scores in fits]
+                    [
+                        scorer.sets(scores) if rule == "default" else scorer.sets_for(rule, scores)
+                        for scorer, scores in fits
+                    ]
                 )
-                figures.setdefault(rule, []).append(micro_f1(predicted, truth))
-        for rule, values in figures.items():
+                f1_by_rule.setdefault(rule, []).append(micro_f1(predicted, truth))
+        for rule, values in f1_by_rule.items():
             show(f"{kind}, {rule}", np.reshape(values, (len(tables), -1)).mean(1).tolist())
 
 

@@ -39,7 +39,7 @@ def fit_one(
     loss: Callable[[Tensor, Tensor], Tensor] = gdf,
     accelerator: str = "cpu",
 ) -> None:
-    """With logging, checkpoints and the progress bar off, so that none of them pads the baseline."""
+    """Train one model, with logging, checkpoints and the progress bar off so that they do not slow the baseline."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     rows = TensorDataset(torch.tensor(features, dtype=torch.float32), torch.tensor(mask, dtype=torch.float32))
     with warnings.catch_warnings(action="ignore"):

@@ -19,13 +19,13 @@ _SIDE = 8
 _SLOTS = 3
 _ZOOM = 4
 _TO_EIGHT_BITS = 15.9  # the digits' grey levels go up to 16
-# Pictures, and the source digits that they are made of: no digit is on both sides.
+# For each part, the number of pictures and the source digits that they are made of. The parts share no digit.
 _PARTS = {"train": (400, range(1200)), "test": (100, range(1200, 1797))}
 
 
 def _write(folder: Path, part: str, rng: np.random.Generator) -> Path:
     digits = load_digits()
-    (n_rows, sources) = _PARTS[part]
+    n_rows, sources = _PARTS[part]
     rows = []
     for row in range(n_rows):
         chosen = rng.choice(sources, rng.integers(1, _SLOTS + 1))

@@ -1,7 +1,7 @@
 """A MiniLM tagger of NLU++ banking as fitted and as exported: python -m benchmarks.production [--requests 100000]
 
 It learns from 600 messages with their labels. Each side runs in processes of its own, with an empty cache. The sides
-take turns, and a figure is the median of five rounds.
+take turns, and each result is the median of five rounds.
 `--baseline FOLDER` also times another checkout of mlcll, on a model that it fits itself. Needs Linux.
 """
 
@@ -22,17 +22,18 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.speed import process
-from benchmarks.tasks import ENCODER
+from benchmarks.tasks import ENCODER, FIRST_TEST_FOLD
 from mlcll import Tagger
 
-_FIRST_TEST_FOLD = 16
 _CLIENTS = 8
 _ROUNDS = 5
 _COPIES = 5
 _ONE_AT_A_TIME = """
 import statistics, sys, time, warnings, pandas, mlcll
 warnings.simplefilter("ignore")
-tagger, table, times = mlcll.Tagger.load(sys.argv[1]), pandas.read_csv(sys.argv[2]), []
+tagger = mlcll.Tagger.load(sys.argv[1])
+table = pandas.read_csv(sys.argv[2])
+times = []
 for row in range(200):
     message = table[row : row + 1]
     started = time.perf_counter()
@@ -45,7 +46,7 @@ print(statistics.median(times))
 def _write_tables(folder: Path) -> None:
     messages = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
     messages = messages.assign(intents=messages["intents"].replace("", "none"))[["text", "intents", "fold"]]
-    is_test = messages.pop("fold") >= _FIRST_TEST_FOLD
+    is_test = messages.pop("fold") >= FIRST_TEST_FOLD
     messages[~is_test].sample(600, random_state=0).to_csv(folder / "train.csv", index=False)
     messages[is_test].to_csv(folder / "test.csv", index=False)
     messages[is_test][:1].to_csv(folder / "one.csv", index=False)
@@ -77,7 +78,7 @@ def _figures(folder: Path, model: Path, tree: Path | None) -> dict[str, float]:
 def _serve(model: Path, texts: list[str], n_requests: int) -> None:
     tagger = Tagger.load(model)
     expected = tagger.predict(texts)
-    figures = expected[list(tagger.labels)].to_numpy()
+    probabilities = expected[list(tagger.labels)].to_numpy()
     tags = expected["labels"].tolist()
     command = [sys.executable, "-m", "mlcll", "serve", str(model), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -86,28 +87,28 @@ def _serve(model: Path, texts: list[str], n_requests: int) -> None:
 
         def client(numbers: range) -> list[tuple[float, float, bool]]:
             connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
-            found = []
+            measurements = []
             for row in (number % len(texts) for number in numbers):
                 body = json.dumps({"rows": [texts[row]]})
                 started = time.perf_counter()
                 connection.request("POST", "/predict", body, {"content-type": "application/json"})
                 (reply,) = json.load(connection.getresponse())["rows"]
                 seconds = time.perf_counter() - started
-                gap = np.abs(list(reply["scores"].values()) - figures[row]).max()
-                found.append((seconds, gap, ";".join(reply["labels"]) == tags[row]))
-            return found
+                gap = np.abs(list(reply["scores"].values()) - probabilities[row]).max()
+                measurements.append((seconds, gap, ";".join(reply["labels"]) == tags[row]))
+            return measurements
 
         def report(count: int, clients: int, first: int) -> None:
             started = time.perf_counter()
             with ThreadPoolExecutor(clients) as pool:
-                shares = (range(first + own, first + count, clients) for own in range(clients))
+                shares = (range(first + offset, first + count, clients) for offset in range(clients))
                 seconds, gaps, same = np.vstack(list(pool.map(client, shares))).T
             rate = count / (time.perf_counter() - started)
-            (middle, high) = 1000 * np.quantile(seconds, [0.5, 0.99])
+            middle, high = 1000 * np.quantile(seconds, [0.5, 0.99])
             resident = int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             print(
                 f"{clients} clients, {count} requests: {rate:.0f} a second, median {middle:.1f} ms, 99% {high:.1f} ms; "
-                f"{resident / 1e6:.1f} MB; {same.mean():.3%} have predict's labels, figures within {gaps.max():.0e}",
+                f"{resident / 1e6:.1f} MB; {same.mean():.3%} have predict's labels, scores within {gaps.max():.0e}",
                 flush=True,
             )
 
@@ -125,17 +126,19 @@ def main() -> None:
     parser.add_argument("--baseline", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        _write_tables(folder := Path(name))
+        folder = Path(name)
+        _write_tables(folder)
         model = folder / "m.mlcll"
         exported = folder / "exported"
         sides = {"sentence-transformers": (model, None), "exported": (exported, None)}
         if options.baseline:
             sides["baseline"] = folder / "baseline.mlcll", options.baseline.resolve()
-        for own, tree in (own for own in sides.values() if own[0] != exported):
-            fit = "fit", folder / "train.csv", "--true-labels", "intents", "--encoder", ENCODER, "--no-check"
-            _run(folder, tree, "-m", "mlcll", *fit, "--out", own)
+        fit = "fit", folder / "train.csv", "--true-labels", "intents", "--encoder", ENCODER, "--no-check"
+        for path, tree in sides.values():
+            if path != exported:
+                _run(folder, tree, "-m", "mlcll", *fit, "--out", path)
         print(process("-m", "mlcll", "export", model, "--out", exported).output, end="")
-        rounds = [pd.DataFrame({name: _figures(folder, *own) for name, own in sides.items()}) for _ in range(_ROUNDS)]
+        rounds = [pd.DataFrame({name: _figures(folder, *side) for name, side in sides.items()}) for _ in range(_ROUNDS)]
         table = pd.concat(rounds).groupby(level=0, sort=False).median()
         texts = pd.read_csv(folder / "many.csv")["text"].tolist()
         ratios = table.drop(columns="exported").div(table["exported"], axis=0).add_suffix(" / exported")

@@ -1,6 +1,6 @@
 """The tables of docs/reproduction.md: python -m benchmarks.reproduction SWEEP_FOLDER ...
 
-Oracle figures are read from the stored curves, by the rule of selection=oracle.
+Oracle results are read from the stored curves, by the rule of selection=oracle.
 """
 
 import sys
@@ -21,11 +21,11 @@ _PUBLISHED_METRICS = ("average_precision", *METRICS[:4])
 
 
 def _cell(record: Record, metric: str, paper: float) -> Entry:
-    figures = [paper, np.mean([fold[metric] for fold in record.folds])]
+    values = [paper, np.mean([fold[metric] for fold in record.folds])]
     if record.curves:
         choices = enumerate(oracle_choice(np.array(record.curves["average_precision"], dtype=float)))
-        figures.append(np.mean([record.curves[metric][rate][fold][epoch] for fold, (rate, epoch) in choices]))
-    return Entry(" / ".join(f"{value:.3f}".lstrip("0") for value in figures))
+        values.append(np.mean([record.curves[metric][rate][fold][epoch] for fold, (rate, epoch) in choices]))
+    return Entry(" / ".join(f"{value:.3f}".lstrip("0") for value in values))
 
 
 def main(*folders: str) -> None:

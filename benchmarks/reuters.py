@@ -22,25 +22,27 @@ from mlcll.datasets.annotation import Annotation
 
 
 def _stories() -> SupervisedTable:
-    """The "features" are each story's split and text."""
+    """Return the stories as a table whose two "features" are each story's split and text."""
     with gzip.open(Path(os.environ["MLCLL_DATA"], "reuters/reuters.csv.gz"), "rt", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     topics = [row["topics"].split(";") for row in rows]
-    names = sorted({name for own in topics for name in own})
-    labels = np.array([[name in own for name in names] for own in topics])
+    names = sorted({name for story_topics in topics for name in story_topics})
+    labels = np.array([[name in story_topics for name in names] for story_topics in topics])
     return SupervisedTable(np.array([(row["split"], row["text"]) for row in rows], dtype=object), labels, tuple(names))
 
 
 def _write(path: Path, table: SupervisedTable, chosen: np.ndarray) -> str:
     names = np.array(table.label_names)
     with open(path, "w", encoding="utf-8", newline="") as file:
-        rows = ((text, ";".join(names[own])) for text, own in zip(table.features[:, 1], chosen, strict=True))
+        rows = (
+            (text, ";".join(names[is_chosen])) for text, is_chosen in zip(table.features[:, 1], chosen, strict=True)
+        )
         csv.writer(file).writerows([("text", "topics"), *rows])
     return str(path)
 
 
 def _average_precision(stories: SupervisedTable, case: Sequence[int], seed: int, flags: Sequence[str]) -> list[float]:
-    """The model's and the floor's, then the marks per label."""
+    """Return the model's average precision, the floor's, and the number of marks for each label."""
     annotation = Annotation(labels=case[0], count=case[1])
     table = annotation.filter(stories)
     is_test = table.features[:, 0] == "test"
@@ -54,8 +56,8 @@ def _average_precision(stories: SupervisedTable, case: Sequence[int], seed: int,
         marks = _write(Path(folder, "train.csv"), train, mask)
         mlcll(["fit", marks, "--not-labels", "topics", "--out", model, "--seed", str(seed), *flags])
         mlcll(["evaluate", model, _write(Path(folder, "test.csv"), test, test.labels), "--true-labels", "topics"])
-    (figures,) = re.findall(r"^average_precision +(\S+) +(\S+)", output.getvalue(), re.MULTILINE)
-    return [*map(float, figures), mask.sum() / case[0]]
+    (precisions,) = re.findall(r"^average_precision +(\S+) +(\S+)", output.getvalue(), re.MULTILINE)
+    return [*map(float, precisions), mask.sum() / case[0]]
 
 
 def main() -> None:

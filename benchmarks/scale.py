@@ -24,7 +24,9 @@ def _measured(work: Callable[[], object], imports_gib: float) -> dict[str, float
     Path("/proc/self/clear_refs").write_text("5")  # Linux: forget the peak so far
     started = time.perf_counter()
     work()
-    return {"seconds": time.perf_counter() - started, "peak_gib": _gib("VmHWM"), "own_gib": _gib("VmHWM") - imports_gib}
+    seconds = time.perf_counter() - started
+    peak_gib = _gib("VmHWM")
+    return {"seconds": seconds, "peak_gib": peak_gib, "own_gib": peak_gib - imports_gib}
 
 
 def _fit(kind: str, folder: Path) -> dict[str, float]:
@@ -57,4 +59,5 @@ def _read(kind: str, path: Path) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps((_fit if sys.argv[1] in ("auto", "answers", "gdf") else _read)(sys.argv[1], Path(sys.argv[2]))))
+    measure = _fit if sys.argv[1] in ("auto", "answers", "gdf") else _read
+    print(json.dumps(measure(sys.argv[1], Path(sys.argv[2]))))

@@ -22,8 +22,8 @@ _FOLDS = 5
 
 
 def accuracy(rows: pandas.DataFrame, seed: int, **keywords: Any) -> tuple[float, float]:
-    """Over answers, and as the mean over goals, which is how the benchmark's own table gives it."""
-    # By text, since some are there twice, for different goals.
+    """Return the accuracy over all answers, and its mean over goals, as the benchmark's own table gives it."""
+    # Folds are drawn by text, since some texts are there twice, for different goals.
     texts = pandas.factorize(rows.text)[0]
     folds = generator(seed, "benchmark folds").permutation(texts.max() + 1)[texts] % _FOLDS
     is_right = []

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmarks.tasks import FIRST_TEST_FOLD
 from mlcll import Tagger
 from mlcll.metrics.formulas import all_metrics, label_average_precision
 
@@ -25,7 +26,8 @@ _SPLITS = 40
 
 def _banking() -> tuple[pd.DataFrame, pd.DataFrame]:
     table = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
-    return table[table["fold"] < 16], table[table["fold"] >= 16]
+    is_test = table["fold"] >= FIRST_TEST_FOLD
+    return table[~is_test], table[is_test]
 
 
 def _truth(rows: pd.DataFrame) -> pd.DataFrame:
@@ -37,7 +39,7 @@ def _marked(rows: pd.DataFrame, hidden_until: int = 0) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     absent = _truth(rows) == 0
     absent.iloc[:hidden_until, absent.columns.get_loc(_LATE_LABEL)] = False
-    marks = [";".join(rng.choice(absent.columns[own], _MARKS, replace=False)) for own in absent.to_numpy()]
+    marks = [";".join(rng.choice(absent.columns[is_absent], _MARKS, replace=False)) for is_absent in absent.to_numpy()]
     return rows[["id", "text"]].assign(
         marks=marks, hidden=np.where(np.arange(len(rows)) < hidden_until, _LATE_LABEL, "")
     )
@@ -53,12 +55,12 @@ def late() -> None:
     truth = _truth(test)
     others = truth.drop(columns=_LATE_LABEL)
     without = table.assign(marks=[";".join(set(cell.split(";")) - {_LATE_LABEL}) for cell in table["marks"]])
-    for name, own, role in (
+    for name, variant, role in (
         ("declared", table, "not_offered"),
         ("undeclared", table, "ignore"),
         ("without it", without, "ignore"),
     ):
-        tags = _fit(own, **{role: "hidden"}).predict(test)
+        tags = _fit(variant, **{role: "hidden"}).predict(test)
         scores = tags[others.columns].to_numpy()
         flags = others.to_numpy(bool)
         count = sum(_LATE_LABEL in cell.split(";") for cell in tags["labels"])
@@ -72,26 +74,25 @@ def late() -> None:
 def twice() -> None:
     train, test = _banking()
     for times in (1, 2):
-        figures = (
-            _fit(pd.concat([_marked(train)] * times), ignore="hidden").evaluate(test, true_labels="intents").overall
-        )
+        tagger = _fit(pd.concat([_marked(train)] * times), ignore="hidden")
+        metrics = tagger.evaluate(test, true_labels="intents").overall
         print(
-            f"{times} copies: average precision {figures['average_precision']:.3f}, micro-F1 {figures['micro_f1']:.3f}"
+            f"{times} copies: average precision {metrics['average_precision']:.3f}, micro-F1 {metrics['micro_f1']:.3f}"
         )
 
 
 def thresholds() -> None:
     train, test = _banking()
     tagger = _fit(_marked(train), ignore="hidden")
-    figures = []
+    results = []
     for seed in range(_SPLITS):
         half = test.sample(frac=0.5, random_state=seed)
         picked = tagger.with_thresholds(tagger.evaluate(half, true_labels="intents", min_precision=0.9))
         other = test.drop(half.index)
         pairs = zip(picked.predict(other)["labels"], other["intents"], strict=True)
         right = [label in truth.split(";") for tags, truth in pairs for label in tags.split(";") if label]
-        figures.append((np.mean(right), sum(right) / _truth(other).to_numpy().sum()))
-    precision, recall = np.array(figures).T
+        results.append((np.mean(right), sum(right) / _truth(other).to_numpy().sum()))
+    precision, recall = np.array(results).T
     print(
         f"on the other half: precision {precision.mean():.3f}, reached in {(precision >= 0.9).sum()} of {_SPLITS} "
         f"splits; recall {recall.mean():.3f}"

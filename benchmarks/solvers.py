@@ -37,16 +37,25 @@ def _scores(task: Task, seed: int) -> list[list[tuple[float, ...]]]:
         given = task.keywords | {"answers": pandas.DataFrame(answers[:size], columns=["id", "label", "answer"])}
         table = task.train.assign(lacks=marks) if case == "one mark" else task.train
         with patch.object(stage, "choose_solver", return_value=_CASES[case]) if _CASES[case] else nullcontext():
-            tagger = Tagger.fit(table, not_labels="lacks" * ("lacks" in table), seed=seed, check=False, **given)
+            not_labels = "lacks" if "lacks" in table else ""
+            tagger = Tagger.fit(table, not_labels=not_labels, seed=seed, check=False, **given)
         return score(task, tagger)[:2]
 
     return [[fitted(size, case) for case in _CASES] for size in _SIZES]
 
 
-if __name__ == "__main__":
+def main() -> None:
     warnings.simplefilter("ignore", MlcllWarning)
     for name in sys.argv[1:] or ["banking", "reuters"]:
         means = np.mean([_scores(load(name, True, None), seed) for seed in _SEEDS], axis=0)
-        for size, own in zip(_SIZES, means, strict=True):
-            cells = (f"{case} {precision:.3f} / {f1:.3f}" for case, (precision, f1) in zip(_CASES, own, strict=True))
-            print(f"{name}, {size} answers:", *cells, f"largest change {np.abs(own - own[0]).max():.3f}", sep="  ")
+        for size, by_case in zip(_SIZES, means, strict=True):
+            cells = (
+                f"{case} {precision:.3f} / {f1:.3f}" for case, (precision, f1) in zip(_CASES, by_case, strict=True)
+            )
+            print(
+                f"{name}, {size} answers:", *cells, f"largest change {np.abs(by_case - by_case[0]).max():.3f}", sep="  "
+            )
+
+
+if __name__ == "__main__":
+    main()

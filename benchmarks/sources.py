@@ -45,11 +45,14 @@ def _with_guesses(task: Task, guesses: Any, seed: int) -> dict[str, float]:
     asker = Asker(task.train, guesses=guesses, seed=seed, **task.keywords)
     before = score(task, asker.tagger())
     answer(asker, task, _ANSWERS)
-    after = score(task, tagger := asker.tagger())
+    tagger = asker.tagger()
+    after = score(task, tagger)
     sources = tagger.sources
-    figures = {"average precision": after.average_precision, "micro-F1": after.micro_f1}
+
     wrong = sources.error[sources.kind == "guesses"].mean()
-    return figures | {
+    return {
+        "average precision": after.average_precision,
+        "micro-F1": after.micro_f1,
         "the same with no answer": before.average_precision,
         "and": before.micro_f1,
         "wrong where asked": wrong,
@@ -70,41 +73,49 @@ def useless() -> None:
     task = load("banking")
     truth = task.truth.loc[task.train.id].rename_axis(columns=None)
     rng = generator(0, "benchmark guesses")
+    all_false = truth & False  # keeps the ids and the labels' names
     kinds = {
         "none": None,
-        "random": truth & False | (rng.random(truth.shape) < truth.mean(axis=None)),
-        "constant": truth & False | (np.arange(truth.shape[1]) % 5 == 0),
+        "random": all_false | (rng.random(truth.shape) < truth.mean(axis=None)),
+        "constant": all_false | (np.arange(truth.shape[1]) % 5 == 0),
         "inverted": ~truth,
     }
     for name, cells in kinds.items():
-        _show(
-            f"banking, guesses {name}",
-            _over_seeds(partial(_with_guesses, task, None if cells is None else cells.reset_index())),
-        )
+        guesses = None if cells is None else cells.reset_index()
+        _show(f"banking, guesses {name}", _over_seeds(partial(_with_guesses, task, guesses)))
 
 
 def _on_systems(seed: int) -> dict[str, float]:
+    """Return one fold's accuracy from answers alone, and with each system's labels given under each flag."""
     rows = pandas.read_csv(_DATA / "sdg/benchmark.csv", dtype={"id": str, "sdg": str})
     rows = rows.rename(columns={"sdg": "label", "label": "answer"}).sample(frac=1, random_state=seed // 5)
     systems = pandas.read_csv(_DATA / "sdg/systems.csv", dtype=str).set_index("id").loc[rows.id]
-    systems = systems.replace(
-        r";?\b(1[89]|[2-9]\d+)\b", "", regex=True
-    )  # made-up goals, which only --guesses would take
+    # Goals above 17 do not exist, and only --guesses would accept them.
+    systems = systems.replace(r";?\b(1[89]|[2-9]\d+)\b", "", regex=True)
     is_test = np.arange(len(rows)) % 5 == seed % 5
-    figures = {}
     train = rows[~is_test]
     test = rows[is_test]
-    given = {"id": "id", "label_file": _DATA / "sdg/labels.csv", "encoder": ENCODER, "seed": seed, "check": False}
-    given["answers"] = train[["id", "label", "answer"]].sample(_EXPERTS_ANSWERS, random_state=seed)
-    for system, flag in [
-        ("", ""),
-        *((own, flag) for own in systems for flag in ("guesses", "has_labels", "true_labels")),
-    ]:
-        table = train[["id", "text"]].assign(**{"said": systems[system].to_numpy()[~is_test]} if system else {})
-        tags = Tagger.fit(table, **given, **{flag: "said"} if flag else {}).predict(test[["id", "text"]])  # type: ignore[arg-type]
+    given: dict[str, Any] = {
+        "id": "id",
+        "label_file": _DATA / "sdg/labels.csv",
+        "encoder": ENCODER,
+        "seed": seed,
+        "check": False,
+        "answers": train[["id", "label", "answer"]].sample(_EXPERTS_ANSWERS, random_state=seed),
+    }
+
+    def accuracy(table: pandas.DataFrame, **keywords: Any) -> float:
+        tags = Tagger.fit(table, **given, **keywords).predict(test[["id", "text"]])
         says_yes = [tags[goal].iloc[place] > 0.5 for place, goal in enumerate(test.label)]
-        figures[f"{system} as {flag}" if flag else "answers alone"] = (test.answer == says_yes).mean()
-    return figures
+        return float((test.answer == says_yes).mean())
+
+    texts = train[["id", "text"]]
+    accuracies = {"answers alone": accuracy(texts)}
+    for system in systems:
+        with_system = texts.assign(said=systems[system].to_numpy()[~is_test])
+        for flag in ("guesses", "has_labels", "true_labels"):
+            accuracies[f"{system} as {flag}"] = accuracy(with_system, **{flag: "said"})
+    return accuracies
 
 
 def systems() -> None:
@@ -112,7 +123,7 @@ def systems() -> None:
 
 
 def _team(task: Task, error: float, seed: int) -> dict[str, float]:
-    """Three people take turns, and the third errs."""
+    """Simulate three people who take turns. The third gives a wrong answer with probability `error`."""
     asker = Asker(task.train, seed=seed, **task.keywords)
     rng = generator(seed, "benchmark errors")
     lines = []
@@ -133,7 +144,7 @@ def _team(task: Task, error: float, seed: int) -> dict[str, float]:
         "named as the worst": sources.error.idxmax() == "desk 3",
         "intervals hold": ((sources.low <= [0, 0, error]) & (sources.high >= [0, 0, error])).mean(),
         "wrong among the ten most doubtful": np.mean(
-            [task.truth.at[own.id, own.label] != (own.answer == "yes") for own in doubtful.itertuples()]
+            [task.truth.at[doubted.id, doubted.label] != (doubted.answer == "yes") for doubted in doubtful.itertuples()]
         ),
     }
 
@@ -152,7 +163,8 @@ def _with_slips(task: Task, share: float, seed: int) -> dict[str, float]:
     for batch in slips.reshape(-1, _BATCH):
         for question, is_flipped in zip(asker.questions(_BATCH), batch, strict=True):
             asker.answer(question, task.truth.at[question.id, question.label] != is_flipped)
-            flipped |= {(question.id, question.label)} if is_flipped else set()
+            if is_flipped:
+                flipped.add((question.id, question.label))
     shown = asker.tagger().doubtful_answers[:10]
     return {"listed": len(shown), "flipped among them": len(flipped & set(zip(shown.id, shown.label, strict=True)))}
 
@@ -164,7 +176,7 @@ def slips() -> None:
 
 
 def _crowd(per_row: int, seed: int) -> dict[str, float]:
-    """A test row has the labels that half of its workers gave."""
+    """Learn from `per_row` workers a row. A test row's true labels are those that half of its workers gave."""
     rows, judgements = (pandas.read_csv(_DATA / f"relations/{name}.csv.gz") for name in ("relations", "judgements"))
     sets = judgements["labels"].str.get_dummies(";").drop(columns="none").astype(bool)
     train, test = (rows.loc[(rows.split == "test") == is_test].drop(columns="split") for is_test in (False, True))
@@ -173,11 +185,11 @@ def _crowd(per_row: int, seed: int) -> dict[str, float]:
     cells = (
         sets.loc[kept.index].assign(id=kept.id, source=kept.annotator).melt(["id", "source"], None, "label", "answer")
     )
-    figures = dict[str, float]()
+    metrics = dict[str, float]()
     for name, answers in (("with names", cells), ("without", cells.drop(columns="source"))):
-        own = score(task, Tagger.fit(train, id="id", answers=answers, seed=seed, check=False))
-        figures |= {f"average precision {name}": own.average_precision, f"micro-F1 {name}": own.micro_f1}
-    return figures
+        result = score(task, Tagger.fit(train, id="id", answers=answers, seed=seed, check=False))
+        metrics |= {f"average precision {name}": result.average_precision, f"micro-F1 {name}": result.micro_f1}
+    return metrics
 
 
 def crowd() -> None:

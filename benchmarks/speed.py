@@ -22,7 +22,7 @@ from mlcll.core.errors import require_choice
 _ROOT = Path(__file__).resolve().parent.parent
 _SMALL = 100_000
 _LARGE = 1_000_000
-_FITS_A_LOSS = 30  # three rates on ten folds; the models that select the rate are not counted
+_FITS_A_LOSS = 30  # three learning rates on ten folds; the models that select among them are not counted
 _NEIGHBOUR = "import numpy as np\na = np.ones((1000, 1000))\nprint(flush=True)\nwhile True: a @ a"
 
 
@@ -33,7 +33,7 @@ class Run(NamedTuple):
 
 
 def process(*arguments: object, **variables: str) -> Run:
-    """A whole Python process."""
+    """Run Python with these arguments, and return its output, wall-clock time and peak memory."""
     command = [sys.executable, *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": str(_ROOT)} | variables
     with tempfile.TemporaryFile("w+") as errors, tempfile.TemporaryFile("w+") as output:
@@ -41,7 +41,8 @@ def process(*arguments: object, **variables: str) -> Run:
         with subprocess.Popen(command, cwd=_ROOT, env=environment, stdout=output, stderr=errors) as child:
             _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
-        output.seek(0), errors.seek(0)
+        output.seek(0)
+        errors.seek(0)
         if status:
             raise RuntimeError(f"{arguments} failed:\n{errors.read()}")
         return Run(output.read(), seconds, usage.ru_maxrss / 2**20)
@@ -108,8 +109,9 @@ class Parts:
         self._commands("delicious", 1, first_run=False)
 
     def gpu(self) -> None:
-        """On digits, which needs no download, and on the paper's datasets if $MLCLL_DATA holds them."""
-        for name in ("digits", *("yeast", "delicious") * bool(os.environ.get("MLCLL_DATA"))):
+        """Time digits, which needs no download, and the paper's datasets if $MLCLL_DATA is set."""
+        names = ["digits", "yeast", "delicious"] if os.environ.get("MLCLL_DATA") else ["digits"]
+        for name in names:
             times = _figures("-m", "benchmarks.grid", "gpu", name, 1)
             ours = times["stack"]
             theirs = 4 * _FITS_A_LOSS * times["ordinary"]

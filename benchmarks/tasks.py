@@ -16,8 +16,16 @@ from mlcll.metrics.formulas import all_metrics
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TASKS = ("banking", "turkish", "goemotions", "litcovid", "threats", "landscapes")
+FIRST_TEST_FOLD = 16  # banking's folds from this one on are its test rows
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+# The example tickets are made of stock phrases, so a pattern tells which of them have each label.
+TICKET_CLUES = {
+    "billing": "invoice|payment|charge|refund",
+    "crash": "crash|freez|error",
+    "delivery": "parcel|deliver|track",
+    "login": "sign|password|locked",
+}
 _REUTERS_EVERY = 3
-_FIRST_TEST_FOLD = 16
 # The 20 commonest topics, with model-written descriptions.
 _TOPICS = {
     "earn": "company earnings: profit, loss, revenue and dividends",
@@ -59,7 +67,7 @@ class Score(NamedTuple):
 
 
 def _rows_and_labels(name: str) -> tuple[pandas.DataFrame, pandas.DataFrame]:
-    """The rows have `id`, `split` and `labels`."""
+    """Return a task's rows, which have the columns `id`, `split` and `labels`, and its label file."""
     folder = Path(os.environ["MLCLL_DATA"], "banking" if name == "turkish" else name)
     if name == "reuters":
         rows = pandas.read_csv(folder / "reuters.csv.gz", dtype=str)[::_REUTERS_EVERY]
@@ -67,7 +75,7 @@ def _rows_and_labels(name: str) -> tuple[pandas.DataFrame, pandas.DataFrame]:
     if folder.name == "banking":
         rows = pandas.read_csv(folder / ("banking.csv" if name == "banking" else "translations.csv.gz"))
         rows = rows if name == "banking" else rows[rows.language == name]
-        rows = rows.assign(labels=rows.intents, split=np.where(rows.fold >= _FIRST_TEST_FOLD, "test", "train"))
+        rows = rows.assign(labels=rows.intents, split=np.where(rows.fold >= FIRST_TEST_FOLD, "test", "train"))
     else:
         rows = pandas.read_csv(folder / f"{name}.csv.gz")
     if "picture" in rows:
@@ -77,23 +85,25 @@ def _rows_and_labels(name: str) -> tuple[pandas.DataFrame, pandas.DataFrame]:
 
 
 def load(name: str, descriptions: bool = True, encoder: str | None = None) -> Task:
-    """Unless `encoder` says otherwise, texts are encoded, but every third Reuters story is read as words alone."""
+    """Load a task. By default its texts go through an encoder, except for Reuters, which is read as words alone."""
     rows, labels = _rows_and_labels(name)
-    rows, content = rows.fillna("").astype({"id": str}), "picture" if "picture" in rows else "text"
+    rows = rows.fillna("").astype({"id": str})
+    content = "picture" if "picture" in rows else "text"
     truth = rows["labels"].str.get_dummies(";").reindex(columns=labels.label, fill_value=0).astype(bool)
     usual = {"turkish": MULTILINGUAL_ENCODER, "reuters": ""}.get(name, ENCODER)
     keywords: dict[str, Any] = {"id": "id"} | ({"label_file": labels} if descriptions else {"labels": [*labels.label]})
     keywords |= {"image": content} if content == "picture" else {"encoder": usual if encoder is None else encoder}
-    train, test = (rows.loc[(rows.split == "test") == is_test, ["id", content]] for is_test in (False, True))
+    train = rows.loc[rows.split != "test", ["id", content]]
+    test = rows.loc[rows.split == "test", ["id", content]]
     return Task(train, test, truth.set_axis(rows.id), keywords)
 
 
 def label_sets(task: Task, tagger: Tagger) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The test rows' (n, K) probabilities, predicted sets and true sets."""
+    """Return the test rows' (n, K) probabilities, predicted sets and true sets."""
     tags = tagger.predict(task.test)
     labels = list(tagger.labels)
     truth = task.truth.loc[task.test.id, labels].to_numpy()
-    predicted = np.array([[label in own.split(";") for label in labels] for own in tags["labels"]])
+    predicted = np.array([[label in cell.split(";") for label in labels] for cell in tags["labels"]])
     return tags[labels].to_numpy(float), predicted, truth
 
 

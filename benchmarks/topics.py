@@ -22,7 +22,7 @@ def _topics(task: Task, held_out: str | None, seed: int) -> pandas.DataFrame:
     second = rows[1::2]
     truth = task.truth.drop(columns=held_out or [])
     first = first[~task.truth.loc[first.id, held_out].to_numpy()] if held_out else first
-    about = [";".join(truth.columns[own]) or "none" for own in truth.loc[first.id].to_numpy()]
+    about = [";".join(truth.columns[has_label]) or "none" for has_label in truth.loc[first.id].to_numpy()]
     tagger = Tagger.fit(
         first.assign(about=about), id="id", true_labels="about", encoder=task.keywords["encoder"], check=False
     )
