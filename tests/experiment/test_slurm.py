@@ -1,4 +1,13 @@
-"""A sweep on a real Slurm of one node, which this test starts on the loopback address."""
+"""A sweep on a real Slurm of one node, which this test starts on the loopback address.
+
+This Slurm can signal only its own jobs:
+
+- SLURM_CONF takes the place of the system's slurm.conf for every command, and the munge key is new, so no other
+  cluster is asked and none would obey.
+- proctrack/linuxproc signals the descendants of a job's slurmstepd. It does not pick processes by user or by session.
+- A daemon that starts kills the process that its pid file names, so those files are in a new folder.
+- No prolog, epilog or system-wide plugin is run. Sites use those to clear a node of a user's processes.
+"""
 
 import getpass
 import os
@@ -8,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -28,7 +38,9 @@ StateSaveLocation={home}
 SlurmdSpoolDir={home}/spool
 SlurmctldPidFile={home}/slurmctld.pid
 SlurmdPidFile={home}/slurmd.pid
+PlugStackConfig={home}/plugstack.conf
 ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
@@ -37,7 +49,9 @@ KillWait=2
 NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 State=UNKNOWN
 PartitionName=short Nodes=ALL Default=YES State=UP
 """
-# Each is the floor, once its file `hold` is gone. It notes the Slurm job that runs it.
+# Variables that would tie Slurm's commands to another cluster, or to a job in which the tests themselves run.
+SLURM_PREFIXES = ("SLURM", "SBATCH_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_", "SRUN_")
+# A method that notes which Slurm job runs it, waits until its `.hold` file is gone, and then acts as the floor.
 WAITING = """
 import os, pathlib, time
 from mlcll.methods.floor import Floor
@@ -70,26 +84,35 @@ def slurm(monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/sbin")
     if not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))):
         pytest.skip("needs Debian's munge, slurmctld, slurmd and slurm-client")
+    for name in [name for name in os.environ if name.startswith(SLURM_PREFIXES)]:
+        monkeypatch.delenv(name)
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-        ports = [own.getsockname()[1] for own in (one, two)]
-    with tempfile.TemporaryDirectory() as home:  # short, for the socket's name
-        host, key = socket.gethostname().partition(".")[0], Path(home, "key")
+        ports = [server.getsockname()[1] for server in (one, two)]
+    # The folder's name is short, as a socket's path must be.
+    with tempfile.TemporaryDirectory() as home, ExitStack() as cleanup:
+        host = socket.gethostname().partition(".")[0]
         Path(home, "slurm.conf").write_text(CONFIG.format(host=host, ports=ports, user=getpass.getuser(), home=home))
+        Path(home, "plugstack.conf").touch()
         monkeypatch.setenv("SLURM_CONF", f"{home}/slurm.conf")
+        key = Path(home, "key")
         key.touch(0o600)
         key.write_bytes(os.urandom(128))
+
+        def start_daemon(*command):
+            # In a session of its own, a signal to its process group cannot reach pytest or the shell.
+            daemon = cleanup.enter_context(subprocess.Popen(command, start_new_session=True))
+            cleanup.callback(daemon.terminate)
+
         files = (f"--{name}-file={home}/{name}" for name in ("key", "pid", "seed"))
-        daemons = [subprocess.Popen(["munged", "--foreground", "--force", f"--socket={home}/munge.socket", *files])]
-        try:
-            wait_for(Path(home, "munge.socket").exists)
-            daemons += [subprocess.Popen([name, "-D"]) for name in ("slurmctld", "slurmd")]
-            wait_for(lambda: output("sinfo", "--noheader", "--format=%t") == "idle")
-            yield
-        finally:
-            output("scancel", "--partition=short")
-            for daemon in daemons[::-1]:
-                daemon.terminate()
-                daemon.wait()
+        start_daemon("munged", "--foreground", "--force", f"--socket={home}/munge.socket", *files)
+        wait_for(Path(home, "munge.socket").exists)
+        start_daemon("slurmctld", "-D")
+        start_daemon("slurmd", "-D")
+        wait_for(lambda: output("sinfo", "--noheader", "--format=%t") == "idle")
+        yield
+        # Jobs would outlive their daemons, so any that a failed test has left are ended first.
+        output("scancel", "--partition=short")
+        wait_for(lambda: not output("squeue", "--noheader"))
 
 
 def test_a_sweep_with_a_cancelled_and_a_requeued_job_gives_the_records_of_a_local_one(slurm, tmp_path):
@@ -107,7 +130,7 @@ def test_a_sweep_with_a_cancelled_and_a_requeued_job_gives_the_records_of_a_loca
         path.touch()
     with subprocess.Popen([sys.executable, *on_slurm], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
         try:
-            cancelled, requeued = (wait_for(lambda own=own: own.exists() and own.read_text()) for own in jobs)
+            cancelled, requeued = (wait_for(lambda job=job: job.exists() and job.read_text()) for job in jobs)
             jobs[1].unlink()
             subprocess.run(["scancel", cancelled], check=True)
             subprocess.run(["scontrol", "requeue", requeued], check=True)
