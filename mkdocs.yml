@@ -1,5 +1,5 @@
 site_name: mlcll
-site_description: Multi-label taggers from quick judgements
+site_description: Multi-label learning from complementary labels
 strict: true
 use_directory_urls: false # so that site/index.html also works without a server
 validation:
@@ -41,36 +41,46 @@ plugins:
 
 nav:
   - Home: index.md
-  - Tag your own data:
-      - Tutorial: tutorial.md
-      - Collecting answers: ask.md
-      - A machine's first pass: sources.md
-      - Changing labels and new rows: project.md
-      - An application's feedback: feedback.md
-      - Your own data: own-data.md
-      - Kinds of evidence: evidence.md
-      - Shipping a tagger: shipping.md
-      - Into production: production.md
-      - Tagging with Spark: spark.md
-      - Python: python.md
-      - The auto method: auto.md
-  - Do research:
+  - Research guides:
       - Training: training.md
-      - Any network: lightning.md
-      - Methods: methods.md
-      - Other cheap labels: cheap-labels.md
-      - Datasets: data.md
       - Sweeps: sweeps.md
       - Reports: reports.md
+      - Any network: lightning.md
+      - Other cheap labels: cheap-labels.md
       - Writing up a loss: paper.md
-  - Our figures:
+  - Tagger guides:
+      - Tutorial: tutorial.md
+      - Your own data: own-data.md
+      - Collecting answers: ask.md
+      - A machine's first pass: sources.md
+      - Combining evidence: evidence.md
+      - Changing labels and new rows: project.md
+      - Shipping a tagger: shipping.md
+      - Into production: production.md
+      - An application's feedback: feedback.md
+      - Tagging with Spark: spark.md
+      - Python: python.md
+  - Reference:
+      - Settings: settings.md
+      - Methods: methods.md
+      - The auto method: auto.md
+      - Datasets: data.md
+      - Output folders: output-folders.md
+      - Commands and flags: commands.md
+      - Tables: tables.md
+      - Text and pictures: features.md
+      - Evidence files: evidence-files.md
+      - Checks: checks.md
+      - The labelling page: ask-reference.md
+      - Language models: language-models.md
+      - Model files and the server: deployment.md
+      - Glossary: glossary.md
+      - API reference: reference.md
+  - Results:
       - Results: results.md
       - Reproduction: reproduction.md
       - Speed: speed.md
-  - Look up:
-      - Glossary: glossary.md
+  - Internals:
       - The model: model.md
-      - API reference: reference.md
-  - Develop:
-      - Contributing: contributing.md
       - Architecture: architecture.md
+      - Contributing: contributing.md

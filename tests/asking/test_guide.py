@@ -52,9 +52,11 @@ def follow(cli, monkeypatch):
         for name, content in re.findall(r'^```(?:sh|csv title="(.*?)")\n(.*?)^```', text, re.DOTALL | re.MULTILINE):
             if name:
                 Path(name).write_text(content, encoding="utf-8")
-            for _, command, *words in [] if name else map(shlex.split, content.splitlines()):
+                continue
+            for _, command, *words in map(shlex.split, content.splitlines()):
                 if command != leave_out:
-                    status, output, errors = cli(command, *words, *["--port", 0] * ("--serve" in words))
+                    free_port = ["--port", 0] if "--serve" in words else []
+                    status, output, errors = cli(command, *words, *free_port)
                     assert status == 0, errors
                     yield output
 
@@ -63,14 +65,16 @@ def follow(cli, monkeypatch):
 
 
 def share_right(model, path):
-    tagger, rows = Tagger.load(model), pandas.read_csv(path)
+    tagger = Tagger.load(model)
+    rows = pandas.read_csv(path)
     true = [{label for label in tagger.labels if re.search(CLUES[label], text)} for text in rows.message]
     return (tagger.predict(path)["labels"].str.findall(r"\w+").map(set) == pandas.Series(true)).mean()
 
 
 @pytest.mark.slow
 def test_a_project_goes_through_every_change_and_its_log_only_grows(follow):
-    logs, outputs = [b""], []
+    logs = [b""]
+    outputs = []
     for output in follow("project.md"):
         logs.append(Path("answers.csv").read_bytes())
         outputs.append(output)
@@ -84,11 +88,11 @@ def test_a_project_goes_through_every_change_and_its_log_only_grows(follow):
 @pytest.mark.slow
 def test_from_guesses_to_a_checked_tagger(follow):
     """The guesses stand in for a small model's: it says `billing` too often. `guess` has tests of its own."""
-    rows, labels = pandas.read_csv("examples/tickets.csv")[:40], ("billing", "crash", "delivery", "login")
+    rows = pandas.read_csv("examples/tickets.csv")[:40]
+    labels = ("billing", "crash", "delivery", "login")
+    clues = CLUES | {"billing": CLUES["billing"] + "|Hello"}
     lines = [
-        (own.ticket, label, bool(re.search(CLUES[label] + "|Hello" * (label == "billing"), own.message)))
-        for own in rows.itertuples()
-        for label in labels
+        (row.ticket, label, bool(re.search(clues[label], row.message))) for row in rows.itertuples() for label in labels
     ]
     pandas.DataFrame(lines, columns=["id", "label", "answer"]).to_csv("guesses.csv", index=False)
     unchecked, _, checked = follow("sources.md", leave_out="guess")
@@ -104,8 +108,6 @@ def test_the_guides_sheet_and_script(cli, capsys):
     (script,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     exec(script, {})
     assert "Precision" in capsys.readouterr().out
-    tags, new = (
-        Tagger.load("tickets.mlcll").predict("examples/new_tickets.csv"),
-        pandas.read_csv("examples/new_tickets.csv"),
-    )
+    tags = Tagger.load("tickets.mlcll").predict("examples/new_tickets.csv")
+    new = pandas.read_csv("examples/new_tickets.csv")
     assert (tags["labels"].str.split(";").map(set) == new.about.str.split(";").map(set)).mean() > 0.9

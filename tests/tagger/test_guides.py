@@ -21,9 +21,13 @@ def checkout(tmp_path, monkeypatch):
 
 @pytest.fixture
 def follow(cli, monkeypatch):
+    """Runs the `mlcll` commands in a page's shell blocks in turn, and returns what each one printed."""
+
     def run(page):
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("\\\n", "")
+        shell = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
         outputs = []
-        for line in re.findall(r"^mlcll .*", (ROOT / "docs" / page).read_text().replace("\\\n", ""), re.MULTILINE):
+        for line in re.findall(r"^mlcll .*", shell, re.MULTILINE):
             command, _, pipes = line.partition(" < ")
             if pipes:
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(pipes.split()[0]).read_bytes())))
@@ -49,14 +53,25 @@ def test_the_tutorial_and_its_python_twin(follow):
     tags, truth = read_csv("tags.csv"), read_csv(EXAMPLES / "new_tickets.csv")
     assert list(tags[0]) == ["ticket", "labels", "billing", "crash", "delivery", "login"]
     assert [row["ticket"] for row in tags] == [row["ticket"] for row in truth]
-    firsts = [row["labels"].split(";")[0] in own["about"].split(";") for row, own in zip(tags, truth, strict=True)]
-    assert np.mean(firsts) > 0.9
+    first_tag_is_right = [
+        tagged["labels"].split(";")[0] in audited["about"].split(";")
+        for tagged, audited in zip(tags, truth, strict=True)
+    ]
+    assert np.mean(first_tag_is_right) > 0.9
     model, floor = map(float, re.search(r"^average_precision +(\S+) +(\S+)", evaluation, re.MULTILINE).groups())
     assert model > 0.9 > 0.7 > floor
     twin = run_code("tutorial.md")
     assert twin["tags"]["labels"].tolist() == [row["labels"] for row in tags]
     assert twin["tags"]["login"].tolist() == pytest.approx([float(row["login"]) for row in tags], abs=1e-5)
     assert str(twin["evaluation"]) == evaluation.strip()
+
+
+def test_the_page_on_your_own_data(follow):
+    draft, corrected = follow("own-data.md")
+    assert re.search(r"^  months +number", draft, re.MULTILINE)
+    assert re.search(r"^  months +ignored", corrected, re.MULTILINE)
+    assert re.search(r"^  ticket +id", corrected, re.MULTILINE)
+    assert "beats the floor" in corrected
 
 
 def test_the_page_on_evidence(follow):
@@ -82,7 +97,7 @@ def test_the_shipping_guide(follow):
     page = Path("support.html").read_text(encoding="utf-8")
     mistakes = re.findall(r"<li>.*?</li>", page.partition("Each label's worst mistakes")[2], re.DOTALL)
     assert ("Worst misses" in page, len(mistakes) > 10) == (True, True)
-    assert all('class="cause"' in own or "No one word" in own for own in mistakes)
+    assert all('class="cause"' in mistake or "No one word" in mistake for mistake in mistakes)
 
 
 @pytest.mark.slow
@@ -96,7 +111,8 @@ def test_the_python_page():
 def test_the_page_on_production(follow, monkeypatch):
     from starlette.testclient import TestClient
 
-    page, replies = (ROOT / "docs/production.md").read_text(), []
+    page = (ROOT / "docs/production.md").read_text()
+    replies = []
     body = json.loads(re.search(r"-d '(.*)'", page)[1])
     monkeypatch.setattr(
         "mlcll.web.listening.run_app", lambda app, _: replies.append(TestClient(app).post("/predict", json=body))
