@@ -37,7 +37,7 @@ _LINK_BY_MISTAKES = 0.1
 _UNLIKE_DESCRIPTIONS = 0.55
 _ENCODED_PASSAGES = 30
 
-Likeness = Callable[[np.ndarray], np.ndarray]  # of each passage, to the nearest description
+Similarity = Callable[[np.ndarray], np.ndarray]  # gives each passage's similarity to its nearest description
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def quotes_matter(column: Column, evidence: Evidence | None) -> bool:
     return sample.link(is_quoted) > max(_CLEAR_LINK, sample.link(~is_quoted))
 
 
-def find_focus(name: str, texts: np.ndarray, evidence: Evidence, likeness: Likeness | None) -> Focus | None:
+def find_focus(name: str, texts: np.ndarray, evidence: Evidence, likeness: Similarity | None) -> Focus | None:
     """For a column's n training texts. While there is too little evidence to tell, the `likeness` decides."""
     if not (sample := _sample(name, texts, evidence)):
         return None

@@ -12,7 +12,7 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError
 from mlcll.features.onnx_folder import GRAPH, TOKENISER, Layout, weight_files
-from mlcll.features.text_model import own_prompt
+from mlcll.features.text_model import built_in_prompt
 
 # Of the files in 8 bits, those that are right on any processor.
 _PUBLISHED = {
@@ -79,7 +79,7 @@ def _published_layout(fetch: Fetch) -> Layout | None:
     return Layout(
         _POOLINGS[mode],
         int(most) * (most < _NO_LIMIT),
-        own_prompt(prompts, default),
+        built_in_prompt(prompts, default),
         prompts.get(default, ""),
         unknown["content"] if isinstance(unknown, dict) else unknown,
         bool(own.get("do_lower_case")),

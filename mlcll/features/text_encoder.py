@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mlcll.core.errors import MlcllError, require_choice
 from mlcll.core.installs import MissingPackageError
 from mlcll.features import torch_texts
-from mlcll.features.encoder import SAME_VECTOR, Encoder, in_use, loading
+from mlcll.features.encoder import SAME_VECTOR, Encoder, Function, in_use, loading
 from mlcll.features.onnx_conversion import onnx_folder
 from mlcll.features.onnx_folder import Layout, is_onnx_folder
 from mlcll.features.onnx_texts import OnnxTexts
@@ -24,15 +24,17 @@ RUNTIMES = ("torch", "onnx")
 PRECISIONS = ("float32", "int8")
 # Rounding to 8 bits moves a vector by about 0.15, and by other steps on another processor.
 _SAME_IN_8_BITS = 0.3
-# Random letters fall into pieces of under two letters. With a small vocabulary, so do foreign words into under three.
-_LEAST_PIECE = (3, 2)
+# The mean length of a token below which a text is not in a language that the encoder knows. Random letters fall into
+# tokens of under two letters. With a small vocabulary, foreign words fall into tokens of under three.
+_LEAST_PIECE = 3
+_LEAST_MULTILINGUAL_PIECE = 2
 _MULTILINGUAL_VOCABULARY = 100_000
 _SAMPLED_CHARACTERS = 500
 _DENSE_SCRIPTS = "\u0590"  # from Hebrew on, a character says about as much as two Latin letters
 
 
 def runtime_for(name: str, runtime: str | None, precision: str | None) -> tuple[str, str]:
-    """The runtime and the precision, where the user left them open: torch in 32 bits, if that can be had."""
+    """Fill in the runtime and the precision where the user left them open. The default is torch in 32 bits."""
     if is_onnx_folder(Path(name)):
         runtime = runtime or "onnx"
         precision = precision or Layout.read(Path(name)).precision
@@ -48,20 +50,22 @@ def runtime_for(name: str, runtime: str | None, precision: str | None) -> tuple[
 
 @dataclass(frozen=True, eq=False)
 class TextEncoder(Encoder):
-    """It needs the `encoder` extra under torch, and the `onnx` extra under ONNX Runtime."""
+    """A sentence-transformers model. It needs the `encoder` extra under torch, or `onnx` under ONNX Runtime."""
 
-    reads_whole: bool = True  # before version 3, model files had each text's first window, in the stored precision
     prompt: str | None = None  # put before every text; None for the model's own
     runtime: str = "torch"
     precision: str = "float32"
     unit = " texts"
     batch_size = 256
     cache_variable = "SENTENCE_TRANSFORMERS_HOME"
+    method_version: ClassVar[int] = 2  # part of the cache's key
+    torch_dtype: ClassVar[str] = "float32"  # whatever precision the weights are stored in
 
     @property
     def method(self) -> str:  # type: ignore[override]
         runner = "sentence-transformers" if self.runtime == "torch" else f"onnxruntime {self.precision}"
-        return f"{runner} {1 + self.reads_whole}" + f" {self.prompt!r}" * (self.prompt is not None)
+        method = f"{runner} {self.method_version}"
+        return method if self.prompt is None else f"{method} {self.prompt!r}"
 
     @property
     def tolerance(self) -> float:  # type: ignore[override]
@@ -70,19 +74,18 @@ class TextEncoder(Encoder):
     def _onnx_folder(self, commit: str | None) -> Path:
         return onnx_folder(self.name, commit, self.precision)
 
-    def _load(self, commit: str | None) -> TextReader:
-        model: TextModel
+    def _load_text_model(self, commit: str | None) -> TextModel:
         if self.runtime == "onnx":
             with loading(self.name, "onnx"):
-                model = OnnxTexts(self._onnx_folder(commit))
-        else:
-            try:
-                loaded = torch_texts.load(self.name, commit, "float32" if self.reads_whole else "auto")
-            except MissingPackageError as error:
-                other = "; or use mlcll export where it was fitted" * bool(self.pinned)
-                raise MissingPackageError(f"{error}{other}") from None
-            model = torch_texts.TorchTexts(loaded)
-        return TextReader(model, self.prompt, self.reads_whole)
+                return OnnxTexts(self._onnx_folder(commit))
+        try:
+            return torch_texts.TorchTexts(torch_texts.load(self.name, commit, self.torch_dtype))
+        except MissingPackageError as error:
+            other_remedy = "; or use mlcll export where it was fitted" if self.pinned else ""
+            raise MissingPackageError(f"{error}{other_remedy}") from None
+
+    def _load(self, commit: str | None) -> Function:
+        return TextReader(self._load_text_model(commit), self.prompt)
 
     def save(self, folder: Path) -> None:
         if self.runtime == "onnx":
@@ -93,23 +96,24 @@ class TextEncoder(Encoder):
             reader.model.model.save(str(folder), create_model_card=False)
 
     def knows_words(self, text: str) -> bool:
-        """Whether its tokeniser takes the text in pieces as long as those of a language that it knows."""
+        """Return whether the text's tokens are as long as those of a language that the encoder knows."""
         reader: Any = self._model
+        model: TextModel = reader.model
         words = " ".join(word for word in split_words(text[:_SAMPLED_CHARACTERS]) if not word.isdecimal())
-        if not words or not reader.model.n_pieces:
+        if not words or not model.n_pieces:
             return False
         with in_use:
-            pieces = [
-                own.strip("▁#") * (own != reader.model.unknown) for own in reader.model.pieces(words) if own != "▁"
-            ]
-        sizes = [sum(1 + (letter >= _DENSE_SCRIPTS) for letter in piece) for piece in pieces]
-        return sum(sizes) >= _LEAST_PIECE[reader.model.n_pieces > _MULTILINGUAL_VOCABULARY] * max(len(sizes), 1)
+            pieces = [piece for piece in model.pieces(words) if piece != "▁"]
+        letters = "".join(piece.strip("▁#") for piece in pieces if piece != model.unknown)
+        length = sum(2 if letter >= _DENSE_SCRIPTS else 1 for letter in letters)
+        least = _LEAST_MULTILINGUAL_PIECE if model.n_pieces > _MULTILINGUAL_VOCABULARY else _LEAST_PIECE
+        return length >= least * max(len(pieces), 1)
 
     def _probe(self) -> str:
         return PROBE_TEXT
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        """(n, width): one unit vector per text, and zeros for an empty one."""
+        """Return (n, width): a unit vector for each text, and zeros for an empty one."""
         keys = [content_key(text.encode()) for text in texts]
         # Texts of like length share a batch, so little of it is padding.
         by_length = sorted(zip(keys, texts, strict=True), key=lambda pair: len(pair[1]))

@@ -1,4 +1,4 @@
-"""What a text model offers under any runtime, and reading a whole text with one."""
+"""The interface of a text model under any runtime, and a reader that encodes texts of any length with one."""
 
 import math
 from collections.abc import Mapping
@@ -12,14 +12,14 @@ from mlcll.core.tables import unit_rows
 
 _SPECIAL_TOKENS = 2
 _LONGEST_WORD = 20
-_MOST_CHARACTERS = 50_000  # of a text: about 8,000 words
-_OWN_PROMPTS = ("classification", "query")  # the names under which a model may bring one, best first
-# Part of the model format, as is what an encoder makes of it.
+_MOST_CHARACTERS = 50_000  # that are read of one text: about 8,000 words
+_PROMPT_NAMES = ("classification", "query")  # the names under which a model may bring one, best first
+# A model file holds this text's vector as its encoder's fingerprint, so the text must never change.
 PROBE_TEXT = "My parcel never came, and I was charged 12.50 twice. ¿Dónde está? Где посылка? 包裹在哪里"
 
 
 class TextModel(Protocol):
-    """Its `prompt` is the model's own, and `most_tokens` is 0 if there is no limit."""
+    """A model that encodes short texts. `prompt` is the one that it comes with, and `most_tokens` is 0 for no limit."""
 
     prompt: str
     most_tokens: int
@@ -27,19 +27,23 @@ class TextModel(Protocol):
     unknown: str | None  # the piece for what it cannot spell
 
     def pieces(self, text: str) -> list[str]:
-        """Its tokens, without the special ones."""
+        """Return the text's tokens, without the special ones."""
 
     def encode(self, texts: list[str], prompt: str | None) -> np.ndarray:
-        """(n, width): unit vectors of the texts' first `most_tokens`. With no prompt, the model's default is used."""
+        """Return (n, width) unit vectors of the texts' first `most_tokens`. With no prompt, the default is used."""
 
 
-def own_prompt(prompts: Mapping[str, str], default: str | None) -> str:
-    own = {name.lower(): text for name, text in prompts.items() if text}
-    return next((own[name] for name in ((default or "").lower(), *_OWN_PROMPTS) if name in own), "")
+def built_in_prompt(prompts: Mapping[str, str], default: str | None) -> str:
+    """Return the best of the prompts that a model comes with, or an empty string if none suits."""
+    by_name = {name.lower(): text for name, text in prompts.items() if text}
+    for name in ((default or "").lower(), *_PROMPT_NAMES):
+        if name in by_name:
+            return by_name[name]
+    return ""
 
 
 def _windows(text: str, model: TextModel, room: int) -> list[str]:
-    """Parts of about equal length, each of at most `room` tokens."""
+    """Cut a text into parts of about equal length, each of at most `room` tokens."""
     if len(text.encode()) <= room or (n_tokens := len(model.pieces(text))) <= room:
         return [text]
     evenly = np.linspace(0, len(text), math.ceil(n_tokens / room) + 1).astype(int).tolist()
@@ -49,21 +53,18 @@ def _windows(text: str, model: TextModel, room: int) -> list[str]:
 
 
 class TextReader:
-    """Encodes a text as the mean of its windows' vectors or, unless it `reads_whole`, by its first window."""
+    """Encodes a text as the mean of its windows' vectors, so that the end of a long text counts too."""
 
-    def __init__(self, model: TextModel, prompt: str | None, reads_whole: bool) -> None:
+    def __init__(self, model: TextModel, prompt: str | None) -> None:
         self.model = model
-        self._reads_whole = reads_whole
         self._prompt = model.prompt if prompt is None else prompt
         self._room = 0
-        if reads_whole and (limit := model.most_tokens):
+        if limit := model.most_tokens:
             self._room = limit - _SPECIAL_TOKENS - len(model.pieces(self._prompt))
             if self._room < limit // 2:
                 raise MlcllError(f"the prompt takes over half of the {limit} tokens that the encoder reads at once")
 
     def __call__(self, texts: list[str]) -> np.ndarray:
-        if not self._reads_whole:
-            return self.model.encode(texts, None)
         texts = [text[:_MOST_CHARACTERS] for text in texts]
         windows = [_windows(text, self.model, self._room) if self._room else [text] for text in texts]
         vectors = self.model.encode(list(chain(*windows)), self._prompt)

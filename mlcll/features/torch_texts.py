@@ -8,11 +8,11 @@ import numpy as np
 
 from mlcll.core.errors import warn
 from mlcll.features.encoder import SAME_VECTOR, loading
-from mlcll.features.text_model import PROBE_TEXT, own_prompt
+from mlcll.features.text_model import PROBE_TEXT, built_in_prompt
 
 
 def load(name: str, commit: str | None, precision: str, on_cpu: bool = False) -> Any:
-    """`precision` is torch's name for one, or "auto" for the stored one."""
+    """Load a SentenceTransformer. `precision` is the name of a torch dtype, or "auto" for the stored one."""
     with loading(name, "encoder"):
         from sentence_transformers import SentenceTransformer
 
@@ -23,7 +23,7 @@ def load(name: str, commit: str | None, precision: str, on_cpu: bool = False) ->
 
 
 def _on_best_device(model: Any) -> Any:
-    """A GPU, if it gives the vector that the CPU gives."""
+    """Move the model to a GPU, if there is one and it gives the vector that the CPU gives."""
     from sentence_transformers.util import get_device_name
 
     if (device := get_device_name()) == "cpu":
@@ -38,12 +38,12 @@ def _on_best_device(model: Any) -> Any:
 
 
 class TorchTexts:
-    """A `TextModel`."""
+    """A `TextModel` that wraps a SentenceTransformer."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self._tokeniser = getattr(model, "tokenizer", None)
-        self.prompt = own_prompt(getattr(model, "prompts", {}), getattr(model, "default_prompt_name", None))
+        self.prompt = built_in_prompt(getattr(model, "prompts", {}), getattr(model, "default_prompt_name", None))
         limit = getattr(model, "max_seq_length", None) or math.inf
         self.most_tokens = int(limit) if math.isfinite(limit) else 0
         self.n_pieces = len(model.tokenizer) if hasattr(self._tokeniser, "__len__") else 0

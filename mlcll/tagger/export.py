@@ -12,20 +12,15 @@ import numpy as np
 
 from mlcll.core.errors import MlcllError, file_error, listed, newer_format_error, warn
 from mlcll.core.files import MODEL_IN_FOLDER
-from mlcll.features.recipe import EmbeddingStep
+from mlcll.features.steps import EmbeddingStep
 from mlcll.features.text_encoder import runtime_for
+from mlcll.tagger.migrations import upgrade_export_marker
 from mlcll.tagger.model_file import Model, require_replaceable, save_model
 
 # Names alone prove nothing: a user's own model and encoder may be called the same.
 _MARKER = "export.json"
 _FORMAT = "mlcll-export"
 _VERSION = 2
-# Version 1 has no list of its files. These are the ones that mlcll, sentence-transformers and transformers write.
-_FILES_OF_VERSION_1 = re.compile(
-    r"tagger\.mlcll|export\.json|encoder\d*/(\d+_\w+/)?(encoder\.(onnx|json)|model\.safetensors|modules\.json"
-    r"|(\w+_)?config(_\w+)?\.json|tokenizer\.json|special_tokens_map\.json|vocab\.(txt|json)|merges\.txt"
-    r"|added_tokens\.json|(sentencepiece\.bpe|spiece)\.model)"
-)
 _LEFT_OVER = re.compile(r"\.\w+\.partial|\.DS_Store")
 
 
@@ -42,10 +37,8 @@ def _exported_files(folder: Path, present: Set[str]) -> Set[str]:
             return set()
         if marker["version"] > _VERSION:
             raise newer_format_error(folder / _MARKER, marker["version"], _VERSION)
-        return {
-            _MARKER,
-            *(marker["files"] if marker["version"] > 1 else filter(_FILES_OF_VERSION_1.fullmatch, present)),
-        }
+        upgrade_export_marker(marker, present)
+        return {_MARKER, *marker["files"]}
     except (OSError, json.JSONDecodeError, UnicodeError, LookupError, TypeError):
         return set()
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from mlcll.methods import unions  # noqa: F401 (its scorer may be in a file)
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
 from mlcll.methods.registry import method_names, named_method
+from mlcll.tagger.migrations import upgrade_model
 from mlcll.tagger.seen import Seen
 
 FORMAT = "mlcll-model"
@@ -40,10 +42,10 @@ class Model(Storable, tag="tagger"):
     recipe: Recipe
     scorer: Scorer
     floor: ConstantScorer
+    seen: Seen | None  # recognises the rows that the model learned from
+    earlier_names: tuple[tuple[str, str, int], ...]  # as `Lineage.earlier_names` gives them
     thresholds: np.ndarray | None = None  # (K,), on the confidences; they replace the scorer's own rule for sets
-    seen: Seen | None = None
-    min_precision: float | None = None  # that the thresholds were picked for; 0 if for the best F1
-    earlier_names: tuple[tuple[str, str, int], ...] = ()  # as Lineage gives them
+    promised_precision: str = ""  # the value of --min-precision that the thresholds were picked for, if any
 
     @property
     def takes_text(self) -> bool:
@@ -52,7 +54,7 @@ class Model(Storable, tag="tagger"):
 
     @cached_property
     def uncached(self) -> "Model":
-        """The same, but that it keeps no vectors on disk."""
+        """A copy whose encoders keep no vectors on disk."""
         recipe = self.recipe.with_encoders(lambda step: dataclasses.replace(step, is_cached=False))
         return dataclasses.replace(self, recipe=recipe)
 
@@ -60,31 +62,43 @@ class Model(Storable, tag="tagger"):
         return self.scorer.scores(self.recipe.transform(frame))
 
     def knows(self, frame: Frame, features: Matrix) -> np.ndarray:
-        """(n,): whether anything in the row has a say in its scores. The floor needs nothing."""
+        """Return (n,) flags: whether anything in the row affects its scores. The floor knows every row."""
         # Most rows have a known word, which spares reading them a second time.
         is_word = np.zeros(features.shape[1], np.float32)
-        for start, stop in (span for kind, *span in self.recipe.blocks if kind == "words"):
-            is_word[start:stop] = 1
+        for kind, start, stop in self.recipe.blocks:
+            if kind == "words":
+                is_word[start:stop] = 1
         is_known = (features @ is_word > 0) | (self.method == "floor")
         if len(rest := np.flatnonzero(~is_known)):
             is_known[rest] = np.any(list(self.recipe.knows(frame[rest]).values()), axis=0)
         return is_known
 
 
+def _read_arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
+    arrays = {}
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            with archive.open(name) as member:
+                arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+                member.read()  # reaching the end is what verifies the checksum
+    return arrays
+
+
 def _promised_precision(path: Path) -> str:
-    """The `--min-precision` that the thresholds of this file were picked for, if any were."""
+    """Return a model file's `promised_precision`. It is not restored, as its scorer's code may not be at hand."""
     with suppress(OSError, zipfile.BadZipFile, LookupError, ValueError), zipfile.ZipFile(path) as archive:
-        fields = json.loads(archive.read(_DOCUMENT))["model"]["fields"]
-        if fields.get("thresholds") and fields.get("min_precision") is None:  # before version 4, the aim was not kept
-            with archive.open(f"{fields['thresholds']['array']}.npy") as member:
-                is_common = len(np.unique(np.lib.format.read_array(member, allow_pickle=False))) == 1
-            return "P" * is_common  # only those for the best F1 differ between labels
-        return f"{fields['min_precision']:g}" if fields.get("min_precision") else ""
+        document = json.loads(archive.read(_DOCUMENT))
+        if document["model"]["fields"].get("thresholds"):
+            upgrade_model(document["model"], _read_arrays(archive), document["version"])
+            return str(document["model"]["fields"]["promised_precision"])
     return ""
 
 
 def require_replaceable(path: Path, has_thresholds: bool = False) -> None:
-    """Only a model file may be replaced, and one that promises a precision only by one with thresholds."""
+    """Raise an error unless a new model may be saved at `path`.
+
+    Only a model file may be replaced, and one that promises a precision only by a model that has thresholds too.
+    """
     require_own_kind(path, "model", lambda head: head.startswith("PK") and _DOCUMENT in head[:50])
     if not has_thresholds and path.is_file() and (precision := _promised_precision(path)):
         raise file_error(
@@ -107,38 +121,38 @@ def save_model(model: Model, path: Path) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
+def _restore(path: Path, flattened: dict[str, Any], arrays: dict[str, np.ndarray], folders: Sequence[Path]) -> Any:
+    # The method's module defines its scorer. It is one of mlcll's own, or lies in a folder that the user named.
+    method = flattened["fields"]["method"]
+    is_at_hand = method in method_names("method", folders)
+    if is_at_hand and not named_method(method, folders).is_trained:
+        named_method(method, folders).load()
+    try:
+        return restore(flattened, arrays)
+    except UnknownTagError:
+        if is_at_hand or method in method_names("loss", folders):
+            raise
+        cause = f"needs the method {method!r}; name the folder that holds it with --config-dir"
+        raise file_error(path, cause) from None
+
+
 def _read(path: Path, archive: zipfile.ZipFile, folders: Sequence[Path]) -> Model:
     document = json.loads(archive.read(_DOCUMENT))
     if document["format"] != FORMAT:
         raise ValueError(f"its format is {document['format']!r}")
     if document["version"] > VERSION:
         raise newer_format_error(path, document["version"], VERSION)
-    arrays = {}
-    for name in archive.namelist():
-        if name.endswith(".npy"):
-            with archive.open(name) as member:
-                arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-                member.read()  # reaching the end is what verifies the checksum
-    # The method's module defines its scorer. It is one of mlcll's own, or lies in a folder that the user named.
-    method = document["model"]["fields"]["method"]
-    if (is_at_hand := method in method_names("method", folders)) and not named_method(method, folders).is_trained:
-        named_method(method, folders).load()
-    try:
-        model = restore(document["model"], arrays)
-    except UnknownTagError:
-        if is_at_hand or method in method_names("loss", folders):
-            raise
-        raise file_error(
-            path, f"needs the method {method!r}; name the folder that holds it with --config-dir"
-        ) from None
+    arrays = _read_arrays(archive)
+    upgrade_model(document["model"], arrays, document["version"])
+    model = _restore(path, document["model"], arrays, folders)
     if not isinstance(model, Model) or len(model.labels) != len(model.floor.values):
         raise ValueError("its parts do not fit together")
-    return dataclasses.replace(
-        model, recipe=model.recipe.with_encoders(lambda step: step.moved_to(path.resolve().parent))
-    )
+    home = path.resolve().parent
+    return dataclasses.replace(model, recipe=model.recipe.with_encoders(lambda step: step.moved_to(home)))
 
 
 def load_model(path: Path, folders: Sequence[Path] = ()) -> Model:
+    """Read a model file of any version, or an export. `folders` may hold the code of a user's own method."""
     if not (path := model_file_in(path)).is_file():
         raise file_error(path, "there is no such model file")
     try:

@@ -62,7 +62,7 @@ class NearlySeen(Storable, tag="nearly_seen"):
 class Seen(Storable, tag="seen"):
     digests: np.ndarray  # (m,), distinct and in rising order
     cells: sparse.csr_array  # (m, K): the labels that it was told about
-    nearly: NearlySeen | None = None
+    nearly: NearlySeen | None
 
     @classmethod
     def of(cls, frame: Frame, evidence: Evidence) -> "Seen | None":

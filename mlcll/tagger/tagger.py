@@ -235,7 +235,8 @@ class Tagger:
         tagger = copy.copy(self)
         picked = evaluation.thresholds
         tagger.estimate = None
-        tagger._model = dataclasses.replace(self._model, thresholds=picked.values, min_precision=picked.min_precision)
+        promise = f"{picked.min_precision:g}" if picked.min_precision else ""
+        tagger._model = dataclasses.replace(self._model, thresholds=picked.values, promised_precision=promise)
         return tagger
 
     def explain(

@@ -1,6 +1,5 @@
 """Pretrained encoders of text and pictures, with stand-ins that need no download."""
 
-import dataclasses
 import shutil
 from types import SimpleNamespace
 
@@ -13,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mlcll import MlcllError, MlcllWarning, Tagger
+from mlcll.core.storable import flatten, restore
 from mlcll.features import encoder, text_model, torch_texts
 from mlcll.features.frame import Cells
 from mlcll.features.pictures import open_picture, squared
@@ -20,6 +20,7 @@ from mlcll.features.recipe import Recipe
 from mlcll.features.text_encoder import TextEncoder
 from mlcll.features.vector_cache import VectorCache
 from mlcll.tables.sheet import open_sheet
+from mlcll.tagger.migrations import upgrade_model
 
 TICKETS, NEW = EXAMPLES / "tickets.csv", EXAMPLES / "new_tickets.csv"
 
@@ -246,8 +247,13 @@ def test_the_end_of_a_long_text_counts_but_not_under_a_model_file_of_version_2(c
     whole = counter.encode
     counter.encode = lambda texts, **_: whole([" ".join(text.split()[:10]) for text in texts])
     step = Tagger.load(fitted(tmp_path, str(counter.folder)))._model.recipe.steps[2]
-    later = "reads_whole", "fingerprint"  # the stand-in reads less than the whole of the fixed input
-    older = type(step)(**{name: value for name, value in dataclasses.asdict(step).items() if name not in later})
+    arrays = {}
+    stored = flatten(step, arrays)
+    stored["fields"]["fingerprint"] = None  # the stand-in reads less than the whole of the fixed input
+    for added_later in ("prompt", "runtime", "precision", "fitted_with"):
+        del stored["fields"][added_later]
+    upgrade_model(stored, arrays, 2)
+    older = restore(stored, arrays)
     texts = ["a " * 30 + "e", "a " * 30 + "o"]
     assert not np.allclose(*step.source.encode(texts))
     assert np.allclose(*older.source.encode(texts))

@@ -16,6 +16,7 @@ from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.features import onnx_conversion, onnx_folder, onnx_published, text_encoder
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_encoder import TextEncoder
+from mlcll.tagger.old_parts import FirstWindowEncoder
 
 pytest.importorskip("onnx", reason="needs the onnx extra")
 pytest.importorskip("sentence_transformers", reason="needs the encoder extra")
@@ -58,8 +59,8 @@ def test_a_published_graph_or_else_an_exported_one_gives_torchs_vectors(
     folder, exports, export = str(make(tmp_path / "tiny", **shape)), [], onnx_conversion.export_from_torch
     monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(onnx_conversion, "export_from_torch", lambda *given: exports.append(export(*given)))
-    for settings in {}, {"prompt": "my "}, {"reads_whole": False}:
-        ours, theirs = (TextEncoder(folder, runtime=own, **settings).encode(TEXTS) for own in ("onnx", "torch"))
+    for kind, prompt in (TextEncoder, None), (TextEncoder, "my "), (FirstWindowEncoder, None):
+        ours, theirs = (kind(folder, runtime=runtime, prompt=prompt).encode(TEXTS) for runtime in ("onnx", "torch"))
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
     assert len(exports) == is_exported
 

@@ -11,10 +11,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from mlcll.features import terms
 from mlcll.features.frame import Cells
-from mlcll.features.recipe import Recipe, TextStep
+from mlcll.features.recipe import Recipe
 from mlcll.features.terms import TermsStep
 from mlcll.features.words import character_ngrams, split_words, without_word, words_in
 from mlcll.tables.sheet import open_sheet
+from mlcll.tagger.old_parts import Version1TextStep
 
 
 def texts(*values):
@@ -48,7 +49,7 @@ def test_ngrams_by_script():
 
 
 def test_version_1_steps_tokenise_as_they_did():
-    step = TextStep("t", ("खाता", "सम", "404", "a", "log", "包"), np.ones(6, np.float32))
+    step = Version1TextStep("t", ("खाता", "सम", "404", "a", "log", "包"), np.ones(6, np.float32))
     assert step.transform(texts("खाता समय समा 404 a log-in 包裹")).indices.tolist() == [1, 4, 5]
 
 
