@@ -1,4 +1,4 @@
-"""The scikit-learn faces."""
+"""The scikit-learn estimators."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -66,8 +66,8 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
 
     def _learn(self, features: Matrix, evidence: Evidence, labels: np.ndarray) -> Self:
         given = {"cardinality": self.cardinality, "threshold": self.threshold, "sets": self.sets}
-        own = {key: value for key, value in given.items() if value is not None} | dict(self.settings or {})
-        method = configured_method(self.method, own, [Path(self.config_dir)] if self.config_dir else [])
+        settings = {key: value for key, value in given.items() if value is not None} | dict(self.settings or {})
+        method = configured_method(self.method, settings, [Path(self.config_dir)] if self.config_dir else [])
         check_size("X", features.shape[0], features.shape[1], len(labels))
         table = EvidenceTable(features, evidence)
         seed = self._seed()
@@ -80,7 +80,7 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """(n, K) scores, higher for a likelier label. They are not probabilities."""
+        """Return (n, K) scores, higher for a likelier label. They are not probabilities."""
         check_is_fitted(self, "classes_")
         return self._scorer.scores(self._features(X, reset=False))
 
@@ -89,12 +89,12 @@ class _EvidenceClassifier(ClassifierMixin, BaseEstimator):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(n, K) probabilities that each label is relevant. Only "auto" has them."""
+        """Return the (n, K) probabilities that each label is relevant. Only "auto" has them."""
         scores = self.decision_function(X)
         return self._scorer.confidences(scores)
 
     def predict(self, X: Any) -> np.ndarray:
-        """(n, K) of 0 and 1, where 1 means that the row HAS the label."""
+        """Return (n, K) of 0 and 1, where 1 means that the row HAS the label."""
         scores = self.decision_function(X)
         return self._scorer.sets(scores).astype(int)
 
@@ -109,8 +109,8 @@ class ComplementaryClassifier(_EvidenceClassifier):
         cardinality: The mean number of labels a row, for "auto". Estimated if None.
         threshold: Replaces the method's own threshold for `predict`.
         sets: What the sets of "auto" aim at: "micro_f1" (the default), "hamming", or "f1" for each row's own F1.
-        settings: The method's own settings. One that is trained by gradient also takes `lr` (a rate or a list),
-            `epochs`, `batch_size`, `weight_decay`, `hidden` and `accelerator`.
+        settings: The method's own settings. One that is trained by gradient also takes `lr` (a learning rate, or a
+            list to choose from), `epochs`, `batch_size`, `weight_decay`, `hidden` and `accelerator`.
         config_dir: A folder of your own losses and methods, as for a sweep.
         check: Whether `fit` also cross-fits the method to test it against the floor, at up to five more fits.
         random_state: A seed, a NumPy generator, or None for a fresh seed.
@@ -153,7 +153,7 @@ class ComplementaryClassifier(_EvidenceClassifier):
         return self._learn(features, Evidence.of(mask, offers=offers, offer_of_row=offer_of_row.ravel()), labels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """One minus the mean reciprocal rank of the marks in `y`: higher is better, and no true label is needed."""
+        """Return one minus the mean reciprocal rank of the marks in `y`. Higher is better; it needs no true label."""
         scores = self.decision_function(X)
         mask, _ = read_marks(y, len(scores), self.classes_)
         weights = None if sample_weight is None else np.asarray(sample_weight)[mask.any(1)]
@@ -185,7 +185,7 @@ class AnswerClassifier(_EvidenceClassifier):
         return self._learn(features, *read_answer_array(y, features.shape[0], self.labels))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The AUC on the answers in `y`: the chance that a yes scores above a no."""
+        """Return the AUC on the answers in `y`: the probability that a yes scores above a no."""
         scores = self.decision_function(X)
         known, _ = read_answer_array(y, len(scores), self.classes_)
         rows, labels = np.hstack([known.yes.nonzero(), known.no.nonzero()])

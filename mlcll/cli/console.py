@@ -25,14 +25,14 @@ def plain_messages() -> Iterator[None]:
     """Turn our errors into one line and an exit status. Anything else is a bug and keeps its traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    usual = warnings.showwarning
-    seen = set()
+    show_other_warning = warnings.showwarning
+    already_shown = set()
 
     def show(message: Warning | str, category: type[Warning], *details: Any, **more: Any) -> None:
         if not issubclass(category, MlcllWarning):
-            usual(message, category, *details, **more)
-        elif str(message) not in seen:
-            seen.add(str(message))
+            show_other_warning(message, category, *details, **more)
+        elif str(message) not in already_shown:
+            already_shown.add(str(message))
             show_warning(message)
 
     try:

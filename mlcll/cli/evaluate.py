@@ -20,14 +20,19 @@ def add_flags(parser: ArgumentParser) -> None:
     truth.add_argument("--answers", type=Path, metavar="FILE", help="yes/no answers about the rows", **MANY)
     parser.add_argument("--id", metavar="COLUMN", help="what the answers' ids refer to (default: as in fit)")
     parser.add_argument("--label-separator", metavar="TEXT", help="between a row's labels (default: as in fit)")
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
     parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page to show others")
     aims = parser.add_argument_group("thresholds")
-    aims.add_argument("--best-f1", action="store_true", help="pick those of the highest micro-F1")
+    aims.add_argument("--best-f1", action="store_true", help="pick the thresholds that give the highest micro-F1")
     aims.add_argument(
-        "--min-precision", type=float, metavar="P", help="pick those of the most recall at this precision"
+        "--min-precision",
+        type=float,
+        metavar="P",
+        help="pick the thresholds that give the most recall at this precision",
     )
-    aims.add_argument("--out", type=Path, metavar="MODEL", help="save the model with them; it may be MODEL itself")
+    aims.add_argument(
+        "--out", type=Path, metavar="MODEL", help="save the model with the new thresholds; it may be MODEL itself"
+    )
 
 
 def run(model: Path, config_dir: Path | None, file: Path, json: bool, out: Path | None, **flags: Any) -> None:

@@ -11,11 +11,13 @@ SUMMARY = "write one folder that holds a tagger and its encoder, and runs with n
 
 def add_flags(parser: ArgumentParser) -> None:
     add_model_flags(parser)
-    parser.add_argument("--out", required=True, type=Path, metavar="FOLDER", help="a new one, or an earlier export")
+    parser.add_argument("--out", required=True, type=Path, metavar="FOLDER", help="a new folder, or an earlier export")
     parser.add_argument(
-        "--runtime", choices=["onnx", "torch"], default="onnx", help="of a text encoder (default: onnx)"
+        "--runtime", choices=["onnx", "torch"], default="onnx", help="what runs a text encoder (default: onnx)"
     )
-    parser.add_argument("--precision", choices=["int8", "float32"], help="default: int8 under onnx")
+    parser.add_argument(
+        "--precision", choices=["int8", "float32"], help="of a text encoder's weights (default: int8 under onnx)"
+    )
 
 
 def run(model: Path, config_dir: Path | None, out: Path, **flags: Any) -> None:

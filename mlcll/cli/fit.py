@@ -22,9 +22,12 @@ def add_flags(parser: ArgumentParser) -> None:
     learning.add_argument(
         "--cardinality", type=float, metavar="X", help="the mean number of true labels a row, if known"
     )
-    learning.add_argument("--seed", type=int, default=0, metavar="N")
+    learning.add_argument("--seed", type=int, default=0, metavar="N", help="sets every random choice (default: 0)")
     learning.add_argument(
-        "--no-check", dest="check", action="store_false", help="skip the check against the floor, and its refits"
+        "--no-check",
+        dest="check",
+        action="store_false",
+        help="skip the comparison with the floor (a baseline without features), which takes up to five more fits",
     )
 
 

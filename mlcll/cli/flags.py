@@ -12,11 +12,11 @@ TABLE_HELP = "a table with a header: CSV, TSV, a workbook, Parquet or JSON Lines
 def add_reading_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading")
     group.add_argument("--decimal", choices=[".", ","], metavar="SIGN", help="the decimal sign, if it is in doubt")
-    group.add_argument("--encoding", metavar="NAME", help="such as cp1250, if the guess is wrong")
+    group.add_argument("--encoding", metavar="NAME", help="the file's encoding, such as cp1250, if it is misread")
 
 
 def add_fit_flags(parser: ArgumentParser) -> None:
-    """The fields of `FitOptions`: what the table's columns are, and where its evidence is."""
+    """Add a flag for each field of `FitOptions`: what the table's columns are, and where its evidence is."""
     evidence = parser.add_argument_group("evidence, in any mix")
     evidence.add_argument("--not-labels", metavar="COLUMN", help="labels that a row does NOT have")
     evidence.add_argument("--has-labels", metavar="COLUMN", help="some labels that a row has; the rest are unknown")
@@ -40,12 +40,14 @@ def add_fit_flags(parser: ArgumentParser) -> None:
     evidence.add_argument(
         "--guesses", metavar="COLUMN_OR_FILE", help="what a language model, a rule or an old tagger says", **MANY
     )
-    evidence.add_argument("--label-file", type=Path, metavar="FILE", help="the columns label and description")
+    evidence.add_argument(
+        "--label-file", type=Path, metavar="FILE", help="a table with the columns label and description"
+    )
     evidence.add_argument(
         "--skip-unknown", action="store_true", help="leave out answers whose row or label is gone, or has changed"
     )
     evidence.add_argument("--offered", metavar="COLUMN", help="the labels that a row was offered; empty means all")
-    evidence.add_argument("--not-offered", metavar="COLUMN", help="or those that it was not offered")
+    evidence.add_argument("--not-offered", metavar="COLUMN", help="the labels that a row was not offered")
     evidence.add_argument(
         "--trust-marks", action="store_true", help="take marks and answers as they stand, even if they look skewed"
     )
@@ -72,7 +74,7 @@ def add_fit_flags(parser: ArgumentParser) -> None:
 
 
 def evidence_files(flags: Mapping[str, Any]) -> list[Any]:
-    """What the flags of `add_fit_flags` name that may be a file."""
+    """Return the values of the flags of `add_fit_flags` that may be files."""
     return [*flags["answers"], *flags["feedback"], *flags["guesses"], flags["label_file"]]
 
 
@@ -80,7 +82,9 @@ def add_model_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", type=Path, help="a file from `mlcll fit`, or a folder from `mlcll export`"
     )
-    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="as at `fit`, for a scorer of your own")
+    parser.add_argument(
+        "--config-dir", type=Path, metavar="DIR", help="the folder of your own method, as given to `fit`"
+    )
 
 
 def add_set_flags(parser: ArgumentParser) -> None:

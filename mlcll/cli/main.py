@@ -12,8 +12,8 @@ from mlcll.core.installs import needed_by
 
 # Each module has SUMMARY, add_flags(parser) and run(**flags).
 _COMMANDS = {
-    own.__name__.rpartition(".")[2]: own
-    for own in (ask, guess, fit, predict, evaluate, explain, topics, export, serve, report)
+    module.__name__.rpartition(".")[2]: module
+    for module in (ask, guess, fit, predict, evaluate, explain, topics, export, serve, report)
 }
 _HYDRA_COMMANDS = {
     "train": "benchmark one method on one dataset, with key=value settings",

@@ -24,7 +24,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(model: Path, config_dir: Path | None, file: Path, out: Path, **flags: Any) -> None:
-    if not (is_piped := str(out) == "-"):
+    is_piped = str(out) == "-"
+    if not is_piped:
         protect(out, file, model)
     elif isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
@@ -32,4 +33,5 @@ def run(model: Path, config_dir: Path | None, file: Path, out: Path, **flags: An
     sys.setswitchinterval(_SWITCH_SECONDS)
     from mlcll import Tagger
 
-    print(Tagger.load(model, config_dir).predict(file, out=out, **flags), file=sys.stderr if is_piped else sys.stdout)
+    summary = Tagger.load(model, config_dir).predict(file, out=out, **flags)
+    print(summary, file=sys.stderr if is_piped else sys.stdout)

@@ -20,7 +20,8 @@ from mlcll.features.vector_cache import VectorCache
 _ONNX_WEIGHTS = ".onnx_data", ".data"  # of a model over 2 GB
 _MODEL_FILES = (".json", ".txt", ".model")
 _FOLDER_REVISION = "sha256:"
-# Between unit vectors. Another processor or half precision moves them far less, and other weights far more.
+# Unit vectors closer than this count as the same. Another processor or half precision moves a vector far less, and
+# other weights move it far more.
 SAME_VECTOR = 0.01
 _MOST_LOADED = 2
 
@@ -32,7 +33,7 @@ in_use = threading.RLock()  # a tokeniser is not safe on two threads
 
 @contextmanager
 def loading(name: str, extra: str) -> Iterator[None]:
-    """Around the loading of a model that a model file may name: it brings no code, and its faults are told briefly."""
+    """Wrap the loading of an encoder, so that any library's failure becomes a one-line error that names it."""
     try:
         with needed_by(f"the encoder {name!r}", extra):
             if extra != "onnx":
@@ -50,9 +51,14 @@ def loading(name: str, extra: str) -> Iterator[None]:
 
 
 def folder_revision(folder: Path) -> str:
-    weights = next((own for own in (".safetensors", ".bin") if any(folder.rglob(f"*{own}"))), ".onnx")
+    """Return a hash of the folder's settings and of the weights that would be loaded from it."""
+    if any(folder.rglob("*.safetensors")):
+        endings = [*_MODEL_FILES, ".safetensors"]
+    elif any(folder.rglob("*.bin")):
+        endings = [*_MODEL_FILES, ".bin"]
+    else:
+        endings = [*_MODEL_FILES, ".onnx", *_ONNX_WEIGHTS]
     digest = hashlib.sha256()
-    endings = (*_MODEL_FILES, weights, *(_ONNX_WEIGHTS if weights == ".onnx" else ()))
     for path in sorted(path for path in folder.rglob("*") if path.suffix in endings and path.is_file()):
         with open(path, "rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -60,7 +66,7 @@ def folder_revision(folder: Path) -> str:
 
 
 def find_folder(name: str, revision: str, home: Path) -> str:
-    """An encoder's name for a model file in `home`. A folder that has gone is looked for around that file."""
+    """Return where an encoder is now. If its folder has gone, look for it around `home`, the model file's folder."""
     if not revision.startswith(_FOLDER_REVISION) or os.path.isdir(name):
         return name
     parts = [part for part in re.split(r"[/\\]", name) if part]
@@ -69,6 +75,7 @@ def find_folder(name: str, revision: str, home: Path) -> str:
 
 
 def downloaded_revision(name: str, cache: str | None) -> str:
+    """Return the commit of the model's downloaded copy, or an empty string if there is none."""
     with suppress(ImportError, ValueError):
         from huggingface_hub import try_to_load_from_cache
 
@@ -108,10 +115,11 @@ class Encoder:
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
-        """Write all that it takes to load it from that new folder."""
+        """Write everything that is needed to load the encoder into a new folder."""
         raise NotImplementedError
 
     def _probe(self) -> Any:
+        """Return the fixed input whose vector is the fingerprint."""
         raise NotImplementedError
 
     def _downloaded(self) -> str:
@@ -146,7 +154,7 @@ class Encoder:
 
     @cached_property
     def fingerprint(self) -> np.ndarray:
-        """(width,): its vector for one fixed input, which shows any change of weights, tokeniser or pooling."""
+        """The (width,) vector of one fixed input, which shows any change of weights, tokeniser or pooling."""
         vector = np.frombuffer(self._encoded({b"probe": None}, lambda _: self._probe())[b"probe"], np.float32)
         if self.expected is not None:
             if vector.shape != self.expected.shape or not np.linalg.norm(vector - self.expected) < self.tolerance:
@@ -159,6 +167,7 @@ class Encoder:
         return vector
 
     def _encoded(self, items: Mapping[bytes, Any], prepare: Callable[[Any], Any]) -> dict[bytes, bytes]:
+        """Return each item's vector as bytes, by key. Only the items that the cache lacks are encoded."""
         source = "" if self.revision.startswith(_FOLDER_REVISION) else self.name
         store = VectorCache(f"{self.method} {source} {self.revision}") if self.is_cached and self.revision else None
         vectors = store.get(list(items)) if store else {}
@@ -175,19 +184,21 @@ class Encoder:
 
     def _batches(self, keys: list[bytes]) -> Iterator[list[bytes]]:
         if len(keys) <= self.batch_size:
-            yield from [keys] * bool(keys)
+            if keys:
+                yield keys
             return
         from tqdm import tqdm
 
         _ = self._model  # before the bar starts
         with tqdm(desc="Encoding", total=len(keys), unit=self.unit, disable=None, leave=False, delay=0.5) as bar:
             for start in range(0, len(keys), self.batch_size):
-                yield (batch := keys[start : start + self.batch_size])
+                batch = keys[start : start + self.batch_size]
+                yield batch
                 bar.update(len(batch))
 
     def vectors(self, keys: Sequence[bytes], items: Mapping[bytes, Any], prepare: Callable[[Any], Any]) -> np.ndarray:
-        """(n, width) for n keys: that of `prepare(items[key])`, and zeros for a key that `items` lacks."""
+        """Return (n, width) for n keys: the vector of `prepare(items[key])`, or zeros if `items` lacks the key."""
         blank = bytes(self.fingerprint.nbytes)
-        found = self._encoded(items, prepare)
-        joined = bytearray().join(found.get(key, blank) for key in keys)
+        vector_of_key = self._encoded(items, prepare)
+        joined = bytearray().join(vector_of_key.get(key, blank) for key in keys)
         return np.frombuffer(joined, np.float32).reshape(len(keys), len(self.fingerprint))

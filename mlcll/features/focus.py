@@ -28,14 +28,14 @@ _CLUSTERS = 8
 _CLUSTERING_ROUNDS = 15
 _GROWING_ROUNDS = 4
 _SMOOTHING = 0.02
-_LEAST_LEFT_OUT = 0.4  # of the words
-# A link to the evidence is in standard deviations. What is left out may have a little of the rest's, by mistakes.
+_LEAST_LEFT_OUT = 0.4  # share of the words that a focus must leave out to be worth having
+# A "link" is how strongly some passages depend on the evidence, in standard deviations.
 _CLEAR_LINK = 4.0
 _CHANCE_LINK = 2.5
-_LINK_BY_MISTAKES = 0.1
-# as a share of the likeness of what is kept; and from each group
+_LINK_BY_MISTAKES = 0.1  # what is left out may have this share of the link of what is kept, as the classifier errs
+# Without evidence, what is left out may be at most this similar to the descriptions, relative to what is kept.
 _UNLIKE_DESCRIPTIONS = 0.55
-_ENCODED_PASSAGES = 30
+_ENCODED_PASSAGES = 30  # from each group of passages, to measure that similarity
 
 Similarity = Callable[[np.ndarray], np.ndarray]  # gives each passage's similarity to its nearest description
 
@@ -63,19 +63,16 @@ def _words(terms: TermsStep, passages: Passages) -> sparse.csr_array:
 
 
 def _surprises(evidence: Evidence) -> np.ndarray:
-    """(n, K): how far each judgement lies from its label's mean one."""
-    (yes, no) = evidence.answer_counts()
-    (finals, has_feedback) = evidence.final_sets()
+    """Return (n, K): how far each row's judgements about a label lie from that label's mean judgement."""
+    yes, no = evidence.answer_counts()
+    finals, has_feedback = evidence.final_sets()
+    # For each kind of evidence: the sum of the judgements in each cell, and their number.
     kinds = [(yes, yes + no), (finals, has_feedback[:, None])]
-    kinds += [
-        (sign * chosen.astype(int), chosen.sum(1)[:, None] > 0)
-        for sign, chosen in ((-1, evidence.marks), (1, evidence.named))
-    ]
-    kinds += [
-        (cells - (cells > 0), cells > 0)
-        for own in evidence.guesses
-        for cells in [own.on_rows(np.arange(len(own.whole)))]
-    ]
+    for sign, chosen in ((-1, evidence.marks), (1, evidence.named)):
+        kinds.append((sign * chosen.astype(int), chosen.sum(1)[:, None] > 0))
+    for guesses in evidence.guesses:
+        cells = guesses.on_rows(np.arange(len(guesses.whole)))  # 1 + the guess, or 0 where there is none
+        kinds.append((cells - (cells > 0), cells > 0))
     total = np.zeros(evidence.shape, np.float32)
     for values, counts in kinds:
         counts = np.broadcast_to(dense(counts), evidence.shape)
@@ -94,7 +91,7 @@ class _Sample:
 
     @cached_property
     def _agreement(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows with evidence, and for each pair of them how alike it is."""
+        """The rows with evidence, and for each pair of them how well their evidence agrees."""
         surprises = _surprises(self._evidence)
         rows = np.flatnonzero(surprises.any(1))
         agreement = surprises[rows] @ surprises[rows].T
@@ -102,7 +99,7 @@ class _Sample:
         return rows, agreement
 
     def link(self, is_kept: np.ndarray) -> float:
-        """How far rows whose kept passages are alike have like evidence too: a kernel test of independence."""
+        """Return a kernel test's statistic for whether rows with similar kept passages have similar evidence."""
         rows, agreement = self._agreement
         if not len(rows):
             return 0.0
@@ -114,7 +111,7 @@ class _Sample:
         return float(products.sum() / np.sqrt(2 * (products**2).sum() + 1e-12))
 
     def clusters(self) -> list[np.ndarray]:
-        """By spherical k-means. Each is a flag for every passage."""
+        """Cluster the passages by spherical k-means, and return a mask for each cluster."""
         members = generator(0, "passages").integers(_CLUSTERS, size=self.words.shape[0])
         for _ in range(_CLUSTERING_ROUNDS):
             centres = unit_rows((self.words.T @ (members[:, None] == np.arange(_CLUSTERS)).astype(np.float32)).T)
@@ -122,7 +119,7 @@ class _Sample:
         return [members == cluster for cluster in np.unique(members)]
 
     def grown(self, is_kept: np.ndarray) -> tuple[Focus, np.ndarray]:
-        """A classifier that starts from these passages, and those that it keeps."""
+        """Self-train a classifier from these passages, and return it with a mask of the passages that it keeps."""
         present = self.words.astype(bool).astype(np.float32)
         for _ in range(_GROWING_ROUNDS):
             kept, others = (present.T @ flags.astype(np.float32) for flags in (is_kept, ~is_kept))
@@ -139,57 +136,64 @@ class _Sample:
 
 
 def _informed_first(rows: np.ndarray, evidence: Evidence) -> np.ndarray:
-    """A sample of the rows."""
+    """Return a random sample of the rows, in which those with evidence come first."""
     shuffled = generator(0, "focus").permutation(rows)
     return shuffled[np.argsort(~evidence.informed[shuffled], kind="stable")][:_SAMPLE_ROWS]
 
 
 def _sample(name: str, texts: np.ndarray, evidence: Evidence) -> _Sample | None:
-    """None if the texts have too few passages to choose among."""
+    """Sample the passages of the texts. Return None if they have too few passages to choose among."""
     rows = _informed_first(np.arange(len(texts)), evidence)
     passages = Passages.of(texts[rows])
     if len(passages.texts) < _FEWEST_PASSAGES_A_ROW * len(rows):
         return None
     if len(passages.texts) > _MOST_PASSAGES:
-        passages = Passages.of(texts[rows := rows[: passages.rows[_MOST_PASSAGES] + 1]])
+        rows = rows[: passages.rows[_MOST_PASSAGES] + 1]
+        passages = Passages.of(texts[rows])
     sample = _Sample(name, passages, evidence.take(rows))
     return sample if sample.terms.words else None
 
 
 def quotes_matter(column: Column, evidence: Evidence | None) -> bool:
-    """Whether the evidence shows that the mail which a column's texts quote says more of the labels than they do."""
+    """Return whether the mail that a column's texts quote says more about the labels than the messages do."""
     if column.own_words is None or evidence is None:
         return False
     rows = _informed_first(np.flatnonzero(column.own_words != column.values), evidence)
+    if not len(rows):
+        return False
     messages = column.own_words[rows].tolist()
     quoted = [
         " ".join((Counter(text.split()) - Counter(message.split())).elements())
         for text, message in zip(column.values[rows], messages, strict=True)
     ]
     passages = Passages(np.array(messages + quoted, dtype=object), np.tile(np.arange(len(rows)), 2), len(rows))
-    if not len(rows) or not (sample := _Sample(column.name, passages, evidence.take(rows))).terms.words:
+    sample = _Sample(column.name, passages, evidence.take(rows))
+    if not sample.terms.words:
         return False
     is_quoted = np.arange(2 * len(rows)) >= len(rows)
     return sample.link(is_quoted) > max(_CLEAR_LINK, sample.link(~is_quoted))
 
 
-def find_focus(name: str, texts: np.ndarray, evidence: Evidence, likeness: Similarity | None) -> Focus | None:
-    """For a column's n training texts. While there is too little evidence to tell, the `likeness` decides."""
+def find_focus(name: str, texts: np.ndarray, evidence: Evidence, similarity: Similarity | None) -> Focus | None:
+    """Return a Focus for a column's n training texts, or None if all their passages should be read.
+
+    While there is too little evidence to tell, the passages' `similarity` to the labels' descriptions decides.
+    """
     if not (sample := _sample(name, texts, evidence)):
         return None
     clusters = sample.clusters()
     focus, is_kept = sample.grown(max(clusters, key=sample.link))
     if (link := sample.link(is_kept)) > _CLEAR_LINK:
-        is_idle = sample.link(~is_kept) < max(_CHANCE_LINK, _LINK_BY_MISTAKES * link)
-        return focus if is_idle and sample.leaves_out_enough(is_kept) else None
-    if likeness is None:
+        is_rest_unlinked = sample.link(~is_kept) < max(_CHANCE_LINK, _LINK_BY_MISTAKES * link)
+        return focus if is_rest_unlinked and sample.leaves_out_enough(is_kept) else None
+    if similarity is None:
         return None
 
-    def mean_likeness(flags: np.ndarray) -> float:
+    def mean_similarity(flags: np.ndarray) -> float:
         passages = sample.passages.texts[flags]
-        return float(likeness(passages[:: -(-len(passages) // _ENCODED_PASSAGES)]).mean())
+        return float(similarity(passages[:: -(-len(passages) // _ENCODED_PASSAGES)]).mean())
 
-    focus, is_kept = sample.grown(max(clusters, key=mean_likeness))
+    focus, is_kept = sample.grown(max(clusters, key=mean_similarity))
     if not sample.leaves_out_enough(is_kept) or sample.link(~is_kept) > _CHANCE_LINK:
         return None
-    return focus if mean_likeness(~is_kept) < _UNLIKE_DESCRIPTIONS * mean_likeness(is_kept) else None
+    return focus if mean_similarity(~is_kept) < _UNLIKE_DESCRIPTIONS * mean_similarity(is_kept) else None

@@ -34,9 +34,8 @@ _TYPING_SAMPLE = 2000
 _TYPING_LENGTH = 500
 _VECTOR_SAMPLE = 50
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+ [^\W\d]{1,5}")
-# Mean words a value, for a column to be text: always, or if its values are varied.
-_WORDS_OF_TEXT = 4
-_WORDS_OF_VARIED_TEXT = 1.5
+_WORDS_OF_TEXT = 4  # a column whose values have this many words on average is text
+_WORDS_OF_VARIED_TEXT = 1.5  # and so many are enough if it has many distinct values
 _MOST_CATEGORIES = 50
 
 
@@ -56,22 +55,22 @@ class Column:
         return replace(self, values=self.values[rows], own_words=own_words)
 
     def count_quoting(self) -> int:
-        """The number of texts that quote earlier mail, or have a signature."""
+        """Return the number of texts that quote earlier mail or have a signature."""
         return 0 if self.own_words is None else int((self.own_words != self.values).sum())
 
     def with_texts(self, texts: Sequence[str]) -> "Column":
-        """This text or embedding column, holding other texts."""
+        """Return a copy of this text or embedding column that holds other texts."""
         clean = list(map(tidy, texts))
         values = self.encoder.encode(clean) if self.encoder else np.array(clean, dtype=object)
         return replace(self, values=values, is_of_passages=False, own_words=None)
 
     def blank(self, n_rows: int) -> "Column":
-        """This column with `n_rows` missing cells."""
+        """Return a copy of this column with `n_rows` missing cells."""
         missing = {"number": np.nan, "vector": np.nan, "category": "", "text": ""}.get(self.kind, 0)
         return replace(self, values=np.full((n_rows, *self.values.shape[1:]), missing, dtype=self.values.dtype))
 
     def count_missing(self) -> int:
-        """The number of empty cells."""
+        """Return the number of empty cells."""
         if self.kind == "vector":
             return int(np.isnan(self.values).all(1).sum())
         if self.encoder:
@@ -88,7 +87,7 @@ class Frame:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Rows and columns."""
+        """The numbers of rows and of columns."""
         return len(self.columns[0].values), len(self.columns)
 
     def __getitem__(self, rows: np.ndarray) -> "Frame":
@@ -100,16 +99,21 @@ class Frame:
         return [column.values for column in self.columns if column.kind == "text"]
 
     def described(self, texts: Sequence[str]) -> "Frame":
-        """K rows whose text columns hold the K label descriptions. Their other cells give features of zero."""
-        columns = (c.with_texts(texts) if c.kind in _TEXT_KINDS else c.blank(len(texts)) for c in self.columns)
+        """Return K rows whose text columns hold the K label descriptions. Their other cells give features of zero."""
+        columns = (
+            column.with_texts(texts) if column.kind in _TEXT_KINDS else column.blank(len(texts))
+            for column in self.columns
+        )
         return Frame(tuple(columns), is_described=True)
 
     def with_texts(self, name: str, texts: Sequence[str]) -> "Frame":
-        """The same n rows with n other texts in the column `name`."""
-        return replace(self, columns=tuple(c.with_texts(texts) if c.name == name else c for c in self.columns))
+        """Return the same n rows with n other texts in the column `name`."""
+        return replace(
+            self, columns=tuple(column.with_texts(texts) if column.name == name else column for column in self.columns)
+        )
 
     def with_passages(self, name: str, choose: Callable[[np.ndarray], np.ndarray]) -> "Frame":
-        """With what `choose` leaves of a column's n texts. Where that is nothing, the whole text's vector stays."""
+        """Return the frame with what `choose` keeps of a column's texts. A text that loses all keeps its vector."""
         whole = next(column.values for column in self.columns if (column.name, column.kind) == (name, "text"))
         if (texts := choose(whole)) is whole:
             return self
@@ -124,7 +128,7 @@ class Frame:
         return replace(self, columns=tuple(columns))
 
     def without_quotes(self, names: Collection[str]) -> "Frame":
-        """With only the messages' own words in these text columns."""
+        """Return the frame without quoted mail and signatures in these text columns."""
         frame = self
         for column in self.columns:
             if column.name in names and column.own_words is not None:
@@ -143,7 +147,7 @@ class Cells:
 
     @classmethod
     def collect(cls, sheet: Sheet, rows: Iterable[Row]) -> "Cells":
-        """Some rows of one sheet."""
+        """Hold the given rows of one sheet."""
         lines = []
         flat = []
         width = len(sheet.names)
@@ -154,7 +158,7 @@ class Cells:
 
     @classmethod
     def read(cls, first: Sheet, *others: Sheet, ignored: Sequence[str] = ()) -> "Cells":
-        """Every row of every sheet, in the first one's columns. A sheet need not have those that are `ignored`."""
+        """Read every sheet into the first one's columns. A sheet need not have the columns that are `ignored`."""
         ignored_keys = set(map(column_key, ignored))
         cells = cls.collect(first, first.rows())
         sizes = list(cells.sizes)
@@ -180,21 +184,22 @@ class Cells:
 
     @property
     def sheet(self) -> Sheet:
-        """The first."""
+        """The first sheet."""
         return self.sheets[0]
 
     @property
     def file_of_row(self) -> np.ndarray:
-        """(n,): an index into `sheets`."""
+        """For each of the n rows, its sheet's index in `sheets`."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def error(self, row: int, cause: str) -> MlcllError:
-        """An error that names the row's file and line."""
+        """Return an error that names the row's file and line."""
         return file_error(self.sheets[self.file_of_row[row]].path, cause, self.lines[row])
 
     def __getitem__(self, name: str) -> list[str]:
-        first, *_ = (sheet.readable_column(name) for sheet in self.sheets)
-        return self.by_column[first]
+        # Every sheet is asked, so that any of them can refuse a column that it cannot read.
+        positions = [sheet.readable_column(name) for sheet in self.sheets]
+        return self.by_column[positions[0]]
 
     def _numbers(self, name: str, decimals: Sequence[str]) -> np.ndarray:
         cells = self[name]
@@ -213,7 +218,7 @@ class Cells:
         return values
 
     def _vectors(self, name: str, width: int) -> np.ndarray:
-        """(n, width), with NaN for what is missing. A `width` of 0 is that of the first."""
+        """Return (n, width), with NaN for what is missing. With a `width` of 0, the first vector sets the width."""
         rows = [read_vector(cell) for cell in self[name]]
         width = width or next((len(row) for row in rows if row is not None and len(row)), 1)
         for row, values in enumerate(rows):
@@ -222,14 +227,16 @@ class Cells:
         return np.array([row if row is not None and len(row) else np.full(width, np.nan) for row in rows], np.float32)
 
     def paths(self, name: str) -> list[Path | None]:
-        """The files that a column names, each from its own table's folder. None for an empty cell."""
+        """Return the files that a column names, each relative to its table's folder, and None for an empty cell."""
         folders = (self.sheets[file].folder for file in self.file_of_row)
         # A table made on Windows has backslashes.
-        names = (None if is_missing(cell) else cell.strip().replace("\\", "/") for cell in self[name])
-        return [folder / own if own else None for folder, own in zip(folders, names, strict=True)]
+        file_names = (None if is_missing(cell) else cell.strip().replace("\\", "/") for cell in self[name])
+        return [
+            folder / file_name if file_name else None for folder, file_name in zip(folders, file_names, strict=True)
+        ]
 
     def column(self, name: str, kind: str, decimals: Sequence[str], encoder: Any = None, width: int = 0) -> Column:
-        """One column as `kind`. `decimals` holds each sheet's decimal sign."""
+        """Read one column as `kind`. `decimals` holds each sheet's decimal sign."""
         if kind == "number":
             return Column(name, kind, self._numbers(name, decimals))
         if kind == "vector":
@@ -249,16 +256,13 @@ class Cells:
         return Column(name, kind, np.array(texts, dtype=object), own_words=np.array(messages, dtype=object))
 
     def guess_kind(self, name: str) -> str:
-        """Number, vector, category or text."""
+        """Return "number", "vector", "category" or "text", by what a sample of the column's cells look like."""
         present = [cell for cell in self[name] if not is_missing(cell)]
         sample = present[:: max(1, len(present) // _TYPING_SAMPLE)]
         # A few bad cells leave a column numeric, so that they are reported and not learned as categories.
         if 3 * sum(map(is_number, sample)) >= 2 * len(sample):
             return "number"
-        lists = [own for own in map(read_vector, sample[:_VECTOR_SAMPLE]) if own is not None and len(own)]
-        # Lists of whole numbers that differ in length are ids, such as a row's products.
-        is_alike = (len(set(map(len, lists))) == 1 and len(lists[0]) > 1) or any((own % 1 > 0).any() for own in lists)
-        if is_alike and 3 * len(lists) >= 2 * len(sample[:_VECTOR_SAMPLE]):
+        if _are_vectors(sample[:_VECTOR_SAMPLE]):
             return "vector"
         distinct = set(map(name_key, sample))
         if len(distinct) > len(sample) / 2 and all(_WITH_UNIT.fullmatch(value) for value in distinct):
@@ -269,6 +273,23 @@ class Cells:
         is_varied = len(distinct) > min(_MOST_CATEGORIES, len(sample) / 2)
         return "text" if words >= (_WORDS_OF_VARIED_TEXT if is_varied else _WORDS_OF_TEXT) else "category"
 
+    def _feature_kinds(self, aside: Sequence[str], kinds: Mapping[str, str]) -> dict[str, str]:
+        """Return the kind of every named column but those set `aside`, as given in `kinds` or else guessed."""
+        sheet = self.sheet
+        only_later = {name for name in aside if not sheet.has(name) and any(later.has(name) for later in self.sheets)}
+        skipped = {position for name in aside if name not in only_later for position in sheet.columns(name)}
+        given = {sheet.column(name): kind for name, kind in kinds.items()}
+        skipped |= set(map(sheet.column, sheet.grid.index_names)) - given.keys()
+        used = {position: name for position, name in enumerate(sheet.names) if name and position not in skipped}
+        if not used:
+            raise file_error(sheet.path, "has no feature columns", sheet.header_line)
+        kind_of = {}
+        for position, name in used.items():
+            kind_of[name] = given.get(position) or self.guess_kind(name)
+            if given.get(position) == "number" and self.guess_kind(name) == "vector":
+                kind_of[name] = "vector"
+        return kind_of
+
     def frame(
         self,
         aside: Sequence[str],
@@ -278,34 +299,34 @@ class Cells:
         image_encoder: str = "",
         defers: bool = False,
     ) -> Frame:
-        """Every named column but those set `aside`, of the given or guessed kind, in order of name.
+        """Read every named column but those set `aside`, as its given or guessed kind, in order of name.
 
         If it `defers`, the texts' vectors are zeros until a `Backlog` fills them in.
         """
-        sheet = self.sheet
-        only_later = {name for name in aside if not sheet.has(name) and any(later.has(name) for later in self.sheets)}
-        skipped = {position for name in aside if name not in only_later for position in sheet.columns(name)}
-        given = {sheet.column(name): kind for name, kind in kinds.items()}
-        skipped |= set(map(sheet.column, sheet.grid.index_names)) - given.keys()
-        used = {j: name for j, name in enumerate(sheet.names) if name and j not in skipped}
-        if not used:
-            raise file_error(sheet.path, "has no feature columns", sheet.header_line)
-        kind_of = {name: given.get(j) or self.guess_kind(name) for j, name in used.items()}
-        kind_of |= {
-            used[j]: "vector" for j in used if given.get(j) == "number" and self.guess_kind(used[j]) == "vector"
-        }
+        kind_of = self._feature_kinds(aside, kinds)
         numeric = [name for name, kind in kind_of.items() if kind == "number"]
-        signs = [own.decimal_sign(list(map(own.column, numeric)), decimal) for own in self.sheets]
-        encoders = {"embedding": encoder, "image": PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)}
-        return Frame(
-            tuple(
-                Column(name, kind, np.zeros((len(self.lines), len(encoder.fingerprint)), np.float32), encoder)
-                if defers and encoder and kind == "embedding"
-                else self.column(name, kind, signs, encoders.get(kind))
-                for name in sorted(kind_of, key=name_key)
-                for kind in (_TEXT_KINDS if encoder and kind_of[name] == "text" else [kind_of[name]])
-            )
-        )
+        signs = [sheet.decimal_sign(list(map(sheet.column, numeric)), decimal) for sheet in self.sheets]
+        picture_encoder = PictureEncoder(image_encoder or DEFAULT_IMAGE_ENCODER)
+        columns = []
+        for name in sorted(kind_of, key=name_key):
+            kind = kind_of[name]
+            columns.append(self.column(name, kind, signs, picture_encoder if kind == "image" else None))
+            if kind != "text" or not encoder:
+                continue
+            if defers:
+                zeros = np.zeros((len(self.lines), len(encoder.fingerprint)), np.float32)
+                columns.append(Column(name, "embedding", zeros, encoder))
+            else:
+                columns.append(self.column(name, "embedding", signs, encoder))
+        return Frame(tuple(columns))
+
+
+def _are_vectors(cells: Sequence[str]) -> bool:
+    """Return whether most cells are vectors. Lists of whole numbers that differ in length are ids instead."""
+    lists = [numbers for numbers in map(read_vector, cells) if numbers is not None and len(numbers)]
+    have_one_width = len(set(map(len, lists))) == 1 and len(lists[0]) > 1
+    have_fractions = any((numbers % 1 > 0).any() for numbers in lists)
+    return (have_one_width or have_fractions) and 3 * len(lists) >= 2 * len(cells)
 
 
 def _count_words(text: str) -> int:

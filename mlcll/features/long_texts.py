@@ -12,10 +12,9 @@ from mlcll.core.storable import Storable
 from mlcll.features.passages import Passages
 from mlcll.features.terms import TermsStep
 
-# a quantile of the lengths, a factor on it, and characters
-_LONGEST_USUAL = 0.99
-_MARGIN = 2
-_LEAST_LIMIT = 300
+_LONGEST_USUAL = 0.99  # the quantile of the training texts' lengths that the limit is based on
+_MARGIN = 2  # the limit is this many times that length
+_LEAST_LIMIT = 300  # characters
 _KNOWN_ENOUGH = 0.7  # of the training texts' share of known words
 _NEAR_THE_BEST = 0.1  # in that share, for a passage to be read beside a text's most familiar one
 _STRETCH_WORDS = 5
@@ -24,9 +23,11 @@ _SAMPLE_ROWS = 2000
 
 @dataclass(frozen=True)
 class LengthLimit(Storable, tag="length_limit"):
+    """Shortens a column's texts that are longer than `characters`."""
+
     name: str
     characters: int
-    least_known: float  # share of a passage's words
+    least_known: float  # the share of a passage's words that must be known for it to be read
 
     @classmethod
     def fit(cls, terms: TermsStep, texts: np.ndarray) -> "LengthLimit":
@@ -36,7 +37,7 @@ class LengthLimit(Storable, tag="length_limit"):
         return cls(terms.name, max(_MARGIN * int(longest), _LEAST_LIMIT), _KNOWN_ENOUGH * float(known / max(total, 1)))
 
     def shortened(self, texts: np.ndarray, terms: TermsStep) -> np.ndarray:
-        """A long text with nothing familiar in it comes out empty."""
+        """Return the texts with only the familiar passages of each long one. If it has none, it comes out empty."""
         rows = [row for row, text in enumerate(texts) if len(text) > self.characters]
         if not rows:
             return texts
@@ -48,13 +49,14 @@ class LengthLimit(Storable, tag="length_limit"):
         np.maximum.at(best, passages.rows, shares)
         is_familiar = shares >= np.maximum(self.least_known, best[passages.rows] - _NEAR_THE_BEST)
         shortened[rows] = passages.joined(is_familiar & (passages.length_before(shares) < self.characters))
-        for row in (row for row in rows if not shortened[row]):
-            shortened[row] = _known_stretches(texts[row], terms)[: self.characters]
+        for row in rows:
+            if not shortened[row]:
+                shortened[row] = _known_stretches(texts[row], terms)[: self.characters]
         return shortened
 
 
 def _known_stretches(text: str, terms: TermsStep) -> str:
-    """For a message that runs into other text with no full stop between them."""
+    """Return the text's runs of known words. They find a message that runs into other text with no full stop."""
     tokens = np.array(text.split(), dtype=object)
     known, total = terms.known_words(tokens).T
     runs = np.split(np.arange(len(tokens)), np.flatnonzero(np.diff(known == total)) + 1)

@@ -22,13 +22,16 @@ _CACHE_FOLDER = "onnx-v2"  # folders in onnx-v1 may have the wrong pooling
 
 
 def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
-    """The model's own, if it is one. Else one in the cache, of its published ONNX files or exported from torch."""
+    """Return the model as an ONNX folder of this precision.
+
+    Unless the model is such a folder already, one is made in the cache from its published ONNX files or from torch.
+    """
     if is_onnx_folder(Path(name)):
         if (stored := Layout.read(Path(name)).precision) == precision:
             return Path(name)
         if stored == "int8":
             raise MlcllError(f"the encoder {name!r} holds its weights in int8 alone; start from the original model")
-    import_onnx_runtime()  # its absence is told before any download
+    import_onnx_runtime()  # so that a missing package is reported before any download
     is_folder = os.path.isdir(name)
     fetch = None
     if not (is_folder or commit):
@@ -40,7 +43,8 @@ def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
         return kept
     kept.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
-        (new := Path(scratch, "new")).mkdir()
+        new = Path(scratch, "new")
+        new.mkdir()
         if is_onnx_folder(Path(name)):
             shutil.copytree(name, new, dirs_exist_ok=True)
         elif not copy_published(fetch or fetcher(name, commit or None), precision, new):
@@ -49,7 +53,7 @@ def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
             quantise(new / GRAPH)
             replace(Layout.read(new), precision=precision).write(new)
         OnnxTexts(new).encode([PROBE_TEXT], None)  # so that no folder is kept which cannot be run
-        if not is_onnx_folder(kept):  # else another process was sooner
+        if not is_onnx_folder(kept):  # another process may have made it meanwhile
             shutil.rmtree(kept, ignore_errors=True)
             with suppress(OSError):
                 new.rename(kept)

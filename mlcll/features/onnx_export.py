@@ -15,11 +15,12 @@ from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_model import PROBE_TEXT
 
 _OPSET = 17
-_TRIALS = ["Hello", "hello", PROBE_TEXT, PROBE_TEXT * 40]  # of other lengths and numbers than those that are traced
+# Texts that test the graph. They differ in length and in number from those that it is traced with.
+_TRIALS = ["Hello", "hello", PROBE_TEXT, PROBE_TEXT * 40]
 
 
 def _trace(model: Any, path: Path) -> None:
-    import onnx  # noqa: F401 (its absence is told here)
+    import onnx  # noqa: F401 (so that a missing package is reported here)
     import torch
 
     class Whole(torch.nn.Module):
@@ -51,7 +52,7 @@ def _trace(model: Any, path: Path) -> None:
 
 
 def export_from_torch(name: str, commit: str | None, folder: Path) -> None:
-    """Fill the folder, in 32 bits. The graph must give torch's vectors."""
+    """Export the model into the folder, in 32 bits, and check that the graph gives the vectors that torch gives."""
     try:
         model = torch_texts.load(name, commit, "float32", on_cpu=True)
     except MissingPackageError as error:
@@ -64,6 +65,7 @@ def export_from_torch(name: str, commit: str | None, folder: Path) -> None:
     default = model.prompts.get(model.default_prompt_name, "")
     is_lower_case = getattr(model[0], "do_lower_case", False)
     Layout(POOLED, original.most_tokens, original.prompt, default, original.unknown, bool(is_lower_case)).write(folder)
-    ours, expected = (own.encode(_TRIALS, original.prompt) for own in (OnnxTexts(folder), original))
-    if not np.linalg.norm(ours - expected, axis=1).max() < SAME_VECTOR:
+    exported = OnnxTexts(folder).encode(_TRIALS, original.prompt)
+    expected = original.encode(_TRIALS, original.prompt)
+    if not np.linalg.norm(exported - expected, axis=1).max() < SAME_VECTOR:
         raise MlcllError(f"the encoder {name!r} gives other vectors as an ONNX graph; keep to the runtime torch")

@@ -27,11 +27,11 @@ class Layout:
     pooling: str  # mean, cls or POOLED
     most_tokens: int
     prompt: str
-    default_prompt: str  # for model files before version 3
+    default_prompt: str  # the one that sentence-transformers would use if it were given none
     unknown: str | None
     is_lower_case: bool = False
     precision: str = "float32"
-    shares_scale: bool = False  # among a batch's texts, each of which would then move the vectors of the others
+    shares_scale: bool = False  # the graph quantises a batch with one scale, so its texts affect each other's vectors
     first_position: int = 0  # for a graph that takes `position_ids`
 
     @classmethod
@@ -50,7 +50,7 @@ class Layout:
 
 
 def import_onnx_runtime() -> Any:
-    """Without its telemetry, which would store a device id and call its maker."""
+    """Import ONNX Runtime without its telemetry, which would store a device id and call its maker."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -59,12 +59,13 @@ def import_onnx_runtime() -> Any:
 
 
 def weight_files(graph: Path) -> list[str]:
-    """The files beside a graph that hold its weights, as they must for a model over 2 GB."""
+    """Return the files beside a graph that hold its weights, as they must for a model over 2 GB."""
     with open(graph, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        spans = [(found.end(), found.end() + found[1][0]) for found in _LOCATION.finditer(content)]
+        spans = [(match.end(), match.end() + match[1][0]) for match in _LOCATION.finditer(content)]
         names = sorted({content[start:stop].decode() for start, stop in spans})
-    for name in (name for name in names if not re.fullmatch(r"\w[\w.-]*", name.removeprefix("./"))):
-        raise MlcllError(f"{graph} keeps weights in {name!r}, which is no file beside it")
+    for name in names:
+        if not re.fullmatch(r"\w[\w.-]*", name.removeprefix("./")):
+            raise MlcllError(f"{graph} keeps weights in {name!r}, which is no file beside it")
     return names
 
 

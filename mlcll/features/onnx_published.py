@@ -21,13 +21,20 @@ _PUBLISHED = {
 }
 _PLAIN_MODULES = {"Transformer", "Pooling", "Normalize"}
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
-_COUNT_FROM_PADDING = "roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet"  # their tokens' positions
+_COUNT_FROM_PADDING = (
+    "roberta",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "camembert",
+    "mpnet",
+)  # models whose positions start there
 _NO_LIMIT = 1_000_000  # a tokeniser with none names a huge one
 
 Fetch = Callable[[str], Path | None]
 
 
 def fetcher(name: str, commit: str | None) -> Fetch:
+    """Return a function that gives the local path of one of the model's files, or None if it has no such file."""
     if os.path.isdir(name):
         return lambda file: path if (path := Path(name, file)).is_file() else None
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
@@ -35,11 +42,11 @@ def fetcher(name: str, commit: str | None) -> Fetch:
 
     repository = name if "/" in name else f"sentence-transformers/{name}"
     home = os.environ.get("SENTENCE_TRANSFORMERS_HOME")
-    # Every model has this file, so a wrong name or no network is told as such. Later files are of the same commit.
+    # Every model has this file, so a wrong name or no network is reported as such. Later files are of the same commit.
     commit = Path(hf_hub_download(repository, "config.json", revision=commit, cache_dir=home)).parent.name
 
     def fetch(file: str) -> Path | None:
-        """None only if the repository is known to lack it: a missing setting would change the vectors unnoticed."""
+        """Return None only if the file is known not to exist: a missed setting would change the vectors."""
         try:
             return Path(hf_hub_download(repository, file, revision=commit, cache_dir=home))
         except LocalEntryNotFoundError as error:  # for any failure, and for a mirror's plain 404
@@ -54,51 +61,69 @@ def fetcher(name: str, commit: str | None) -> Fetch:
     return fetch
 
 
-def _published_layout(fetch: Fetch) -> Layout | None:
-    """None if the model does more than a transformer and the pooling that `OnnxTexts` has."""
+def _read_json(fetch: Fetch, file: str) -> Any:
+    path = fetch(file)
+    return json.loads(path.read_bytes()) if path else {}
 
-    def read(file: str) -> Any:
-        return json.loads(path.read_bytes()) if (path := fetch(file)) else {}
 
-    modules = {own["type"].rpartition(".")[2]: own["path"] for own in read("modules.json")}
-    pooling = read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {"pooling_mode": "mean"}
-    modes = [own.removeprefix("pooling_mode_") for own, is_on in pooling.items() if is_on is True and "mode" in own]
-    mode = str(pooling.get("pooling_mode") or "+".join(modes))
-    is_plain = (
-        modules.keys() <= _PLAIN_MODULES and not modules.get("Transformer") and pooling.get("include_prompt", True)
+def _plain_pooling(fetch: Fetch) -> str | None:
+    """Return the model's pooling, or None if it does more than a transformer and a pooling that `OnnxTexts` has."""
+    modules = {module["type"].rpartition(".")[2]: module["path"] for module in _read_json(fetch, "modules.json")}
+    pooling = (
+        _read_json(fetch, f"{modules['Pooling']}/config.json") if "Pooling" in modules else {"pooling_mode": "mean"}
     )
-    if not is_plain or mode not in _POOLINGS or not fetch(TOKENISER):
+    if not modules.keys() <= _PLAIN_MODULES or modules.get("Transformer") or not pooling.get("include_prompt", True):
         return None
-    own, tokeniser, config = map(read, ("sentence_bert_config.json", "tokenizer_config.json", "config.json"))
+    modes = [key.removeprefix("pooling_mode_") for key, is_on in pooling.items() if is_on is True and "mode" in key]
+    return _POOLINGS.get(str(pooling.get("pooling_mode") or "+".join(modes)))
+
+
+def _published_layout(fetch: Fetch) -> Layout | None:
+    """Return the layout that the model's settings describe, or None if `OnnxTexts` cannot run such a model."""
+    pooling = _plain_pooling(fetch)
+    if not pooling or not fetch(TOKENISER):
+        return None
+    settings = _read_json(fetch, "sentence_bert_config.json")
+    tokeniser = _read_json(fetch, "tokenizer_config.json")
+    config = _read_json(fetch, "config.json")
+    prompt_settings = _read_json(fetch, "config_sentence_transformers.json")
     limits = tokeniser.get("model_max_length") or _NO_LIMIT, config.get("max_position_embeddings") or _NO_LIMIT
-    most = own.get("max_seq_length") or min(limits)
-    prompted = read("config_sentence_transformers.json")
+    most_tokens = settings.get("max_seq_length") or min(limits)
     unknown = tokeniser.get("unk_token")
-    prompts = prompted.get("prompts") or {}
-    default = prompted.get("default_prompt_name")
+    prompts = prompt_settings.get("prompts") or {}
+    default = prompt_settings.get("default_prompt_name")
     return Layout(
-        _POOLINGS[mode],
-        int(most) * (most < _NO_LIMIT),
-        built_in_prompt(prompts, default),
-        prompts.get(default, ""),
-        unknown["content"] if isinstance(unknown, dict) else unknown,
-        bool(own.get("do_lower_case")),
+        pooling=pooling,
+        most_tokens=int(most_tokens) if most_tokens < _NO_LIMIT else 0,
+        prompt=built_in_prompt(prompts, default),
+        default_prompt=prompts.get(default, ""),
+        unknown=unknown["content"] if isinstance(unknown, dict) else unknown,
+        is_lower_case=bool(settings.get("do_lower_case")),
         first_position=config.get("pad_token_id", 1) + 1 if config.get("model_type") in _COUNT_FROM_PADDING else 0,
     )
 
 
+def _copy_graph(fetch: Fetch, name: str, folder: Path) -> None:
+    """Copy the graph `name`, with any files of weights that lie beside it."""
+    shutil.copyfile(str(fetch(name)), folder / GRAPH)
+    for part in weight_files(folder / GRAPH):
+        beside = str(PurePosixPath(name).parent / part)
+        if not (weights := fetch(beside)):
+            raise MlcllError(f"the encoder's {name} keeps its weights in {beside}, which is missing")
+        shutil.copyfile(weights, folder / part)
+
+
 def copy_published(fetch: Fetch, precision: str, folder: Path) -> bool:
-    """Returns whether there are such files. 32 bits come first where `quantise`, whose graphs are faster, can run."""
+    """Copy the model's published ONNX files into the folder, and return whether it has any that can be used."""
     layout = _published_layout(fetch)
-    order = ["float32", precision][:: 1 if find_spec("onnx") else -1]
-    for own in dict.fromkeys(order):
-        if layout and (name := next(filter(fetch, _PUBLISHED[own]), None)):
-            shutil.copyfile(str(fetch(name)), folder / GRAPH)
-            for part in weight_files(folder / GRAPH):
-                if not (weights := fetch(beside := str(PurePosixPath(name).parent / part))):
-                    raise MlcllError(f"the encoder's {name} keeps its weights in {beside}, which is missing")
-                shutil.copyfile(weights, folder / part)
+    if not layout:
+        return False
+    # `quantise` makes faster graphs than the published ones in 8 bits, so 32 bits come first wherever it can run.
+    order = ["float32", precision] if find_spec("onnx") else [precision, "float32"]
+    for published in dict.fromkeys(order):
+        if name := next(filter(fetch, _PUBLISHED[published]), None):
+            _copy_graph(fetch, name, folder)
             shutil.copyfile(str(fetch(TOKENISER)), folder / TOKENISER)
-            replace(layout, precision=own, shares_scale=own == "int8").write(folder)
+            replace(layout, precision=published, shares_scale=published == "int8").write(folder)
             return True
     return False

@@ -32,15 +32,14 @@ class OnnxTexts:
         self.unknown = layout.unknown
         self.n_pieces = self._tokeniser.get_vocab_size()
         options = onnxruntime.SessionOptions()
-        # threads take a batch each
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = 1  # `encode` gives each thread a batch of its own instead
         options.log_severity_level = _ERRORS_ONLY
         options.enable_mem_pattern = False  # it would keep a plan for every length of text
         self._session = onnxruntime.InferenceSession(str(folder / GRAPH), options, ["CPUExecutionProvider"])
-        self._inputs = [own.name for own in self._session.get_inputs()]
+        self._inputs = [node.name for node in self._session.get_inputs()]
         if unknown := [name for name in self._inputs if name not in _INPUTS]:
             raise MlcllError(f"the encoder's ONNX graph needs the inputs {listed(unknown, 3)}; use the runtime torch")
-        outputs = [own.name for own in self._session.get_outputs()]
+        outputs = [node.name for node in self._session.get_outputs()]
         self._output = POOLED if layout.pooling == POOLED else outputs[0]
 
     def pieces(self, text: str) -> list[str]:
@@ -59,16 +58,17 @@ class OnnxTexts:
         positions = np.tile(np.arange(ids.shape[1], dtype=np.int64) + self._layout.first_position, (len(ids), 1))
         given = dict(zip(_INPUTS, (ids, np.ones_like(ids), np.zeros_like(ids), positions), strict=True))
         (states,) = self._session.run([self._output], {name: given[name] for name in self._inputs})
-        pooling = self._layout.pooling
-        return np.asarray(states if pooling == POOLED else states[:, 0] if pooling == "cls" else states.mean(1))
+        if self._layout.pooling == POOLED:
+            return np.asarray(states)
+        return np.asarray(states[:, 0] if self._layout.pooling == "cls" else states.mean(1))
 
     def encode(self, texts: list[str], prompt: str | None) -> np.ndarray:
-        ids = [
-            self._ids(((self._layout.default_prompt if prompt is None else prompt) + text).strip()) for text in texts
-        ]
+        prefix = self._layout.default_prompt if prompt is None else prompt
+        ids = [self._ids((prefix + text).strip()) for text in texts]
+        # Only texts of equal length share a batch, so there is no padding.
         by_length = defaultdict[int, list[int]](list)
-        for row, own in enumerate(ids):
-            by_length[len(own)].append(row)
+        for row, ids_of_text in enumerate(ids):
+            by_length[len(ids_of_text)].append(row)
         batches = []
         for length, rows in by_length.items():
             size = 1 if self._layout.shares_scale else max(1, _BATCH_TOKENS // max(length, 1))

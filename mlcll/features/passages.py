@@ -18,7 +18,7 @@ def _split(text: str) -> list[str]:
 
 
 class Passages(NamedTuple):
-    """Those of n texts, in order."""
+    """The passages of n texts, in order. `rows` says which text each comes from."""
 
     texts: np.ndarray
     rows: np.ndarray
@@ -34,7 +34,7 @@ class Passages(NamedTuple):
         return np.searchsorted(rows, np.arange(self.n_rows + 1))
 
     def length_before(self, scores: np.ndarray) -> np.ndarray:
-        """For each passage, the characters in those of its text that score higher."""
+        """Return, for each passage, the number of characters in the passages of its text that score higher."""
         order = np.lexsort((-scores, self.rows))
         totals = np.cumsum([0, *map(len, self.texts[order])])
         lengths = np.empty(len(order), int)
@@ -42,7 +42,7 @@ class Passages(NamedTuple):
         return lengths
 
     def joined(self, is_kept: np.ndarray) -> np.ndarray:
-        """(n,): each text with only these passages."""
+        """Return the n texts, each with only the passages that are kept."""
         kept = self.texts[is_kept]
         starts = self._starts(self.rows[is_kept]).tolist()
         return np.array([" ".join(kept[start:stop]) for start, stop in pairwise(starts)], dtype=object)

@@ -23,7 +23,7 @@ def _digest(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Pictures:
-    """n rows. Copies of one file have one digest, so they can stay on one side of a split."""
+    """The picture files of n rows. Copies of a file have one digest, so they can stay on one side of a split."""
 
     name: str
     paths: np.ndarray
@@ -32,7 +32,7 @@ class Pictures:
 
     @classmethod
     def of(cls, name: str, paths: Sequence[Path | None], error: Callable[[int, str], MlcllError]) -> "Pictures":
-        """`error(row, cause)` names a row whose file is missing."""
+        """Find and hash the files. `error(row, cause)` makes the error for a row whose file is missing."""
         digests = []
         for row, path in enumerate(paths):
             if not (path and path.is_file()):
@@ -42,9 +42,9 @@ class Pictures:
 
     @classmethod
     def joined(cls, parts: Sequence["Pictures"]) -> "Pictures":
-        return cls(
-            parts[0].name, np.concatenate([own.paths for own in parts]), np.concatenate([own.digests for own in parts])
-        )
+        paths = np.concatenate([part.paths for part in parts])
+        digests = np.concatenate([part.digests for part in parts])
+        return cls(parts[0].name, paths, digests)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,7 +52,7 @@ class Pictures:
 
     @property
     def columns(self) -> tuple[Column]:
-        """As a Frame's, for hashing."""
+        """The digests as a Frame's columns, so that rows can be hashed and compared as a Frame's are."""
         return (Column(self.name, "category", self.digests),)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Pictures":
@@ -61,7 +61,7 @@ class Pictures:
     def _square(self, path: Path, digest: str, side: int) -> np.ndarray:
         if (square := self.decoded.get((digest, side))) is None:
             with needed_by("pictures", "images"):
-                import PIL  # noqa: F401 (its absence is told here)
+                import PIL  # noqa: F401 (so that a missing package is reported here)
             try:
                 square = np.asarray(squared(open_picture(path), side)).transpose(2, 0, 1)
             except Exception as fault:  # each of Pillow's decoders raises its own
@@ -71,13 +71,13 @@ class Pictures:
         return square
 
     def pixels(self, side: int) -> np.ndarray:
-        """(n, 3, side, side), from 0 to 255."""
+        """Return the pictures as (n, 3, side, side) values from 0 to 255."""
         return np.stack(
             [self._square(path, digest, side) for path, digest in zip(self.paths, self.digests, strict=True)]
         )
 
     def encoded(self) -> Frame:
-        """As the vectors of a frozen encoder, for a method that fine-tunes nothing."""
+        """Return the pictures as the vectors of a frozen encoder, for a method that fine-tunes nothing."""
         encoder = PictureEncoder(DEFAULT_IMAGE_ENCODER)
         vectors = encoder.encode(self.paths.tolist(), lambda row, cause: MlcllError(cause))
         return Frame((Column(self.name, "image", vectors, encoder),))

@@ -24,7 +24,7 @@ _SIXTEEN_BITS = 65535
 
 
 def _eight_bits(picture: Any) -> Any:
-    """Pillow's own conversion clips deep grey pictures to white."""
+    """Scale a grey picture of 16 or 32 bits to 8. Pillow's conversion would clip it to white."""
     from PIL import Image
 
     values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
@@ -38,7 +38,7 @@ def _eight_bits(picture: Any) -> Any:
 
 
 def open_picture(path: Path) -> Any:
-    """An RGB image, upright as its EXIF data says, with white behind anything transparent."""
+    """Return an RGB image, upright as its EXIF data says, with white behind anything transparent."""
     from PIL import Image, ImageOps
 
     Image.init()
@@ -58,17 +58,17 @@ def open_picture(path: Path) -> Any:
 
 
 def squared(picture: Any, side: int) -> Any:
-    """The whole picture in a square: squeezed a little, then given margins. A crop would lose things to tag."""
+    """Fit the whole picture in a square, by squeezing it a little and adding margins. A crop could lose a label."""
     from PIL import Image
 
-    size = [max(1, round(side * min(1, _MOST_SQUEEZE * own / max(picture.size)))) for own in picture.size]
+    size = [max(1, round(side * min(1, _MOST_SQUEEZE * length / max(picture.size)))) for length in picture.size]
     square = Image.new("RGB", (side, side), _MARGIN_COLOUR)
-    square.paste(picture.resize(size, Image.Resampling.BICUBIC), [(side - own) // 2 for own in size])  # type: ignore[arg-type]
+    square.paste(picture.resize(size, Image.Resampling.BICUBIC), [(side - length) // 2 for length in size])  # type: ignore[arg-type]
     return square
 
 
 def _pooled(states: np.ndarray) -> np.ndarray:
-    """A transformer's first token beside the mean of its patches, which shows small things; or a CNN's mean."""
+    """Pool a CNN's states by their mean. For a transformer, put its first token beside the mean of its patches."""
     parts = [states.mean((2, 3))] if states.ndim == 4 else [states[:, 0].copy(), states[:, 1:].mean(1)]
     return unit_rows(np.hstack(list(map(unit_rows, parts))))
 
@@ -82,13 +82,12 @@ class PictureEncoder(Encoder):
 
     def _parts(self, commit: str | None) -> tuple[Any, Any]:
         with loading(self.name, "images"):
-            import PIL  # noqa: F401 (its absence is told here)
+            import PIL  # noqa: F401 (so that a missing package is reported here)
             from transformers import AutoImageProcessor, AutoModel
 
             safely: dict[str, Any] = {"revision": commit, "trust_remote_code": False}
-            return AutoImageProcessor.from_pretrained(self.name, **safely), AutoModel.from_pretrained(
-                self.name, **safely
-            )
+            processor = AutoImageProcessor.from_pretrained(self.name, **safely)
+            return processor, AutoModel.from_pretrained(self.name, **safely)
 
     def save(self, folder: Path) -> None:
         for part in self._parts(self._commit):
@@ -115,7 +114,7 @@ class PictureEncoder(Encoder):
         return Image.fromarray(np.dstack([rows, rows ^ columns, rows * columns // _USUAL_SIDE]).astype(np.uint8))
 
     def encode(self, paths: Sequence[Path | None], error: Callable[[int, str], MlcllError]) -> np.ndarray:
-        """(n, width): one unit vector per file, and zeros for None. `error(row, cause)` names a bad one."""
+        """Return a unit vector for each file, and zeros for None. `error(row, cause)` makes a bad file's error."""
 
         def attempt(action: Callable[[Path], Any], row: int) -> Any:
             path = paths[row]

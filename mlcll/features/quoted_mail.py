@@ -5,9 +5,9 @@ from itertools import dropwhile, takewhile
 
 from mlcll.features.words import words_in
 
-# Spares the library nearly all texts that are no mail.
+# A quick test that keeps nearly all texts which are not mail away from quotequail.
 _MAY_QUOTE = re.compile(r"^(?:>|--|___|\*?\w[\w ]{0,12}:)|:\s?$", re.MULTILINE)
-# The library takes quadratic time in both.
+# quotequail takes quadratic time in the number of lines and in their length, so both are capped.
 _SEARCHED_LINES = 60
 _SEARCHED_CHARACTERS = 200
 _SIGNATURE_LINE = "--"  # RFC 3676 has a space after it, which most exports strip
@@ -18,11 +18,11 @@ _FEWEST_OWN_WORDS = 3  # with fewer, as in "see below", the quoted mail is the m
 def _unquoted_lines(lines: list[str]) -> list[str]:
     import quotequail
 
-    found = quotequail.unwrap("\n".join(line[:_SEARCHED_CHARACTERS] for line in lines[:_SEARCHED_LINES]))
-    if not found or (found["type"] == "forward" and "from" not in found):  # a form's fields can look like headers
+    mail = quotequail.unwrap("\n".join(line[:_SEARCHED_CHARACTERS] for line in lines[:_SEARCHED_LINES]))
+    if not mail or (mail["type"] == "forward" and "from" not in mail):  # a form's fields can look like headers
         return lines
-    n_above = len(found.get("text_top", "").splitlines())
-    if "text_bottom" not in found:
+    n_above = len(mail.get("text_top", "").splitlines())
+    if "text_bottom" not in mail:
         return lines[:n_above]
     # Some people reply between the quoted lines, or below them.
     from_first_quoted = dropwhile(lambda line: not line.startswith(">"), lines[n_above:])
@@ -35,7 +35,7 @@ def _unsigned_lines(lines: list[str]) -> list[str]:
 
 
 def own_words(text: str) -> str | None:
-    """None if there is nothing to leave out."""
+    """Return the text without quoted mail and signature, or None if there is nothing to leave out."""
     if "\n" not in text or not _MAY_QUOTE.search(text):
         return None
     lines = text.strip().splitlines()
@@ -44,6 +44,7 @@ def own_words(text: str) -> str | None:
         start = lines.index("") + 1
         kept = lines[:start] + _unquoted_lines(lines[start:])
     kept = _unsigned_lines(kept)
-    if len(kept) == len(lines) or len(words_in(message := "\n".join(kept))) < _FEWEST_OWN_WORDS:
+    message = "\n".join(kept)
+    if len(kept) == len(lines) or len(words_in(message)) < _FEWEST_OWN_WORDS:
         return None
     return message

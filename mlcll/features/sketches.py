@@ -3,6 +3,7 @@
 For texts it is a MinHash in which words have weights, and for numbers a SimHash. It is part of the model format.
 """
 
+import math
 import string
 import zlib
 from collections.abc import Iterator
@@ -18,10 +19,10 @@ from mlcll.features.frame import Column, Frame
 from mlcll.features.words import count_tokens, split_words
 
 SKETCH_BYTES = 64
-# A word that no other row has may be a name or a slip, and a number a time stamp. A reference counts for still less.
-_WEIGHT_OF_UNIQUE_WORD = 6.0
-_WEIGHT_OF_MEASUREMENT = 2.0
-_WEIGHT_OF_REFERENCE = 0.01
+# Rare tokens get low fixed weights in place of their idf, as they often differ between near copies.
+_WEIGHT_OF_UNIQUE_WORD = 6.0  # it may be a name or a typing slip
+_WEIGHT_OF_MEASUREMENT = 2.0  # a value in a column of numbers, which may be a time stamp
+_WEIGHT_OF_REFERENCE = 0.01  # such as an order number or an address
 _FEWEST_ROWS_OF_A_CODE = 5  # a number in so many rows, such as an error's, means something
 _DATE_OR_TIME = regex.compile(r"\d:\d\d|\d[-/.]\d\d?[-/.]\d")
 _LEAST_WEIGHT = 0.1  # of a word that every row has
@@ -36,18 +37,18 @@ _BLOCK_ROWS = 5000
 
 
 def _random_bits(keys: np.ndarray, count: int) -> np.ndarray:
-    """(keys, count), the same on every machine and in every release."""
+    """Return (keys, count) pseudo-random integers, the same on every machine and in every release."""
     return mixed(mixed(keys.astype(np.uint64))[:, None] + np.arange(count, dtype=np.uint64))
 
 
 def _without_names(text: str) -> str:
-    """Without a greeting or a sign-off, whose names vary between the copies of a template."""
+    """Return the text without a greeting or a sign-off, whose names vary between the copies of a template."""
     body = _GREETING.sub("", text)
     return (body[:-_LONGEST_SIGN_OFF] + _SIGN_OFF.sub("", body[-_LONGEST_SIGN_OFF:])) or text
 
 
 def _chunks(column: Column) -> tuple[sparse.csr_array, list[str]]:
-    """(n, C) counts of the C distinct stretches between a text's spaces, or of another column's values."""
+    """Return (n, C) counts of C distinct chunks, and those chunks. A chunk is a cell, or a text between spaces."""
     if column.kind == "text":
         return count_tokens(list(map(_without_names, column.values)))
     values, places = np.unique(column.values.astype(str), return_inverse=True)
@@ -69,12 +70,14 @@ def _rare_weight(word: str, kind: str) -> float:
 
 
 def _tokens(frame: Frame) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-    """(n, T): which of T words and cells each row has. With a hash of each, and its weight if it is rare."""
+    """Return (n, T) flags for which of T words and cells each row has, their hashes, and their weights if rare."""
     counts_of_chunks = []
     keys: list[int] = []
     rare_weights: list[float] = []
     ends = [0]
-    for column in (column for column in frame.columns if column.kind in ("text", "category", "number")):
+    for column in frame.columns:
+        if column.kind not in ("text", "category", "number"):
+            continue
         counts, chunks = _chunks(column)
         counts_of_chunks.append(counts)
         for chunk in chunks:
@@ -102,11 +105,18 @@ class WordSketcher(Storable, tag="word_sketcher"):
 
     @classmethod
     def fit(cls, frame: Frame) -> "WordSketcher":
-        blocks = [(has_token.sum(0), *about_tokens) for has_token, *about_tokens in map(_tokens, _blocks(frame))]
-        counts, all_keys, rare_weights = map(np.concatenate, zip(*blocks, strict=True))
-        keys, firsts, places = np.unique(all_keys, return_index=True, return_inverse=True)
-        n_rows_with = np.bincount(places, counts, len(keys))
-        is_shared = n_rows_with >= np.where(rare_weights[firsts] < _WEIGHT_OF_UNIQUE_WORD, _FEWEST_ROWS_OF_A_CODE, 2)
+        counts_by_block = []
+        keys_by_block = []
+        rare_weights_by_block = []
+        for block in _blocks(frame):
+            has_token, keys, rare_weights = _tokens(block)
+            counts_by_block.append(has_token.sum(0))
+            keys_by_block.append(keys)
+            rare_weights_by_block.append(rare_weights)
+        keys, firsts, places = np.unique(np.concatenate(keys_by_block), return_index=True, return_inverse=True)
+        n_rows_with = np.bincount(places, np.concatenate(counts_by_block), len(keys))
+        is_code = np.concatenate(rare_weights_by_block)[firsts] < _WEIGHT_OF_UNIQUE_WORD
+        is_shared = n_rows_with >= np.where(is_code, _FEWEST_ROWS_OF_A_CODE, 2)
         idf = np.log(frame.shape[0] / n_rows_with[is_shared])
         return cls(keys[is_shared], (idf**2 + _LEAST_WEIGHT).astype(np.float32))
 
@@ -144,7 +154,9 @@ class NumberSketcher(Storable, tag="number_sketcher"):
 
     @classmethod
     def fit(cls, frame: Frame) -> "NumberSketcher":
-        numbers = np.ma.masked_invalid(_numbers(frame[np.arange(0, frame.shape[0], -(-frame.shape[0] // _BLOCK_ROWS))]))
+        n_rows = frame.shape[0]
+        sample = frame[np.arange(0, n_rows, math.ceil(n_rows / _BLOCK_ROWS))]
+        numbers = np.ma.masked_invalid(_numbers(sample))
         spreads = numbers.std(0).filled(0)
         return cls(numbers.mean(0).filled(0), np.divide(1, spreads, np.zeros_like(spreads), where=spreads > 0))
 
@@ -164,7 +176,7 @@ Sketcher = WordSketcher | NumberSketcher
 
 
 def fit_sketcher(frame: Frame) -> Sketcher | None:
-    """None if the rows hold too little to tell a near copy from another row."""
+    """Fit the sketcher that suits the columns. Return None if they hold too little to recognise a near copy."""
     if frame.texts:
         return WordSketcher.fit(frame)
     sketcher = NumberSketcher.fit(frame)

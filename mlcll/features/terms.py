@@ -26,7 +26,7 @@ _REMEMBERED_TOKENS = 1 << 16
 
 
 def idf(document_counts: np.ndarray, n_rows: int) -> np.ndarray:
-    """Smoothed inverse document frequencies, of the shape of `document_counts`."""
+    """Return smoothed inverse document frequencies, in the shape of `document_counts`."""
     return (1 + np.log((1 + n_rows) / (1 + document_counts))).astype(np.float32)
 
 
@@ -36,7 +36,7 @@ def _blocks(texts: np.ndarray) -> list[np.ndarray]:
 
 
 def _incidence(packed: Sequence[bytes], width: int) -> sparse.csr_array:
-    """A row of counts for each packed list of columns."""
+    """Return a matrix with a row of counts for each packed list of columns."""
     columns = np.frombuffer(b"".join(packed), np.intc)
     ends = np.cumsum([0, *map(len, packed)], dtype=np.int32) // columns.itemsize
     return sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape=(len(packed), width))
@@ -49,7 +49,7 @@ def _packed(columns: Iterable[int]) -> bytes:
 def _vocabulary(
     blocks: Sequence[tuple[sparse.csr_array, list[str]]], analyse: Callable[[str], list[str]], required: Iterable[str]
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    """The terms of the `required` texts and the commonest others, and the number of rows that hold each."""
+    """Return the terms of the `required` texts and the commonest others, and the number of rows that hold each."""
     position: dict[str, int] = defaultdict(count().__next__)
     columns_of = lru_cache(_REMEMBERED_TOKENS)(lambda token: _packed(map(position.__getitem__, analyse(token))))
     for text in required:
@@ -58,9 +58,9 @@ def _vocabulary(
     rows_with = np.zeros(len(position), dtype=np.int64)
     for counts, tokens in blocks:
         packed = list(map(columns_of, tokens))
-        own = np.bincount((counts @ _incidence(packed, len(position))).indices, minlength=len(position))
-        own[: len(rows_with)] += rows_with
-        rows_with = own
+        updated = np.bincount((counts @ _incidence(packed, len(position))).indices, minlength=len(position))
+        updated[: len(rows_with)] += rows_with
+        rows_with = updated
     priority = np.where(np.arange(len(position)) < n_required, np.inf, rows_with)
     kept = np.argsort(-priority, kind="stable")[:MAX_TERMS]
     kept = kept[priority[kept] > 1]  # a term seen in one row links it to no other
@@ -77,29 +77,29 @@ class _Lookup:
 
         @lru_cache(_REMEMBERED_TOKENS)
         def look_up(token: str) -> tuple[bytes, int]:
-            own = analyse(token)
-            return _packed([position[term] for term in own if term in position]), len(own)
+            terms_of_token = analyse(token)
+            return _packed([position[term] for term in terms_of_token if term in position]), len(terms_of_token)
 
         self._look_up = look_up
 
     def counts(self, tokens: Sequence[str]) -> sparse.csr_array:
-        """(tokens, terms)."""
+        """Return (tokens, terms): how often each token holds each term."""
         return _incidence([self._look_up(token)[0] for token in tokens], self._width)
 
     def row(self, tokens: Sequence[str]) -> sparse.csr_array:
-        """(1, terms): the tokens' counts together."""
-        found = np.frombuffer(b"".join(self._look_up(token)[0] for token in tokens), np.intc)
-        columns, counts = np.unique(found, return_counts=True)
+        """Return (1, terms): the counts of all the tokens together."""
+        occurrences = np.frombuffer(b"".join(self._look_up(token)[0] for token in tokens), np.intc)
+        columns, counts = np.unique(occurrences, return_counts=True)
         return sparse_row(counts, columns, self._width)
 
     def tally(self, tokens: Sequence[str]) -> np.ndarray:
-        """(tokens, 2): how many of a token's terms are known, and how many it has."""
-        found = np.array([(len(known), total) for known, total in map(self._look_up, tokens)]).reshape(-1, 2)
-        return found // (np.intc().itemsize, 1)
+        """Return (tokens, 2): how many of a token's terms are known, and how many it has."""
+        sizes = np.array([(len(packed), total) for packed, total in map(self._look_up, tokens)]).reshape(-1, 2)
+        return sizes // (np.intc().itemsize, 1)  # the first column counts bytes
 
 
 def _weighted(counts: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
-    """Sublinear tf-idf in rows of length 1, in place."""
+    """Turn counts into sublinear tf-idf with rows of length 1, in place."""
     values = counts.data
     sizes = np.diff(counts.indptr)
     np.log(values, out=values)
@@ -127,7 +127,7 @@ class TermsStep(Storable, tag="terms"):
     def fit(
         cls, name: str, texts: np.ndarray, descriptions: Sequence[str] | np.ndarray = (), with_ngrams: bool = True
     ) -> "TermsStep":
-        """From n texts. The terms of `descriptions` are kept however rare they are."""
+        """Fit the vocabularies on n texts. The terms of `descriptions` are kept however rare they are."""
         blocks = list(map(count_tokens, _blocks(texts)))
         is_short = sum(text.count(" ") for text in texts) <= _SHORT_TEXT * np.count_nonzero(texts)
         sizes = _NGRAM_SIZES if is_short else ()
@@ -165,18 +165,18 @@ class TermsStep(Storable, tag="terms"):
             yield _weighted((lookup.counts(tokens).T.tocsr() @ counts.T.tocsr()).T.tocsr(), weights)
 
     def transform(self, texts: np.ndarray) -> sparse.csr_array:
-        """(n, words + n-grams)."""
+        """Return the (n, words + n-grams) features of the texts."""
         parts = [join_columns(list(self._features(block))) for block in _blocks(texts)]
         return join_rows(parts)
 
     def known_words(self, texts: np.ndarray) -> np.ndarray:
-        """(n, 2): how many of each text's words are known, and how many it has."""
+        """Return (n, 2): how many of each text's words are known, and how many it has."""
         return np.vstack(
             [counts @ self._lookups[0].tally(tokens) for counts, tokens in map(count_tokens, _blocks(texts))]
         )
 
     def knows(self, texts: np.ndarray) -> np.ndarray:
-        """(n,): whether the text has a known word, or a good share of known n-grams."""
+        """Return (n,) flags: whether the text has a known word, or a good share of known n-grams."""
         known = []
         for counts, tokens in map(count_tokens, _blocks(texts)):
             words, ngrams = (counts @ lookup.tally(tokens) for lookup in self._lookups)
@@ -184,5 +184,6 @@ class TermsStep(Storable, tag="terms"):
         return np.concatenate(known)
 
     def describe(self) -> str:
-        """For `fit`'s account of the columns."""
-        return f"text, tf-idf of {len(self.words)} words" + f" and {len(self.ngrams)} n-grams" * bool(self.ngrams)
+        """Return a few words for the summary that `fit` prints."""
+        ngrams = f" and {len(self.ngrams)} n-grams" if self.ngrams else ""
+        return f"text, tf-idf of {len(self.words)} words{ngrams}"

@@ -19,7 +19,7 @@ _DROP_OLDER_HALF = "DELETE FROM vectors WHERE 2 * rowid <= (SELECT min(rowid) + 
 
 
 def content_key(content: bytes) -> bytes:
-    """What a text or a picture is filed under."""
+    """Return the key under which a text or a picture is cached."""
     return hashlib.blake2b(content, digest_size=16).digest()
 
 
@@ -43,22 +43,22 @@ class VectorCache:
         cache.trim(cache.cache_dir().glob("encodings-*/*.sqlite"), self._path)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """Those that it has, each as the bytes of a float32 vector."""
-        found: dict[bytes, bytes] = {}
+        """Return the cached vectors among these keys, each as the bytes of a float32 array."""
+        vectors: dict[bytes, bytes] = {}
 
         def look_up(database: sqlite3.Connection) -> None:
             for start in range(0, len(keys), _KEYS_A_QUERY):
-                some = keys[start : start + _KEYS_A_QUERY]
-                query = f"SELECT * FROM vectors WHERE key IN ({','.join('?' * len(some))})"
-                for key, vector, checksum in database.execute(query, some):
+                batch = keys[start : start + _KEYS_A_QUERY]
+                query = f"SELECT * FROM vectors WHERE key IN ({','.join('?' * len(batch))})"
+                for key, vector, checksum in database.execute(query, batch):
                     if isinstance(key, bytes) and isinstance(vector, bytes) and zlib.crc32(key + vector) == checksum:
-                        found[key] = vector
+                        vectors[key] = vector
 
         self._use(look_up)
-        return found
+        return vectors
 
     def put(self, vectors: Mapping[bytes, bytes]) -> None:
-        """Saved at once, so that an interrupted run keeps what it did."""
+        """Save the vectors at once, so that an interrupted run keeps what it has encoded."""
 
         def add(database: sqlite3.Connection) -> None:
             if database.execute(_BYTES_USED).fetchone()[0] > cache.MOST_BYTES:

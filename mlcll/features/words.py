@@ -30,36 +30,36 @@ _LONGEST_WORD = 40
 
 
 def split_words(text: str) -> list[str]:
-    """The text's words in order, in lower case. Each Chinese character is one."""
+    """Return the text's words in order, in lower case. Each Chinese character is one word."""
     return _WORD.findall(text.casefold())
 
 
 def character_ngrams(text: str, sizes: Sequence[int]) -> list[str]:
-    """N-grams within words, a space showing each end. `sizes` is for scripts with spaces; others have their own."""
+    """Return the n-grams within words, with a space at each end of a word. `sizes` is for scripts with spaces."""
     grams = []
     for word, ideographs, unspaced in _RUN.findall(text.casefold()):
         if word:
             run = f" {word} "
-            own = sizes if len(word) <= _LONGEST_WORD else ()
+            run_sizes = sizes if len(word) <= _LONGEST_WORD else ()
         else:
             run = ideographs or unspaced
-            own = _IDEOGRAPHIC_SIZES if ideographs else _UNSPACED_SIZES
-        grams += [run[start : start + size] for size in own for start in range(len(run) - size + 1)]
+            run_sizes = _IDEOGRAPHIC_SIZES if ideographs else _UNSPACED_SIZES
+        grams += [run[start : start + size] for size in run_sizes for start in range(len(run) - size + 1)]
     return grams
 
 
 def words_in(text: str) -> list[str]:
-    """The words that an explanation can name, repeats included. Unspaced scripts are cut into word-sized stretches."""
+    """Return the words that an explanation can name, with repeats. Unspaced scripts are cut into word-sized parts."""
     return [word.casefold() for word in _WORD_SIZED.findall(text)]
 
 
 def without_word(text: str, word: str) -> str:
-    """The text less every occurrence of one of its `words_in`."""
-    return " ".join(_WORD_SIZED.sub(lambda found: " " if found[0].casefold() == word else found[0], text).split())
+    """Return the text without any occurrence of one of its `words_in`."""
+    return " ".join(_WORD_SIZED.sub(lambda match: " " if match[0].casefold() == word else match[0], text).split())
 
 
 def count_tokens(texts: Sequence[str] | np.ndarray) -> tuple[sparse.csr_array, list[str]]:
-    """(n, T) counts of the T distinct tokens between spaces, and those tokens, so that each is analysed once."""
+    """Return (n, T) counts of the T distinct tokens between spaces, and those tokens, to be analysed once each."""
     # One split of the whole is far quicker than a list for each text.
     tokens = " ".join(texts).split(" ") if len(texts) else []
     position: dict[str, int] = defaultdict(count().__next__)

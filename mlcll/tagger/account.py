@@ -17,32 +17,38 @@ _MOST_LABELS = 60
 
 
 def _sources(data: TrainingData, review: Review) -> Iterator[str]:
-    if len(review.sources) > 1 or any(own.kind == "guesses" for own in review.sources):
-        worst = sorted(review.sources, key=lambda own: (own.kind == "answers", -own.low if own.checked else 0))
+    """Yield the lines on each source's errors, and on the answers that are most likely to be wrong."""
+    if len(review.sources) > 1 or any(source.kind == "guesses" for source in review.sources):
+        worst = sorted(
+            review.sources, key=lambda source: (source.kind == "answers", -source.low if source.checked else 0)
+        )
         yield "Sources:" if len(worst) <= _MOST_SOURCES else f"The least reliable of {len(worst)} sources:"
-        yield aligned([("", own.source, str(own)) for own in worst[:_MOST_SOURCES]])
+        yield aligned([("", errors.source, str(errors)) for errors in worst[:_MOST_SOURCES]])
     if doubtful := review.doubtful[:_MOST_DOUBTFUL]:
         yield "The answers most likely to be wrong:"
         yield aligned(
-            [("", data.ids[own.row], data.labels[own.label], ("no", "yes")[own.is_yes], own.source) for own in doubtful]
+            [("", data.ids[answer.row], data.labels[answer.label], answer.word, answer.source) for answer in doubtful]
         )
 
 
 def _quality(estimate: Estimate) -> Iterator[str]:
-    labels = sorted(estimate.by_label.items(), key=lambda pair: -pair[1].need)[:_MOST_LABELS]
-    rows = [
-        ("", name, *(str(own.telling.get(figure, "unsure")) for figure in ("precision", "recall")), str(own.answers))
-        for name, own in labels
-        if own.telling
-    ]
+    """Yield the lines on each label's precision and recall. The labels that need answers most come first."""
+    neediest = sorted(estimate.by_label.items(), key=lambda pair: -pair[1].need)[:_MOST_LABELS]
+    rows = []
+    for name, label in neediest:
+        if label.telling:
+            precision = label.telling.get("precision", "unsure")
+            recall = label.telling.get("recall", "unsure")
+            rows.append(("", name, str(precision), str(recall), str(label.answers)))
     if rows:
         yield aligned([("", "label", "precision", "recall", "answers"), *rows])
-    if unsure := [name for name, own in estimate.by_label.items() if not own.telling]:
+    if unsure := [name for name, label in estimate.by_label.items() if not label.telling]:
         yield f"Figures need more answers, or an audit with `mlcll evaluate`, for: {listed(unsure)}."
     yield f"Labels a row: {estimate.cardinality.low:.1f} to {estimate.cardinality.high:.1f}."
 
 
 def account(data: TrainingData, fit: Fit, review: Review, cardinality: float | None) -> Iterator[str]:
+    """Yield the lines of the summary: how the table was read, what was found, the check, and advice."""
     n_rows = data.table.evidence.shape[0]
     known = fit.table.evidence
     yield f"Read {n_rows} rows:"

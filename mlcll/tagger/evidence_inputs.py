@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,10 @@ _KINDS = {"not_labels": Kind.MARK, "has_labels": Kind.NAMED, "true_labels": Kind
 
 
 def _listed_labels(options: FitOptions, cells: Cells) -> list[str]:
-    """`--labels a,b` is two labels, unless a separator was named or some row names `a,b`."""
-    separator = (
-        None if (options.label_separator or "").isspace() and len(options.labels) > 1 else options.label_separator
-    )
+    """Return the labels of `--labels`. `a,b` is two labels, unless a separator was given or some row names `a,b`."""
+    separator = options.label_separator
+    if separator and separator.isspace() and len(options.labels) > 1:  # the shell has split them already
+        separator = None
     names = [name for given in options.labels for name in split_labels(given, separator)]
     if separator or not any("," in name for name in names):
         return names
@@ -65,6 +65,7 @@ def _all_labels(
 
 
 def _with_offers(record: Judgements, offered: Any, not_offered: Any) -> Judgements:
+    """Return the record with the labels that each row was offered. Both arguments are (n, K) flags, or None."""
     if not (limits := [sets for sets in (offered, not_offered) if sets is not None]):
         return record
     firsts, offer_of_row = np.unique(first_copies(*limits), return_inverse=True)
@@ -80,28 +81,30 @@ def _with_offers(record: Judgements, offered: Any, not_offered: Any) -> Judgemen
 def _judgements(
     cells: Cells, options: FitOptions, columns: Mapping[str, LabelColumn], lineage: Lineage
 ) -> tuple[Judgements, Any]:
-    """Those in the table's own columns, and the (n, K) cells of audited rows that a split leaves open."""
+    """Return the judgements in the table's columns, and the (n, K) cells of audited rows that a split leaves open."""
     sets = {}
     related = {}
     labels = lineage.labels
     for role, column in columns.items():
         names = column.names() if options.skip_unknown else lineage.names
-        is_gone = [lineage.find(name) is None for name in names]
-        matrix = column.matrix([*lineage.names, *compress(names, is_gone)])
-        if any(is_gone):
-            warn(
-                f"the column {getattr(options, role)!r} names labels that are gone: {listed(compress(names, is_gone))}"
-            )
+        gone = [name for name in names if lineage.find(name) is None]
+        matrix = column.matrix([*lineage.names, *gone])
+        if gone:
+            warn(f"the column {getattr(options, role)!r} names labels that are gone: {listed(gone)}")
             matrix = matrix[:, : len(lineage.names)]
         sets[role], related[role] = lineage.carry_sets(matrix, role in ("has_labels", "true_labels"))
     record = _with_offers(Judgements.none(len(cells.lines), labels), related.get("offered"), related.get("not_offered"))
-    for role in (role for role in _KINDS if role in sets):
-        (rows, named) = sets[role].nonzero()
+    for role, kind in _KINDS.items():
+        if role not in sets:
+            continue
+        rows, named = sets[role].nonzero()
         name = getattr(options, role)
-        for bad in np.flatnonzero(~record.offers[record.offer_of_row[rows], named])[:1]:
+        was_offered = record.offers[record.offer_of_row[rows], named]
+        if not was_offered.all():
+            bad = was_offered.argmin()
             cause = f"the column {name!r} names {labels[named[bad]]!r}, which this row was not offered"
             raise cells.error(rows[bad], cause)
-        record = record.added(_KINDS[role], rows, named, [name])
+        record = record.added(kind, rows, named, [name])
         if role == "has_labels":
             rows, parts = (related[role] > sets[role]).nonzero()
             record = record.added(Kind.NAMED, rows, parts, [name], is_wider=True)
@@ -113,7 +116,7 @@ def _judgements(
 
 
 def _without_split_audits(record: Judgements, unsure: Any, source: str) -> Judgements:
-    """An audited row that had a split label is no longer wholly known, so the rest of it becomes answers."""
+    """Turn each audited row that had a split label into answers, as its whole set is no longer known."""
     rows = np.unique(unsure.nonzero()[0]).tolist()
     audit = record.evidence.audit
     replies = (
@@ -125,18 +128,23 @@ def _without_split_audits(record: Judgements, unsure: Any, source: str) -> Judge
 
 
 def _sort_guesses(options: FitOptions, sheet: Sheet) -> tuple[list[str], list[Any]]:
-    """Those that are columns of the table, and those that are tables of their own."""
-    columns = [own for own in options.guesses if isinstance(own, str) and sheet.has(own)]
-    tables = [own for own in options.guesses if not (isinstance(own, str) and sheet.has(own))]
-    for name in (own for own in tables if isinstance(own, str) and not os.path.exists(own)):
-        raise MlcllError(f"--guesses {name!r} is neither a file nor a column of {sheet.path}")
+    """Sort the values of `--guesses` into columns of the table and tables of their own."""
+    columns = []
+    tables = []
+    for given in options.guesses:
+        if isinstance(given, str) and sheet.has(given):
+            columns.append(given)
+        elif isinstance(given, str) and not os.path.exists(given):
+            raise MlcllError(f"--guesses {given!r} is neither a file nor a column of {sheet.path}")
+        else:
+            tables.append(given)
     if tables and not options.id:
         raise MlcllError("a table of guesses needs --id, the column that its ids refer to")
     return columns, tables
 
 
 def _once_per_id(record: Judgements, ids: Sequence[str], frame: Frame) -> Judgements:
-    """A line that repeats another, id and all, keeps its place but loses its judgements."""
+    """Drop the judgements of each line that repeats an earlier one, id and all. The row itself stays."""
     if len(set(ids)) == len(ids):
         return record
     known = record.evidence
@@ -148,7 +156,7 @@ class EvidenceInputs:
     """Reads the files, and works out the labels.
 
     Attributes:
-        labels: Today's.
+        labels: The labels as they are today, after any renaming, merging or splitting.
         described: What the label file says of each of them.
         guess_columns: The table's own columns of guesses, by name.
     """
@@ -171,8 +179,12 @@ class EvidenceInputs:
         self._columns = _label_columns(cells, options, known)
         guess_names, guess_files = _sort_guesses(options, cells.sheet)
         self.guess_columns = {name: LabelColumn.of(cells, name, rules) for name in guess_names}
-        self._guess_tables = [read_guess_table(own, j, id_column, rules, encoding) for j, own in enumerate(guess_files)]
-        self._feedback = [read_feedback(own, j, id_column, rules, encoding) for j, own in enumerate(options.feedback)]
+        self._guess_tables = [
+            read_guess_table(table, j, id_column, rules, encoding) for j, table in enumerate(guess_files)
+        ]
+        self._feedback = [
+            read_feedback(table, j, id_column, rules, encoding) for j, table in enumerate(options.feedback)
+        ]
         named = sum((file.used for file in self._feedback), Counter(answered_labels(self._answers)))
         guessers: list[Any] = [*self.guess_columns.values(), *self._guess_tables]
         guessed = sum((guesser.used for guesser in guessers), Counter[str]())
@@ -190,24 +202,27 @@ class EvidenceInputs:
             *self._cells.sheets,
             self._label_sheet,
             *self._answers,
-            *(own.file for own in self._feedback),
+            *(feedback.file for feedback in self._feedback),
         ]
-        return [(own.path, own.encoding) for own in read if own and own.encoding]
+        return [(file.path, file.encoding) for file in read if file and file.encoding]
 
     @property
     def requests(self) -> frozenset[str]:
-        """The names that the first file of answers has met."""
+        """The request names that the first file of answers already holds."""
         return frozenset(self._answers[0].requests if self._answers else ())
 
     def lineages(self) -> tuple[Lineage, PartLineage | None]:
-        """Of today's labels; and of their parts, if the evidence is about labels that have been merged or split."""
-        asked = {name_key(own.label) for file in self._answers for own in file.answers if own.revision is not None}
+        """Return the lineage of today's labels, and of their parts if some evidence predates a merge or a split."""
+        asked = {
+            name_key(answer.label) for file in self._answers for answer in file.answers if answer.revision is not None
+        }
         kept = dict(chain(*(file.versions.items() for file in self._answers)))
         lineage = Lineage(self.labels, self._in_file, kept, asked)
         parts = PartLineage(self.labels, self._in_file, kept, asked, self._named) if kept or lineage.new else None
         return lineage, parts if parts and parts.matters else None
 
     def in_columns(self, lineage: Lineage) -> tuple[Judgements, Any]:
+        """Return the judgements in the table's own columns, in the form that `join` takes."""
         return _judgements(self._cells, self._options, self._columns, lineage)
 
     def _add_guesses(self, guesses: GuessJoiner, rows: RowFinder, joiner: Joiner, frame: Frame) -> None:
@@ -218,14 +233,15 @@ class EvidenceInputs:
         if not any(label.keywords for label in self.described):
             return
         if not frame.texts:
-            return warn("the label file's keywords have no effect, as no column was read as text; name one with --text")
-        texts = list(map(" \n ".join, zip(*frame.texts, strict=True)))
+            warn("the label file's keywords have no effect, as no column was read as text; name one with --text")
+            return
+        texts = [" \n ".join(texts_of_row) for texts_of_row in zip(*frame.texts, strict=True)]
         if hits := list(keyword_hits([label.keywords for label in self.described], texts)):
             guesses.add_hits(KEYWORDS, *np.transpose(hits))
             guesses.add(KEYWORDS, np.arange(len(texts)), WHOLE_ROW)
 
     def join(self, in_columns: tuple[Judgements, Any], lineage: Lineage, frame: Frame) -> tuple[Judgements, Joiner]:
-        """All the judgements about the lineage's labels, and the joiner, which knows what it found and left out."""
+        """Return all judgements about the lineage's labels, and the joiner, which knows what was left out."""
         cells = self._cells
         options = self._options
         record, unsure = in_columns
@@ -236,7 +252,9 @@ class EvidenceInputs:
         has_files = self._answers or self._guess_tables or self._feedback
         rows = RowFinder(ids, first_copies(frame), frame.texts) if has_files else RowFinder([], np.arange(0))
         paths = listed(sheet.path for sheet in cells.sheets)
-        joiner = Joiner(rows, lineage, paths, lambda row: (own[row] for own in cells.by_column), options.skip_unknown)
+        joiner = Joiner(
+            rows, lineage, paths, lambda row: (column[row] for column in cells.by_column), options.skip_unknown
+        )
         if unsure.nnz:
             record = _without_split_audits(record, unsure, options.true_labels or "")
         record = joiner.join(record, list(map(rows.with_table_ids, self._answers)))

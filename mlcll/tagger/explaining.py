@@ -30,7 +30,7 @@ _EXCERPT = 100
 
 
 class Cause(NamedTuple):
-    """A word of a text column, or a whole column where `word` is empty, and how far the figure falls without it."""
+    """A word of a text column, or a whole column if `word` is empty, and how far the score falls without it."""
 
     column: str
     word: str
@@ -67,9 +67,8 @@ class ExplainedRow:
             yield "  no tag: the row holds nothing that the model knows"
         for reason in self.reasons:
             verdict = "" if reason.is_predicted else " (not predicted)"
-            yield f"  {reason.label} {reason.figure:.3f}{verdict}: " + ", ".join(
-                map(str, reason.words + reason.columns)
-            )
+            causes = ", ".join(map(str, reason.words + reason.columns))
+            yield f"  {reason.label} {reason.figure:.3f}{verdict}: {causes}"
         yield from (f"  near {row.id} ({row.similarity:.2f}): {excerpt(row.text)}" for row in self.nearest)
 
 
@@ -79,7 +78,8 @@ class Explanation:
 
     Attributes:
         rows: For each row its `id`, `text`, `nearest` training rows and `reasons`. A reason has a `label`, its
-            `figure`, and `words` and `columns`: tuples of `column`, `word` and `effect`, the strongest first.
+            probability or score as `figure`, and `words` and `columns`: tuples of `column`, `word` and `effect`, the
+            strongest first.
         labels: By label, its strongest words, as the same tuples.
     """
 
@@ -108,6 +108,12 @@ def _confidences(model: Model, frame: Frame) -> np.ndarray:
     return model.scorer.confidences(model.scores(frame)).astype(float)
 
 
+def _confidences_with_texts(model: Model, row: Frame, column: str, texts: Sequence[str]) -> np.ndarray:
+    """Return (texts, K): the confidences of one row, with each of the texts in turn in a column."""
+    copies = row[np.zeros(len(texts), dtype=int)]
+    return _confidences(model, copies.with_texts(column, texts))
+
+
 def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int, sign: int = 1) -> list[Cause]:
     return [
         Cause(causes[j][0], causes[j][1], float(effects[j]))
@@ -117,6 +123,7 @@ def _strongest(causes: Sequence[tuple[str, str]], effects: np.ndarray, top: int,
 
 
 def _without_each_column(row: Frame, names: Sequence[str]) -> Frame:
+    """Return a copy of the row for each of the columns, with that column left blank."""
     many = row[np.zeros(len(names), dtype=int)]
     for column in many.columns:
         for values in (column.values, column.own_words):
@@ -128,17 +135,20 @@ def _without_each_column(row: Frame, names: Sequence[str]) -> Frame:
 def reasons(
     model: Model, row: Frame, labels: Sequence[int], predicted: np.ndarray, top: int, sign: int = 1
 ) -> list[Reason]:
-    """For a Frame of one row. With `sign=-1`, what holds the labels down rather than up."""
+    """Return what raises each label's score in a Frame of one row, or with `sign=-1`, what lowers it."""
     row = row.without_quotes(model.recipe.unquoted)
     confidences = _confidences(model, row)[0]
     names = model.recipe.names
     words: list[tuple[str, str]] = []
     without = [np.zeros((0, len(confidences)))]
-    for column in (column for column in row.columns if column.kind == "text"):
-        if own := list(dict.fromkeys(words_in(column.values[0])))[:_MOST_WORDS_OF_A_ROW]:
-            words += [(column.name, word) for word in own]
-            texts = [without_word(column.values[0], word) for word in own]
-            without.append(_confidences(model, row[np.zeros(len(own), dtype=int)].with_texts(column.name, texts)))
+    for column in row.columns:
+        if column.kind != "text":
+            continue
+        text = column.values[0]
+        if distinct_words := list(dict.fromkeys(words_in(text)))[:_MOST_WORDS_OF_A_ROW]:
+            words += [(column.name, word) for word in distinct_words]
+            texts = [without_word(text, word) for word in distinct_words]
+            without.append(_confidences_with_texts(model, row, column.name, texts))
     by_word = confidences - np.vstack(without)
     by_column = confidences - _confidences(model, _without_each_column(row, names))
     columns = [(name, "") for name in names] if len(names) > 1 or not words else []
@@ -169,21 +179,19 @@ def _blank_row(model: Model) -> Frame:
 
 
 def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation:
+    """Find the words that raise each label most, by scoring each word alone in a blank row."""
     steps = [step for step in model.recipe.steps if step.kind == "text"]
     if not steps:
         raise MlcllError("the model has no text column, so its labels have no words; give a table to explain its rows")
     blank = _blank_row(model)
     empty = _confidences(model, blank)
     causes = []
-    raised = []
+    raised = [np.zeros((0, len(model.labels)))]
     for step in steps:
         words = step.words[:_MOST_WORDS_OF_A_LABEL]  # type: ignore[union-attr]
         causes += [(step.name, word) for word in words]
-        raised.append(
-            _confidences(model, blank[np.zeros(len(words), dtype=int)].with_texts(step.name, words)) - empty
-            if words
-            else empty[:0]
-        )
+        if words:
+            raised.append(_confidences_with_texts(model, blank, step.name, words) - empty)
     effects = np.vstack(raised)
     return Explanation(
         labels={model.labels[j]: _strongest(causes, effects[:, j], top) for j in labels or range(len(model.labels))}
@@ -191,7 +199,7 @@ def explain_labels(model: Model, labels: Sequence[int], top: int) -> Explanation
 
 
 def numbered_chunks(model: Model, source: InputTable) -> Iterator[tuple[list[str], Chunk]]:
-    """Each chunk with its rows' ids. Where the table has no id column, rows count from 1."""
+    """Yield each chunk with its rows' ids. Where the table has no id column, rows count from 1."""
     sheet = source.open(model)
     start = 1
     id_column = id_column_in(model, sheet)
@@ -202,33 +210,38 @@ def numbered_chunks(model: Model, source: InputTable) -> Iterator[tuple[list[str
 
 
 def _add_nearest(model: Model, rows: Sequence[ExplainedRow], frames: Sequence[Frame], training: InputTable) -> None:
-    """By the cosine between the rows' features."""
+    """Give each row its nearest rows in a training table, by the cosine between their features."""
     queries = np.vstack([dense(unit_rows(model.recipe.transform(frame).copy())) for frame in frames])
     for ids, chunk in numbered_chunks(model, training):
         features = unit_rows(model.recipe.transform(chunk.frame).copy())
         for block in row_blocks(len(rows), len(ids)):
-            for row, own in zip(rows[block], (features @ queries[block].T).T, strict=True):
-                best = (j for j in np.argsort(-own, kind="stable")[:_NEAREST] if own[j] > 0)
-                found = [Neighbour(ids[j], float(own[j]), row_text(model, chunk.cells, j)) for j in best]
-                row.nearest = sorted(row.nearest + found, key=lambda near: -near.similarity)[:_NEAREST]
+            for row, cosines in zip(rows[block], (features @ queries[block].T).T, strict=True):
+                best = (j for j in np.argsort(-cosines, kind="stable")[:_NEAREST] if cosines[j] > 0)
+                neighbours = [Neighbour(ids[j], float(cosines[j]), row_text(model, chunk.cells, j)) for j in best]
+                row.nearest = sorted(row.nearest + neighbours, key=lambda near: -near.similarity)[:_NEAREST]
 
 
 def explain_rows(
     model: Model, source: InputTable, wanted: Sequence[str], labels: Sequence[int], top: int, training: Sequence[object]
 ) -> Explanation:
+    """Explain the rows with the `wanted` ids, or the first rows if none is given."""
     rows: list[ExplainedRow] = []
     frames = []
     remaining = set(wanted)
     for ids, (cells, frame, scores, is_known) in numbered_chunks(model, source):
         sets = SetChoice().apply(model, scores, is_known)
-        for row in (row for row, text in enumerate(ids) if (text in remaining if wanted else len(rows) < _FIRST_ROWS)):
-            remaining.discard(ids[row])
+        for row, row_id in enumerate(ids):
+            is_wanted = row_id in remaining if wanted else len(rows) < _FIRST_ROWS
+            if not is_wanted:
+                continue
+            remaining.discard(row_id)
             best_first = np.argsort(-scores[row], kind="stable").tolist()
             shown = labels or [j for j in best_first if sets[row, j]] or best_first[:1]
             frames.append(frame[np.array([row])])
             why = reasons(model, frames[-1], shown, sets[row], top) if is_known[row] else []
-            rows.append(ExplainedRow(ids[row], row_text(model, cells, row), why))
-        if not remaining if wanted else len(rows) == _FIRST_ROWS:
+            rows.append(ExplainedRow(row_id, row_text(model, cells, row), why))
+        is_complete = not remaining if wanted else len(rows) == _FIRST_ROWS
+        if is_complete:
             break
     if remaining:
         raise file_error(cells.sheet.path, f"has no row {listed(map(repr, sorted(remaining)))}")

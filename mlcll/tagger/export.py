@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from mlcll.features.text_encoder import runtime_for
 from mlcll.tagger.migrations import upgrade_export_marker
 from mlcll.tagger.model_file import Model, require_replaceable, save_model
 
-# Names alone prove nothing: a user's own model and encoder may be called the same.
+# This file marks a folder as an export. Names alone would not do, as a user's model and encoder may have the same.
 _MARKER = "export.json"
 _FORMAT = "mlcll-export"
 _VERSION = 2
@@ -30,7 +30,7 @@ def _files_in(folder: Path) -> set[str]:
 
 
 def _exported_files(folder: Path, present: Set[str]) -> Set[str]:
-    """Those that an earlier export wrote."""
+    """Return the files in the folder that an earlier export wrote."""
     try:
         marker = json.loads((folder / _MARKER).read_bytes())
         if marker["format"] != _FORMAT:
@@ -53,7 +53,10 @@ def _require_earlier_export(folder: Path) -> None:
 
 
 def _bundled(step: EmbeddingStep, folder: Path, runtime: str, precision: str) -> EmbeddingStep | None:
-    """The step with its encoder saved in `folder`. None if that gives other vectors than the model learned from."""
+    """Save the step's encoder in `folder`, and return the step that reads it from there.
+
+    Return None if the saved encoder gives other vectors than the model learned from.
+    """
     if step.revision and step.source.revision != step.revision:
         _ = step.source.fingerprint  # its own test is finer than the one below
     changed = dataclasses.replace(step, runtime=runtime, precision=precision)
@@ -70,30 +73,53 @@ def _bundled(step: EmbeddingStep, folder: Path, runtime: str, precision: str) ->
     )
 
 
+def _bundled_at_best_precision(step: EmbeddingStep, folder: Path, runtime: str, precision: str | None) -> EmbeddingStep:
+    """Bundle the encoder. Under ONNX Runtime with no precision given, try int8 first and then float32."""
+    if step.kind == "image":
+        attempts = [("torch", "float32")]
+    else:
+        attempts = [runtime_for("", runtime, precision)]
+        if runtime == "onnx" and not precision:
+            attempts.insert(0, ("onnx", "int8"))
+    for attempt in attempts:
+        if bundled := _bundled(step, folder, *attempt):
+            if attempt != attempts[0]:
+                warn(f"the encoder {step.encoder!r} loses too much in int8, so it stays in float32")
+            return bundled
+    _, last_precision = attempts[-1]
+    advice = "restore the encoder" if last_precision == "float32" else "try --precision float32"
+    raise MlcllError(f"the encoder {step.encoder!r} gives other vectors than at the fit; {advice}")
+
+
 def _with_encoders(model: Model, home: Path, runtime: str, precision: str | None) -> Model:
+    """Save each of the model's encoders once in `home`, and return the model that reads them from there."""
     done: dict[tuple[str, str], EmbeddingStep] = {}
 
     def bundle(step: EmbeddingStep) -> EmbeddingStep:
-        if (key := (step.kind, step.encoder)) not in done:
-            options = [("torch", "float32")] if step.kind == "image" else [runtime_for("", runtime, precision)]
-            if step.kind != "image" and runtime == "onnx" and not precision:
-                options.insert(0, ("onnx", "int8"))
-            folder = home / f"encoder{len(done) + 1 if done else ''}"
-            if not (first := next(filter(None, (_bundled(step, folder, *own) for own in options)), None)):
-                advice = "restore the encoder" if options[-1][1] == "float32" else "try --precision float32"
-                raise MlcllError(f"the encoder {step.encoder!r} gives other vectors than at the fit; {advice}")
-            if first.precision != options[0][1]:
-                warn(f"the encoder {step.encoder!r} loses too much in int8, so it stays in float32")
-            done[key] = first
+        key = (step.kind, step.encoder)
+        if key not in done:
+            folder = home / (f"encoder{len(done) + 1}" if done else "encoder")
+            done[key] = _bundled_at_best_precision(step, folder, runtime, precision)
         names = "encoder", "revision", "fingerprint", "runtime", "precision", "fitted_with"
         return dataclasses.replace(step, **{name: getattr(done[key], name) for name in names})
 
     return dataclasses.replace(model, recipe=model.recipe.with_encoders(bundle))
 
 
+def _describe_encoders(model: Model) -> Iterator[str]:
+    """Yield a sentence on what each kind of encoder needs in order to run."""
+    steps = [step for step in model.recipe.steps if isinstance(step, EmbeddingStep)]
+    for kind, runtime, precision in sorted({(step.kind, step.runtime, step.precision) for step in steps}):
+        if kind == "image":
+            yield f"Its picture encoder runs in {precision}, and needs the images extra."
+        else:
+            extra = "onnx" if runtime == "onnx" else "encoder"
+            yield f"Its text encoder runs in {precision}, and needs the {extra} extra."
+
+
 def export_model(model: Model, folder: Path, runtime: str, precision: str | None) -> str:
-    """An earlier export is replaced only once the new one is whole. Returns a sentence on what was written."""
-    runtime_for("", runtime, precision)
+    """Write the folder, and return a sentence on it. An earlier export is replaced only once the new one is whole."""
+    runtime_for("", runtime, precision)  # refuses a wrong choice before anything is written
     _require_earlier_export(folder)
     require_replaceable(folder / MODEL_IN_FOLDER, model.thresholds is not None)
     is_new = not folder.exists()
@@ -101,8 +127,10 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
     try:
         # Inside the folder, which may be a mounted volume.
         with tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
-            (new := Path(scratch).resolve() / "new").mkdir()
-            save_model(model := _with_encoders(model, new, runtime, precision), new / MODEL_IN_FOLDER)
+            new = Path(scratch).resolve() / "new"
+            new.mkdir()
+            model = _with_encoders(model, new, runtime, precision)
+            save_model(model, new / MODEL_IN_FOLDER)
             marker = {"format": _FORMAT, "version": _VERSION, "files": sorted(_files_in(new))}
             (new / _MARKER).write_text(json.dumps(marker, indent=2), encoding="utf-8")
             size = sum(path.stat().st_size for path in new.rglob("*") if path.is_file())
@@ -113,10 +141,4 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
     finally:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
-    runners = {(own.kind, own.runtime, own.precision) for own in model.recipe.steps if isinstance(own, EmbeddingStep)}
-    needs = [
-        f" Its {'picture' if kind == 'image' else 'text'} encoder runs in {precision}, and needs the "
-        f"{'images' if kind == 'image' else 'onnx' if runtime == 'onnx' else 'encoder'} extra."
-        for kind, runtime, precision in sorted(runners)
-    ]
-    return f"Exported to {folder} ({size / 1e6:.1f} MB).{''.join(needs)}"
+    return " ".join([f"Exported to {folder} ({size / 1e6:.1f} MB).", *_describe_encoders(model)])

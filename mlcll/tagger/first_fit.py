@@ -12,7 +12,7 @@ _SAMPLE_ROWS = 3000
 
 
 def rows_for_first_fit(table: EvidenceTable, wanted: np.ndarray, seed: int) -> np.ndarray:
-    """The `wanted` rows, and samples of the table and of its rows with evidence."""
+    """Return the `wanted` rows, with a sample of the table and a sample of its rows with evidence."""
     informed = np.flatnonzero(table.evidence.informed)
     rng = generator(seed, "first fit")
     samples = (
@@ -23,7 +23,7 @@ def rows_for_first_fit(table: EvidenceTable, wanted: np.ndarray, seed: int) -> n
 
 
 def first_probabilities(table: EvidenceTable, rows: np.ndarray, seed: int) -> np.ndarray:
-    """(n, K), from a fit on these rows, each without its own evidence. The other rows get zeros."""
+    """Fit on these rows, and return (n, K) leave-one-out probabilities for them. The other rows get zeros."""
     part = table.take(rows)
     probabilities = np.zeros(table.evidence.shape, np.float32)
     auto = PreparedAuto(encoded(part, fit_recipe(part.features, part.descriptions, part.evidence)), seed)

@@ -18,7 +18,7 @@ _BLOCK_CELLS = 250_000
 
 
 def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
-    """A header, and a line for each row. Where people disagree evenly, the model decides."""
+    """Yield a header, and then a line for each row. Where people disagree evenly, the model decides."""
     read = set(model.recipe.names)  # which lacks any column that gave the labels away
     whole_frame = Frame(tuple(column for column in data.frame.columns if column.name in read))
     known = data.table.evidence
@@ -29,12 +29,12 @@ def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
         (np.ones(len(firsts), np.int32), (firsts, np.arange(len(firsts)))), shape=(len(firsts),) * 2
     )
     corrections = sum(edits.final.astype(np.int32) - edits.shown.astype(np.int32) for edits in known.edits)
-    leads = copies @ (yes + known.named - no - known.marks + corrections)  # equal rows share their answers
+    net_yeses = copies @ (yes + known.named - no - known.marks + corrections)  # equal rows share their answers
     yield [data.options.id or "id", *_COLUMNS]
     for block in row_blocks(len(firsts), len(model.labels), _BLOCK_CELLS):
         frame = whole_frame[np.arange(block.start, block.stop)]
-        said = leads[firsts[block]].toarray()
+        said = net_yeses[firsts[block]].toarray()
         features = model.recipe.transform(frame)
         predicted = SetChoice().apply(model, model.scorer.scores(features), model.knows(frame, features)) & (said == 0)
         for name, *sets in zip(data.ids[block], predicted | (said > 0), said > 0, said < 0, predicted, strict=True):
-            yield [name, *(join(compress(model.labels, own)) for own in sets)]
+            yield [name, *(join(compress(model.labels, flags)) for flags in sets)]

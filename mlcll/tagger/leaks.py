@@ -24,13 +24,13 @@ _FLAG_PREFIXES = "is ", "has ", "label ", "tag "
 
 
 def _yeses_and_noes(evidence: Evidence) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """(n, K) each: what people said, by any kind of judgement."""
+    """Return the (n, K) counts of people's yeses and of their noes, from every kind of judgement."""
     yes, no = evidence.answer_counts()
     return (yes + evidence.named + evidence.final_sets()[0]).astype(float), (no + evidence.marks).astype(float)
 
 
 def _labels_named(column: str, values: list[str], data: TrainingData) -> sparse.csr_array:
-    """(values, K): the labels that each value lists, or the column's own label if the column is a flag for one."""
+    """Return (values, K): the labels that each value lists, or the column's label if the column is a flag for one."""
     index = LabelIndex(list(map(column_key, data.labels)))
     key = column_key(column)
     flagged = [label for prefix in ("", *_FLAG_PREFIXES) if (label := index.find(key.removeprefix(prefix))) is not None]
@@ -49,7 +49,10 @@ def _is_far_below_chance(mistakes: float, by_chance: float) -> bool:
 
 
 def _names_true_labels(named: sparse.csr_array, yes: sparse.csr_array, no: sparse.csr_array) -> bool:
-    """All are (values, K). Where people said only yes, a mistake is a label that the value lacks."""
+    """Return whether the labels that the values name agree with the judgements far better than chance would.
+
+    All three arguments are (values, K). Where people said only yes, a mistake is a label that the value lacks.
+    """
     said = no if no.nnz else yes.multiply(named.sum(1)[:, None] > 0).tocsr()
     if not (total := said.sum()):
         return False
@@ -62,12 +65,12 @@ def _names_true_labels(named: sparse.csr_array, yes: sparse.csr_array, no: spars
 
 
 def _disagreements(yes: np.ndarray, no: np.ndarray) -> float:
-    """How many judgements would differ from another one that is drawn at random from their cell."""
+    """Return how many judgements would differ from another one that is drawn at random from their cell."""
     return float((2 * yes * no / np.maximum(yes + no - 1, 1)).sum())
 
 
 def _decides_labels(yes: sparse.csr_array, no: sparse.csr_array) -> bool:
-    """Whether rows with equal values have equal labels, and most judgements have such a row to compare with."""
+    """Return whether rows with equal values have equal labels, and most judgements have such a row to compare to."""
     yeses = yes.toarray()
     noes = no.toarray()
     is_compared = yeses + noes > 1
@@ -78,7 +81,7 @@ def _decides_labels(yes: sparse.csr_array, no: sparse.csr_array) -> bool:
 
 
 def _candidates(data: TrainingData, rows: np.ndarray) -> Iterator[tuple[Column, list[str], sparse.csr_array]]:
-    """Columns of few values whose kind the user did not give: each with those values, and (values, rows) flags."""
+    """Yield each column of few values whose kind the user did not give, its values, and (values, rows) flags."""
     options = data.options
     sheet = data.cells.sheet
     declared = set(map(column_key, sheet.expand([*options.number, *options.category, *options.text])))
@@ -95,7 +98,7 @@ def _without_column(frame: Frame, name: str) -> Frame:
 
 
 def without_leaks(data: TrainingData) -> TrainingData:
-    """A column that names the true labels is left out. One that only decides them may be genuine, so it is named."""
+    """Leave out any column that names the true labels. One that only decides them may be genuine, so just warn."""
     evidence = data.table.evidence
     rows = np.flatnonzero(evidence.informed)
     yeses, noes = (counts[rows] for counts in _yeses_and_noes(evidence))

@@ -15,24 +15,27 @@ _ROUNDS = 2  # of the EM algorithm. The first has seen only the wider labels' no
 
 
 def _apportioned(data: TrainingData, seed: int) -> Judgements:
+    """Return the record in which each yes about a wider label is shared out among its parts, by a quick fit."""
     assert data.parts
     record = data.parts.record
     wanted = record.entries["row"][record.entries["is_wider"]]
-    for _ in range(_ROUNDS if len(wanted) else 0):
+    if not len(wanted):
+        return record
+    for _ in range(_ROUNDS):
         table = data.table_of(record)
         record = data.parts.apportioned(first_probabilities(table, rows_for_first_fit(table, wanted, seed), seed))
     return record
 
 
 def fit_parts(method: Method, data: TrainingData, seed: int, check: bool) -> Fit:
-    """As `fit_and_check`, for data that has `parts`."""
+    """Fit and check a model of the labels' parts, and return it as a model of today's labels."""
     assert data.parts
     record = _apportioned(data, seed)
     wholes = data.parts.wholes
     described = list(map(bool, data.parts.descriptions))
-    trusts = data.options.trust_marks
+    trust_marks = data.options.trust_marks
     fit = fit_and_check(
-        method, data.table_of(record), record.labels, seed, check=check, trust_marks=trusts, described=described
+        method, data.table_of(record), record.labels, seed, check=check, trust_marks=trust_marks, described=described
     )
     scorer = UnionScorer(fit.scorer, wholes)
     return fit._replace(

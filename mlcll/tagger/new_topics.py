@@ -29,11 +29,10 @@ _SIZES = (6, 10, 16, 25, 40, 64)
 _FEWEST_ROWS = 5
 _SHUFFLES = 200
 _FALSE_ALARMS = 0.03
-# a new topic's rate among the earlier rows beside the new; of one label in it
-_MOST_EARLIER = 0.25
-_MOST_TAGGED = 0.7
+_MOST_EARLIER = 0.25  # a topic's rate among the earlier rows, relative to its rate among the new ones
+_MOST_TAGGED = 0.7  # if one label is predicted for this share of a group, that label fits it
 _MOST_TOPICS = 10
-_OVERLAP = 0.3
+_OVERLAP = 0.3  # the share of a topic's rows that a stronger group may hold already
 _TYPICAL_WORDS = 6
 
 
@@ -44,6 +43,7 @@ class Topic(NamedTuple):
 
 
 def _word_presence(frame: Frame) -> tuple[sparse.csr_array, list[str]]:
+    """Return (n, W) flags for which of W words each row's texts hold, and those words."""
     places: dict[str, int] = {}
     cells = [
         (row, places.setdefault(word, len(places)))
@@ -52,30 +52,34 @@ def _word_presence(frame: Frame) -> tuple[sparse.csr_array, list[str]]:
         if not word.isdecimal()
     ]
     rows, columns = np.array(cells, dtype=int).reshape(-1, 2).T
-    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (frame.shape[0], len(places))), list(
-        places
-    )
+    presence = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (frame.shape[0], len(places)))
+    return presence, list(places)
 
 
 def _content(frame: Frame) -> Matrix:
-    """Unit rows of the texts and pictures, or else of all columns. A date or a channel would make every row new."""
-    by_kinds = ([own for own in frame.columns if own.kind in kinds] for kinds in (("embedding", "image"), ("text",)))
-    frame = Frame(tuple(next(filter(None, by_kinds), frame.columns)))
+    """Return unit rows of the texts and pictures, or else of all columns. A date would make every row look new."""
+    encoded = tuple(column for column in frame.columns if column.kind in ("embedding", "image"))
+    texts = tuple(column for column in frame.columns if column.kind == "text")
+    frame = Frame(encoded or texts or frame.columns)
     features = as_matrix(Recipe.fit(frame).transform(frame))
     return unit_rows(features - features.mean(0) if isinstance(features, np.ndarray) else features.copy())
 
 
 def _neighbourhoods(features: Matrix) -> sparse.csr_array:
-    """(candidates, n): for each row and size, the rows nearest to it."""
+    """Return (candidates, n) flags: for each row and each of `_SIZES`, the rows nearest to it."""
     n_rows = features.shape[0]
     most = min(_SIZES[-1], features.shape[0] - 1)
     parts = []
     for rows in row_blocks(n_rows, n_rows):
-        likeness = dense(features[rows] @ features.T)
-        nearest = np.argpartition(-likeness, most)[:, :most]
-        values = np.take_along_axis(likeness, nearest, 1)
-        nearest, values = (np.take_along_axis(own, np.argsort(-values), 1) for own in (nearest, values))
-        for size in (size for size in _SIZES if size <= most):
+        similarities = dense(features[rows] @ features.T)
+        nearest = np.argpartition(-similarities, most)[:, :most]
+        values = np.take_along_axis(similarities, nearest, 1)
+        order = np.argsort(-values)
+        nearest = np.take_along_axis(nearest, order, 1)
+        values = np.take_along_axis(values, order, 1)
+        for size in _SIZES:
+            if size > most:
+                break
             arrays = (
                 (values[:, :size] > 0).ravel().astype(np.float32),
                 nearest[:, :size].ravel(),
@@ -86,7 +90,7 @@ def _neighbourhoods(features: Matrix) -> sparse.csr_array:
 
 
 def _surprise(new: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:
-    """The log-likelihood ratio of so many new rows in groups of these sizes, or 0 if earlier rows are like them too."""
+    """Return each group's log-likelihood ratio for its number of new rows, or 0 if it has no more than its share."""
     earlier = sizes - new
     sizes = np.maximum(sizes, 1)
     ratio = xlogy(new, new / sizes / share) + xlogy(earlier, earlier / sizes / (1 - share))
@@ -100,8 +104,26 @@ def _typical_words(presence: sparse.csr_array, words: list[str], rows: np.ndarra
     return [words[j] for j in np.argsort(-scores, kind="stable")[:_TYPICAL_WORDS] if scores[j] > 0]
 
 
+def _significant_groups(groups: sparse.csr_array, is_new: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the numbers of the groups that hold more new rows than chance explains, the strongest first."""
+    share = float(is_new.mean())
+    sizes = groups.sum(1)
+    new = groups @ is_new.astype(np.float32)
+    by_chance = [
+        _surprise(groups @ rng.permutation(is_new).astype(np.float32), sizes, share).max(initial=0)
+        for _ in range(_SHUFFLES)
+    ]
+    was_rare = (sizes - new) / (1 - share) <= _MOST_EARLIER * new / share
+    surprise = _surprise(new, sizes, share) * was_rare
+    significant = np.flatnonzero((surprise > np.quantile(by_chance, 1 - _FALSE_ALARMS)) & (new >= _FEWEST_ROWS))
+    return significant[np.argsort(-surprise[significant], kind="stable")]
+
+
 def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.ndarray], seed: int) -> list[Topic]:
-    """The strongest first. `sets` gives some rows' predicted labels. Equal rows count once, as earlier if any is."""
+    """Return the new topics, the strongest first.
+
+    `sets` gives the predicted labels of some rows. Equal rows count once, and as earlier if any of them is.
+    """
     rng = generator(seed, "new topics")
     firsts = first_copies(frame)
     earlier = np.unique(firsts[~is_new])
@@ -112,21 +134,12 @@ def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.nda
     frame = frame[used]
     is_new = np.isin(used, sides[1])
     features = _content(frame)
-    (presence, words) = _word_presence(frame)
-    share = float(is_new.mean())
+    presence, words = _word_presence(frame)
     groups = sparse.vstack([_neighbourhoods(features), presence.T[presence.sum(0) >= _FEWEST_ROWS]], format="csr")
     groups.eliminate_zeros()
-    sizes = groups.sum(1)
-    new = groups @ is_new.astype(np.float32)
-    by_chance = [
-        _surprise(groups @ rng.permutation(is_new).astype(np.float32), sizes, share).max(initial=0)
-        for _ in range(_SHUFFLES)
-    ]
-    surprise = _surprise(new, sizes, share) * ((sizes - new) / (1 - share) <= _MOST_EARLIER * new / share)
-    candidates = np.flatnonzero((surprise > np.quantile(by_chance, 1 - _FALSE_ALARMS)) & (new >= _FEWEST_ROWS))
     is_taken = np.zeros(len(used), dtype=bool)
     topics = list[Topic]()
-    for group in candidates[np.argsort(-surprise[candidates], kind="stable")]:
+    for group in _significant_groups(groups, is_new, rng):
         members = groups.indices[groups.indptr[group] : groups.indptr[group + 1]]
         rows = members[is_new[members]]
         if is_taken[rows].mean() > _OVERLAP or len(topics) == _MOST_TOPICS:
@@ -139,23 +152,23 @@ def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.nda
 
 
 def topics_in(model: Model, new: InputTable, earlier: Sequence[InputTable]) -> list[dict[str, Any]]:
-    """Each topic's `words`, its rows' `ids` and `texts`, and how many `earlier` rows are like them."""
-    frames = []
+    """Return each topic's `words`, its rows' `ids` and `texts`, and how many `earlier` rows are like them."""
+    columns_by_chunk = []
     ids = list[str]()
     texts = list[str]()
     is_new = list[bool]()
     for table in (*earlier, new):
         for names, chunk in numbered_chunks(model, table):
-            frames.append(chunk.frame.without_quotes(model.recipe.unquoted).columns)
-            ids = ids + names
-            is_new = is_new + [table is new] * len(names)
+            columns_by_chunk.append(chunk.frame.without_quotes(model.recipe.unquoted).columns)
+            ids += names
+            is_new += [table is new] * len(names)
             texts += (row_text(model, chunk.cells, row) for row in range(len(names)))
     columns = (
         replace(parts[0], values=np.concatenate([part.values for part in parts]), own_words=None)
-        for parts in zip(*frames, strict=True)
+        for parts in zip(*columns_by_chunk, strict=True)
     )
     topics = find_topics(
-        Frame(tuple(columns)), np.array(is_new), lambda own: SetChoice().apply(model, model.scores(own)), 0
+        Frame(tuple(columns)), np.array(is_new), lambda group: SetChoice().apply(model, model.scores(group)), 0
     )
     return [
         {"words": words, "ids": [ids[row] for row in rows], "texts": [texts[row] for row in rows], "earlier": n_earlier}

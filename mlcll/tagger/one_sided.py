@@ -17,7 +17,7 @@ from mlcll.tagger.training_data import TrainingData
 
 _FEWEST_ANSWERS = 20
 _FEWEST_SURPRISES = 10
-_NOES_OF_A_QUESTIONNAIRE = 2  # a row: people remove fewer wrong labels than that
+_NOES_OF_A_QUESTIONNAIRE = 2  # noes for each row; people remove fewer wrong labels than that
 _UNLIKELY = 0.15
 _LIKELY = 0.6
 _NEARLY_ALL = 0.8
@@ -30,7 +30,7 @@ class _Group(NamedTuple):
     sources: frozenset[str]
 
     def holds(self, record: Judgements) -> np.ndarray:
-        """For each of the record's entries."""
+        """Return a flag for each of the record's entries: whether it is of this group."""
         entries = record.entries
         sources = [j for j, name in enumerate(record.sources) if name in self.sources]
         return np.asarray((entries["file"] == self.file) & np.isin(entries["source"], sources))
@@ -40,23 +40,34 @@ class _Group(NamedTuple):
 
 
 def _suspects(record: Judgements) -> Iterator[_Group]:
-    """Sources with few answers are judged together."""
+    """Yield the groups of answers that could be a log of edits. Sources with few answers make one group."""
     answers = record.answers
     for file in np.setdiff1d(answers["file"], [0]).tolist():
         sources, counts = np.unique(answers["source"][answers["file"] == file], return_counts=True)
-        for some in (*sources[counts >= _FEWEST_ANSWERS, None], sources[counts < _FEWEST_ANSWERS]):
-            own = (group := _Group(file, frozenset(record.sources[j] for j in some))).answers(record)
-            is_questionnaire = (own["value"] == 0).sum() >= _NOES_OF_A_QUESTIONNAIRE * len(np.unique(own["row"]))
-            if len(own) >= _FEWEST_ANSWERS and not is_questionnaire:
+        has_many = counts >= _FEWEST_ANSWERS
+        for members in [*([source] for source in sources[has_many]), sources[~has_many]]:
+            group = _Group(file, frozenset(record.sources[source] for source in members))
+            group_answers = group.answers(record)
+            n_noes = (group_answers["value"] == 0).sum()
+            is_questionnaire = n_noes >= _NOES_OF_A_QUESTIONNAIRE * len(np.unique(group_answers["row"]))
+            if len(group_answers) >= _FEWEST_ANSWERS and not is_questionnaire:
                 yield group
 
 
 def _is_one_sided(answers: np.ndarray, probabilities: np.ndarray, rest_on_people: bool) -> bool:
-    """Misleading descriptions make false labels likely, so they alone cannot speak against noes."""
-    chances = probabilities[answers["row"], answers["label"]]
+    """Return whether nearly all answers say yes where a label is unlikely, or no where it is likely.
+
+    Misleading descriptions make false labels likely, so noes count only if the probabilities `rest_on_people`.
+    """
+
+    def are_nearly_all(is_surprising: np.ndarray) -> bool:
+        return bool(is_surprising.sum() >= _FEWEST_SURPRISES and is_surprising.mean() >= _NEARLY_ALL)
+
+    expected = probabilities[answers["row"], answers["label"]]
     is_yes = answers["value"] == 1
-    surprises = is_yes[chances < _UNLIKELY], ~is_yes[(chances > _LIKELY) & rest_on_people]
-    return any(own.sum() >= _FEWEST_SURPRISES and own.mean() >= _NEARLY_ALL for own in surprises)
+    if are_nearly_all(is_yes[expected < _UNLIKELY]):
+        return True
+    return rest_on_people and are_nearly_all(~is_yes[expected > _LIKELY])
 
 
 def _without(record: Judgements, groups: list[_Group]) -> Judgements:
@@ -82,10 +93,11 @@ def _describe(data: TrainingData, group: _Group) -> str:
     source = data.options.answers[group.file - 1]
     name = f"table {group.file} of the answers" if hasattr(source, "itertuples") else str(source)
     person, *others = group.sources
-    return f"{name}: the answers" + f" of {person!r}" * bool(person and not others)
+    return f"{name}: the answers of {person!r}" if person and not others else f"{name}: the answers"
 
 
 def _allowed_for(data: TrainingData, group: _Group) -> TrainingData:
+    """Return the data with a one-sided group turned into named labels if it is all yes, or else left out."""
     answers = group.answers(data.learned_record)
     subject = _describe(data, group)
     if answers["value"].all():
@@ -106,19 +118,20 @@ def _allowed_for(data: TrainingData, group: _Group) -> TrainingData:
 def without_one_sided_answers(
     data: TrainingData, seed: int, encode: Callable[[np.ndarray], None] = lambda rows: None
 ) -> TrainingData:
-    """Yeses alone become named labels, and logs of edits are left out. `encode` fills in rows' deferred vectors."""
+    """Turn files of yeses into named labels, and leave out logs of edits. `encode` fills in deferred vectors."""
     record = data.learned_record
     # If all the answers say the same, the learner and the vetting of marks know what to make of them.
-    if (
-        data.options.trust_marks
-        or len(np.unique(record.answers["value"])) < 2
-        or not (groups := list(_suspects(record)))
-    ):
+    if data.options.trust_marks or len(np.unique(record.answers["value"])) < 2:
+        return data
+    groups = list(_suspects(record))
+    if not groups:
         return data
     others = _without(record, groups)
     # Marks and guesses can point the wrong way, and it takes answers to show it.
     table = data.table_of(others.where(~np.isin(others.entries["kind"], (Kind.MARK, Kind.GUESS))))
-    encode(rows := rows_for_first_fit(table, np.concatenate([group.answers(record)["row"] for group in groups]), seed))
+    suspect_rows = np.concatenate([group.answers(record)["row"] for group in groups])
+    rows = rows_for_first_fit(table, suspect_rows, seed)
+    encode(rows)
     probabilities = first_probabilities(table, rows, seed)
     for group in groups:
         if _is_one_sided(group.answers(record), probabilities, bool(table.evidence.informed.any())):

@@ -9,14 +9,11 @@ from mlcll.core.errors import MlcllError
 
 
 def several(value: Any) -> list[Any]:
-    """One path, name or DataFrame, or a list of them, as a list."""
+    """Return one path, name or DataFrame, or a list of them, as a list."""
     if value is None:
         return []
-    return (
-        [value]
-        if isinstance(value, str | Path) or hasattr(value, "itertuples") or not hasattr(value, "__iter__")
-        else list(value)
-    )
+    is_single = isinstance(value, str | Path) or hasattr(value, "itertuples") or not hasattr(value, "__iter__")
+    return [value] if is_single else list(value)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlcll.core.files import require_own_kind
 
-_FIGURE = re.compile(r"-?\d+(\.\d{1,6}|(\.\d+)?e-0\d)")
+_SCORE = re.compile(r"-?\d+(\.\d{1,6}|(\.\d+)?e-0\d)")
 _LINES_READ = 10
 
 
@@ -17,7 +17,7 @@ def _is_report(head: str) -> bool:
 
 
 def _is_predictions(head: str) -> bool:
-    """After the column `labels`, there is a column of figures for each label."""
+    """Return whether a file starts like a table of predictions: `labels`, and then a column of scores for each."""
     try:
         names, *lines = islice(csv.reader(io.StringIO(head, newline="")), _LINES_READ)
     except csv.Error:
@@ -26,7 +26,7 @@ def _is_predictions(head: str) -> bool:
     labels = [name.removeprefix("'").removesuffix(" (label)") for name in names[start:]]
     return bool(labels and lines) and all(
         len(cells) == len(names)
-        and all(map(_FIGURE.fullmatch, cells[start:]))
+        and all(map(_SCORE.fullmatch, cells[start:]))
         and (not cells[start - 1] or any(label in cells[start - 1] for label in labels))
         for cells in lines
     )

@@ -12,16 +12,17 @@ from scipy.special import expit
 from mlcll.core.templates import Chart, templates
 from mlcll.tagger.evaluating import Scored
 from mlcll.tagger.explaining import Cause, numbered_chunks, reasons, row_text
-from mlcll.tagger.reading import InputTable
+from mlcll.tagger.reading import Chunk, InputTable
 from mlcll.validation.audit import Evaluation, shown
 from mlcll.validation.thresholds import JudgedCells
 
 _POINTS = 300  # of a curve: more cannot be seen
 _BINS = 10
-_MISTAKES_OF_A_KIND = 10
+_MISTAKES_OF_A_KIND = 10  # the worst wrong tags over all labels, and as many of the worst misses
 _CAUSES = 5
 _LEAST_EFFECT = 0.02
-_MISTAKES_OF_A_LABEL = 3
+_MISTAKES_OF_A_LABEL = 3  # of each of those two kinds
+_MOST_MISTAKES = 150  # on the page, as explaining one takes a scoring for each of its row's words
 _LONGEST_TEXT = 600
 
 
@@ -29,11 +30,24 @@ class Mistake(NamedTuple):
     id: str
     text: str
     label: str
-    figure: float
+    confidence: float
     is_missed: bool
     is_worst: bool  # among all labels
     causes: list[Cause]
     other_tags: list[str]  # that the row got
+
+
+class _WrongCell(NamedTuple):
+    row: int
+    label: int
+    confidence: float
+    is_missed: bool
+    rank: int  # among the mistakes of its kind, from 0 for the worst
+    rank_in_label: int
+
+    @property
+    def is_worst(self) -> bool:
+        return self.rank < _MISTAKES_OF_A_KIND
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> list[tuple[float, float]]:
@@ -46,70 +60,100 @@ def _ticks(low: float, high: float) -> list[tuple[float, str]]:
     return [(x, f"{low + x * (high - low):.2g}") for x in (0, 0.25, 0.5, 0.75, 1)]
 
 
-def _charts(result: Evaluation, cells: JudgedCells, are_chances: bool) -> Iterator[Chart]:
+def _charts(result: Evaluation, cells: JudgedCells, are_probabilities: bool) -> Iterator[Chart]:
     curve = result.curve
     if not len(curve.thresholds):
         return
     yield Chart(
         "Precision against recall", "recall", _ticks(0, 1), {"precision": _points(curve.recall, curve.precision)}
     )
-    low, high = (0.0, 1.0) if are_chances else (float(curve.thresholds[-1]), float(curve.thresholds[0]))
+    low, high = (0.0, 1.0) if are_probabilities else (float(curve.thresholds[-1]), float(curve.thresholds[0]))
     x = (curve.thresholds - low) / max(high - low, 1e-12)
     lines = {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}
     yield Chart("By threshold", "threshold", _ticks(low, high), {name: _points(x, y) for name, y in lines.items()})
-    own = cells.where(np.isfinite(cells.confidences))
-    chances = own.confidences if are_chances else expit(own.confidences)
-    bins = np.minimum(chances * _BINS, _BINS - 1).astype(int)
-    points = [(float(chances[bins == b].mean()), float(own.is_yes[bins == b].mean())) for b in np.unique(bins)]
-    name = "probability" if are_chances else "sigmoid of the score, which is no probability"
+    tagged = cells.where(np.isfinite(cells.confidences))
+    probabilities = tagged.confidences if are_probabilities else expit(tagged.confidences)
+    bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
+    points = [(float(probabilities[bins == b].mean()), float(tagged.is_yes[bins == b].mean())) for b in np.unique(bins)]
+    name = "probability" if are_probabilities else "sigmoid of the score, which is no probability"
     yield Chart("Calibration", name, _ticks(0, 1), {"share that is true": points}, has_diagonal=True)
 
 
-def _mistakes(scored: Scored, source: InputTable) -> list[Mistake]:
-    """The surest wrong tags and the true labels that scored lowest, of all labels and of each. The worst come first."""
+def _wrong_cells(scored: Scored) -> list[_WrongCell]:
+    """Return the surest wrong tags and then the lowest-scored true labels, of all labels and of each, worst first."""
     cells = scored.cells
-    sets = scored.sets
-    model = scored.model
-    wrong = cells.where((sets[cells.rows, cells.labels] != cells.is_yes) & np.isfinite(cells.confidences))
-    wanted: dict[tuple[int, int], tuple[float, bool, bool]] = {}
+    wrong = cells.where((scored.sets[cells.rows, cells.labels] != cells.is_yes) & np.isfinite(cells.confidences))
+    chosen: dict[tuple[int, int], _WrongCell] = {}
     for is_missed in (False, True):
-        own = wrong.where(wrong.is_yes == is_missed)
+        of_kind = wrong.where(wrong.is_yes == is_missed)
+        worst_first = np.argsort(of_kind.confidences if is_missed else -of_kind.confidences, kind="stable")
         counts = Counter[int]()
-        for rank, j in enumerate(np.argsort(own.confidences * (1 if is_missed else -1), kind="stable").tolist()):
-            counts[label := int(own.labels[j])] += 1
-            if (is_worst := rank < _MISTAKES_OF_A_KIND) or counts[label] <= _MISTAKES_OF_A_LABEL:
-                wanted.setdefault((int(own.rows[j]), label), (float(own.confidences[j]), is_missed, is_worst))
-    found = {}
-    start = 0
-    for ids, chunk in numbered_chunks(model, source):
-        for (row, label), (figure, is_missed, is_worst) in wanted.items():
-            if 0 <= (here := scored.rows[row] - start) < len(ids):
-                text = row_text(model, chunk.cells, here)[:_LONGEST_TEXT]
-                frame = chunk.frame[np.array([here])]
-                (why,) = reasons(model, frame, [label], sets[row], _CAUSES, -1 if is_missed else 1)
-                causes = [cause for cause in why.words + why.columns if abs(cause.effect) >= _LEAST_EFFECT]
-                ranked = np.argsort(-scored.scores[row], kind="stable").tolist()
-                tags = [model.labels[j] for j in ranked if sets[row, j] and j != label]
-                found[row, label] = Mistake(
-                    ids[here], text, model.labels[label], figure, is_missed, is_worst, causes, tags
+        for rank, j in enumerate(worst_first.tolist()):
+            label = int(of_kind.labels[j])
+            if rank < _MISTAKES_OF_A_KIND or counts[label] < _MISTAKES_OF_A_LABEL:
+                cell = _WrongCell(
+                    int(of_kind.rows[j]), label, float(of_kind.confidences[j]), is_missed, rank, counts[label]
                 )
+                chosen.setdefault((cell.row, label), cell)
+            counts[label] += 1
+    return list(chosen.values())
+
+
+def _within_bound(cells: list[_WrongCell]) -> list[_WrongCell]:
+    """Keep the worst mistakes of all, then each label's worst, then each label's second worst, and so on."""
+    by_priority = sorted(cells, key=lambda cell: (not cell.is_worst, cell.rank_in_label, cell.rank))
+    kept = set(by_priority[:_MOST_MISTAKES])
+    return [cell for cell in cells if cell in kept]
+
+
+def _explained(cell: _WrongCell, scored: Scored, chunk: Chunk, place: int, row_id: str) -> Mistake:
+    """Explain a mistake whose row is at `place` in the chunk."""
+    model = scored.model
+    predicted = scored.sets[cell.row]
+    sign = -1 if cell.is_missed else 1
+    (reason,) = reasons(model, chunk.frame[np.array([place])], [cell.label], predicted, _CAUSES, sign)
+    best_first = np.argsort(-scored.scores[cell.row], kind="stable").tolist()
+    return Mistake(
+        id=row_id,
+        text=row_text(model, chunk.cells, place)[:_LONGEST_TEXT],
+        label=model.labels[cell.label],
+        confidence=cell.confidence,
+        is_missed=cell.is_missed,
+        is_worst=cell.is_worst,
+        causes=[cause for cause in reason.words + reason.columns if abs(cause.effect) >= _LEAST_EFFECT],
+        other_tags=[model.labels[j] for j in best_first if predicted[j] and j != cell.label],
+    )
+
+
+def _mistakes(cells: list[_WrongCell], scored: Scored, source: InputTable) -> list[Mistake]:
+    """Read the table again, and explain each of the wrong cells."""
+    mistakes = {}
+    start = 0
+    for ids, chunk in numbered_chunks(scored.model, source):
+        for cell in cells:
+            place = scored.rows[cell.row] - start
+            if 0 <= place < len(ids):
+                mistakes[cell] = _explained(cell, scored, chunk, place, ids[place])
         start += len(ids)
-    return [found[cell] for cell in wanted]
+    return [mistakes[cell] for cell in cells]
 
 
 def _sort_value(value: Any) -> float | str:
-    """Empty for a figure that is not defined, which sorts last either way."""
-    return "" if np.isnan(number := getattr(value, "value", value)) else float(number)
+    """Return the number to sort a metric by. An undefined one gives an empty string, which always sorts last."""
+    number = getattr(value, "value", value)
+    return "" if np.isnan(number) else float(number)
 
 
 def evaluation_page(result: Evaluation, scored: Scored, source: InputTable, model_name: str) -> str:
     environment = templates(__package__)
     environment.filters |= {"shown": shown, "sort_value": _sort_value}
     charts = _charts(result, scored.cells, scored.model.scorer.gives_probabilities)
+    wrong_cells = _wrong_cells(scored)
     return environment.get_template("evaluation.html").render(
         result=result,
         charts=charts,
-        mistakes=_mistakes(scored, source),
+        mistakes=_mistakes(_within_bound(wrong_cells), scored, source),
+        are_mistakes_cut=len(wrong_cells) > _MOST_MISTAKES,
         model=model_name or f"a tagger by {result.method}",
         table="a DataFrame" if hasattr(source.table, "itertuples") else Path(source.table).name,
         date=date.today(),

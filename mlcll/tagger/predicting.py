@@ -30,7 +30,7 @@ class _Part(NamedTuple):
 
 
 def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
-    """A label may itself be called `labels`, or like the id column."""
+    """Return the output's column names. A label that is called `labels`, or like the id column, gets a suffix."""
     header = [*filter(None, [id_column])]
     taken = set(map(column_key, header))
     for name in ("labels", *labels):
@@ -43,14 +43,14 @@ def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
 
 @lru_cache(maxsize=8)
 def _columns(header: tuple[str, ...]) -> Any:
-    """Making the index takes pandas longer than the rest of a small DataFrame."""
+    """Return the header as an index. It is cached, as pandas takes longer over it than over a small DataFrame."""
     import pandas
 
     return pandas.Index(header)
 
 
 def _labels(model: Model, chosen: np.ndarray, scores: np.ndarray) -> Iterator[list[str]]:
-    """Each row's labels, likeliest first. They come one by one, as many lists held at once set the collector off."""
+    """Yield each row's labels, likeliest first. Holding all the lists at once would set off the garbage collector."""
     cells = np.flatnonzero(chosen)
     rows, columns = np.divmod(cells, chosen.shape[1])
     # Complex numbers sort by their real part, then by the other, and much faster than lexsort does it.
@@ -68,7 +68,7 @@ def _cell(text: str) -> str:
 
 
 def _value_lines(confidences: np.ndarray) -> list[str]:
-    """The numbers are most of the output and Python formats them slowly, so probabilities are spelt out in bulk."""
+    """Return each row's numbers as a line of CSV. Python formats numbers slowly, so probabilities go in bulk."""
     if not ((confidences >= 0) & (confidences <= 1)).all():
         return [",".join(map(repr, row)) for row in confidences.tolist()]
     rest = np.rint(confidences * 10**_DECIMALS).astype(np.uint32)
@@ -125,33 +125,38 @@ class Prediction:
             file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
 
     def describe(self, out: object) -> str:
-        confidences = (
+        """Return a few sentences on what was written to `out`."""
+        unknown = f" {self.n_unknown} hold nothing that the model knows, and got no tag." if self.n_unknown else ""
+        meaning = (
             "probabilities"
             if self.model.scorer.gives_probabilities
             else f"{self.model.method} scores: higher is likelier"
         )
-        unknown = f" {self.n_unknown} hold nothing that the model knows, and got no tag." * bool(self.n_unknown)
-        return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {confidences}."
+        return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {meaning}."
 
     @property
     def _given_ids(self) -> Any:
-        """As a DataFrame or the records hold them, so that the result can be merged back. None for a file."""
+        """The ids as a DataFrame or the records hold them, so that the result can be merged back. None for a file."""
         table = self.source.table
         name = str(self._id_column)
         if isinstance(table, list):
-            return [values_of(own, [name]).get(name) if isinstance(own, Mapping) else None for own in table]
+            return [values_of(record, [name]).get(name) if isinstance(record, Mapping) else None for record in table]
         return with_named_index(table).iloc[:, self._sheet.column(name)].array if hasattr(table, "itertuples") else None
 
     def records(self) -> list[dict[str, Any]]:
-        """For a list of texts or records."""
+        """Return a dict for each row, for a table that was given as a list of texts or records."""
         rows = [
-            {"labels": labels, "scores": dict(zip(self.model.labels, figures, strict=True)), "known": is_known}
+            {"labels": labels, "scores": dict(zip(self.model.labels, confidences, strict=True)), "known": is_known}
             for part in self._parts()
-            for labels, figures, is_known in zip(
+            for labels, confidences, is_known in zip(
                 part.labels, part.confidences.tolist(), part.is_known.tolist(), strict=True
             )
         ]
-        return [{"id": own} | row for own, row in zip(self._given_ids, rows, strict=True)] if self._id_column else rows
+        return (
+            [{"id": row_id} | row for row_id, row in zip(self._given_ids, rows, strict=True)]
+            if self._id_column
+            else rows
+        )
 
     def frame(self, index: Any = None) -> Any:
         import pandas
@@ -160,9 +165,11 @@ class Prediction:
         n_labels = len(self.model.labels)
         confidences = np.vstack([np.zeros((0, n_labels)), *(part.confidences for part in parts)])
         result = pandas.DataFrame(confidences, index)
-        result.insert(0, -1, [self._join(own) for part in parts for own in part.labels])
+        result.insert(0, -1, [self._join(labels) for part in parts for labels in part.labels])
         if self._id_column:
             ids = self._given_ids
-            result.insert(0, -2, [own for part in parts for own in part.ids or ()] if ids is None else ids)
+            if ids is None:
+                ids = [row_id for part in parts for row_id in part.ids or ()]
+            result.insert(0, -2, ids)
         result.columns = _columns(tuple(self._header)).copy()
         return result

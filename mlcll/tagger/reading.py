@@ -39,10 +39,11 @@ class InputTable:
 
     @cached_property
     def _input(self) -> Any:
-        """Kept, as standard input can be taken only once."""
+        """The DataFrame or the opened file. It is kept, as standard input can be read only once."""
         return self.table if hasattr(self.table, "itertuples") else InputFile(self.table, self.encoding)
 
     def open(self, model: Model, also: Sequence[str] = ()) -> Sheet:
+        """Open the table, which must have the model's columns and those in `also`."""
         if isinstance(self.table, list):
             return record_sheet(
                 self.table, [*model.recipe.names, *also], model.id_column, model.takes_text and not also
@@ -53,6 +54,7 @@ class InputTable:
         return sheet
 
     def frames(self, model: Model, sheet: Sheet) -> Iterator[tuple[Cells, Frame]]:
+        """Yield the rows a chunk at a time, both as cells and as typed columns."""
         steps = model.recipe.steps
         rows = sheet.rows()
         sign = sheet.decimal_sign([sheet.column(step.name) for step in steps if step.kind == "number"], self.decimal)
@@ -61,6 +63,7 @@ class InputTable:
             yield cells, model.recipe.frame(cells, sign)
 
     def chunks(self, model: Model, sheet: Sheet, warns: bool = True) -> Iterator[Chunk]:
+        """Yield the rows a chunk at a time with their scores. At the end, warn of what was imputed or left out."""
         missing: Counter[str] = Counter()
         quoting: Counter[str] = Counter()
         waiting: deque[tuple[Cells, Frame, Future[np.ndarray], np.ndarray]] = deque()
@@ -73,7 +76,9 @@ class InputTable:
         with ThreadPoolExecutor(1) as scorer:
             for cells, frame in self.frames(model, sheet):
                 missing.update({column.name: column.count_missing() for column in frame.columns})
-                quoting.update({c.name: c.count_quoting() for c in frame.columns if c.kind == "text"})
+                quoting.update(
+                    {column.name: column.count_quoting() for column in frame.columns if column.kind == "text"}
+                )
                 features = model.recipe.transform(frame)
                 is_known = model.knows(frame, features)
                 if len(cells.lines) < _WORTH_A_THREAD and not waiting:
@@ -86,11 +91,13 @@ class InputTable:
                 yield finished()
         if not missing and not isinstance(self.table, list):
             raise file_error(sheet.path, "has a header but no rows")
-        if +missing and warns:
-            counts = listed(f"{count} in {name!r}" for name, count in (+missing).items())
-            warn(f"{sheet.path}: missing values were imputed: {counts}")
-        for name in (name for name in model.recipe.unquoted if quoting[name] and warns):
-            warn(f"{sheet.path}: quoted mail and signatures were left out of {quoting[name]} texts in {name!r}")
+        if not warns:
+            return
+        if imputed := [f"{count} in {name!r}" for name, count in missing.items() if count]:
+            warn(f"{sheet.path}: missing values were imputed: {listed(imputed)}")
+        for name in model.recipe.unquoted:
+            if quoting[name]:
+                warn(f"{sheet.path}: quoted mail and signatures were left out of {quoting[name]} texts in {name!r}")
 
 
 def id_column_in(model: Model, sheet: Sheet) -> str | None:

@@ -14,7 +14,7 @@ from mlcll.features.sketches import Sketcher, fit_sketcher
 
 
 def _row_digests(frame: Frame) -> np.ndarray:
-    """(n,): 64 bits of a hash of each row's features. Part of the model format."""
+    """Return a 64-bit hash of each row's features. How it is computed is part of the model format."""
     columns = [
         [text.encode(errors="replace") for text in column.values]
         if column.values.dtype == object
@@ -27,14 +27,14 @@ def _row_digests(frame: Frame) -> np.ndarray:
 
 
 def _merged(told: sparse.csr_array, groups: np.ndarray) -> sparse.csr_array:
-    """(groups, K): the labels that any row of each group has in `told`. `groups` counts from 0."""
+    """Return (groups, K): the labels that any row of each group has in `told`. `groups` counts from 0."""
     members = sparse.csr_array((np.ones(len(groups), np.int32), (groups, np.arange(len(groups)))))
     return members @ told > 0
 
 
 @dataclass(frozen=True)
 class NearlySeen(Storable, tag="nearly_seen"):
-    """Recognises near copies of those rows."""
+    """Recognises near copies of the rows that a model learned from."""
 
     sketcher: Sketcher
     sketches: np.ndarray  # (m, 64)
@@ -60,13 +60,15 @@ class NearlySeen(Storable, tag="nearly_seen"):
 
 @dataclass(frozen=True)
 class Seen(Storable, tag="seen"):
+    """Recognises the rows that a model learned from, by their hashes."""
+
     digests: np.ndarray  # (m,), distinct and in rising order
     cells: sparse.csr_array  # (m, K): the labels that it was told about
     nearly: NearlySeen | None
 
     @classmethod
     def of(cls, frame: Frame, evidence: Evidence) -> "Seen | None":
-        """None if no row has an answer, or if features are too coarse to tell one row from another."""
+        """Return None if no row has an answer, or if the features are too coarse to tell one row from another."""
         yes, no = evidence.answer_counts()
         told = yes + no + evidence.named
         for edits in evidence.edits:  # every label of their rows could have been changed
@@ -79,7 +81,7 @@ class Seen(Storable, tag="seen"):
         return cls(digests, _merged(told[rows], places), NearlySeen.of(frame[rows], told[rows]))
 
     def among(self, frame: Frame) -> np.ndarray:
-        """(n, K): the cells of these rows that the model was told about, on the row itself or on a near copy."""
+        """Return (n, K) flags for the cells that the model learned from, on the row itself or on a near copy."""
         digests = _row_digests(frame)
         places = np.searchsorted(self.digests, digests).clip(max=len(self.digests) - 1)
         seen = self.cells[places].toarray() & (self.digests[places] == digests)[:, None]

@@ -19,10 +19,12 @@ class SetChoice:
     sets: str | None = None
 
     def check(self, model: Model) -> None:
+        """Raise an error if this choice is invalid, or if the model cannot follow it."""
         if self.top_k is not None:
             require_integer("--top-k", self.top_k, 1)
         if self.threshold is not None:
-            require_number("--threshold", self.threshold, *((0, 1) if model.scorer.gives_probabilities else ()))
+            bounds = (0, 1) if model.scorer.gives_probabilities else ()
+            require_number("--threshold", self.threshold, *bounds)
         if self.sets is not None:
             require_choice("--sets", self.sets, SET_RULES)
             if self.threshold is not None:
@@ -38,9 +40,10 @@ class SetChoice:
         return model.scorer.sets(scores) if threshold is None else model.scorer.confidences(scores) > threshold
 
     def apply(self, model: Model, scores: np.ndarray, is_known: np.ndarray | None = None) -> np.ndarray:
-        """(n, K). A row that holds nothing which the model knows gets no label."""
+        """Return the (n, K) predicted sets. A row that holds nothing which the model knows gets no label."""
         is_top_alone = self.top_k is not None and self.threshold is None and self.sets is None
         chosen = np.ones(scores.shape, dtype=bool) if is_top_alone else self._by_rule(model, scores)
         if self.top_k is not None:
-            chosen = chosen & (np.argsort(np.where(chosen, -scores, np.inf), kind="stable").argsort() < self.top_k)
+            ranks = np.argsort(np.where(chosen, -scores, np.inf), kind="stable").argsort()
+            chosen = chosen & (ranks < self.top_k)
         return chosen if is_known is None else chosen & is_known[:, None]

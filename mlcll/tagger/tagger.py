@@ -1,4 +1,4 @@
-"""The public face of users' tables. The commands are thin callers of it."""
+"""`Tagger`, the Python interface for users' tables. The commands are thin callers of it."""
 
 import copy
 import dataclasses
@@ -14,7 +14,7 @@ from mlcll.methods.base import Method
 from mlcll.methods.registry import configured_method, method_title
 from mlcll.tables.records import as_records
 from mlcll.tagger.account import account
-from mlcll.tagger.evaluating import score_table
+from mlcll.tagger.evaluating import Scored, score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
 from mlcll.tagger.export import export_model
 from mlcll.tagger.fitting import read_training_data
@@ -101,8 +101,8 @@ class Tagger:
                 `encoder_runtime`, `encoder_precision`, `image`, `image_encoder`, `decimal` and `encoding`.
         """
         require_integer("--seed", seed, 0)
-        own = {} if cardinality is None else {"cardinality": cardinality}
-        learner = configured_method(method, own | dict(settings or {}), list(map(Path, several(config_dir))))
+        given = {} if cardinality is None else {"cardinality": cardinality}
+        learner = configured_method(method, given | dict(settings or {}), list(map(Path, several(config_dir))))
         data = without_one_sided_answers(read_training_data(table, FitOptions(**columns)), seed)
         return fit_tagger(learner, method_title(method), data, seed, check, cardinality)
 
@@ -151,17 +151,18 @@ class Tagger:
                 If it reads one column of text, also a text or a list of texts. A lone text that names a file, or
                 looks like a file's name, is taken as a path; in a list it never is.
             top_k: Alone, each row's k best labels. With `threshold` or `sets`, at most k of those.
-            threshold: The labels whose figure exceeds it.
+            threshold: The labels whose probability or score exceeds it.
             sets: `"model"` for the model's own rule, `"f1"` for each row's best F1, or `"hamming"` for few mistakes.
             decimal: `.` or `,`, if the file leaves it in doubt.
             encoding: The file's encoding, if the guess is wrong.
             out: A CSV file to write a chunk at a time, or `-` for standard output.
 
         Returns:
-            A DataFrame of shape (n, K + 2): the id, `labels`, and a figure per label.
+            A DataFrame of shape (n, K + 2): the id, `labels`, and a probability or score for each label.
             With `out`, a sentence on what was written.
         """
-        source = InputTable(table if (records := as_records(table)) is None else records, decimal, encoding)
+        records = as_records(table)
+        source = InputTable(table if records is None else records, decimal, encoding)
         model = self._model.uncached if records is not None and len(records) < _WORTH_CACHING else self._model
         prediction = Prediction(model, source, SetChoice(top_k, threshold, sets))
         if out is None:
@@ -215,21 +216,27 @@ class Tagger:
         choice = SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
         thresholds = None
-        if (best_f1 or min_precision is not None) and scored.unfit_for_thresholds:
+        wants_thresholds = best_f1 or min_precision is not None
+        if wants_thresholds and scored.unfit_for_thresholds:
             warn(f"no thresholds were picked, as {scored.unfit_for_thresholds}")
-        elif best_f1 or min_precision is not None:
+        elif wants_thresholds:
             thresholds = pick_thresholds(scored.cells, len(self.labels), min_precision)
         result = dataclasses.replace(scored.evaluation(), thresholds=thresholds)
         if report is not None:
-            from mlcll.tagger.page import evaluation_page
-
-            with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # raised by the first reading
-                shown = dataclasses.replace(scored, thresholds=thresholds)
-                write_text(Path(report), evaluation_page(shown.evaluation(), shown, source, self._file_name))
+            write_text(Path(report), self._page(result, scored, source))
         return result
 
+    def _page(self, result: Evaluation, scored: Scored, source: InputTable) -> str:
+        from mlcll.tagger.page import evaluation_page
+
+        with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # raised by the first reading
+            if result.thresholds:  # the page shows the sets that the new thresholds give
+                scored = dataclasses.replace(scored, thresholds=result.thresholds)
+                result = scored.evaluation()
+            return evaluation_page(result, scored, source, self._file_name)
+
     def with_thresholds(self, evaluation: Evaluation) -> "Tagger":
-        """A copy that predicts with the thresholds which `evaluate` picked for an aim. `save` keeps them."""
+        """Return a copy that predicts with the thresholds that `evaluate` picked for an aim. `save` keeps them."""
         if evaluation.thresholds is None or tuple(evaluation.per_label) != self.labels:
             raise MlcllError("there are no thresholds to keep; evaluate this model with --best-f1 or --min-precision")
         tagger = copy.copy(self)
@@ -283,7 +290,8 @@ class Tagger:
 
         from mlcll.tagger.new_topics import topics_in
 
-        if not (before := [InputTable(own, decimal, encoding) for own in several(earlier)]):
+        before = [InputTable(earlier_table, decimal, encoding) for earlier_table in several(earlier)]
+        if not before:
             raise MlcllError("give at least one table of earlier rows")
         topics = topics_in(self._model, InputTable(table, decimal, encoding), before)
         return pandas.DataFrame(topics, columns=["words", "ids", "texts", "earlier"])
@@ -292,6 +300,7 @@ class Tagger:
 def fit_tagger(
     method: Method, title: str, data: TrainingData, seed: int, check: bool, cardinality: float | None = None
 ) -> Tagger:
+    """Fit a Tagger on data that has been read. `title` is the method's name in the model file."""
     import pandas
 
     data = without_leaks(data)
@@ -303,20 +312,25 @@ def fit_tagger(
         fit = fit_and_check(
             method, data.table, data.labels, seed, check=check, trust_marks=options.trust_marks, described=described
         )
-    parts = (fit.recipe, fit.scorer, fit.floor)
-    seen = Seen.of(data.frame, data.table.evidence)
-    earlier_names = tuple(data.lineage.earlier_names())
     model = Model(
-        title, data.labels, options.id, options.label_separator, *parts, seen=seen, earlier_names=earlier_names
+        method=title,
+        labels=data.labels,
+        id_column=options.id,
+        label_separator=options.label_separator,
+        recipe=fit.recipe,
+        scorer=fit.scorer,
+        floor=fit.floor,
+        seen=Seen.of(data.frame, data.table.evidence),
+        earlier_names=tuple(data.lineage.earlier_names()),
     )
-    found = review(data.judgements, fit.scorer, fit.left_out)
-    tagger = Tagger(model, fit.check, "\n".join(account(data, fit, found, cardinality)))
-    tagger.estimate = found.estimate
-    tagger.sources = pandas.DataFrame(found.sources, columns=SourceError._fields).set_index("source")
+    reviewed = review(data.judgements, fit.scorer, fit.left_out)
+    tagger = Tagger(model, fit.check, "\n".join(account(data, fit, reviewed, cardinality)))
+    tagger.estimate = reviewed.estimate
+    tagger.sources = pandas.DataFrame(reviewed.sources, columns=SourceError._fields).set_index("source")
     tagger.doubtful_answers = pandas.DataFrame(
         [
-            (data.ids[own.row], data.labels[own.label], ("no", "yes")[own.is_yes], own.source, own.chance_wrong)
-            for own in found.doubtful
+            (data.ids[answer.row], data.labels[answer.label], answer.word, answer.source, answer.chance_wrong)
+            for answer in reviewed.doubtful
         ],
         columns=["id", "label", "answer", "source", "chance_wrong"],
     )

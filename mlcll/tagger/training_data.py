@@ -20,7 +20,7 @@ from mlcll.tagger.options import FitOptions
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Row i of `frame` is row i of `cells`."""
+    """Everything that a fit reads from a user's files. Row i of `frame` is row i of `cells`."""
 
     options: FitOptions
     cells: Cells
@@ -30,7 +30,7 @@ class TrainingData:
     copy_groups: np.ndarray  # (n,): equal for near copies
     descriptions: tuple[str, ...]  # by label; empty where there is none
     encodings: tuple[tuple[object, str], ...] = ()  # each file that is not UTF-8, and what it was read as
-    requests: frozenset[str] = frozenset()  # the names that the first file of answers has met
+    requests: frozenset[str] = frozenset()  # the request names that the first file of answers already holds
     described: Frame | None = None  # the descriptions, as rows
     parts: PartRecord | None = None  # if labels have been merged or split, a model learns from these instead
     left_out: tuple[tuple[str, int], ...] = ()  # how many judgements could not be joined, by what they were about
@@ -47,7 +47,7 @@ class TrainingData:
 
     @property
     def learned_record(self) -> Judgements:
-        """About the labels that a model learns: today's, or their parts."""
+        """The judgements about the labels that a model learns: today's, or their parts."""
         return self.parts.record if self.parts else self.judgements
 
     @cached_property
@@ -55,11 +55,11 @@ class TrainingData:
         return self.frame.described(self.parts.descriptions) if self.parts and self.described else self.described
 
     def table_of(self, record: Judgements) -> EvidenceTable:
-        """With a record about the labels of `learned_record`."""
+        """Return the table with another record as its evidence. It must be about the labels of `learned_record`."""
         return EvidenceTable(self.frame, record.evidence, self._learned_descriptions, copy_groups=self.copy_groups)
 
     def with_replies(self, replies: Sequence[Reply]) -> "TrainingData":
-        """In place of its own."""
+        """Return a copy with these replies in place of those that were read."""
         record = self.judgements.without_replies.with_replies(replies)
         return replace(self, judgements=record, parts=self.parts and self.parts.with_replies(replies))
 
@@ -68,10 +68,12 @@ class TrainingData:
         return [cell.strip() for cell in self.cells[self.options.id]] if self.options.id else []
 
     def describe_columns(self, recipe: Recipe) -> Iterator[tuple[str, str]]:
+        """Yield each column's name, and how it was read."""
         for column, step in zip(self.frame.columns, recipe.steps, strict=True):
             missing = column.count_missing()
             filled = "imputed with the median" if column.kind in ("number", "vector") else "left blank"
-            yield column.name, step.describe() + f"; {missing} missing, {filled}" * bool(missing)
+            note = f"; {missing} missing, {filled}" if missing else ""
+            yield column.name, step.describe() + note
             if quoting := column.count_quoting():
                 fate = (
                     "left out" if column.name in recipe.unquoted else "read too, as the evidence shows that they matter"
@@ -94,6 +96,7 @@ class TrainingData:
         yield from (("(encoding)", encoding_note(path, encoding)) for path, encoding in self.encodings)
 
     def describe_evidence(self) -> Iterator[tuple[str, str]]:
+        """Yield where each kind of evidence came from, and how much of it there is."""
         known = self.table.evidence
         options = self.options
         has_answers = known.yes.nnz + known.no.nnz > 0
@@ -108,22 +111,19 @@ class TrainingData:
         if has_answers or (options.answers and not known.audited.any()):
             yes = known.yes.sum()
             no = known.no.sum()
-            torn = known.yes.multiply(known.no).count_nonzero()
-            yield (
-                "(answers)",
-                f"{yes + no} answers, {yes} yes and {no} no" + f"; {torn} questions have both" * bool(torn),
-            )
+            n_disputed = known.yes.multiply(known.no).count_nonzero()
+            note = f"; {n_disputed} questions have both" if n_disputed else ""
+            yield "(answers)", f"{yes + no} answers, {yes} yes and {no} no{note}"
         if added := len(self.judgements.additions):
             yield "(added)", f"{added} labels that people added to screens"
-        for edits in (edits for edits in known.edits if edits.is_feedback):
-            yield edits.source, f"feedback on {len(edits.rows)} rows, {edits.is_changed.sum()} of them changed"
-        for own in known.guesses:
-            yield own.source, f"guesses on {len(own.rows)} rows"
+        for edits in known.edits:
+            if edits.is_feedback:
+                yield edits.source, f"feedback on {len(edits.rows)} rows, {edits.is_changed.sum()} of them changed"
+        for guesses in known.guesses:
+            yield guesses.source, f"guesses on {len(guesses.rows)} rows"
         yield from (("(left out)", f"{count} judgements about {kind}") for kind, count in self.left_out)
         for column in filter(None, (options.offered, options.not_offered)):
-            yield (
-                column,
-                f"{np.count_nonzero((~known.offers).sum(1)[known.offer_of_row])} rows were not offered every label",
-            )
-        described = f", {sum(map(bool, self.descriptions))} described" * any(self.descriptions)
+            n_limited = np.count_nonzero(~known.offers.all(1)[known.offer_of_row])
+            yield column, f"{n_limited} rows were not offered every label"
+        described = f", {sum(map(bool, self.descriptions))} described" if any(self.descriptions) else ""
         yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"

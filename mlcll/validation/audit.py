@@ -26,7 +26,7 @@ class Metrics:
 
 
 def set_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> Metrics:
-    """From whole label sets, (n, K)."""
+    """Compute the metrics against whole label sets. All three arguments are (n, K)."""
     overall = {name: float(value) for name, value in formulas.all_metrics(scores, predicted, truth).items()}
     overall["label_average_precision"] = formulas.label_average_precision(scores, truth) or math.nan
     hits, predictions, occurrences = formulas.set_totals(predicted, truth)
@@ -43,22 +43,24 @@ def set_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) ->
 
 
 def metrics_on_answers(
-    cells: JudgedCells, confidences: np.ndarray, said_yes: np.ndarray, n_labels: int, are_chances: bool
+    cells: JudgedCells, confidences: np.ndarray, said_yes: np.ndarray, n_labels: int, are_probabilities: bool
 ) -> Metrics:
-    """`confidences` and `said_yes` are the model's, one for each of the `cells`."""
+    """Compute the metrics against answers. `confidences` and `said_yes` are the model's, one for each of `cells`."""
 
-    def estimates(own: np.ndarray | slice) -> dict[str, Measured]:
-        is_yes = cells.is_yes[own]
-        rows = cells.rows[own]
+    def estimates(selected: np.ndarray | slice) -> dict[str, Measured]:
+        is_yes = cells.is_yes[selected]
+        rows = cells.rows[selected]
         return {
-            "accuracy": answer_metrics.accuracy(said_yes[own] == is_yes, rows),
-            "auc": answer_metrics.auc(confidences[own], is_yes, rows),
-            "log_loss": answer_metrics.log_loss(confidences[own], is_yes, rows) if are_chances else UNDEFINED,
+            "accuracy": answer_metrics.accuracy(said_yes[selected] == is_yes, rows),
+            "auc": answer_metrics.auc(confidences[selected], is_yes, rows),
+            "log_loss": answer_metrics.log_loss(confidences[selected], is_yes, rows)
+            if are_probabilities
+            else UNDEFINED,
         }
 
     overall = estimates(slice(None))
     by_label = [estimates(cells.labels == j) for j in range(n_labels)]
-    return Metrics(overall, {name: [own[name] for own in by_label] for name in overall})
+    return Metrics(overall, {name: [of_label[name] for of_label in by_label] for name in overall})
 
 
 def shown(value: Any) -> str:
@@ -68,7 +70,7 @@ def shown(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """For JSON, which has no NaN."""
+    """Return the value in types that JSON can hold, with None for NaN."""
     if isinstance(value, Measured):
         return None if math.isnan(value.value) else value._asdict()
     if isinstance(value, dict):
@@ -81,9 +83,9 @@ class Evaluation:
     """What `Tagger.evaluate` found. Print it to see its tables.
 
     Attributes:
-        overall: The model's figure by metric. On answers, each is a tuple of `value`, `low` and `high`.
-        floor: The same for the floor.
-        per_label: By label, its counts and figures.
+        overall: The model's value of each metric. On answers, each is a tuple of `value`, `low` and `high`.
+        floor: The same for the floor, the baseline that uses no features.
+        per_label: By label, its counts and metrics.
         thresholds: Those picked for an aim, or None: `values` (K,) and cross-validated `precision`, `recall` and `f1`.
     """
 
@@ -97,12 +99,14 @@ class Evaluation:
     thresholds: Thresholds | None = None
 
     def label_means(self) -> dict[str, float]:
-        """On answers: each metric's mean over the labels that have it."""
-        names = [name for name, value in self.overall.items() if isinstance(value, Measured)]
-        defined = {
-            name: [own[name].value for own in self.per_label.values() if own[name] is not UNDEFINED] for name in names
-        }
-        return {name: float(np.mean(values)) for name, values in defined.items() if values}
+        """Return each metric's mean over the labels for which it is defined. It is empty except on answers."""
+        means = {}
+        for name, overall in self.overall.items():
+            if isinstance(overall, Measured):
+                values = [metrics[name].value for metrics in self.per_label.values() if metrics[name] is not UNDEFINED]
+                if values:
+                    means[name] = float(np.mean(values))
+        return means
 
     def overall_rows(self) -> list[tuple[str, ...]]:
         rows = [(name, shown(value), shown(self.floor[name])) for name, value in self.overall.items()]
@@ -120,22 +124,25 @@ class Evaluation:
             yield tuple(f"{values[place]:.3f}" for values in (*curve, curve.f1))
 
     def notes(self) -> list[str]:
-        yeses = np.array([own.get("yes", own.get("rows")) for own in self.per_label.values()])
+        yeses = np.array([counts.get("yes", counts.get("rows")) for counts in self.per_label.values()])
         advice = short_of_yeses(yeses, list(self.per_label)) if self.label_means() else []
         return advice + ([str(self.thresholds)] if self.thresholds else [])
 
     def __str__(self) -> str:
         names = next(iter(self.per_label.values()))
-        labels = [("label", *names), *((label, *map(shown, own.values())) for label, own in self.per_label.items())]
+        labels = [
+            ("label", *names),
+            *((label, *map(shown, metrics.values())) for label, metrics in self.per_label.items()),
+        ]
         tables = aligned(self.overall_rows()), aligned(labels), aligned(list(self._curve_rows()))
         return "\n\n".join([self.heading, *tables, *self.notes()])
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, as `mlcll evaluate --json` prints them."""
+        """Return plain values, as `mlcll evaluate --json` prints them."""
         overall = self.overall | {f"label_{name}": value for name, value in self.label_means().items()}
         content = {"format": JSON_FORMAT, "version": JSON_VERSION, "method": self.method, "rows": self.n_rows}
         content |= {"overall": overall, "floor": self.floor, "per_label": self.per_label}
         if picked := self.thresholds:
-            figures = {name: getattr(picked, name) for name in ("aim", "precision", "recall", "f1")}
-            content["thresholds"] = {"values": dict(zip(self.per_label, picked.values.tolist(), strict=True))} | figures
+            outcome = {name: getattr(picked, name) for name in ("aim", "precision", "recall", "f1")}
+            content["thresholds"] = {"values": dict(zip(self.per_label, picked.values.tolist(), strict=True))} | outcome
         return dict(_plain(content))

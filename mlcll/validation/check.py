@@ -35,9 +35,10 @@ _CROSS_FIT_VARIANCE = 2.0
 
 @dataclass(frozen=True)
 class Gains:
-    """One fold's held-out rows. `values` is (rows, 2): the gain over the floor, and over a second featureless rival.
+    """The gains on one fold's held-out rows.
 
-    With little evidence a label the floor is noisy, and a model could beat it with no help from its features.
+    `values` is (rows, 2): the gain over the floor, and over a second baseline that uses no features. With little
+    evidence for each label the floor is noisy, and a model could beat it with no help from its features.
     """
 
     values: np.ndarray
@@ -45,7 +46,7 @@ class Gains:
     places: np.ndarray | slice = field(default_factory=lambda: slice(None))  # of those rows, among the fold's
 
     def by_unit(self, units: np.ndarray) -> "Gains":
-        """One line for the rows of each unit, as copies of a row are no further evidence about new rows."""
+        """Average the gains within each group of copies, since a copy is no further evidence about new rows."""
         _, members, sizes = np.unique(units[self.places], return_inverse=True, return_counts=True)
         return Gains(np.column_stack([np.bincount(members, gains) / sizes for gains in self.values.T]), self.judge)
 
@@ -77,6 +78,7 @@ class Check:
 
     @classmethod
     def from_gains(cls, folds: Sequence[Gains], near_misses: bool = False) -> "Check":
+        """Pool the folds' gains over whichever baseline is harder to beat."""
         both = np.vstack([fold.values for fold in folds])
         judge = folds[0].judge
         if len(both) < _FEWEST_ROWS or near_misses:
@@ -88,7 +90,7 @@ class Check:
         return cls(gain, gain - margin, gain + margin, len(gains), judge)
 
     def describe(self) -> str:
-        """The verdict in words, with what it assumes."""
+        """Return the verdict in words, with what it assumes."""
         title, evidence, assumption = _WORDS[self.judge]
         if self.near_misses:
             return f"{title}: failed, as {_NEAR_MISSES}."
@@ -114,14 +116,14 @@ class Check:
 
 
 def _corrected_as_audits(evidence: Evidence) -> Evidence:
-    """Only a row that someone changed is sure to have been read."""
+    """Return the rows that someone corrected as audited rows. Only those are sure to have been read."""
     changed = [edits.is_changed for edits in evidence.edits if edits.is_feedback]
     is_read = np.any([np.zeros(evidence.shape[0], bool), *changed], axis=0)
     return Evidence.of(audited=is_read, audit=evidence.final_sets()[0].multiply(is_read[:, None]))
 
 
 def _judge(evidence: Evidence) -> tuple[str, np.ndarray]:
-    """The most trustworthy kind of evidence that enough rows have, and those rows."""
+    """Return the most trustworthy kind of evidence that enough rows have, and those rows."""
     having = {
         "answers": evidence.audited | (np.diff(evidence.yes.indptr) + np.diff(evidence.no.indptr) > 0),
         "feedback": _corrected_as_audits(evidence).audited,
@@ -132,21 +134,22 @@ def _judge(evidence: Evidence) -> tuple[str, np.ndarray]:
     return kind, np.flatnonzero(having[kind])
 
 
-def _answer_gains(chances: np.ndarray, floor: np.ndarray, held: Evidence, judge: str) -> Gains:
+def _answer_gains(probabilities: np.ndarray, floor: np.ndarray, held: Evidence, judge: str) -> Gains:
+    """Return how much lower the squared error on each row's answers is than under the two baselines."""
     yes, no = held.answer_counts()
 
-    def errors(p: np.ndarray) -> np.ndarray:
-        return yes.multiply((1 - p) ** 2).sum(1) + no.multiply(p**2).sum(1)
+    def errors(predicted: np.ndarray) -> np.ndarray:
+        return yes.multiply((1 - predicted) ** 2).sum(1) + no.multiply(predicted**2).sum(1)
 
     counts = (yes + no).sum(1)
-    rivals = (floor, np.broadcast_to(chances.mean(0), chances.shape))
-    gains = np.column_stack([errors(rival) - errors(chances) for rival in rivals])
+    baselines = (floor, np.broadcast_to(probabilities.mean(0), probabilities.shape))
+    gains = np.column_stack([errors(baseline) - errors(probabilities) for baseline in baselines])
     answered = np.flatnonzero(counts)
     return Gains(gains[answered] / counts[answered, None], judge, answered)
 
 
 def _choice_gains(scores: np.ndarray, floor: np.ndarray, chosen: np.ndarray, ranked: np.ndarray) -> np.ndarray:
-    """How much lower the chosen labels stand among the `ranked` ones, than under the floor and by chance."""
+    """Return how much lower the chosen labels rank among the `ranked` ones than under the floor, and by chance."""
 
     def exposure(values: np.ndarray) -> np.ndarray:
         return mark_exposure(np.where(ranked, values, np.finfo(np.float32).min), chosen)
@@ -155,7 +158,7 @@ def _choice_gains(scores: np.ndarray, floor: np.ndarray, chosen: np.ndarray, ran
 
 
 def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fold) -> Gains:
-    """How much better than the floor the model does on each held-out row. Pass a list to `Check.from_gains`."""
+    """Return the model's gain over the floor on each held-out row. Pass a list of these to `Check.from_gains`."""
     training = evidence.take(fold.train.rows)
     held = evidence.take(fold.test)
     judge = _judge(evidence)[0]
@@ -164,8 +167,8 @@ def fold_gains(scorer: Scorer, scores: np.ndarray, evidence: Evidence, fold: Fol
         held = _corrected_as_audits(held)
     floor = floor_scorer(training).scores(scores)
     if judge in ("answers", "feedback"):
-        chances = scorer.confidences(scores) if scorer.gives_probabilities else expit(scores)
-        return _answer_gains(chances, floor, held, judge)
+        probabilities = scorer.confidences(scores) if scorer.gives_probabilities else expit(scores)
+        return _answer_gains(probabilities, floor, held, judge)
     # A label that only held-out rows name is on the list because of them, so it cannot be judged by them.
     ranked = held.offered() & (getattr(training, judge).sum(0) > 0)
     chosen = getattr(held, judge).toarray() & ranked
@@ -188,6 +191,7 @@ def run_check(method: Method, table: EvidenceTable, seed: int) -> Check:
             # A model from fewer rows is weaker, so the cap can only understate the gain.
             stride = math.ceil(len(training) / _MOST_TRAINING_ROWS)
             folds.append(Fold(TrainingRows(training[::stride], split.train.seed), judging[is_held[judging]]))
-    fitted = out_of_fold(method, table, folds)
-    gains = (fold_gains(*fit, table.evidence, fold) for fold, fit in zip(folds, fitted, strict=True))
-    return Check.from_gains([of_rows.by_unit(units[fold.test]) for fold, of_rows in zip(folds, gains, strict=True)])
+    gains = []
+    for fold, (scorer, scores) in zip(folds, out_of_fold(method, table, folds), strict=True):
+        gains.append(fold_gains(scorer, scores, table.evidence, fold).by_unit(units[fold.test]))
+    return Check.from_gains(gains)

@@ -13,6 +13,7 @@ _ENOUGH_UNITS = 30
 
 
 def _first_equal_lines(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
+    """Return, for each row, the first row of its group that has the same judgements."""
     known = table.evidence
     parts = known.marks, known.yes, known.no, known.named, known.audited, known.audit, known.offer_of_row
     edited = (part for edits in known.edits for part in (edits.turns > 0, edits.shown, edits.final))
@@ -20,7 +21,7 @@ def _first_equal_lines(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
 
 
 def _occurrence_numbers(keys: np.ndarray) -> np.ndarray:
-    """0 for the first row with its key, 1 for the second, and so on."""
+    """Return 0 for the first row with its key, 1 for the second, and so on."""
     order = np.argsort(keys, kind="stable")
     numbers = np.empty(len(keys), dtype=int)
     numbers[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
@@ -28,7 +29,7 @@ def _occurrence_numbers(keys: np.ndarray) -> np.ndarray:
 
 
 def _counted_once(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
-    """The rows that are left when the lines' counts in each group are divided by their greatest common divisor."""
+    """Return the rows that are left when the lines' counts in each group are divided by their greatest divisor."""
     informed = table.evidence.informed
     n_rows = len(groups)
     if np.array_equal(groups, np.arange(n_rows)):
@@ -44,21 +45,22 @@ def _counted_once(table: EvidenceTable, groups: np.ndarray) -> np.ndarray:
 
 
 def original_rows(table: EvidenceTable) -> np.ndarray:
-    """The rows that are no copies, and no near copies with the same judgements.
+    """Return the rows that are neither copies nor near copies with the same judgements.
 
-    A table given twice equals the table given once, while counts that arose by chance keep their proportions.
+    A table given twice then equals the table given once, while counts that arose by chance keep their proportions.
     """
     rows = _counted_once(table, first_copies(table.features))
     if table.copy_groups is None:
         return rows
     table = table.take(rows)
-    return rows[_counted_once(table, first_copies(np.where(table.evidence.informed, table.copies(), -1 - rows)))]
+    keys = np.where(table.evidence.informed, table.copies(), -1 - rows)  # a row without evidence is a group of one
+    return rows[_counted_once(table, first_copies(keys))]
 
 
 def items(table: EvidenceTable) -> np.ndarray | None:
-    """(n,): for each row, the first with equal features.
+    """Return, for each row, the first row with equal features.
 
-    None where most lines recur even after `original_rows`, as the features are then too coarse to name an item.
+    Return None if most lines recur even after `original_rows`, as the features are then too coarse to identify an item.
     """
     groups = first_copies(table.features)
     has_copies = not np.array_equal(groups, np.arange(len(groups)))
@@ -66,9 +68,10 @@ def items(table: EvidenceTable) -> np.ndarray | None:
 
 
 def split_units(table: EvidenceTable, judging: np.ndarray) -> np.ndarray:
-    """(n,): the first row of those that a check holds out together: all that may be near copies of one another.
+    """Return, for each row, the first row of the group that a check holds out together.
 
-    Only the sure ones, if that would leave too few units among the `judging` rows.
+    A group is all the rows that may be near copies of one another. It is only the sure ones if that would leave too few
+    groups among the `judging` rows.
     """
     if (equal_rows := items(table)) is None:
         return np.arange(len(table.evidence.audited))

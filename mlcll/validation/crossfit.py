@@ -22,11 +22,11 @@ def out_of_fold(
     watcher: Watcher | None = None,
     evidence_for: Callable[[TrainingRows], Evidence] | None = None,
 ) -> Iterator[tuple[Scorer, np.ndarray]]:
-    """Each fold's model, and its scores on that fold's test rows. `evidence_for` gives each fold its own evidence."""
+    """Yield each fold's model and its scores on the fold's test rows. `evidence_for` gives a fold's own evidence."""
     if evidence_for:
         for index, fold in enumerate(folds):
-            own = dataclasses.replace(table, evidence=evidence_for(fold.train))
-            yield from out_of_fold(method, own, [fold], SomeFolds(watcher, [index]) if watcher else None)
+            fold_table = dataclasses.replace(table, evidence=evidence_for(fold.train))
+            yield from out_of_fold(method, fold_table, [fold], SomeFolds(watcher, [index]) if watcher else None)
         return
     fitted = fit_models(method, table, [fold.train for fold in folds], watcher)
     for (_, features, scorer), fold in zip(fitted, folds, strict=True):
@@ -36,7 +36,10 @@ def out_of_fold(
 def fit_models(
     method: Method, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
 ) -> Iterator[tuple[Any, Matrix, Scorer]]:
-    """The one way to a model. Per fold: the recipe that its training rows gave, all rows' features, and the scorer."""
+    """Fit the method on each fold. Every model in mlcll is fitted here.
+
+    For each fold it yields the recipe that its training rows gave, the features of all rows, and the scorer.
+    """
     if refused := [words for kind, words in KINDS.items() if kind in table.evidence.kinds - method.uses]:
         used = listed(words for kind, words in KINDS.items() if kind in method.uses)
         raise MlcllError(f"this method cannot use {listed(refused)}: it takes only {used}; method auto takes them all")
@@ -48,6 +51,6 @@ def fit_models(
         return
     for index, fold in enumerate(folds):
         recipe = fit_recipe(take_rows(table.features, fold.rows), table.descriptions, table.evidence.take(fold.rows))
-        own = encoded(table, recipe)
-        (scorer,) = method.fit_folds(own, [fold], SomeFolds(watcher, [index]) if watcher else None)
-        yield recipe, own.features, scorer
+        fold_table = encoded(table, recipe)
+        (scorer,) = method.fit_folds(fold_table, [fold], SomeFolds(watcher, [index]) if watcher else None)
+        yield recipe, fold_table.features, scorer

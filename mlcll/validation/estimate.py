@@ -1,6 +1,6 @@
 """How good a tagger would be on new rows, and what more answers would add, from the answers that it learned from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,25 +8,25 @@ import numpy as np
 
 from mlcll.core.errors import listed
 from mlcll.core.seeds import generator
-from mlcll.validation.recalibration import Judged, true_counts
+from mlcll.validation.recalibration import Counts, Judged, true_counts
 
 FEWEST_SPOT_CHECKS = 15
 _WIDEST_FOR_A_NUMBER = 0.3
 _WIDEST_OF_USE = 0.5
 _NEAR_AN_END = 0.05  # an interval that comes this near to 0 or 1 goes all the way
-# Twice the answers add about so much times F1 (1 - F1), and less past so many answers a label, by this power.
-_GAIN = 0.19
-_ANSWERS_A_LABEL = 20
-_DIMINISHING = 0.6
-_LUCK = 0.01
-_SMALL_GAIN = 0.012
-_BEYOND_THE_FOLDS = 0.015, 0.016  # what the tagger has over a fit without a fifth of the answers: mean and deviation
+_GAIN = 0.19  # doubling the answers adds about this times F1 (1 - F1) to F1
+_ANSWERS_A_LABEL = 20  # beyond this many answers for each label, that gain shrinks
+_DIMINISHING = 0.6  # the power by which it shrinks
+_LUCK = 0.01  # added to each side of the gain's interval
+_SMALL_GAIN = 0.012  # up to this gain, it is time to stop
+# The mean and standard deviation of how much better the tagger is than a fit without a fifth of the answers.
+_BEYOND_THE_FOLDS = 0.015, 0.016
 _NEEDY_LABELS = 5
 _COLUMNS = [f"{name}{end}" for name in ("precision", "recall") for end in ("", "_low", "_high")]
 
 
 class Interval(NamedTuple):
-    """An estimate and its 95% interval. In words, a wide one is a range alone."""
+    """An estimate and its 95% interval. A wide one is printed as a range alone."""
 
     value: float
     low: float
@@ -55,9 +55,9 @@ class LabelEstimate(NamedTuple):
 
     @property
     def telling(self) -> dict[str, Interval]:
-        """Those of its figures whose range rules out at least half of all values."""
-        figures = {"precision": self.precision, "recall": self.recall}
-        return {name: own for name, own in figures.items() if own.high - own.low <= _WIDEST_OF_USE}
+        """Its precision and recall, each only if its interval rules out at least half of all values."""
+        metrics = {"precision": self.precision, "recall": self.recall}
+        return {name: interval for name, interval in metrics.items() if interval.high - interval.low <= _WIDEST_OF_USE}
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Estimate:
         """A DataFrame by label: `precision` and `recall`, each with `_low` and `_high`, `answers` and `need`."""
         import pandas
 
-        rows = [(*own.precision, *own.recall, own.answers, own.need) for own in self.by_label.values()]
+        rows = [(*label.precision, *label.recall, label.answers, label.need) for label in self.by_label.values()]
         return pandas.DataFrame(rows, pandas.Index(list(self.by_label), name="label"), [*_COLUMNS, "answers", "need"])
 
     @property
@@ -101,8 +101,10 @@ class Estimate:
 
     @property
     def trend(self) -> str:
-        """ "level" if it is time to stop, "rising" if more answers would help, and else "unclear"."""
-        return "unclear" if self.is_nonsense else "level" if self.gain.value <= _SMALL_GAIN else "rising"
+        """Either "level" if it is time to stop, "rising" if more answers would help, or "unclear"."""
+        if self.is_nonsense:
+            return "unclear"
+        return "level" if self.gain.value <= _SMALL_GAIN else "rising"
 
     @property
     def advice(self) -> str:
@@ -121,9 +123,11 @@ class Estimate:
 
 
 def _share_intervals(draws: np.ndarray) -> list[Interval]:
+    """Return an interval for each column of draws of a share."""
     value, low, high = np.quantile(draws, [0.5, 0.025, 0.975], axis=0)
-    ends = np.where(low < _NEAR_AN_END, 0, low), np.where(high > 1 - _NEAR_AN_END, 1, high)
-    return list(map(Interval, value.tolist(), *(own.tolist() for own in ends)))
+    low = np.where(low < _NEAR_AN_END, 0, low)
+    high = np.where(high > 1 - _NEAR_AN_END, 1, high)
+    return list(map(Interval, value.tolist(), low.tolist(), high.tolist()))
 
 
 def _gain(f1: float, answers_a_label: float) -> Interval:
@@ -132,39 +136,46 @@ def _gain(f1: float, answers_a_label: float) -> Interval:
     return Interval(gain, gain / 4 - _LUCK, 1.8 * gain + _LUCK)
 
 
+def _label_estimates(counts: Counts, answers: np.ndarray) -> list[LabelEstimate]:
+    """Return an estimate for each label. `answers` holds the number of answers about each."""
+    missed, right = counts.by_label.transpose(2, 0, 1)
+    precisions = _share_intervals(right / np.where(counts.predictions > 0, counts.predictions, np.nan))
+    recalls = _share_intervals(right / (right + missed + 1e-9))
+    if counts.is_nonsense:  # such answers show nothing of the labels that are missed
+        recalls = [Interval(recall.value, 0, 1) for recall in recalls]
+    errors = np.median(missed + counts.predictions - right, axis=0) / (answers + _ANSWERS_A_LABEL)
+    needs = errors / (errors.sum() + 1e-9)
+    return list(map(LabelEstimate, precisions, recalls, answers.tolist(), needs.tolist()))
+
+
 def estimate(logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: Sequence[str]) -> Estimate | None:
-    """From a random sample of rows' (n, K) left-out logits and their sets. None while there are too few spot checks."""
-    if (spot_checks := int(judged.is_spot_check.sum())) < FEWEST_SPOT_CHECKS:
+    """Estimate the quality from the (n, K) left-out logits and predicted sets of a random sample of rows.
+
+    Return None while there are too few spot checks.
+    """
+    spot_checks = int(judged.is_spot_check.sum())
+    if spot_checks < FEWEST_SPOT_CHECKS:
         return None
-    counts = true_counts(logits, predicted, judged, rng := generator(0, "estimate"))
+    rng = generator(0, "estimate")
+    counts = true_counts(logits, predicted, judged, rng)
     hits = counts.overall[:, 1]
     true = counts.overall.sum(1) + 1e-9
-    predictions = counts.predictions.sum()
-    shares = np.array([hits / max(predictions, 1), hits / true])
-    # Less of it near 0 and 1, where there is no room.
+    shares = np.array([hits / max(counts.predictions.sum(), 1), hits / true])
+    # The tagger's lead over the folds' models shrinks near 0 and 1, where there is no room for it.
     shares += rng.normal(*_BEYOND_THE_FOLDS, shares.shape) * np.minimum(1, 10 * np.minimum(shares, 1 - shares))
-    precision, recall = shares.clip(1e-9, 1)
-    overall = _share_intervals(np.column_stack([precision, recall, 2 / (1 / precision + 1 / recall)]))
-    answers = np.bincount(judged.labels, minlength=len(labels))
-    missed, right = counts.by_label.transpose(2, 0, 1)
-    errors = np.median(missed + counts.predictions - right, axis=0) / (answers + _ANSWERS_A_LABEL)
-    by_label: Iterable[LabelEstimate] = map(
-        LabelEstimate,
-        _share_intervals(right / np.where(counts.predictions > 0, counts.predictions, np.nan)),
-        _share_intervals(right / (right + missed + 1e-9)),
-        answers.tolist(),
-        (errors / (errors.sum() + 1e-9)).tolist(),
-    )
-    if counts.is_nonsense:  # such answers show nothing of the labels that are missed
-        overall[1:] = (Interval(own.value, 0, 1) for own in overall[1:])
-        by_label = [own._replace(recall=Interval(own.recall.value, 0, 1)) for own in by_label]
+    precisions, recalls = shares.clip(1e-9, 1)
+    precision, recall, f1 = _share_intervals(np.column_stack([precisions, recalls, 2 / (1 / precisions + 1 / recalls)]))
+    if counts.is_nonsense:
+        recall = Interval(recall.value, 0, 1)
+        f1 = Interval(f1.value, 0, 1)
+    by_label = _label_estimates(counts, np.bincount(judged.labels, minlength=len(labels)))
     return Estimate(
         len(judged.labels),
         spot_checks,
-        precision=overall[0],
-        recall=overall[1],
-        f1=overall[2],
-        gain=_gain(overall[2].value, len(judged.labels) / len(labels)),
+        precision=precision,
+        recall=recall,
+        f1=f1,
+        gain=_gain(f1.value, len(judged.labels) / len(labels)),
         cardinality=Interval.of(true / len(logits)),
         is_nonsense=counts.is_nonsense,
         by_label=dict(zip(labels, by_label, strict=True)),

@@ -22,8 +22,8 @@ class Gap(NamedTuple):
 
 
 def _find_gaps(evidence: Evidence) -> list[Gap]:
-    """Among the rows that are said to have offered each label."""
-    (n_rows, n_labels) = evidence.shape
+    """Return the stretches without a mark that are too wide for chance, among the rows that offered each label."""
+    n_rows, n_labels = evidence.shape
     by_label = evidence.marks.tocsc()
     shares = np.diff(evidence.marks.indptr) / np.maximum(evidence.offers.sum(1), 1)[evidence.offer_of_row]
     everywhere = np.append(0, shares.cumsum())
@@ -35,21 +35,29 @@ def _find_gaps(evidence: Evidence) -> list[Gap]:
         starts = np.append(0, rows + 1)
         stops = np.append(rows, n_rows)
         widths = (exposure[stops] - exposure[starts]) / exposure[-1]
-        chances = len(widths) * (1 - widths) ** len(rows)
-        for place in np.flatnonzero((widths >= _NARROWEST) & (chances * n_labels < _FALSE_ALARM)):
+        p_values = len(widths) * (1 - widths) ** len(rows)
+        for place in np.flatnonzero((widths >= _NARROWEST) & (p_values * n_labels < _FALSE_ALARM)):
             gaps.append(Gap(label, int(starts[place]), int(stops[place]), float(widths[place])))
     return gaps
 
 
 def _unlike_the_rest(gaps: list[Gap], ridge: KernelRidge) -> list[Gap]:
+    """Return the gaps whose rows can be told from the other rows by their features."""
     inside = np.column_stack([(gap.start <= ridge.rows) & (ridge.rows < gap.stop) for gap in gaps])
-    guesses = ridge.left_out(inside.astype(np.float32))
-    aucs = (auc(own, flags, np.arange(len(flags))) for own, flags in zip(guesses.T, inside.T, strict=True))
-    return [gap for gap, own in zip(gaps, aucs, strict=True) if own.value > _HIGHEST_ALIKE_AUC and own.low > 0.5]
+    predictions = ridge.left_out(inside.astype(np.float32))
+    unlike = []
+    for gap, scores, is_inside in zip(gaps, predictions.T, inside.T, strict=True):
+        separation = auc(scores, is_inside, np.arange(len(is_inside)))
+        if separation.value > _HIGHEST_ALIKE_AUC and separation.low > 0.5:
+            unlike.append(gap)
+    return unlike
 
 
 def suspect_gaps(evidence: Evidence, ridge: KernelRidge) -> tuple[list[Gap], list[Gap]]:
-    """Those whose rows are like the rest, and so cannot all have the label; and those that could be either."""
+    """Return the gaps in which the label was not on offer, and those in which every row might have it instead.
+
+    If a gap's rows are like the rest, they cannot all have the label, so the gap is of the first kind.
+    """
     n_rows = evidence.shape[0]
     gaps = _find_gaps(evidence)
     unlike = _unlike_the_rest(gaps, ridge) if gaps else []
@@ -61,7 +69,7 @@ def suspect_gaps(evidence: Evidence, ridge: KernelRidge) -> tuple[list[Gap], lis
 
 
 def not_offered_in(gaps: list[Gap], evidence: Evidence) -> Evidence:
-    """A row that is known to have the label, or not to, had it on offer."""
+    """Return the evidence with each gap's label not on offer, except in rows that name it or were audited."""
     labels, places = np.unique([gap.label for gap in gaps], return_inverse=True)
     withheld = np.zeros((evidence.shape[0], len(labels)), dtype=bool)
     for gap, place in zip(gaps, places, strict=True):

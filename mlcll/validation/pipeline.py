@@ -1,6 +1,7 @@
 """From evidence to a checked model, for `Tagger` and the estimators. Experiments run the same steps per fold."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -20,10 +21,12 @@ from mlcll.validation.crossfit import fit_models
 from mlcll.validation.vetting import vetted
 
 _SAMPLE_ROWS = 2000
-_LEAST_EXPLAINED = 0.01  # of a label's variance: below it, rows get all but the same probability
+_LEAST_EXPLAINED = 0.01  # share of a label's variance; below it, all rows get nearly the same probability
 
 
 class Fit(NamedTuple):
+    """A fitted model, with its check and what was found out on the way."""
+
     recipe: Any  # None if the features were numbers already
     scorer: Scorer
     floor: ConstantScorer
@@ -35,10 +38,13 @@ class Fit(NamedTuple):
 
 
 def _unlearned(scorer: Scorer, features: Any, known: np.ndarray) -> np.ndarray:
+    """Return (K,) flags for the labels that have no evidence, or whose probability hardly varies between rows."""
     if not scorer.gives_probabilities:
         return ~known
-    chances = scorer.confidences(scorer.scores(features[:: -(-features.shape[0] // _SAMPLE_ROWS)]))
-    return ~known | (chances.var(0) < _LEAST_EXPLAINED * chances.mean(0) * (1 - chances.mean(0)))
+    sample = features[:: math.ceil(features.shape[0] / _SAMPLE_ROWS)]
+    probabilities = scorer.confidences(scorer.scores(sample))
+    means = probabilities.mean(0)
+    return ~known | (probabilities.var(0) < _LEAST_EXPLAINED * means * (1 - means))
 
 
 def fit_and_check(
@@ -51,8 +57,9 @@ def fit_and_check(
     trust_marks: bool = False,
     described: Sequence[bool] | bool = False,
 ) -> Fit:
-    """`described` says which labels have a description."""
-    table = table.take(originals := original_rows(table))
+    """Drop copied lines, vet the marks, fit the method and check it. `described` flags labels with a description."""
+    originals = original_rows(table)
+    table = table.take(originals)
     notes = list[str]()
     if not trust_marks:
         table, notes = vetted(table, labels, "offers" in method.uses, seed)
@@ -60,20 +67,21 @@ def fit_and_check(
     if method.reads_descriptions and table.descriptions is not None:
         known = known | described
     # A label that is never marked would pass for true of every row, and draw probability away from the others.
-    fitted = known if known.sum() >= MIN_LABELS else np.ones_like(known)
-    own = table if fitted.all() else table.take_labels(np.flatnonzero(fitted))
-    ((recipe, features, scorer),) = fit_models(method, own, [TrainingRows(np.arange(len(own.evidence.audited)), seed)])
+    is_fitted = known if known.sum() >= MIN_LABELS else np.ones_like(known)
+    training = table if is_fitted.all() else table.take_labels(np.flatnonzero(is_fitted))
+    all_rows = TrainingRows(np.arange(len(originals)), seed)
+    ((recipe, features, scorer),) = fit_models(method, training, [all_rows])
     if left_out := getattr(scorer, "left_out", None):
         left_out = left_out._replace(rows=originals[left_out.rows])
         scorer = dataclasses.replace(scorer, left_out=None)  # type: ignore[type-var]
     if not known.all():
         warn(f"there is no evidence about {listed(map(repr, compress(labels, ~known)))}, so no row is tagged with it")
-        scorer = SomeLabelsScorer(scorer, fitted, known)
+        scorer = SomeLabelsScorer(scorer, is_fitted, known)
         left_out = left_out and left_out.mapped(scorer.for_all_labels)
     unlearned = _unlearned(scorer, features, known)
     del features
-    can_check = type(method) is not Floor and (own.evidence.informed.any() or not own.evidence.guesses)
-    outcome = run_check(method, own, seed) if check and can_check else None
+    can_check = type(method) is not Floor and (training.evidence.informed.any() or not training.evidence.guesses)
+    outcome = run_check(method, training, seed) if check and can_check else None
     if outcome:
         outcome.warn_if_unproven()
     floor = ConstantScorer(frequency_scorer(table.evidence).values * known)

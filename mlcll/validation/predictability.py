@@ -1,4 +1,4 @@
-"""How well features predict something about the rows, from a quick model that no row has a say in about itself."""
+"""A quick model with leave-one-out predictions, to test how well features predict something about the rows."""
 
 import numpy as np
 from scipy import linalg
@@ -41,5 +41,5 @@ class KernelRidge:
             self._precision = linalg.inv(kernel + 1 + _RIDGE * np.eye(len(kernel), dtype=kernel.dtype))
 
     def left_out(self, targets: np.ndarray) -> np.ndarray:
-        """Each row's (rows, m) targets as the other rows predict them."""
+        """Return the leave-one-out predictions of (rows, m) targets."""
         return targets - self._precision @ targets / self._precision.diagonal()[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 from mlcll.evidence.judgements import Judgements
 from mlcll.methods.auto.people import Reliability, judge_people
 from mlcll.methods.base import LeftOut, Scorer
-from mlcll.validation.answer_metrics import accuracy
+from mlcll.validation.answer_metrics import accuracy, single_answers
 from mlcll.validation.estimate import FEWEST_SPOT_CHECKS, Estimate, estimate
 from mlcll.validation.recalibration import Judged
 
@@ -29,7 +29,7 @@ class SourceError(NamedTuple):
     error: float
     low: float
     high: float
-    checked: int  # the judgements behind those figures
+    checked: int  # the number of judgements that the share is based on
 
     def __str__(self) -> str:
         if not self.checked:
@@ -50,6 +50,10 @@ class DoubtfulAnswer(NamedTuple):
     request: str
     chance_wrong: float
 
+    @property
+    def word(self) -> str:
+        return "yes" if self.is_yes else "no"
+
 
 class Review(NamedTuple):
     sources: list[SourceError]
@@ -58,70 +62,81 @@ class Review(NamedTuple):
 
 
 def _machines(record: Judgements) -> Iterator[SourceError]:
-    counts = record.evidence.answer_counts()
-    yes, no = (own.tocoo() for own in counts)
-    rows, labels = np.hstack([np.repeat([own.row, own.col], own.data, axis=1) for own in (yes, no)])
+    """Yield, for each source of guesses, how often it differs from people's answers."""
+    rows, labels, is_yes = single_answers(record.evidence)
     answered, places = np.unique(rows, return_inverse=True)
-    for own in record.evidence.guesses:
-        said = own.on_rows(answered)[places, labels] - 1 if len(rows) else np.zeros(0)
-        differs = ((said > 0.5) != (np.arange(len(rows)) < yes.sum()))[said >= 0]
-        count = int(own.whole.sum() * own.labels.sum() + np.diff(own.cells.indptr)[~own.whole].sum())
-        yield SourceError(own.source, "guesses", count, *accuracy(differs, rows[said >= 0]), len(differs))
+    for guesses in record.evidence.guesses:
+        said = guesses.on_rows(answered)[places, labels] - 1 if len(rows) else np.zeros(0)
+        is_guessed = said >= 0
+        differs = ((said > 0.5) != is_yes)[is_guessed]
+        count = int(guesses.whole.sum() * guesses.labels.sum() + np.diff(guesses.cells.indptr)[~guesses.whole].sum())
+        yield SourceError(guesses.source, "guesses", count, *accuracy(differs, rows[is_guessed]), len(differs))
 
 
-def _people(record: Judgements, judged: np.ndarray, found: Reliability | None) -> Iterator[SourceError]:
-    figures = {}
-    if found:
-        sources, checked = np.unique(judged["source"], return_counts=True)
-        figures = dict(
-            zip(sources.tolist(), zip(*(own.tolist() for own in (*found[:3], checked)), strict=True), strict=True)
-        )
-    for source, count in zip(
-        *(own.tolist() for own in np.unique(record.answers["source"], return_counts=True)), strict=True
-    ):
-        yield SourceError(
-            record.sources[source] or UNNAMED, "answers", count, *figures.get(source, (math.nan,) * 3 + (0,))
-        )
+def _people(record: Judgements, judged: np.ndarray, reliability: Reliability | None) -> Iterator[SourceError]:
+    """Yield each person's share of wrong answers. `reliability` comes from the `judged` answers."""
+    judged_sources, n_judged = np.unique(judged["source"], return_counts=True)
+    place_of_source = {source: place for place, source in enumerate(judged_sources.tolist())}
+    sources, counts = np.unique(record.answers["source"], return_counts=True)
+    for source, count in zip(sources.tolist(), counts.tolist(), strict=True):
+        name = record.sources[source] or UNNAMED
+        place = place_of_source.get(source)
+        if reliability is None or place is None:
+            yield SourceError(name, "answers", count, math.nan, math.nan, math.nan, 0)
+        else:
+            error = float(reliability.error[place])
+            low = float(reliability.low[place])
+            high = float(reliability.high[place])
+            yield SourceError(name, "answers", count, error, low, high, int(n_judged[place]))
 
 
-def _doubtful(record: Judgements, answers: np.ndarray, people: np.ndarray, found: Reliability) -> list[DoubtfulAnswer]:
-    """Those that are clearly wrong, or as many as seem wrong beyond what the model's own mistakes account for."""
-    chances = found.chance_wrong
-    excess = (found.error - _MODELS_OWN_ERROR).clip(min=0)[people].sum()
-    count = min(max(int(excess), (chances > _CLEARLY_WRONG).sum()), (chances > _DOUBTFUL_FROM).sum(), _MOST_DOUBTFUL)
-    worst = np.argsort(-chances)[:count]
+def _doubtful(
+    record: Judgements, answers: np.ndarray, people: np.ndarray, reliability: Reliability
+) -> list[DoubtfulAnswer]:
+    """Return the answers that are clearly wrong, or as many as seem wrong beyond the model's own mistakes."""
+    probabilities = reliability.chance_wrong
+    excess = (reliability.error - _MODELS_OWN_ERROR).clip(min=0)[people].sum()
+    count = min(
+        max(int(excess), (probabilities > _CLEARLY_WRONG).sum()), (probabilities > _DOUBTFUL_FROM).sum(), _MOST_DOUBTFUL
+    )
+    worst = np.argsort(-probabilities)[:count]
     return [
         DoubtfulAnswer(
-            int(own["row"]),
-            int(own["label"]),
-            bool(own["value"]),
-            record.sources[own["source"]],
-            own["request"],
-            chance,
+            int(answer["row"]),
+            int(answer["label"]),
+            bool(answer["value"]),
+            record.sources[answer["source"]],
+            answer["request"],
+            probability,
         )
-        for own, chance in zip(answers[worst], chances[worst].tolist(), strict=True)
+        for answer, probability in zip(answers[worst], probabilities[worst].tolist(), strict=True)
     ]
 
 
 def review(record: Judgements, scorer: Scorer, left_out: LeftOut | None) -> Review:
-    """`left_out` is about the record's rows and labels."""
+    """Judge the sources, the answers and the model by `left_out`, which is about the record's rows and labels."""
     answers = record.fair_answers
-    if left_out is None or not len(answers := answers[left_out.places(answers["row"]) >= 0]):
+    if left_out is not None:
+        answers = answers[left_out.places(answers["row"]) >= 0]
+    if left_out is None or not len(answers):
         return Review([*_people(record, answers, None), *_machines(record)], [], None)
-    sharpest = left_out.logits
-    if left_out.cross_fit and np.count_nonzero(answers["one_in"]) >= FEWEST_SPOT_CHECKS:
-        left_out = left_out._replace(logits=left_out.cross_fit())
     cells = (left_out.places(answers["row"]), answers["label"])
     is_yes = answers["value"] == 1
-    logits = left_out.logits[cells].astype(float)
-    predicted = scorer.sets(left_out.logits)
     people = np.unique(answers["source"], return_inverse=True)[1]
-    found = judge_people(people, questions := np.ravel_multi_index(cells, predicted.shape), is_yes, logits)
-    # Left out one at a time, an answer is judged by a model that has seen more than a cross-fit has.
-    doubtful = _doubtful(
-        record, answers, people, judge_people(people, questions, is_yes, sharpest[cells].astype(float))
+    questions = np.ravel_multi_index(cells, left_out.logits.shape)
+
+    # Single answers are judged by the leave-one-out logits, whose model has seen more than a cross-fit's has.
+    logits = left_out.logits
+    reliability = judge_people(people, questions, is_yes, logits[cells].astype(float))
+    doubtful = _doubtful(record, answers, people, reliability)
+    if left_out.cross_fit and np.count_nonzero(answers["one_in"]) >= FEWEST_SPOT_CHECKS:
+        logits = left_out.cross_fit()
+        reliability = judge_people(people, questions, is_yes, logits[cells].astype(float))
+
+    predicted = scorer.sets(logits)
+    errors = np.where(reliability.weights < 1, reliability.error.clip(max=0.5), 0)[people]
+    judged = Judged(
+        logits[cells].astype(float), predicted[cells], answers["label"], is_yes, answers["one_in"] > 0, errors
     )
-    errors = np.where(found.weights < 1, found.error.clip(max=0.5), 0)[people]
-    judged = Judged(logits, predicted[cells], answers["label"], is_yes, answers["one_in"] > 0, errors)
-    quality = estimate(left_out.logits[left_out.is_sampled], predicted[left_out.is_sampled], judged, record.labels)
-    return Review([*_people(record, answers, found), *_machines(record)], doubtful, quality)
+    quality = estimate(logits[left_out.is_sampled], predicted[left_out.is_sampled], judged, record.labels)
+    return Review([*_people(record, answers, reliability), *_machines(record)], doubtful, quality)

@@ -45,13 +45,13 @@ class PrecisionCurve(NamedTuple):
 
 
 def _folds(n_rows: int, repeat: int) -> np.ndarray:
-    """(n,). A row's fold does not depend on how many rows follow it."""
+    """Return the fold of each of n rows. A row's fold does not depend on how many rows follow it."""
     keys = generator(repeat, "thresholds").random((-(-n_rows // _FOLDS), _FOLDS))
     return keys.argsort().ravel()[:n_rows]
 
 
 class Thresholds(NamedTuple):
-    """What was picked, and what picking in this way gives on rows that had no say in it."""
+    """The thresholds that were picked, and the cross-validated metrics of picking them in this way."""
 
     values: np.ndarray  # (K,)
     aim: str
@@ -62,7 +62,7 @@ class Thresholds(NamedTuple):
     min_precision: float = 0.0  # if that was the aim
 
     def without_own_row(self, n_rows: int) -> np.ndarray:
-        """(n, K): the thresholds behind the figures."""
+        """Return (n, K): for each row, the thresholds that were picked without its fold."""
         return self.by_fold[_folds(n_rows, _REPEATS)]
 
     def __str__(self) -> str:
@@ -91,7 +91,7 @@ def _best_f1(cells: JudgedCells) -> float:
 
 
 def _sure_precisions(cells: JudgedCells) -> tuple[np.ndarray, np.ndarray]:
-    """Thresholds, and the lower Clopper-Pearson bound on each one's precision."""
+    """Return the candidate thresholds, and the lower Clopper-Pearson bound on each one's precision."""
     curve = precision_curve(cells)
     hits = np.rint(curve.recall * cells.is_yes.sum())
     misses = np.rint(hits / np.maximum(curve.precision, 1e-12)) - hits
@@ -99,12 +99,15 @@ def _sure_precisions(cells: JudgedCells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pick(cells: JudgedCells, n_labels: int, precision: float | None, per_label: bool) -> np.ndarray:
+    """Return (K,) thresholds that keep `precision`, or if it is None, that give the best F1."""
     if precision is not None:
         thresholds, bounds = _sure_precisions(cells)
         return np.full(n_labels, thresholds[bounds >= precision].min(initial=np.inf))
     values = np.full(n_labels, _best_f1(cells))
+    if not per_label:
+        return values
     yeses = np.bincount(cells.labels[cells.is_yes & np.isfinite(cells.confidences)], minlength=n_labels)
-    for j in np.flatnonzero(yeses) if per_label else ():
+    for j in np.flatnonzero(yeses):
         values[j] += (_best_f1(cells.where(cells.labels == j)) - values[j]) * yeses[j] / (yeses[j] + _YESES_FOR_HALF)
     return values
 
@@ -123,12 +126,14 @@ def _cross_validate(
 
 
 def pick_thresholds(cells: JudgedCells, n_labels: int, least_precision: float | None) -> Thresholds:
-    """For the best micro-F1, or for the most recall at `least_precision` over all labels."""
+    """Pick thresholds for the best micro-F1, or for the most recall at `least_precision` over all labels."""
     if len(np.unique(cells.rows)) < _FEWEST_ROWS or not (cells.is_yes & np.isfinite(cells.confidences)).any():
         raise MlcllError(f"picking thresholds needs {_FEWEST_ROWS} rows with true labels or answers, some of them yes")
     if least_precision is None:
         trial = partial(_cross_validate, cells, n_labels, "the best F1", None)
-        return trial(max((False, True), key=lambda per_label: sum(trial(per_label, own).f1 for own in range(_REPEATS))))
+        f1_of_common = sum(trial(per_label=False, repeat=repeat).f1 for repeat in range(_REPEATS))
+        f1_of_separate = sum(trial(per_label=True, repeat=repeat).f1 for repeat in range(_REPEATS))
+        return trial(per_label=f1_of_separate > f1_of_common)
     option = _cross_validate(cells, n_labels, f"a precision of {least_precision:g}", least_precision, per_label=False)
     if not np.isfinite(option.values).all():
         best = _sure_precisions(cells)[1].max(initial=0)

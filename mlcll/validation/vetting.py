@@ -13,9 +13,8 @@ from mlcll.validation.predictability import KernelRidge
 
 _TRUST = "give --trust-marks (in Python, trust_marks=True)"
 _RARE_SHARE = 0.05  # of the median label's rate of marks
-# Yeses that make a model without the marks, and that can overrule them.
-_YESES_TO_LEARN = 20
-_YESES_TO_OVERRULE = 100
+_YESES_TO_LEARN = 20  # with this many yeses, a model can be fitted without misleading marks
+_YESES_TO_OVERRULE = 100  # with this many, the learner itself sees through such marks
 
 
 def _names(labels: Sequence[object], numbers: Sequence[int] | np.ndarray) -> str:
@@ -31,24 +30,25 @@ def _near_miss_error(kind: str) -> MlcllError:
 
 
 def _without_near_misses(evidence: Evidence) -> tuple[Evidence, list[str]]:
-    (yes, no) = evidence.answer_counts()
+    """Return the evidence with its near misses turned into answers or left out, and a sentence on what was done."""
+    yes, no = evidence.answer_counts()
     empty = Evidence.of(shape=evidence.shape)
-    seen = "The marks look like rejected suggestions"
+    finding = "The marks look like rejected suggestions"
     if yes.nnz + evidence.named.nnz < _YESES_TO_LEARN:
         raise _near_miss_error("marks")
     if not no.nnz:
         answers = Evidence.of(yes=evidence.yes + evidence.named, no=evidence.marks)
-        note = f"{seen}, and the labels that rows have like the accepted ones: together they count as answers."
+        note = f"{finding}, and the labels that rows have like the accepted ones: together they count as answers."
         return evidence.replace(marks=empty.marks, named=empty.named, yes=answers.yes, no=answers.no), [note]
     if yes.nnz < _YESES_TO_OVERRULE:
-        return evidence.replace(marks=empty.marks), [f"{seen}, and are left out."]
+        return evidence.replace(marks=empty.marks), [f"{finding}, and are left out."]
     return evidence, []
 
 
 def _describe(gaps: list[Gap], labels: Sequence[object]) -> str:
     label, start, stop, _ = gaps[0]
     others = [gap.label for gap in gaps if gap.label != label]
-    too = f" (nor, on some stretch, {_names(labels, others)})" * bool(others)
+    too = f" (nor, on some stretch, {_names(labels, others)})" if others else ""
     return f"{labels[label]!r} is never marked on a stretch of {stop - start} rows{too}"
 
 
@@ -56,8 +56,10 @@ def _refuse_rare_labels(evidence: Evidence, labels: Sequence[object]) -> None:
     yes, no = evidence.answer_counts()
     counts = evidence.marks.sum(0)
     is_answered = (yes + no).sum(0) > 0
-    rates = counts / np.maximum(np.bincount(evidence.offer_of_row, minlength=len(evidence.offers)) @ evidence.offers, 1)
-    if len(rare := np.flatnonzero((counts > 0) & ~is_answered & (rates < _RARE_SHARE * np.median(rates)))):
+    times_offered = np.bincount(evidence.offer_of_row, minlength=len(evidence.offers)) @ evidence.offers
+    rates = counts / np.maximum(times_offered, 1)
+    rare = np.flatnonzero((counts > 0) & ~is_answered & (rates < _RARE_SHARE * np.median(rates)))
+    if len(rare):
         raise MlcllError(
             f"few rows are marked with {_names(labels, rare)}, which reads as true of nearly every row. Correct it if "
             f"it is misspelt, or say with --offered where it was on offer; if nearly every row has it, {_TRUST}"
@@ -71,7 +73,7 @@ def has_near_misses(table: EvidenceTable, seed: int) -> bool:
 def vetted(
     table: EvidenceTable, labels: Sequence[object], takes_offers: bool, seed: int
 ) -> tuple[EvidenceTable, list[str]]:
-    """The table to learn from, and a sentence on each thing that was allowed for."""
+    """Return the table to learn from, and a sentence on each thing that was allowed for."""
     evidence = table.evidence
     notes = list[str]()
     if evidence.no.nnz and evidence.kinds <= {"answers", "offers"} and not evidence.yes.nnz:
