@@ -45,7 +45,8 @@ def _suspects(record: Judgements) -> Iterator[_Group]:
     for file in np.setdiff1d(answers["file"], [0]).tolist():
         sources, counts = np.unique(answers["source"][answers["file"] == file], return_counts=True)
         has_many = counts >= _FEWEST_ANSWERS
-        for members in [*([source] for source in sources[has_many]), sources[~has_many]]:
+        alone = [[source] for source in sources[has_many].tolist()]
+        for members in [*alone, sources[~has_many].tolist()]:
             group = _Group(file, frozenset(record.sources[source] for source in members))
             group_answers = group.answers(record)
             n_noes = (group_answers["value"] == 0).sum()

@@ -123,7 +123,7 @@ class TrainingData:
             yield guesses.source, f"guesses on {len(guesses.rows)} rows"
         yield from (("(left out)", f"{count} judgements about {kind}") for kind, count in self.left_out)
         for column in filter(None, (options.offered, options.not_offered)):
-            n_limited = np.count_nonzero(~known.offers.all(1)[known.offer_of_row])
+            n_limited = np.count_nonzero((~known.offers).sum(1)[known.offer_of_row])
             yield column, f"{n_limited} rows were not offered every label"
         described = f", {sum(map(bool, self.descriptions))} described" if any(self.descriptions) else ""
         yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"

@@ -11,7 +11,7 @@ from mlcll.tagger import page
 def test_a_bounded_page_keeps_the_worst_mistakes_and_says_that_it_is_cut(tmp_path, monkeypatch):
     def sections(name):
         tagger = Tagger.load(FIXTURES / "891fd81/models/gdf.mlcll")
-        tagger.evaluate(EXAMPLES / "shipping/audited.csv", true_labels="about", top_k=1, report=tmp_path / name)
+        tagger.evaluate(EXAMPLES / "new_tickets.csv", true_labels="about", top_k=3, report=tmp_path / name)
         html = (tmp_path / name).read_text(encoding="utf-8")
         worst, _, by_label = html.partition("Surest wrong tags")[2].partition("Each label's worst mistakes")
         return worst, by_label

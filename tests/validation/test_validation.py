@@ -34,7 +34,7 @@ def test_repeated_noise_does_not_pass_the_check():
     table = EvidenceTable.of_marks(rng.normal(size=(200, 30)).astype(np.float32), np.eye(4)[rng.integers(4, size=200)])
     # A fifth of the rows come twice: too few for them to look like coarse features.
     repeated = table.take(np.r_[:200, :50])
-    assert len(np.unique(split_units(repeated))) == 200
+    assert len(np.unique(split_units(repeated, np.arange(250)))) == 200
     assert not run_check(method, repeated, 0).beats_floor
 
 
@@ -61,7 +61,7 @@ def test_a_pasted_table_keeps_the_lines_of_the_original(lines, times):
 def test_coarse_features_keep_their_rows():
     x, marks = np.random.default_rng(0).integers(3, size=(2, 600))
     table = EvidenceTable.of_marks(x[:, None].astype(np.float32), np.eye(3)[marks])
-    assert len(original_rows(table)) == len(np.unique(split_units(table))) == 600
+    assert len(original_rows(table)) == len(np.unique(split_units(table, np.arange(600)))) == 600
 
 
 def test_advice_names_labels_short_of_yeses_and_the_need_for_an_audit():
