@@ -11,12 +11,13 @@ import numpy as np
 
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
 from mlcll.core.files import atomic_file
-from mlcll.core.storable import Storable, flatten, restore
+from mlcll.core.storable import Storable, flatten
 from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks
 from mlcll.features.picture_rows import Pictures, Pixels
 from mlcll.features.recipe import Recipe
 from mlcll.methods.base import Scorer
 from mlcll.methods.with_scaling import ScaledScorer
+from mlcll.tagger.migrations import restore_fold
 from mlcll.tagger.reading import InputTable
 from mlcll.training.set_rule import SetRule
 
@@ -108,7 +109,7 @@ class FoldModel(Storable, tag="fold"):
                     raise ValueError(f"its format is {document['format']!r}")
                 if document["version"] > VERSION:
                     raise newer_format_error(path, document["version"], VERSION)
-                model: FoldModel = restore(document["model"], arrays)
+                model: FoldModel = restore_fold(document, arrays)
         except MlcllError:
             raise
         except Exception as error:  # zip, JSON and NumPy each raise their own

@@ -11,8 +11,9 @@ from scipy import sparse
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix, as_matrix, join_columns, stored_values
+from mlcll.features.cells import Cells
 from mlcll.features.focus import Focus, Similarity, find_focus, quotes_matter
-from mlcll.features.frame import Cells, Column, Frame
+from mlcll.features.frame import Column, Frame
 from mlcll.features.long_texts import LengthLimit
 from mlcll.features.meanings import relatedness
 from mlcll.features.picture_rows import Pictures

@@ -19,7 +19,7 @@ from mlcll.evidence.judgements import Judgements
 from mlcll.evidence.label_column import LabelRules
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.responses import holds_responses, read_responses
-from mlcll.features.frame import Cells
+from mlcll.features.cells import Cells
 from mlcll.methods.floor import ConstantScorer
 from mlcll.metrics.formulas import all_metrics, rankable_rows
 from mlcll.tables.text import encoding_note

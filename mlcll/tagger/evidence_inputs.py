@@ -25,7 +25,8 @@ from mlcll.evidence.label_file import Label, read_label_file
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.parts import PartLineage
 from mlcll.evidence.responses import holds_responses, read_responses
-from mlcll.features.frame import Cells, Frame
+from mlcll.features.cells import Cells
+from mlcll.features.frame import Frame
 from mlcll.tables.cells import name_key
 from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tagger.options import FitOptions

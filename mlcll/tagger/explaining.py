@@ -14,7 +14,8 @@ from mlcll.core.errors import MlcllError, file_error, listed
 from mlcll.core.layout import aligned
 from mlcll.core.tables import dense, row_blocks, unit_rows
 from mlcll.evidence.label_column import LabelIndex
-from mlcll.features.frame import Cells, Frame
+from mlcll.features.cells import Cells
+from mlcll.features.frame import Frame
 from mlcll.features.words import without_word, words_in
 from mlcll.tables.sheet import open_sheet
 from mlcll.tagger.model_file import Model

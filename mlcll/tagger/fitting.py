@@ -11,7 +11,8 @@ from mlcll.evidence.joining import RETIRED
 from mlcll.evidence.judgements import Judgements
 from mlcll.evidence.parts import PartLineage, PartRecord
 from mlcll.evidence.responses import holds_responses, question_columns
-from mlcll.features.frame import KINDS, Cells, Frame
+from mlcll.features.cells import Cells
+from mlcll.features.frame import KINDS, Frame
 from mlcll.features.near_copies import copy_groups
 from mlcll.features.text_encoder import TextEncoder, runtime_for
 from mlcll.tables.sheet import Sheet, open_sheet

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlcll.core.errors import file_error, listed, warn
-from mlcll.features.frame import Cells, Frame
+from mlcll.features.cells import Cells
+from mlcll.features.frame import Frame
 from mlcll.tables.records import record_sheet
 from mlcll.tables.sheet import Sheet, open_sheet
 from mlcll.tables.text import InputFile, encoding_note

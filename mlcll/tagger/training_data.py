@@ -12,7 +12,8 @@ from mlcll.evidence.judgements import Judgements, Reply
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.parts import PartRecord
 from mlcll.evidence.standing import Located
-from mlcll.features.frame import Cells, Frame
+from mlcll.features.cells import Cells
+from mlcll.features.frame import Frame
 from mlcll.features.recipe import Recipe
 from mlcll.tables.text import encoding_note
 from mlcll.tagger.options import FitOptions

@@ -14,7 +14,7 @@ from PIL import Image
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.core.storable import flatten, restore
 from mlcll.features import encoder, text_model, torch_texts
-from mlcll.features.frame import Cells
+from mlcll.features.cells import Cells
 from mlcll.features.pictures import open_picture, squared
 from mlcll.features.recipe import Recipe
 from mlcll.features.text_encoder import TextEncoder

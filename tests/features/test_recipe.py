@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from mlcll.features import terms
-from mlcll.features.frame import Cells
+from mlcll.features.cells import Cells
 from mlcll.features.recipe import Recipe
 from mlcll.features.terms import TermsStep
 from mlcll.features.words import character_ngrams, split_words, without_word, words_in

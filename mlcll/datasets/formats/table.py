@@ -12,7 +12,7 @@ from mlcll.core.tables import SupervisedTable, compact
 from mlcll.datasets.cache import cached
 from mlcll.datasets.formats import FileOptions
 from mlcll.evidence.label_column import LabelColumn, LabelRules
-from mlcll.features.frame import Cells
+from mlcll.features.cells import Cells
 from mlcll.features.picture_rows import Pictures
 from mlcll.tables.cells import name_key
 from mlcll.tables.formats import readers
