@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from mlcll.core.storable import restore
+from mlcll.methods.auto.similarity import Similarity
 from mlcll.tables.cells import category_key, name_key
-from mlcll.tagger.old_parts import FirstWindowEmbeddingStep
+from mlcll.tagger.old_parts import FirstWindowEmbeddingStep, Version2DescribedScorer
 
 Part = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -31,6 +32,34 @@ def _add_fields(**values: Any) -> Migration:
         part["fields"] = values | part["fields"]
 
     return add
+
+
+def _rename_fields(**new_names: str) -> Migration:
+    """Return a migration that renames a part's fields, from each keyword to its value."""
+
+    def rename(part: Part, arrays: Arrays) -> None:
+        part["fields"] = {new_names.get(name, name): value for name, value in part["fields"].items()}
+
+    return rename
+
+
+def _rename_similarity(part: Part, arrays: Arrays) -> None:
+    part["type"] = Similarity.tag
+
+
+def _fill_hamming_threshold(part: Part, arrays: Arrays) -> None:
+    """Before version 3 there was one threshold, which aimed at the Hamming loss."""
+    if part["fields"].get("hamming_threshold") is None:
+        part["fields"]["hamming_threshold"] = part["fields"]["threshold"]
+
+
+def _drop_unused_scorer_fields(part: Part, arrays: Arrays) -> None:
+    """Drop the priors, which scoring never read. A model with version 2's `likeness_weights` gets a class for them."""
+    part["fields"].pop("priors", None)
+    weights = part["fields"].pop("likeness_weights", None)
+    if weights is not None:
+        part["type"] = Version2DescribedScorer.tag
+        part["fields"]["description_weights"] = weights
 
 
 def _drop_reads_whole(part: Part, arrays: Arrays) -> None:
@@ -87,6 +116,14 @@ _MIGRATIONS: dict[int, dict[str, list[Migration]]] = {
         "embedding": [_choose_embedding_class],
         "image": [_drop_reads_whole],
         "seen": [_add_fields(nearly=None)],
+        "auto": [
+            _add_fields(set_rule="hamming"),
+            _rename_fields(found="remarks", likenesses="similarities", first_share="first_label_share"),
+            _fill_hamming_threshold,
+            _drop_unused_scorer_fields,
+        ],
+        "auto_exact": [_rename_fields(own="learned"), _fill_hamming_threshold],
+        "auto_likeness": [_rename_similarity],
     },
 }
 

@@ -93,7 +93,7 @@ def test_wrong_answers_are_noticed():
 
 def test_an_audit_bears_out_good_marks_and_reverses_marks_that_point_the_wrong_way():
     good = fit(simulated(audit=60))
-    assert "contradicts: 0 of 60" in said(good) and "borne out." in said(good)
+    assert "contradicts: 0 of 60" in said(good) and "are informative" in said(good)
     backwards = Evidence.of(Annotation().draw(~TRAIN.labels, 0))
     assert precision(fit(backwards)) < 0.4
     rescued = fit(Annotation(audit=30).with_audit(backwards, TRAIN.labels, np.arange(900), 0))

@@ -14,9 +14,9 @@ from mlcll import Tagger
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.methods.auto import stage, weights
 from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
-from mlcll.methods.auto.likeness import SelfTrainer, StrongestWord
 from mlcll.methods.auto.message_passing import MessagePassing
 from mlcll.methods.auto.prepared import PreparedAuto
+from mlcll.methods.auto.similarity import SelfTrainer, StrongestWord
 from mlcll.methods.auto.tiles import SplitMatrix
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
@@ -64,7 +64,7 @@ def test_self_training_leaves_each_row_out():
     table, truth = embedded(40)
     trainer, changed = SelfTrainer(PreparedAuto(table, 0).design, np.arange(40)), truth.astype(float)
     changed[0] = 1 - changed[0]
-    before, after = trainer.likeness(truth.astype(float)), trainer.likeness(changed)
+    before, after = trainer.similarity_to(truth.astype(float)), trainer.similarity_to(changed)
     rows = trainer._design.scaled
     assert (
         np.abs(after.values - before.values)[0].sum()
@@ -72,7 +72,7 @@ def test_self_training_leaves_each_row_out():
     )
 
 
-def test_likeness_is_blank_without_a_description():
+def test_similarity_is_blank_without_a_description():
     table, truth = embedded()
     table.descriptions[3] = 0
     found = probabilities(table, table.evidence)
@@ -156,7 +156,7 @@ def test_a_rows_likeliest_label_needs_less_only_where_most_rows_have_a_label():
     for rate in (0.03, 0.4):
         table, truth = embedded(400, rate=rate)
         scorer = PreparedAuto(table, 0).fit(answered(truth, 900))
-        shares.append(scorer.first_share)
+        shares.append(scorer.first_label_share)
     assert shares == [1, 0.5]
     assert scorer.sets(logit(scorer.threshold * np.array([[0.6, 0.55, 0.1, 0.1], [0.4] * 4]))).sum(1).tolist() == [1, 0]
 

@@ -19,7 +19,6 @@ from mlcll.methods.auto import constants
 from mlcll.methods.auto.scaling import squared_lengths
 from mlcll.methods.auto.tiles import SplitMatrix
 
-_KERNEL_GAMMA = 1.2
 _TOPIC_SAMPLE = 50_000
 _AXIS_SAMPLE = 6000
 _CACHE_ROWS = 512
@@ -37,14 +36,17 @@ def _leading_axes(covariance: np.ndarray, most: int) -> tuple[np.ndarray, np.nda
 
 
 def sample_rows(n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Return up to `most` random rows, in rising order."""
     return np.arange(n_rows) if n_rows <= most else np.sort(rng.choice(n_rows, most, replace=False))
 
 
 def _topic_axes(
     rows: Matrix, n_measurements: int, mean: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Principal axes without centring a sparse matrix. scikit-learn offers that only through ARPACK, at
-    many times the cost for 200 axes."""
+    """Return the leading variances and principal axes, without centring a sparse matrix.
+
+    scikit-learn offers that only through ARPACK, at many times the cost for 200 axes.
+    """
     n_rows, width = rows.shape
     if width <= _EXACT_UP_TO:
         return _leading_axes(dense(rows.T @ rows) / n_rows - np.outer(mean, mean), constants.N_TOPICS)
@@ -64,6 +66,8 @@ def _topic_axes(
 
 @dataclass(frozen=True)
 class Kernel(Storable, tag="auto_kernel"):
+    """A Gaussian kernel between rows and landmarks, on weighted topics that are brought near the unit sphere."""
+
     topic_weights: np.ndarray
     softness: float
     landmarks: np.ndarray
@@ -76,26 +80,28 @@ class Kernel(Storable, tag="auto_kernel"):
         return self.similarity(self.place(topics))
 
     def similarity(self, points: np.ndarray) -> np.ndarray:
-        """exp(-gamma |point - landmark|^2)."""
+        """Return exp(-gamma |point - landmark|^2)."""
         squares = squared_lengths(points)[:, None] + squared_lengths(self.landmarks)
-        return np.exp(_KERNEL_GAMMA * (2 * points @ self.landmarks.T - squares))
+        return np.exp(constants.KERNEL_GAMMA * (2 * points @ self.landmarks.T - squares))
 
     @cached_property
     def _exponents(self) -> np.ndarray:
-        """(topics that count, landmarks), to the base 2."""
+        """The (topics that matter, landmarks) factors in the exponent, to the base 2."""
         squares = np.square(self.landmarks).mean(0)
         kept = max(1, np.count_nonzero(squares[::-1].cumsum() > _NEGLIGIBLE_SQUARES))
-        return as_matrix((2 * _KERNEL_GAMMA / np.log(2) * self.landmarks * self.topic_weights).T[:kept].copy())
+        return as_matrix((2 * constants.KERNEL_GAMMA / np.log(2) * self.landmarks * self.topic_weights).T[:kept].copy())
 
     def folded(self, weights: np.ndarray) -> np.ndarray:
-        """Weights on the landmarks, with the factor that depends on a landmark alone."""
-        return np.exp(-_KERNEL_GAMMA * squared_lengths(self.landmarks))[:, None] * weights
+        """Return weights on the landmarks, multiplied by the factor that depends on a landmark alone."""
+        return np.exp(-constants.KERNEL_GAMMA * squared_lengths(self.landmarks))[:, None] * weights
 
     def times(self, topics: np.ndarray, folded: np.ndarray) -> np.ndarray:
-        """A faster `self(topics) @ weights`, as the factors of a row alone and of a landmark alone are taken out."""
+        """Return `self(topics) @ weights`, faster because factors of a row or a landmark alone are taken out."""
         squares = np.square(topics) @ np.square(self.topic_weights)[:, None]
         values = topics[:, : len(self._exponents)] / np.sqrt(squares + self.softness) @ self._exponents
-        return np.exp2(values, out=values) @ folded * np.exp(-_KERNEL_GAMMA * squares / (squares + self.softness))
+        return (
+            np.exp2(values, out=values) @ folded * np.exp(-constants.KERNEL_GAMMA * squares / (squares + self.softness))
+        )
 
 
 class Mixture(NamedTuple):
@@ -120,7 +126,7 @@ class Basis(Storable, tag="auto_basis"):
         return self.mean @ self.topic_axes
 
     def mixture(self, weights: np.ndarray | None = None) -> Mixture:
-        """Of `weights`, (axes, K), or else of the smooth columns themselves."""
+        """Prepare the functions with these (axes, K) weights, or else the smooth columns themselves."""
         is_wide = weights is not None and weights.shape[1] > len(weights)
         rotation = self.rotation if weights is None or is_wide else self.rotation @ weights
         sizes = np.cumsum([self.topic_axes.shape[1], *(len(kernel.landmarks) for kernel in self.kernels)])[:-1]
@@ -129,19 +135,19 @@ class Basis(Storable, tag="auto_basis"):
         return Mixture(-self.centre.astype(float) @ rotation, linear, folded, weights if is_wide else None)
 
     def transform(self, scaled: SplitMatrix, mixture: Mixture | None = None) -> np.ndarray:
-        """(n, axes), the smooth columns; or (n, K), a mixture of them, which is cheaper for few labels."""
+        """Return the (n, axes) smooth columns, or an (n, K) mixture of them, which is cheaper for few labels."""
         constant, of_topics, of_kernels, last = mixture or self.mixture()
         values = np.empty((scaled.shape[0], len(constant)), dtype=np.float32)
         values[:] = constant
 
         def fill(band: tuple[slice, SplitMatrix]) -> None:
             all_topics = band[1].times(self.topic_axes)
-            own = values[band[0]]
-            for rows in row_blocks(len(own), 1, _CACHE_ROWS):
+            band_values = values[band[0]]
+            for rows in row_blocks(len(band_values), 1, _CACHE_ROWS):
                 topics = all_topics[rows] - self._origin
-                own[rows] += topics @ of_topics
+                band_values[rows] += topics @ of_topics
                 for kernel, folded in zip(self.kernels, of_kernels, strict=True):
-                    own[rows] += kernel.times(topics, folded)
+                    band_values[rows] += kernel.times(topics, folded)
 
         for_each(fill, scaled.bands)
         return values if last is None else values @ last
@@ -164,13 +170,15 @@ def fit_basis(scaled: Matrix, rng: np.random.Generator, n_measurements: int = 0)
         spread = variances * weights**2
         # Half of a typical topic's variance: nothing among many topics, but with few it keeps a row's size.
         kernel = Kernel(weights, float(spread @ spread / spread.sum() / 2), landmarks)
-        kernels.append(kernel := dataclasses.replace(kernel, landmarks=kernel.place(landmarks)))
+        kernel = dataclasses.replace(kernel, landmarks=kernel.place(landmarks))
+        kernels.append(kernel)
         expansions.append(kernel(topics))
         # Nystroem's map, scaled to a total variance of 1.
         values, vectors = _leading_axes(kernel.similarity(kernel.landmarks), constants.N_LANDMARKS)
         whitening = vectors / np.sqrt(values, dtype=np.float32)
         maps.append(whitening / np.sqrt((expansions[-1] @ whitening).var(0).sum() + np.float32(1e-12)))
     centres = [expansion.mean(0) for expansion in expansions]
-    joined = np.hstack([(e - c) @ m for e, c, m in zip(expansions, centres, maps, strict=True)])
+    parts = zip(expansions, centres, maps, strict=True)
+    joined = np.hstack([(expansion - centre) @ mapping for expansion, centre, mapping in parts])
     _, axes = _leading_axes(joined.T @ joined / len(joined), constants.N_SMOOTH_COLUMNS)
     return Basis(mean, topic_axes, tuple(kernels), np.concatenate(centres), linalg.block_diag(*maps) @ axes)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,27 +13,51 @@ from mlcll.methods.auto import constants
 from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.covariates import Covariate, constant
 from mlcll.methods.auto.design import Design
-from mlcll.methods.auto.imitation import Imitation, Sloped, merged, reliance
 from mlcll.methods.auto.keywords import Keywords, find_keywords
 from mlcll.methods.auto.likelihood import Answers, Choices
-from mlcll.methods.auto.likeness import FittedLikeness, SelfTrainer, softened
 from mlcll.methods.auto.prior import Prior
+from mlcll.methods.auto.similarity import FittedSimilarity, SelfTrainer, softened
 from mlcll.methods.auto.stage import Stage, StageResult, sample_of
+from mlcll.methods.auto.surrogate import SimilarityTerm, SourceSurrogate, merged, reliance
 from mlcll.methods.auto.weights import Weights
 
-_DENSITIES = 1e-4, 0.9  # keeps a logit finite where the evidence all points one way
+_DENSITY_RANGE = 1e-4, 0.9  # keeps a logit finite where all the evidence points one way
+_ZERO = np.zeros((), np.float32)
+
+
+class _Update(NamedTuple):
+    """What stays the same through the fits of one update."""
+
+    rows: np.ndarray  # of the design, which hold the evidence
+    density: float  # the share of cells that is expected to be relevant
+    tuning: float  # as in `Stage`
+    keywords: Keywords | None
+    watched_rows: np.ndarray  # the positions in `rows` of those that are watched
+    watched_places: np.ndarray  # and their positions among the watched rows
+
+
+class _Fit(NamedTuple):
+    stage: Stage
+    prior: Prior
+    result: StageResult
 
 
 class Belief:
-    """Logits are `design.values(weights)`, plus the `likenesses` times their `slopes`, plus the keywords' boosts.
+    """The model so far. Its logits are `design.values(weights)`, plus the similarity terms, plus the keywords' boosts.
 
     Args:
-        design: Of n rows.
+        design: The features of n rows.
         n_labels: K.
         watched: The rows whose logits are kept, in rising order.
-        cardinality: If it is known.
-        trainer: For texts or pictures. Its rows must be watched.
-        likenesses: To the descriptions and to the rows like them, if labels have descriptions.
+        cardinality: The mean number of labels a row, if it is known.
+        trainer: Given for texts and pictures. Its rows must be watched.
+        similarities: To the descriptions and to the rows like them, if labels have descriptions.
+
+    Attributes:
+        priors: The prior that each update chose.
+        noise: The rate of wrong marks that the marks themselves suggested.
+        trust: The coefficient that the last update gave to the logits of the updates before it.
+        trust_in_guesses: The (K,) coefficients of each source's surrogate.
     """
 
     def __init__(
@@ -42,82 +67,62 @@ class Belief:
         watched: np.ndarray,
         cardinality: float | None,
         trainer: SelfTrainer | None,
-        likenesses: Mapping[str, FittedLikeness],
+        similarities: Mapping[str, FittedSimilarity],
     ) -> None:
         self._design = design
+        self._n_labels = n_labels
         self._watched = watched
         self._cardinality = cardinality
         self._trainer = trainer
-        usual = (
-            min(constants.USUAL_CARDINALITY_OF_TEXTS, constants.HIGHEST_USUAL_DENSITY * n_labels)
-            if trainer
-            else constants.USUAL_CARDINALITY
-        )
-        self._usual_density = (cardinality or min(usual, n_labels / 2)) / n_labels
-        self.likenesses = dict(likenesses)
+        self._usual_density = (cardinality or _usual_cardinality(n_labels, trainer is not None)) / n_labels
         self._n_choices = 0
-        self.slopes = {
-            name: np.full(n_labels, constants.SIMILARITY_COEFFICIENTS[name][0], np.float32) for name in likenesses
+        self._similarities = dict(similarities)
+        self._coefficients = {
+            name: np.full(n_labels, constants.SIMILARITY_COEFFICIENTS[name].mean, np.float32) for name in similarities
         }
-        self._from_descriptions = self._from_likeness(self.slopes)
-        level = np.full(n_labels, self._level(self._from_descriptions, self._usual_density), np.float32)
-        no_features = sparse.csr_array((design.scaled.shape[1], n_labels), dtype=np.float32)
-        self.weights = Weights(level, np.zeros((design.smooth.shape[1], n_labels), np.float32), no_features)
-        self._logits = np.tile(level, (len(watched), 1)) + self._from_descriptions
-        self.keywords: list[Keywords] = []
-        self.priors: list[Prior] = []
-        self.noise = 0.0  # that the marks themselves suggested
-        self.trust = 0.0  # that the last update put in the ones before it
+        self._description_logits = self._similarity_logits(self._coefficients)
+        level = np.full(n_labels, _level(self._description_logits, self._usual_density), np.float32)
+        self._logits = np.tile(level, (len(watched), 1)) + self._description_logits
+        self._surrogates: Sequence[SourceSurrogate] = ()
+        self._surrogate_terms: list[SimilarityTerm] = []
         # If the last update self-trained: its rows' places among the watched ones, and their left-out logits before it.
         self._before_self_training: tuple[np.ndarray, np.ndarray] | None = None
-        self.trust_in_guesses: list[np.ndarray] = []  # (K,) for each source
-        self._imitations: Sequence[Imitation] = ()
-        self._imitated: list[Sloped] = []
+        no_features = sparse.csr_array((design.scaled.shape[1], n_labels), dtype=np.float32)
+        self.weights = Weights(level, np.zeros((design.smooth.shape[1], n_labels), np.float32), no_features)
+        self.keywords: list[Keywords] = []
+        self.priors: list[Prior] = []
+        self.noise = 0.0
+        self.trust = 0.0
+        self.trust_in_guesses: list[np.ndarray] = []
+
+    # Reading the belief
 
     @property
-    def sloped_likenesses(self) -> list[Sloped]:
-        return merged([*((own.function, self.slopes[name]) for name, own in self.likenesses.items()), *self._imitated])
-
-    def imitation(self, rows: np.ndarray, guesses: Answers, rng: np.random.Generator) -> Imitation:
-        """Learn from one source's guesses as if they were answers. Every row must be watched."""
-        level = self.weights.intercept
-        likenesses = self.sloped_likenesses
-        is_guessed = guesses.yes.sum(0) > 0
-        self.update(rows, guesses, None, rng)
-        described = np.broadcast_to(self._from_descriptions, self._logits.shape)
-        own, usual = ((part - part.mean(0))[:, is_guessed] for part in (self._logits, described))
-        # Only what the descriptions do not say already, so that a source which says nothing takes nothing from them.
-        overlap = np.float32(np.clip((own * usual).sum() / ((usual**2).sum() + 1e-6), -1, 1))
-        terms = self.sloped_likenesses + [(function, -overlap * slopes) for function, slopes in likenesses]
-        logits = self._logits - level - overlap * described
-        imitation = Imitation(self.weights.rescaled(1.0, -level), self.keywords, terms, logits, float(own.std()))
-        return imitation.scaled(is_guessed.astype(np.float32))
-
-    def adopt(self, imitations: Sequence[Imitation], trusts: Sequence[np.ndarray]) -> None:
-        """Add them to the model, each times its (K,) trust."""
-        self.trust_in_guesses = list(trusts)
-        for own in map(Imitation.scaled, imitations, trusts):
-            self.weights += own.weights
-            self.keywords += own.keywords
-            self._imitated += own.likenesses
-            if not self.priors:  # else the update has counted them
-                self._logits = self._logits + take_rows(own.logits, self._watched)
+    def similarity_terms(self) -> list[SimilarityTerm]:
+        terms = [(fitted.function, self._coefficients[name]) for name, fitted in self._similarities.items()]
+        return merged(terms + self._surrogate_terms)
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, K), for watched rows. Each row's own evidence is left out."""
-        return take_rows(self._logits, np.searchsorted(self._watched, rows))
+        """Return the (rows, K) logits of watched rows, each without that row's evidence."""
+        return take_rows(self._logits, self._places_of(rows))
 
     @property
     def has_self_trained(self) -> bool:
-        """Then a row's answers reach its own `logits`, by way of its neighbours' pseudo-labels."""
+        """Whether a row's answers can reach its `logits` after all, by way of its neighbours' pseudo-labels."""
         return self._before_self_training is not None
 
     def strictly_left_out(self, rows: np.ndarray) -> np.ndarray:
-        """As `logits`, but from before any self-training where a row has answers."""
+        """Return `logits`, but from before any self-training for the rows that have answers."""
         logits = self._logits.copy()
         if self._before_self_training:
-            logits[self._before_self_training[0]] = self._before_self_training[1]
-        return logits[np.searchsorted(self._watched, rows)]
+            places, earlier_logits = self._before_self_training
+            logits[places] = earlier_logits
+        return logits[self._places_of(rows)]
+
+    def _places_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._watched, rows)
+
+    # Updating it
 
     def update(
         self,
@@ -125,154 +130,229 @@ class Belief:
         evidence: Choices | Answers,
         start: Prior | None,
         rng: np.random.Generator,
-        imitations: Sequence[Imitation] = (),
+        surrogates: Sequence[SourceSurrogate] = (),
     ) -> None:
         """Take in the `evidence` on these rows. After the first update, they must be watched rows.
 
-        The last update is given the `imitations`, and finds how far to trust each.
+        What is believed so far becomes covariates of the prior mean, so the new evidence decides how far it holds. The
+        last update is also given the `surrogates` of the guesses, and finds how far to trust each in the same way.
         """
-        self._imitations = imitations
-        n_labels = len(self.weights.intercept)
+        self._surrogates = surrogates
         design = self._design.take(rows)
+        density = self._expected_density()
         tuning = 1.0
         if self._trainer and isinstance(evidence, Answers):
             tuning = constants.TUNING_BY_ANSWERS(evidence.n_replies)
-        earlier_weight = self._n_choices / (self._n_choices + constants.CHOICES_WORTH_THE_USUAL * n_labels)
-        earlier_density = float(expit(self._logits).mean().clip(*_DENSITIES))
-        density = earlier_weight * earlier_density + (1 - earlier_weight) * self._usual_density
-        covariates = self._covariates(rows, density, isinstance(evidence, Answers), tuning)
-        keywords = None
-        if self._design.word_counts.any():
-            sample = sample_of(evidence.shape, rng)
-            keywords, boosts = find_keywords(design.scaled.right, self._design.word_counts, evidence, sample, density)
-            if keywords.chances.nnz:
-                covariates["keywords"] = Covariate(
-                    boosts,
-                    constants.KEYWORD_COEFFICIENT[0],
-                    constants.KEYWORD_COEFFICIENT[1] * (1 + tuning) / 2,
-                    centre=boosts.mean(0),
-                )
-        if isinstance(evidence, Answers):  # the level is fitted, so this only says where it starts
-            cardinalities = (density * n_labels,) * 2
-        else:
-            cardinalities = (self._cardinality,) * 2 if self._cardinality else evidence.cardinalities()
+        keywords, keyword_covariates = self._find_keywords(design, evidence, density, tuning, rng)
+        _, watched_rows, places = np.intersect1d(rows, self._watched, assume_unique=True, return_indices=True)
+        update = _Update(rows, density, tuning, keywords, watched_rows, places)
+        covariates = self._covariates(update, evidence) | keyword_covariates
+        stage = Stage(design, evidence, covariates, self._n_labels, self._cardinalities(evidence, density), tuning)
+
+        fit = self._fit(stage, update, start, rng)
+        if tuning < 1:
+            fit = self._fit_self_trained(fit, update, rng)
+
+        self._logits = self._watched_logits(fit, keywords)
+        self._logits[places] = fit.result.left_out_logits
+        self._absorb(fit, keywords)
+        self.priors.append(fit.prior)
+        if isinstance(evidence, Choices):
             self._n_choices += evidence.chosen.nnz
-        stage = Stage(design, evidence, covariates, n_labels, cardinalities, tuning)
-        self.priors.append(stage.choose_prior(earlier_weight > 0.5, start, rng))
-        _, wanted, places = np.intersect1d(rows, self._watched, assume_unique=True, return_indices=True)
-        result = stage.fit(self.priors[-1], wanted, rng)
-        if result.revised:
-            stage = dataclasses.replace(stage, evidence=result.revised)
-            self.noise = result.revised.noise
-            self.priors[-1] = stage.choose_prior(earlier_weight > 0.5, None, rng)
-            result = stage.fit(self.priors[-1], wanted, rng)
-        if isinstance(evidence, Answers) and tuning < 1:
-            self._before_self_training = places, result.left_out_logits
-            self._retrain(self._watched_logits(result, covariates, keywords), result, rows, evidence, 1 - tuning)
-            if imitations:  # the level's prior follows from the trust
-                covariates |= self._covariates(rows, density, True, tuning)
-            covariates |= self._likeness_covariates(rows)
-            result = stage.fit(self.priors[-1], wanted, rng)
-        self._logits = self._watched_logits(result, covariates, keywords)
-        self._logits[places] = result.left_out_logits
-        self._absorb(result, covariates, keywords)
 
-    def _trusts(self, result: StageResult) -> list[np.ndarray]:
-        return [result.coefficients[f"guesses {number}"] for number in range(len(self._imitations))]
+    @property
+    def _weight_of_choices(self) -> float:
+        """How far the marks and named labels so far outweigh the usual cardinality, from 0 to 1."""
+        return self._n_choices / (self._n_choices + constants.CHOICES_WORTH_THE_USUAL * self._n_labels)
 
-    def _retrain(
-        self, logits: np.ndarray, result: StageResult, rows: np.ndarray, answers: Answers, share: float
-    ) -> None:
-        """Self-train on a first fit, as far as guesses do not do that job."""
-        trusts = self._trusts(result)
-        prior = self.priors[-1]
-        guessed = share * reliance(self._imitations, trusts, logits)
-        self._imitations = [
-            own.trusted(trust, len(trusts)) for own, trust in zip(self._imitations, trusts, strict=True)
-        ]
-        self._self_train(logits, rows, answers, share - guessed)
-        explained = prior.explained + guessed * (constants.EXPLAINED_BESIDE_GUESSES - prior.explained)
-        self.priors[-1] = dataclasses.replace(prior, explained=explained)
+    def _expected_density(self) -> float:
+        learned = float(expit(self._logits).mean().clip(*_DENSITY_RANGE))
+        return self._weight_of_choices * learned + (1 - self._weight_of_choices) * self._usual_density
 
-    def _from_likeness(self, slopes: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Its part of the watched rows' logits."""
-        parts = (slopes[name] * softened(take_rows(own.values, self._watched)) for name, own in self.likenesses.items())
-        return sum(parts, np.zeros((), np.float32))
+    def _cardinalities(self, evidence: Choices | Answers, density: float) -> tuple[float, float]:
+        """Return the lowest and the highest cardinality that the stage may choose."""
+        if isinstance(evidence, Answers):  # answers fit the level through a covariate, so this is only where it starts
+            return density * self._n_labels, density * self._n_labels
+        return (self._cardinality, self._cardinality) if self._cardinality else evidence.cardinalities()
 
-    def _level(self, logits: np.ndarray, density: float) -> float:
-        """What to add to them, for the probabilities to average `density`."""
-        return shift_to(logits, density * logits.shape[1]) if logits.ndim else float(logit(density))
+    def _find_keywords(
+        self, design: Design, evidence: Choices | Answers, density: float, tuning: float, rng: np.random.Generator
+    ) -> tuple[Keywords | None, dict[str, Covariate]]:
+        """Return the keywords that the evidence shows, if any, and their covariate."""
+        if not design.word_counts.any():
+            return None, {}
+        sample = sample_of(evidence.shape, rng)
+        keywords, boosts = find_keywords(design.scaled.right, design.word_counts, evidence, sample, density)
+        if not keywords.chances.nnz:
+            return None, {}
+        prior = constants.KEYWORD_COEFFICIENT
+        return keywords, {
+            "keywords": Covariate(boosts, prior.mean, prior.scale * (1 + tuning) / 2, centre=boosts.mean(0))
+        }
 
-    def _likeness_covariates(self, rows: np.ndarray) -> dict[str, Covariate]:
-        values = {name: softened(take_rows(own.values, rows)) for name, own in self.likenesses.items()}
-        return {name: Covariate(own, *constants.SIMILARITY_COEFFICIENTS[name]) for name, own in values.items()}
-
-    def _covariates(self, rows: np.ndarray, density: float, fits_level: bool, tuning: float) -> dict[str, Covariate]:
-        covariates = self._likeness_covariates(rows)
-        expected = self._from_descriptions
+    def _covariates(self, update: _Update, evidence: Choices | Answers) -> dict[str, Covariate]:
+        """Return the covariates of the prior mean, except for the keywords."""
+        rows = update.rows
+        covariates = {
+            name: Covariate(softened(take_rows(fitted.values, rows)), *constants.SIMILARITY_COEFFICIENTS[name])
+            for name, fitted in self._similarities.items()
+        }
+        # The watched rows' logits if every coefficient were at its prior mean, which the level has to make up for.
+        expected = self._description_logits
         if self.priors:
-            learned = self._logits - self._from_descriptions
+            learned = self._logits - self._description_logits
             means = learned.mean(0)
-            own = take_rows(learned, np.searchsorted(self._watched, rows))
             covariates["frequencies"] = Covariate((means - means.mean())[None], *constants.TRUST_IN_FREQUENCIES)
-            covariates["earlier"] = Covariate(own, *constants.TRUST, centre=means)
-            expected = expected + constants.TRUST[0] * (learned - means.mean())
-        for number, imitation in enumerate(self._imitations):
-            frequencies, own_rows = imitation.covariates(rows, self._watched, len(self._imitations))
-            covariates |= {f"frequencies {number}": frequencies, f"guesses {number}": own_rows}
-            ordering = take_rows(imitation.logits, self._watched) - own_rows.centre
-            expected = expected + own_rows.prior_mean * (ordering + frequencies.values)
-        if self.priors or fits_level or self._imitations:
-            scale = float(np.interp(tuning, (0, 1), constants.LEVEL_SCALES))
-            covariates["level"] = constant(self._level(expected, density) - logit(density), scale)
+            covariates["earlier"] = Covariate(take_rows(learned, self._places_of(rows)), *constants.TRUST, centre=means)
+            expected = expected + constants.TRUST.mean * (learned - means.mean())
+        for number, surrogate in enumerate(self._surrogates):
+            frequencies, guesses = surrogate.covariates(rows, self._watched, len(self._surrogates))
+            covariates |= {f"frequencies {number}": frequencies, f"guesses {number}": guesses}
+            ordering = take_rows(surrogate.logits, self._watched) - guesses.centre
+            expected = expected + guesses.prior_mean * (ordering + frequencies.values)
+        if self.priors or self._surrogates or isinstance(evidence, Answers):
+            scale = float(np.interp(update.tuning, (0, 1), constants.LEVEL_SCALES))
+            covariates["level"] = constant(_level(expected, update.density) - logit(update.density), scale)
         return covariates
 
+    def _fit(self, stage: Stage, update: _Update, start: Prior | None, rng: np.random.Generator) -> _Fit:
+        """Choose a prior and fit. If the marks then look wrong as people's do, allow for that and fit once more."""
+        follows_evidence = self._weight_of_choices > 0.5
+        prior = stage.choose_prior(follows_evidence, start, rng)
+        result = stage.fit(prior, update.watched_rows, rng)
+        if result.noisy_marks:
+            stage = dataclasses.replace(stage, evidence=result.noisy_marks)
+            self.noise = result.noisy_marks.noise
+            prior = stage.choose_prior(follows_evidence, None, rng)
+            result = stage.fit(prior, update.watched_rows, rng)
+        return _Fit(stage, prior, result)
+
+    def _fit_self_trained(self, first: _Fit, update: _Update, rng: np.random.Generator) -> _Fit:
+        """Fit few answers again, after self-training on the `first` fit as far as guesses do not do that job."""
+        stage, prior, result = first
+        assert isinstance(stage.evidence, Answers)
+        self._before_self_training = update.watched_places, result.left_out_logits
+        logits = self._watched_logits(first, update.keywords)
+        trusts = self._trusts(result)
+        guessed = (1 - update.tuning) * reliance(self._surrogates, trusts, logits)
+        self._surrogates = [
+            surrogate.trusted(trust, len(trusts)) for surrogate, trust in zip(self._surrogates, trusts, strict=True)
+        ]
+        self._self_train(logits, update.rows, stage.evidence, 1 - update.tuning - guessed)
+        explained = prior.explained + guessed * (constants.EXPLAINED_BESIDE_GUESSES - prior.explained)
+        prior = dataclasses.replace(prior, explained=explained)
+        stage = dataclasses.replace(stage, covariates={**stage.covariates, **self._covariates(update, stage.evidence)})
+        return _Fit(stage, prior, stage.fit(prior, update.watched_rows, rng))
+
     def _self_train(self, logits: np.ndarray, rows: np.ndarray, answers: Answers, share: float) -> None:
-        """Renew the likeness to examples, from the watched rows' `logits` and from the answers themselves."""
+        """Move the similarity to examples toward pseudo-labels: the watched rows' sharpened `logits`, or answers."""
         assert self._trainer
         sample = self._trainer.rows
-        share = share * constants.SELF_TRAINED_SHARE
-        targets = expit(constants.PSEUDO_LABEL_SHARPNESS * logits[np.searchsorted(self._watched, sample)])
+        targets = expit(constants.PSEUDO_LABEL_SHARPNESS * logits[self._places_of(sample)])
         _, in_sample, answered = np.intersect1d(sample, rows, assume_unique=True, return_indices=True)
-        cells = answers.yes[answered].tocoo()
-        places = (in_sample[cells.row], cells.col)
-        weights = answers.take(answered).certainties
-        targets[places] = weights * (cells.data - 1) + (1 - weights) * targets[places]
-        renewed = self._trainer.likeness(targets)
-        before = self.likenesses.get("examples") or self._trainer.likeness(0 * targets)
-        self.likenesses["examples"] = before.moved_toward(renewed, share)
+        replies = answers.yes[answered].tocoo()
+        cells = in_sample[replies.row], replies.col
+        certainties = answers.take(answered).certainties
+        targets[cells] = certainties * (replies.data - 1) + (1 - certainties) * targets[cells]
+        before = self._similarities.get("examples") or self._trainer.similarity_to(np.zeros_like(targets))
+        after = self._trainer.similarity_to(targets)
+        self._similarities["examples"] = before.moved_toward(after, share * constants.SELF_TRAINED_SHARE)
 
-    def _watched_logits(
-        self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None
-    ) -> np.ndarray:
-        """What earlier evidence added to the descriptions, times the trust in it, plus what was fitted."""
-        fitted = result.coefficients
+    def _trusts(self, result: StageResult) -> list[np.ndarray]:
+        return [result.coefficients[f"guesses {number}"] for number in range(len(self._surrogates))]
+
+    def _similarity_logits(self, coefficients: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the similarities' part of the watched rows' logits."""
+        parts = (
+            coefficients[name] * softened(take_rows(fitted.values, self._watched))
+            for name, fitted in self._similarities.items()
+        )
+        return sum(parts, _ZERO)
+
+    def _watched_logits(self, fit: _Fit, keywords: Keywords | None) -> np.ndarray:
+        """Return what earlier evidence added to the descriptions, times the trust in it, plus what was fitted."""
+        result = fit.result
+        coefficients = result.coefficients
         watched = self._design.take(self._watched)
-        logits = fitted.get("earlier", 0) * (self._logits - self._from_descriptions) + self._from_likeness(fitted)
-        logits += watched.values(result.weights) + _intercepts(fitted, covariates)
-        if keywords and "keywords" in fitted:
-            logits += fitted["keywords"] * keywords.boosts(watched.scaled.right[:])
-        for trust, imitation in zip(self._trusts(result), self._imitations, strict=True):
-            logits += trust * take_rows(imitation.logits, self._watched)
+        learned = self._logits - self._description_logits
+        logits = coefficients.get("earlier", 0) * learned + self._similarity_logits(coefficients)
+        logits += watched.values(result.weights) + _intercepts(fit)
+        if keywords:
+            logits += coefficients["keywords"] * keywords.boosts(watched.scaled.right[:])
+        for trust, surrogate in zip(self._trusts(result), self._surrogates, strict=True):
+            logits += trust * take_rows(surrogate.logits, self._watched)
         return logits
 
-    def _absorb(self, result: StageResult, covariates: dict[str, Covariate], keywords: Keywords | None) -> None:
-        """The same sum, for the model's parts."""
-        fitted = result.coefficients
-        trust = fitted.get("earlier", np.zeros((), np.float32))
+    def _absorb(self, fit: _Fit, keywords: Keywords | None) -> None:
+        """Form the same sum as `_watched_logits`, but of the model's parts, which can score new rows."""
+        result = fit.result
+        coefficients = result.coefficients
+        trust = coefficients.get("earlier", _ZERO)
         self.trust = float(trust.mean())
-        self.weights = self.weights.rescaled(trust, _intercepts(fitted, covariates)) + result.weights
-        for name in self.likenesses:
-            expected = constants.SIMILARITY_COEFFICIENTS[name][0]
-            self.slopes[name] = trust * (self.slopes.get(name, expected) - expected) + fitted[name]
-        self.keywords = [dataclasses.replace(earlier, gains=trust * earlier.gains) for earlier in self.keywords]
-        if keywords and "keywords" in fitted:
-            self.keywords.append(dataclasses.replace(keywords, gains=fitted["keywords"]))
-        self.adopt(self._imitations, self._trusts(result))
+        self.weights = self.weights.rescaled(trust, _intercepts(fit)) + result.weights
+        for name in self._similarities:
+            prior_mean = constants.SIMILARITY_COEFFICIENTS[name].mean
+            learned = self._coefficients.get(name, prior_mean) - prior_mean
+            self._coefficients[name] = trust * learned + coefficients[name]
+        self.keywords = [earlier.scaled(trust) for earlier in self.keywords]
+        if keywords:
+            self.keywords.append(keywords.scaled(coefficients["keywords"]))
+        self._add_surrogates(self._surrogates, self._trusts(result))
+
+    # Guesses
+
+    def learn_surrogate(self, rows: np.ndarray, guesses: Answers, rng: np.random.Generator) -> SourceSurrogate:
+        """Learn from one source's guesses as if they were answers. Every row must be watched."""
+        level = self.weights.intercept
+        description_terms = self.similarity_terms
+        is_guessed = guesses.yes.sum(0) > 0
+        self.update(rows, guesses, None, rng)
+        description_logits = np.broadcast_to(self._description_logits, self._logits.shape)
+        learned = (self._logits - self._logits.mean(0))[:, is_guessed]
+        described = (description_logits - description_logits.mean(0))[:, is_guessed]
+        # Keep only what the descriptions do not say already, so that a source which says nothing takes nothing away.
+        overlap = np.float32(np.clip((learned * described).sum() / ((described**2).sum() + 1e-6), -1, 1))
+        surrogate = SourceSurrogate(
+            self.weights.rescaled(1.0, -level),
+            self.keywords,
+            self.similarity_terms + [(function, -overlap * slopes) for function, slopes in description_terms],
+            logits=self._logits - level - overlap * description_logits,
+            spread=float(learned.std()),
+        )
+        return surrogate.scaled(is_guessed.astype(np.float32))
+
+    def adopt_unchecked(self, surrogates: Sequence[SourceSurrogate]) -> None:
+        """Add the surrogates with a fixed trust, where there is no other evidence by which to judge them."""
+        trust = np.full(self._n_labels, constants.UNCHECKED_TRUST / max(len(surrogates), 1), np.float32)
+        trusts = [surrogate.credit * min(surrogate.spread, 1) * trust for surrogate in surrogates]
+        self._add_surrogates(surrogates, trusts)
+        for surrogate, trust in zip(surrogates, trusts, strict=True):
+            self._logits = self._logits + trust * take_rows(surrogate.logits, self._watched)
+
+    def _add_surrogates(self, surrogates: Sequence[SourceSurrogate], trusts: Sequence[np.ndarray]) -> None:
+        self.trust_in_guesses = list(trusts)
+        for surrogate in map(SourceSurrogate.scaled, surrogates, trusts):
+            self.weights += surrogate.weights
+            self.keywords += surrogate.keywords
+            self._surrogate_terms += surrogate.similarities
 
 
-def _intercepts(fitted: Mapping[str, np.ndarray], covariates: Mapping[str, Covariate]) -> np.ndarray:
-    """(K,): the covariates' part that is the same on every row."""
-    constants = {name: -own.centre for name, own in covariates.items()}
-    constants |= {name: own.values[0] for name, own in covariates.items() if name.startswith(("level", "frequencies"))}
-    return sum((fitted[name] * own for name, own in constants.items()), np.zeros((), np.float32))
+def _usual_cardinality(n_labels: int, of_texts: bool) -> float:
+    usual = constants.USUAL_CARDINALITY
+    if of_texts:
+        usual = min(constants.USUAL_CARDINALITY_OF_TEXTS, constants.HIGHEST_USUAL_DENSITY * n_labels)
+    return min(usual, n_labels / 2)
+
+
+def _level(logits: np.ndarray, density: float) -> float:
+    """Return what to add to the logits for their probabilities to average `density`."""
+    return shift_to(logits, density * logits.shape[1]) if logits.ndim else float(logit(density))
+
+
+def _intercepts(fit: _Fit) -> np.ndarray:
+    """Return the (K,) part of the covariates' weighted sum that is the same on every row."""
+    total = _ZERO
+    for name, covariate in fit.stage.covariates.items():
+        is_constant = name.startswith(("level", "frequencies"))
+        total = total + fit.result.coefficients[name] * (covariate.values[0] if is_constant else -covariate.centre)
+    return total

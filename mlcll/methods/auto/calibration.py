@@ -1,7 +1,7 @@
 """From left-out logits to probabilities and a cardinality.
 
-Marks fall on a label at the rate (1 - p) / (K - cardinality), so the rate at which they level off among the
-unlikeliest labels reveals the cardinality.
+A label is marked at the rate (1 - p) / (K - cardinality). Among the unlikeliest labels p is near 0, so the rate of
+marks there reveals the cardinality.
 """
 
 from dataclasses import replace
@@ -23,8 +23,8 @@ _WIDE_SPREAD = 0.35
 _FEW_CARDINALITIES = 20
 
 
-class _Bins:
-    """Cells grouped by logit."""
+class LogitBins:
+    """The cells of (n, K) logits, grouped by their quantiles."""
 
     def __init__(self, logits: np.ndarray) -> None:
         edges = np.quantile(logits.ravel()[:: 1 + logits.size // _QUANTILE_CELLS], np.linspace(0, 1, _BINS + 1)[1:-1])
@@ -39,7 +39,7 @@ class _Bins:
         return np.bincount(self._index, np.broadcast_to(values, self._shape).ravel())[self._used]
 
     def shift(self, slope: np.ndarray | float, density: np.ndarray | float) -> np.ndarray:
-        """What makes the mean probability `density`; by bisection, on a whole grid."""
+        """Return the shift that makes the mean probability `density`, for a whole grid at once, by bisection."""
         scaled = slope * self.logits
         shares = self.cells / self.cells.sum()
         step = 2 * (np.abs(scaled).max() + 20)
@@ -51,12 +51,12 @@ class _Bins:
 
 
 def shift_to(logits: np.ndarray, cardinality: float) -> float:
-    """What to add to (n, K) logits for a row's probabilities to add up to `cardinality` on average."""
-    return _Bins(logits).shift(1.0, cardinality / logits.shape[1]).item()
+    """Return what to add to (n, K) logits for a row's probabilities to add up to `cardinality` on average."""
+    return LogitBins(logits).shift(1.0, cardinality / logits.shape[1]).item()
 
 
-def _log_posterior(bins: _Bins, choices: Choices, cardinalities: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """(cardinalities, slopes), before the slopes' prior."""
+def _log_posterior(bins: LogitBins, choices: Choices, cardinalities: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Return the (cardinalities, slopes) log posterior, without the slopes' prior."""
     exposure = bins.sums(choices.exposure()) / bins.cells
     chosen = bins.sums(choices.chosen.toarray())
     densities = cardinalities[:, None, None] / choices.shape[1]
@@ -66,41 +66,40 @@ def _log_posterior(bins: _Bins, choices: Choices, cardinalities: np.ndarray, slo
     return np.log(rates) @ chosen + np.log1p(-rates) @ (bins.cells - chosen) - np.log(cardinalities)[:, None]
 
 
-def log_odds_of_noise(logits: np.ndarray, marks: Choices, lowest: float, highest: float) -> float:
-    """Sound marks die out on the likeliest cells, and wrong ones level off. A weak model leaves it at even odds."""
-    bins = _Bins(logits)
-    options = np.geomspace(lowest, highest, _FEW_CARDINALITIES)
-    sound, wrong = (
-        logsumexp(
-            _log_posterior(bins, replace(marks, noise=noise), options, _WIDE_SLOPES)
-            - (np.log(_WIDE_SLOPES / slope) / _WIDE_SPREAD) ** 2 / 2
-        )
-        for noise, slope in ((0, 1), (constants.PEOPLES_NOISE, constants.TIMIDITY))
-    )
-    return float(wrong - sound)
+def log_odds_of_noise(bins: LogitBins, marks: Choices, lowest: float, highest: float) -> float:
+    """Return the log odds that the marks are wrong as often as people's are, rather than never.
+
+    Without noise, a label is almost never marked where the model is sure that it applies. With noise, it is still
+    marked there at a steady rate. A model that is never sure leaves the odds even.
+    """
+    cardinalities = np.geomspace(lowest, highest, _FEW_CARDINALITIES)
+
+    def log_evidence(noise: float, expected_slope: float) -> float:
+        log_posterior = _log_posterior(bins, replace(marks, noise=noise), cardinalities, _WIDE_SLOPES)
+        return float(logsumexp(log_posterior - (np.log(_WIDE_SLOPES / expected_slope) / _WIDE_SPREAD) ** 2 / 2))
+
+    return log_evidence(constants.PEOPLES_NOISE, constants.SLOPE_UNDER_NOISE) - log_evidence(0, 1)
 
 
-def calibrate_choices(logits: np.ndarray, choices: Choices, lowest: float, highest: float) -> tuple[float, float]:
-    """A slope and a shift for (n, K) left-out logits, with a cardinality between `lowest` and `highest`."""
-    bins = _Bins(logits)
-    n_labels = logits.shape[1]
+def calibrate_choices(bins: LogitBins, choices: Choices, lowest: float, highest: float) -> tuple[float, float]:
+    """Return a slope and a shift for left-out logits, with a cardinality between `lowest` and `highest`."""
+    n_labels = choices.shape[1]
     options = np.geomspace(lowest, highest, _CARDINALITIES if highest > lowest else 1)
-    belief = softmax(
+    posterior = softmax(
         _log_posterior(bins, choices, options, _SLOPES) - (np.log(_SLOPES) / constants.LOG_SLOPE_SCALE) ** 2 / 2
     )
-    slope = float(np.exp(belief.sum(0) @ np.log(_SLOPES)))
-    cardinality = float(np.exp(belief.sum(1) @ np.log(options)))
+    slope = float(np.exp(posterior.sum(0) @ np.log(_SLOPES)))
+    cardinality = float(np.exp(posterior.sum(1) @ np.log(options)))
     if choices.are_marks:
         unlikeliest = bins.logits[: max(1, len(bins.logits) // 10)]
-        unseen = constants.UNSEEN_DROPPED * float(
-            expit(slope * unlikeliest + bins.shift(slope, cardinality / n_labels)).mean()
-        )
+        shared_probability = float(expit(slope * unlikeliest + bins.shift(slope, cardinality / n_labels)).mean())
+        unseen = constants.UNSEEN_DROPPED * shared_probability
         cardinality = max(lowest, (cardinality - n_labels * unseen) / (1 - unseen))
     return slope, bins.shift(slope, cardinality / n_labels).item()
 
 
 def calibrate_answers(logits: np.ndarray, likelihood: Likelihood) -> tuple[float, float]:
-    """A slope and a shift for (n, K) left-out logits."""
+    """Return a slope and a shift for (n, K) left-out logits."""
     covariates = Covariate(logits, 1.0, constants.LOG_SLOPE_SCALE), constant(0.0, constants.SHIFT_SCALE)
     slope, shift = regress(covariates, likelihood, logits.shape)
     return float(slope.clip(_SLOPES[0], _SLOPES[-1])), float(shift)

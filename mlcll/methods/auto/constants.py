@@ -38,6 +38,7 @@ N_TOPICS = 200  # principal axes of the scaled features
 N_LANDMARKS = 400  # of each kernel's Nystroem approximation
 N_SMOOTH_COLUMNS = 256
 KERNEL_TOPIC_SPANS: tuple[int, ...] = (20, 80)  # each kernel weighs topic k by exp(-k / span)
+KERNEL_GAMMA = 1.2  # stored models rely on it
 TOPIC_WHITENING = 0.3  # the power of its variance that a topic is divided by, so the largest do not drown the next
 N_WHITENED_TOPICS = 40
 LINEAR_WEIGHT = 0.3  # of the topics themselves, beside 1 for each kernel
@@ -112,14 +113,15 @@ SELF_TRAINED_SHARE = 0.9  # how far those pseudo-labels replace the first exampl
 
 HIGHEST_DENSITY = 0.7  # of relevant cells
 PEOPLES_NOISE = 0.45  # their marks are wrong at about half the rate of blind guessing (Wang and others 2025)
-# Sound marks on hard data look much like wrong ones on easy data, so even odds of noise count for little.
+# Correct marks on hard data look much like wrong ones on easy data, so even odds of noise count for little.
 CONVINCING_LOG_ODDS_OF_NOISE = 0.7
 # Uneven frequencies alone give about these log odds of a propensity, and mistaking them for one is costly.
 CONVINCING_LOG_ODDS_OF_PROPENSITY = 1.5
+CARDINALITY_DECAY_FOR_PROPENSITIES = 2.0  # as CARDINALITY_DECAY, where only the counts of marks are known
 CONVICTION_RATE = 2.0  # multiplies the log odds beyond either of those two
 # People who err also prefer distant labels, which are rare ones. So with noise, up to half of a propensity is dropped.
 PROPENSITY_DROPPED = (-2, -0.3), (0, 0.5)  # log odds of noise, and the shares
-TIMIDITY = 1.7  # the slope that logits need if they were fitted to people's marks as if none were wrong
+SLOPE_UNDER_NOISE = 1.7  # the slope that logits need if they were fitted to people's marks as if none were wrong
 CHANCE_HITS = 3.0  # added to the wrong marks expected by chance, so that a few checked marks prove little
 HIGHEST_CHECKED_NOISE = 0.7  # beyond it, the trust decides
 

@@ -32,7 +32,7 @@ class Design:
     reference: np.ndarray | None = None  # the `mean_squares` of the whole table, if these rows are a part of it
 
     def take(self, rows: np.ndarray) -> "Design":
-        """These rows; the first ones, in order, share the memory of the smooth columns."""
+        """Return the design of these rows. If they are the first ones, in order, the smooth columns are not copied."""
         smooth = self.smooth[: len(rows)] if np.array_equal(rows, np.arange(len(rows))) else self.smooth[rows]
         by_row = {"smooth": smooth, "scaled": take_rows(self.scaled, rows), "copies": self.copies[rows]}
         return replace(self, reference=self.population, **by_row)
@@ -47,23 +47,24 @@ class Design:
         return parts.inner() - along_mean - along_mean.T + mean.T @ mean - topics @ topics.T
 
     def covariance(self, variances: np.ndarray) -> np.ndarray:
-        """(n, n): of the columns' sums under independent weights of these variances, one for all the rare ones."""
+        """Return the rows' (n, n) covariance under independent weights with these variances, equal for rare ones."""
         level, smooth, rare = np.split(variances.astype(np.float32), [1, 1 + self.smooth.shape[1]])
         return (self.smooth * smooth) @ self.smooth.T + level + (rare[0] * self._rare_products if len(rare) else 0)
 
     @property
     def has_rare(self) -> bool:
+        """Whether there are more features than the topics can hold."""
         width, topics = self.basis.topic_axes.shape
         return width > topics == constants.N_TOPICS
 
     @cached_property
     def feature_squares(self) -> np.ndarray:
-        """(scaled features,): their mean squares over these rows."""
+        """Each scaled feature's mean square over these rows."""
         return self.scaled.column_squares() / len(self.smooth)
 
     @cached_property
     def mean_squares(self) -> np.ndarray:
-        """(columns,), over these rows; approximate for the rare columns."""
+        """Each column's mean square over these rows, which is approximate for the rare columns."""
         sums = [np.array([len(self.smooth)]), np.einsum("ij,ij->j", self.smooth, self.smooth)]
         if self.has_rare:
             sums.append(len(self.smooth) * self.feature_squares * (1 - squared_lengths(self.basis.topic_axes)).clip(0))
@@ -71,7 +72,7 @@ class Design:
 
     @property
     def population(self) -> np.ndarray:
-        """(columns,): the mean squares over the whole table."""
+        """Each column's mean square over the whole table."""
         return self.mean_squares if self.reference is None else self.reference
 
     @cached_property
@@ -84,7 +85,7 @@ class Design:
         return rows, sparse.csr_array((ones, (np.arange(len(rows)), places)), shape=(len(rows), len(kept)))
 
     def summed_over_copies(self, values: np.ndarray) -> np.ndarray:
-        """(n, labels): each row's values plus those of the rows that equal it."""
+        """Return each row's (n, labels) values plus those of the rows that equal it."""
         rows, members = self._groups
         if len(rows):
             values = values.copy()
@@ -96,8 +97,9 @@ class Design:
         return _product(axes, -_transposed_product(axes, weights), weights)
 
     def split(self, weights: np.ndarray, n_labels: int = 0) -> Weights:
-        """Weights on the columns, as weights on the scaled features as they are. Pruned, if of `n_labels` in all."""
-        intercept, smooth, rare = weights[0], *np.split(weights[1:], [self.smooth.shape[1]])
+        """Turn weights on the columns into weights on the scaled features. Given `n_labels` in all, prune them."""
+        intercept = weights[0]
+        smooth, rare = np.split(weights[1:], [self.smooth.shape[1]])
         if not self.has_rare:
             return Weights(intercept, smooth, np.zeros((self.scaled.shape[1], weights.shape[1]), dtype=np.float32))
         rare = self.without_topics(rare)
@@ -105,7 +107,7 @@ class Design:
         return Weights(intercept - self.basis.mean @ features, smooth.copy(), features)
 
     def by_bands(self, weights: Weights, use: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
-        """`use(rows, values)` for each band of rows, on threads."""
+        """Yield `use(rows, values)` for each band of rows, computed on threads."""
 
         def of_band(band: tuple[slice, SplitMatrix]) -> Result:
             values = self.smooth[band[0]] @ weights.smooth
@@ -134,7 +136,7 @@ def column_sums(values: np.ndarray) -> np.ndarray:
 
 
 def _product(tall: np.ndarray, weights: np.ndarray, added: np.ndarray) -> np.ndarray:
-    """tall @ weights + added. With so few columns of weights, BLAS's own threads gain little."""
+    """Return tall @ weights + added. With so few columns of weights, BLAS's own threads gain little."""
     values = np.empty((len(tall), weights.shape[1]), np.result_type(tall, weights))
     added = np.broadcast_to(added, values.shape)
 

@@ -1,7 +1,7 @@
 """How much the people who edit labels notice, and so what it says when they leave a label alone.
 
 A change is seen only if the label was wrong and someone noticed. We compare the changes with the mistakes that a first
-fit expects. To take people for less attentive than they are costs little, and the reverse turns oversights into noes.
+fit expects. Underestimating people's attention costs little, whereas overestimating it turns oversights into noes.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,6 +21,8 @@ FirstFit = Callable[[np.ndarray, Sequence[EditedCells]], np.ndarray]
 
 
 class Attention(NamedTuple):
+    """How much one source of edits notices, and the cells that follow from that."""
+
     edits: Edits
     thoroughness: float  # the share of missing labels that a reader adds
     read_share: float  # of the unchanged rows in the log
@@ -62,36 +64,40 @@ class _Sets(NamedTuple):
         return self.cells(np.ones(len(self.rows)), 1.0, np.zeros(len(self.rows)))
 
     def chance_unchanged(self, probabilities: np.ndarray, thoroughness: float) -> np.ndarray:
-        """(rows,): that a reader finds nothing to change."""
+        """Return, for each row, the chance that a reader finds nothing to change."""
         chances = np.where(self.shown, probabilities, 1 - thoroughness * probabilities)
         return np.asarray(np.where(self.is_open, chances, 1).prod(1)).clip(1e-6, 0.95)
 
 
-def _thoroughness(sets: _Sets, read: np.ndarray, expected: np.ndarray, belief: float) -> tuple[float, np.ndarray]:
-    """Overall and by label. `belief` is how far the `expected` probabilities are believed where the edits differ."""
+def _thoroughness(sets: _Sets, read: np.ndarray, expected: np.ndarray, credence: float) -> tuple[float, np.ndarray]:
+    """Return the share of missing labels that readers add, overall and by label.
+
+    `credence` is how far the `expected` probabilities are believed where the edits differ from them.
+    """
     added = (sets.final & ~sets.shown).sum(0)
-    lacking = belief * (read @ (expected * sets.is_open - sets.final))
+    lacking = credence * (read @ (expected * sets.is_open - sets.final))
     overall = added.sum() / (added.sum() + max(lacking.sum(), 0) + 1)
     # Someone may look out for one label alone. A label that is seldom added, though, may just be rarer than expected.
-    own = (added + constants.PRIOR_ADDED_LABELS * overall) / (
-        added + np.maximum(lacking, 0) + constants.PRIOR_ADDED_LABELS
-    )
-    return float(overall), np.maximum(own, overall)
+    prior_count = constants.PRIOR_ADDED_LABELS
+    by_label = (added + prior_count * overall) / (added + np.maximum(lacking, 0) + prior_count)
+    return float(overall), np.maximum(by_label, overall)
 
 
 def _of_screens(edits: Edits, sets: _Sets, expected: np.ndarray) -> Attention:
     read = np.ones(len(sets.rows))
     overall, by_label = _thoroughness(sets, read, expected, 1.0)
-    return Attention(edits, overall, 1.0, 0.0, sets.cells(read, by_label, 0 * read))
+    return Attention(edits, overall, 1.0, 0.0, sets.cells(read, by_label, np.zeros_like(read)))
 
 
-def _of_feedback(edits: Edits, sets: _Sets, expected: np.ndarray, imitated: np.ndarray, belief: float) -> Attention:
+def _of_feedback(
+    edits: Edits, sets: _Sets, expected: np.ndarray, with_feedback: np.ndarray, credence: float
+) -> Attention:
     """The changed rows show how many rows were read and rightly left alone. The log may hold more, or fewer."""
     is_changed = sets.is_changed
     read = np.ones(len(sets.rows))
     for _ in range(_ROUNDS):
-        overall, by_label = _thoroughness(sets, read, expected, belief)
-        chances = max((sets.chance_unchanged(own, overall) for own in (expected, imitated)), key=np.mean)
+        overall, by_label = _thoroughness(sets, read, expected, credence)
+        chances = max((sets.chance_unchanged(estimate, overall) for estimate in (expected, with_feedback)), key=np.mean)
         confirmed = is_changed.sum() * chances.mean() / (1 - chances.mean())
         logged = (~is_changed).sum()
         read_share = min(confirmed / max(logged, 1), 1)
@@ -102,22 +108,22 @@ def _of_feedback(edits: Edits, sets: _Sets, expected: np.ndarray, imitated: np.n
 
 
 def attention_to(evidence: Evidence, first_fit: FirstFit) -> list[Attention]:
-    """For each source of edits."""
+    """Estimate the attention of each source of edits."""
     sources = [(edits, _Sets.of(edits, evidence)) for edits in evidence.edits if len(edits.rows)]
     if not sources:
         return []
     rows = np.unique(np.concatenate([sets.rows for _, sets in sources]))
-    expected = imitated = first_fit(rows, [])
+    expected = with_feedback = first_fit(rows, [])
     # The other evidence may be too little to tell where the tagger that was shown is right.
     if feedback := [sets.at_face_value() for edits, sets in sources if edits.is_feedback]:
-        imitated = first_fit(rows, feedback)
+        with_feedback = first_fit(rows, feedback)
     yeses = float(evidence.answer_counts()[0].sum())
-    found = []
+    attentions = []
     for edits, sets in sources:
         places = np.searchsorted(rows, sets.rows)
         if edits.is_feedback:
-            belief = yeses / (yeses + constants.YESES_FOR_THE_LEVEL)
-            found.append(_of_feedback(edits, sets, expected[places], imitated[places], belief))
+            credence = yeses / (yeses + constants.YESES_FOR_THE_LEVEL)
+            attentions.append(_of_feedback(edits, sets, expected[places], with_feedback[places], credence))
         else:
-            found.append(_of_screens(edits, sets, expected[places]))
-    return found
+            attentions.append(_of_screens(edits, sets, expected[places]))
+    return attentions

@@ -15,7 +15,7 @@ _DAMPING = 0.7  # all sites move at once, so each moves only part of the way
 
 
 def shrinkage(covariance: np.ndarray, precisions: np.ndarray) -> np.ndarray:
-    """(m, m): the inverse of covariance + diag(1 / precisions), in a form that allows precisions of 0 (3.67)."""
+    """Return the inverse of covariance + diag(1 / precisions), in a form that allows precisions of 0 (3.67)."""
     roots = np.sqrt(precisions)
     return roots[:, None] * np.linalg.inv(np.eye(len(roots)) + roots[:, None] * covariance * roots) * roots
 
@@ -35,8 +35,8 @@ class ExpectationPropagation(Posterior):
         prior_latent = self._latent[rows, labels].astype(float)
         spread = basis * self._label_scales
         kernels = {
-            label: covariance[np.ix_(rows[own], rows[own])] + spread[own] @ spread[own].T
-            for label, own in by_label.items()
+            label: covariance[np.ix_(rows[cells], rows[cells])] + spread[cells] @ spread[cells].T
+            for label, cells in by_label.items()
         }
         prior_precision = np.diag([covariate.prior_scale**-2.0 for covariate in self._covariates])
         mean = prior_latent.copy()
@@ -52,17 +52,17 @@ class ExpectationPropagation(Posterior):
             precisions += _DAMPING * (curvature / room - precisions)  # (3.59)
             pulls += _DAMPING * ((sharpness * slopes + cavity_mean * curvature) / room - pulls)
             residuals = pulls / precisions - prior_latent
-            inverses = {label: shrinkage(kernels[label], precisions[own]) for label, own in by_label.items()}
+            inverses = {label: shrinkage(kernels[label], precisions[cells]) for label, cells in by_label.items()}
             weighted = np.empty_like(basis)
-            for label, own in by_label.items():
-                weighted[own] = inverses[label] @ basis[own]
+            for label, cells in by_label.items():
+                weighted[cells] = inverses[label] @ basis[cells]
             step = np.linalg.solve(prior_precision + basis.T @ weighted, weighted.T @ residuals)  # (2.41)
-            for label, own in by_label.items():
+            for label, cells in by_label.items():
                 kernel = kernels[label]
                 inverse = inverses[label]
-                alphas[own] = inverse @ (residuals[own] - basis[own] @ step)
-                mean[own] = prior_latent[own] + basis[own] @ step + kernel @ alphas[own]
-                variance[own] = kernel.diagonal() - ((kernel @ inverse) * kernel).sum(1) + 1e-9
+                alphas[cells] = inverse @ (residuals[cells] - basis[cells] @ step)
+                mean[cells] = prior_latent[cells] + basis[cells] @ step + kernel @ alphas[cells]
+                variance[cells] = kernel.diagonal() - ((kernel @ inverse) * kernel).sum(1) + 1e-9
         self._coefficients += step
         np.add.at(self._label_coefficients.T, labels, alphas[:, None] * spread * self._label_scales)
         self._influence[rows, labels] = alphas
@@ -72,7 +72,7 @@ class ExpectationPropagation(Posterior):
         # What the answers take from a row's variance, on average over the table. The rare columns lose next to none.
         columns = np.column_stack([np.ones(shape[0]), self._design.smooth])
         columns *= np.sqrt(self._variances * self._signal)[: columns.shape[1]]
-        for label, own in by_label.items():
-            self._variance[label] -= ((inverses[label] @ columns[rows[own]]) * columns[rows[own]]).sum()
+        for label, cells in by_label.items():
+            self._variance[label] -= ((inverses[label] @ columns[rows[cells]]) * columns[rows[cells]]).sum()
         self._influence[rows, labels] *= cavity_variance / self._variance[labels]
         return self

@@ -10,7 +10,7 @@ from mlcll.core.storable import Storable
 from mlcll.methods.auto.edits import Attention
 
 # From these values on, a thing is worth a sentence.
-_NOTABLE_FAVOUR = 1.5
+_NOTABLE_PROPENSITY_RATIO = 1.5
 _NOTABLE_ERROR = 0.04
 _YESES_TO_JUDGE = 20
 _MOSTLY = 0.9
@@ -27,7 +27,7 @@ class Finding(Storable, tag="auto_finding"):
     labels: tuple[int, ...] = ()
 
     def describe(self, names: Sequence[object]) -> str:
-        """The sentence, given the names of all labels."""
+        """Return the sentence, given the names of all labels."""
         return self.text.replace("{labels}", listed((repr(str(names[label])) for label in self.labels), 5))
 
 
@@ -44,46 +44,48 @@ NAMED_AT_RANDOM = Finding(
 )
 
 
-def about_favour(favour: np.ndarray) -> list[Finding]:
-    """From each label's favour, (K,)."""
-    if (ratio := favour.max() / favour.min()) < _NOTABLE_FAVOUR:
+def about_propensities(propensities: np.ndarray) -> list[Finding]:
+    """Name the labels with the highest of the (K,) propensities, if they differ much."""
+    if (ratio := propensities.max() / propensities.min()) < _NOTABLE_PROPENSITY_RATIO:
         return []
     text = (
         f"Some labels seem to be favoured: marks go to {{labels}} up to {ratio:.1f} times as readily as to others. "
         "That is allowed for, but it hides how common each label is; an audit shows that."
     )
-    return [Finding(text, tuple(np.argsort(-favour)[: min(3, len(favour) // 2)].tolist()))]
+    return [Finding(text, tuple(np.argsort(-propensities)[: min(3, len(propensities) // 2)].tolist()))]
 
 
-def about_wrong_marks(checked: int, hits: float, blind: float) -> Finding:
-    """Of the `checked` marks, `hits` fell on a relevant label, where marking at random gives `blind`."""
+def about_wrong_marks(checked: int, hits: float, by_chance: float) -> Finding:
+    """Of the `checked` marks, `hits` fell on a relevant label, where marking at random gives `by_chance`."""
     return Finding(
         f"Marks that an answer or the audit contradicts: {hits:.0f} of {checked}; "
-        f"marking at random would give about {blind:.0f}."
+        f"marking at random would give about {by_chance:.0f}."
     )
 
 
 def about_trust(trust: float, earlier: str, yeses: float) -> Finding:
-    """How far answers with so many `yeses` bear out the `earlier` evidence."""
+    """Say how far answers with so many `yeses` confirm the `earlier` evidence."""
     if yeses < _YESES_TO_JUDGE:
-        return Finding(f"Too few answers are yes to test the {earlier}, which are taken much as they stand.")
+        return Finding(f"Too few answers are yes to test the {earlier}, so the model takes them to be mostly right.")
     if trust < -_NO_TRUST:
-        verdict = "they point the wrong way, as near misses do, and are read in reverse"
+        verdict = "point the wrong way, as rejected suggestions do, so they are read in reverse"
     elif trust < _NO_TRUST:
-        verdict = "they say little about which rows have a label, and are all but ignored"
+        verdict = "say little about which rows have a label, so they are all but ignored"
+    elif trust > _FULL_TRUST:
+        verdict = "are informative, so the model leans on them"
     else:
-        verdict = "they are borne out" if trust > _FULL_TRUST else "they are borne out in part"
-    return Finding(f"Tested against the answers and audited rows, the {earlier} get a trust of {trust:.2f}: {verdict}.")
+        verdict = "are only partly informative, so they count for less"
+    return Finding(f"The answers and audited rows show that the {earlier} {verdict} (weight {trust:.2f}).")
 
 
 def about_wrong_answers(error: float) -> list[Finding]:
-    """From the fitted chance that an answer is wrong."""
+    """Report the fitted chance that an answer is wrong, if it is high."""
     text = f"Roughly {error:.0%} of the answers seem to be wrong, which is allowed for."
     return [Finding(text)] if error > _NOTABLE_ERROR else []
 
 
 def about_edits(attention: Attention) -> Finding:
-    """How much one source of edits seems to notice."""
+    """Say how much one source of edits seems to notice."""
     edits = attention.edits
     added = f"about {attention.thoroughness:.0%} of the"
     name = repr(edits.source).replace("{labels}", "{ labels }")
@@ -98,21 +100,23 @@ def about_edits(attention: Attention) -> Finding:
 
 
 def about_descriptions(unjudged: np.ndarray) -> list[Finding]:
-    """From the labels that have a description and no evidence, (K,)."""
+    """Name the labels that have a description and no evidence, from their (K,) mask."""
     text = "With no answer yet, these rest on their descriptions: {labels}."
     return [Finding(text, tuple(np.flatnonzero(unjudged).tolist()))] if unjudged.any() else []
 
 
 def about_guesses(source: str, trust: np.ndarray | None, spread: float) -> Finding:
-    """From the (K,) trust that people's evidence put in a source, or None if there is none."""
+    """Say what a source's guesses are worth, from the (K,) trust that people's evidence put in them, if any."""
     start = f"The guesses of {source!r}".replace("{labels}", "{ labels }")
     if not spread:
         return Finding(f"{start} are the same for every row, and are left out.")
     if trust is None:
         return Finding(
-            f"{start} are taken much as they stand: nothing has checked them. `mlcll ask` collects answers that do."
+            f"{start} are taken to be mostly right, as nothing has checked them. Use `mlcll ask` to check them."
         )
     mean = float(trust.mean())
     if abs(mean) * spread < _LEAST_EFFECT_OF_GUESSES:
         return Finding(f"{start} add little to the other evidence, and are all but ignored.")
-    return Finding(f"{start} get a trust of {mean:.2f}" + (": they are read in reverse." if mean < 0 else "."))
+    if mean < 0:
+        return Finding(f"{start} contradict the other evidence, so they are read in reverse (weight {mean:.2f}).")
+    return Finding(f"{start} agree with the other evidence, so the model uses them (weight {mean:.2f}).")

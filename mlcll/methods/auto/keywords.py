@@ -5,7 +5,7 @@ effects of Wang, Sarkar, Carbonetto and Stephens (2020). The likelihood is evalu
 that never meets a rare label's mark has almost no gradient.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +21,7 @@ from mlcll.methods.auto.tiles import Tiles
 _STRENGTHS = np.array(constants.KEYWORD_STRENGTHS, np.float32)
 # A label's chance without any keyword, as a change in the logit of the density; under a normal prior.
 _BASE_SHIFTS = np.linspace(-2.3, 1.4, 6)
-# smaller values are dropped, to keep both matrices sparse
+# Smaller chances and boosts are dropped, to keep both matrices sparse.
 _LEAST_CHANCE = 0.002
 _LEAST_BOOST = 0.02
 _BLOCK_CELLS = 1 << 20
@@ -35,8 +35,11 @@ class Keywords(Storable, tag="auto_keywords"):
     bases: np.ndarray  # (K,)
     gains: np.ndarray  # (K,): what the boosts are multiplied by
 
+    def scaled(self, factors: np.ndarray) -> "Keywords":
+        return replace(self, gains=factors * self.gains)
+
     def boosts(self, scaled: Matrix) -> np.ndarray:
-        """(n, K): how far the keywords raise the logits."""
+        """Return (n, K): how far the keywords raise the logits."""
         chances = (_presence(scaled) @ self.chances).toarray().reshape(scaled.shape[0], len(self.bases), -1)
         misses = 1 - chances[:, :, 0]
         for slot in range(1, chances.shape[2]):
@@ -62,30 +65,30 @@ def _fit_bases(likelihood: Likelihood, misses: np.ndarray, density: float) -> np
     log_likelihoods = np.array(
         [likelihood.cell_log_likelihoods(_logits((1 - base) * misses)).sum(0) for base in options]
     )
-    belief = softmax(log_likelihoods - (_BASE_SHIFTS[:, None] - constants.KEYWORD_BASE_SHIFT) ** 2 / 2, axis=0)
-    return np.exp(np.log(options) @ belief).astype(np.float32)
+    posterior = softmax(log_likelihoods - (_BASE_SHIFTS[:, None] - constants.KEYWORD_BASE_SHIFT) ** 2 / 2, axis=0)
+    return np.exp(np.log(options) @ posterior).astype(np.float32)
 
 
 def _fill_slot(
     presence: sparse.csr_array, log_priors: np.ndarray, likelihood: Likelihood, absence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The slot's chances, (columns, labels), and each row's sum of them if it is left out, (n, labels)."""
+    """Return the slot's (columns, labels) chances, and each row's (n, labels) sum of them if it is left out."""
     without = likelihood.cell_log_likelihoods(_logits(absence))
     gains = [likelihood.cell_log_likelihoods(_logits(absence * (1 - strength))) - without for strength in _STRENGTHS]
-    beliefs = np.array([presence.T @ gain + log_priors[:, None] for gain in gains])  # log odds against an empty slot
-    highest = np.maximum(beliefs.max((0, 1)), 0)
-    np.exp(beliefs - highest, out=beliefs)
-    beliefs /= beliefs.sum((0, 1)) + np.exp(-highest)
-    held = np.array([presence @ belief for belief in beliefs])
+    posteriors = np.array([presence.T @ gain + log_priors[:, None] for gain in gains])  # log odds against an empty slot
+    highest = np.maximum(posteriors.max((0, 1)), 0)
+    np.exp(posteriors - highest, out=posteriors)
+    posteriors /= posteriors.sum((0, 1)) + np.exp(-highest)
+    held = np.array([presence @ posterior for posterior in posteriors])
     left_out = held * np.exp(-np.array(gains))
     left_out /= left_out.sum(0) + (1 - held.sum(0)).clip(np.finfo(np.float32).eps)
-    return np.tensordot(_STRENGTHS, beliefs, 1), np.tensordot(_STRENGTHS, left_out, 1)
+    return np.tensordot(_STRENGTHS, posteriors, 1), np.tensordot(_STRENGTHS, left_out, 1)
 
 
 def find_keywords(
     scaled: Matrix | Tiles, word_counts: np.ndarray, evidence: Choices | Answers, sample: np.ndarray, density: float
 ) -> tuple[Keywords, sparse.csr_array]:
-    """The keywords that the `sample` of rows shows, and (n, K) boosts that do not know their own row's evidence.
+    """Return the keywords that the `sample` of rows shows, and (n, K) boosts that leave out each row's evidence.
 
     Args:
         scaled: (n, scaled features).
@@ -94,7 +97,7 @@ def find_keywords(
         sample: Rows, in rising order.
         density: About the share of cells that are relevant.
     """
-    (n_rows, n_labels) = evidence.shape
+    n_rows, n_labels = evidence.shape
     presence = _presence(scaled[sample])
     columns = np.flatnonzero(presence.sum(0) * word_counts)
     presence = presence[:, columns]
@@ -113,9 +116,9 @@ def find_keywords(
             slots[:, :, slot], held = _fill_slot(presence, log_priors, likelihood, (1 - start) * misses)
             misses *= 1 - presence @ slots[:, :, slot]
             misses_left_out *= 1 - held
-        found = _fit_bases(likelihood, misses, density)
+        label_bases = _fit_bases(likelihood, misses, density)
         kept = _pruned(slots.reshape(len(columns), part.shape[1] * constants.N_KEYWORD_SLOTS), _LEAST_CHANCE)
-        return kept, found, _boosts(misses_left_out, found)
+        return kept, label_bases, _boosts(misses_left_out, label_bases)
 
     searched = in_threads(search, row_blocks(n_labels, max(presence.shape), _BLOCK_CELLS))
     chances, bases, left_out = zip(*searched, strict=True)

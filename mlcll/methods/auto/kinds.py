@@ -10,9 +10,9 @@ from scipy import sparse
 from mlcll.core.evidence import Evidence
 from mlcll.core.tables import MIN_LABELS
 from mlcll.methods.auto import constants, findings
-from mlcll.methods.auto.favour import estimate_favour
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
+from mlcll.methods.auto.propensity import estimate_propensities
 
 # So many answers of one kind and none of the other do not come from questions whose every reply was kept.
 _TOO_MANY_YESES = 21
@@ -27,7 +27,7 @@ class KindOfEvidence(NamedTuple):
 
 
 def as_audit(evidence: Evidence) -> Evidence:
-    """For marks that are complete: every marked row becomes an audited one."""
+    """Turn every marked row into an audited one, for marks that cover all of a row's irrelevant labels."""
     fresh = (np.diff(evidence.marks.indptr) > 0) & ~evidence.audited
     audit = Evidence.of(audit=evidence.offered() & ~evidence.mask & fresh[:, None])
     return dataclasses.replace(
@@ -51,56 +51,60 @@ def _without_one_sided_answers(evidence: Evidence) -> tuple[Evidence, list[Findi
     return evidence, []
 
 
-def _held_by(cells: sparse.csr_array) -> np.ndarray:
+def _rows_with(cells: sparse.csr_array) -> np.ndarray:
     return np.flatnonzero(np.diff(cells.indptr))
 
 
-def _marks(evidence: Evidence, answers: Answers, found: list[Finding]) -> KindOfEvidence:
+def _marks(evidence: Evidence, answers: Answers, remarks: list[Finding]) -> KindOfEvidence:
     marks = Choices.of(evidence.marks, True, evidence)
-    favour = estimate_favour(marks)
+    propensities = estimate_propensities(marks)
+    n_labels = len(propensities)
     noise = 0.0
-    blind = 0.0
-    found += findings.about_favour(favour)
+    hits_by_chance = 0.0
+    remarks += findings.about_propensities(propensities)
     # Where a marked cell was answered too, the answer shows whether the mark was wrong.
     cells = answers.yes.tocoo()
     if len(cells.data) and (checked := evidence.marks[cells.coords]).any():
         yes = cells.data - 1
-        rates = np.bincount(cells.col, yes, len(favour)) / np.maximum(np.bincount(cells.col, minlength=len(favour)), 1)
+        n_answers = np.bincount(cells.col, minlength=n_labels)
+        rates = np.bincount(cells.col, yes, n_labels) / np.maximum(n_answers, 1)
         hits = float(yes[checked].sum())
-        blind = float(rates[cells.col[checked]].sum())
-        noise = min(hits / (blind + constants.CHANCE_HITS), constants.HIGHEST_CHECKED_NOISE)
-        found.append(findings.about_wrong_marks(int(checked.sum()), hits, blind))
-    rows = _held_by(evidence.marks)
-    unchecked = max(0.0, 1 - blind / constants.CHANCE_HITS)
-    return KindOfEvidence(rows, dataclasses.replace(marks, favour=favour, noise=noise, unchecked=unchecked).take(rows))
+        hits_by_chance = float(rates[cells.col[checked]].sum())
+        noise = min(hits / (hits_by_chance + constants.CHANCE_HITS), constants.HIGHEST_CHECKED_NOISE)
+        remarks.append(findings.about_wrong_marks(int(checked.sum()), hits, hits_by_chance))
+    rows = _rows_with(evidence.marks)
+    unchecked = max(0.0, 1 - hits_by_chance / constants.CHANCE_HITS)
+    return KindOfEvidence(
+        rows, dataclasses.replace(marks, propensities=propensities, noise=noise, unchecked=unchecked).take(rows)
+    )
 
 
-def _named(evidence: Evidence, found: list[Finding]) -> KindOfEvidence:
+def _named(evidence: Evidence, remarks: list[Finding]) -> KindOfEvidence:
     named = Choices.of(evidence.named, False, evidence)
-    rows = _held_by(evidence.named)
+    rows = _rows_with(evidence.named)
     if len(np.unique(evidence.named.indices)) >= MIN_LABELS:
-        found.append(findings.NAMED_AMONG_OTHERS)
+        remarks.append(findings.NAMED_AMONG_OTHERS)
         return KindOfEvidence(rows, named.take(rows))
     # With so few labels to choose from, only the rows where none was named show what a label's absence looks like.
-    found.append(findings.NAMED_AT_RANDOM)
+    remarks.append(findings.NAMED_AT_RANDOM)
     shares = np.full_like(named.shares, named.shares.mean())
     return KindOfEvidence(np.arange(len(shares)), dataclasses.replace(named, shares=shares))
 
 
 def kinds_of(evidence: Evidence, edited: Sequence[EditedCells] = ()) -> tuple[list[KindOfEvidence], list[Finding]]:
-    """Marks, named labels and answers, where there are any: those that need the most assumptions come first.
+    """Return the marks, named labels and answers that there are, with findings. The least certain kind comes first.
 
     The cells that were open to edits join the answers.
     """
     kinds: list[KindOfEvidence] = []
-    evidence, found = _without_one_sided_answers(evidence)
+    evidence, remarks = _without_one_sided_answers(evidence)
     answers = Answers.of(evidence)
     if evidence.marks.nnz:
-        kinds.append(_marks(evidence, answers, found))
+        kinds.append(_marks(evidence, answers, remarks))
     if evidence.named.nnz:
-        kinds.append(_named(evidence, found))
+        kinds.append(_named(evidence, remarks))
     for cells in edited:
         answers = answers.with_edits(cells)
-    if len(rows := _held_by(answers.yes)):
+    if len(rows := _rows_with(answers.yes)):
         kinds.append(KindOfEvidence(rows, answers.take(rows)))
-    return kinds, found
+    return kinds, remarks

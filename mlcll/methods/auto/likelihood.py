@@ -1,7 +1,7 @@
 """What the evidence says about a cell, as a function of the probability p that its label is relevant.
 
-Every observation y is a coin whose rate is linear in p. With z the logit of p, a likelihood gives each cell's
-slope, d log P(y) / dz, and its information, the expected square of that slope.
+Every observation y is a Bernoulli variable whose rate is linear in p. With z the logit of p, a likelihood gives each
+cell's slope, d log P(y) / dz, and its Fisher information, the expected square of that slope.
 """
 
 from dataclasses import dataclass, replace
@@ -29,19 +29,19 @@ class Likelihood(Protocol):
         """Fill `slopes` and `information` at these logits. All three are (n, labels). `logits` may be `slopes`."""
 
     def cell_log_likelihoods(self, logits: np.ndarray) -> np.ndarray:
-        """(n, labels): each cell's log-likelihood, up to a constant."""
+        """Return each cell's log-likelihood, up to a constant."""
 
     def log_likelihood(self, logits: np.ndarray) -> float:
-        """A log-likelihood of all the cells that can be compared between priors."""
+        """Return a log-likelihood of all the cells that can be compared between priors."""
 
 
 def cache_blocks(values: np.ndarray) -> list[slice]:
-    """Rows for element-wise passes, few enough to stay in the processor's cache."""
+    """Return blocks of rows for element-wise passes, few enough to stay in the processor's cache."""
     return row_blocks(len(values), values.shape[1], _CACHE_CELLS)
 
 
 def _absence(logits: np.ndarray) -> np.ndarray:
-    """1 - p; several times faster than expit."""
+    """Return 1 - p, several times faster than expit."""
     values = logits.clip(-_SUREST_LOGIT, _SUREST_LOGIT)
     np.exp(values, out=values)
     values += 1
@@ -54,53 +54,53 @@ class Choices:
 
     chosen: sparse.csr_array  # (n, K)
     are_marks: bool
-    offers: np.ndarray  # (S, K)
+    offers: np.ndarray  # (S, K): the distinct sets of labels that people could choose from
     offer_of_row: np.ndarray  # (n,)
     shares: np.ndarray  # (n,): the share of a row's offered labels that were chosen
-    favour: np.ndarray  # (K,): how readily each label is chosen, other things being equal
+    propensities: np.ndarray  # (K,): how readily each label is chosen, other things being equal
     noise: float = 0.0  # how readily a label that is not eligible is chosen, beside one that is
     unchecked: float = 0.0  # from 0 to 1: how far it is left to the marks themselves to show their noise
 
     @classmethod
     def of(cls, chosen: sparse.csr_array, are_marks: bool, evidence: Evidence) -> "Choices":
         offers = evidence.offers
-        ever = chosen.sum(0) > 0
+        is_ever_chosen = chosen.sum(0) > 0
         # A label that is never marked was more likely never offered than always true.
-        if are_marks and ever.sum() >= MIN_LABELS:
-            offers = offers & ever
+        if are_marks and is_ever_chosen.sum() >= MIN_LABELS:
+            offers = offers & is_ever_chosen
         shares = np.diff(chosen.indptr) / np.maximum(offers.sum(1), 1)[evidence.offer_of_row]
-        return cls(
-            chosen, are_marks, offers, evidence.offer_of_row, shares.astype(np.float32), np.ones(len(ever), np.float32)
-        )
+        propensities = np.ones(chosen.shape[1], np.float32)
+        return cls(chosen, are_marks, offers, evidence.offer_of_row, shares.astype(np.float32), propensities)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.chosen.shape
 
     def take(self, rows: np.ndarray | slice, labels: np.ndarray | slice = slice(None)) -> "Choices":
-        chosen = self.chosen[rows][:, labels]
-        offers = self.offers[:, labels], self.offer_of_row[rows]
-        return Choices(
-            chosen, self.are_marks, *offers, self.shares[rows], self.favour[labels], self.noise, self.unchecked
+        return replace(
+            self,
+            chosen=self.chosen[rows][:, labels],
+            offers=self.offers[:, labels],
+            offer_of_row=self.offer_of_row[rows],
+            shares=self.shares[rows],
+            propensities=self.propensities[labels],
         )
 
-    def as_peoples(self, log_odds: float) -> "Choices | None":
-        """Allowing for these odds that the marks err as people's do. None if that changes next to nothing.
+    def with_peoples_errors(self, log_odds: float) -> "Choices | None":
+        """Allow for these log odds that the marks err as people's do. Return None if that changes next to nothing.
 
-        People also favour distant labels, which are rare ones, so less of a label's count is put down to chance favour.
+        People also prefer distant labels, which are rare ones, so less of a label's count is put down to propensity.
         """
-        noise = (
-            self.unchecked
-            * constants.PEOPLES_NOISE
-            * float(expit(constants.CONVICTION_RATE * (log_odds - constants.CONVINCING_LOG_ODDS_OF_NOISE)))
-        )
-        favour = self.favour ** np.float32(1 - self.unchecked * np.interp(log_odds, *constants.PROPENSITY_DROPPED))
-        if noise < _NEGLIGIBLE and np.abs(favour / self.favour - 1).max() < _NEGLIGIBLE:
+        conviction = float(expit(constants.CONVICTION_RATE * (log_odds - constants.CONVINCING_LOG_ODDS_OF_NOISE)))
+        noise = self.unchecked * constants.PEOPLES_NOISE * conviction
+        dropped = self.unchecked * np.interp(log_odds, *constants.PROPENSITY_DROPPED)
+        propensities = self.propensities ** np.float32(1 - dropped)
+        if noise < _NEGLIGIBLE and np.abs(propensities / self.propensities - 1).max() < _NEGLIGIBLE:
             return None
-        return replace(self, noise=self.noise + noise, favour=favour / favour.mean(), unchecked=0.0)
+        return replace(self, noise=self.noise + noise, propensities=propensities / propensities.mean(), unchecked=0.0)
 
     def cardinalities(self) -> tuple[float, float]:
-        """The lowest and the highest cardinality that these choices leave possible."""
+        """Return the lowest and the highest cardinality that these choices leave possible."""
         n_labels = self.shape[1]
         chosen = float(self.shares[self.shares > 0].mean()) * n_labels
         highest = constants.HIGHEST_DENSITY * n_labels
@@ -110,12 +110,12 @@ class Choices:
         return min(max(lowest, chosen), highest), highest
 
     def eligibility(self, probability: np.ndarray | float) -> np.ndarray | float:
-        """How readily a label with this probability of being relevant is chosen, from `noise` to 1."""
+        """Return how readily a label with this probability of being relevant is chosen, from `noise` to 1."""
         return self.noise + (1 - self.noise) * (1 - probability if self.are_marks else probability)
 
     def exposure(self) -> np.ndarray:
-        """The chance that a cell is chosen by someone who picks blind: (n, K), or of size 1 where it does not vary."""
-        weights = self.offers * self.favour
+        """Return the chance that a blind pick chooses a cell: (n, K), or of size 1 where it does not vary."""
+        weights = self.offers * self.propensities
         if len(weights) == 1 and (self.shares == self.shares[:1]).all():
             return self.shares[:1, None] * weights
         return self.shares[:, None] * (1 if (weights == 1).all() else weights[self.offer_of_row])
@@ -178,7 +178,7 @@ class Answers:
 
     yes: sparse.csr_array  # 1 + the share of a cell's answers that are yes, so that no stored value is 0
     lead: sparse.csr_array  # by how many answers the majority leads; infinite for an audited cell
-    # Only with edits: the rate of a yes if the label is absent, plus 1j times that if it is present, slips aside.
+    # Only with edits: the rate of a yes if the label is absent, plus 1j times that if it is present, mistakes aside.
     # An answer has 1j. One complex matrix keeps the two in line, and stores no 0.
     rates: sparse.csr_array | None = None
 
@@ -200,7 +200,7 @@ class Answers:
         return cls(*(sparse.csr_array(part, shape=both.shape) for part in parts))
 
     def with_edits(self, edited: EditedCells) -> "Answers":
-        """With these further cells. A cell's answers overrule its edits, and an earlier edit a later one."""
+        """Add these cells. A cell's answers overrule its edits, and an earlier edit a later one."""
         cells = self.yes.tocoo()
         rows = np.append(cells.row, edited.rows)
         labels = np.append(cells.col, edited.labels)
@@ -224,15 +224,12 @@ class Answers:
 
     @property
     def n_replies(self) -> float:
-        """How many answers it is worth in choosing a prior. Most cells of an edited row are easy noes."""
+        """The number of answers that the cells count as in choosing a prior. Edited rows are mostly easy noes."""
         if self.rates is None:
             return self.yes.nnz
         is_answer = self.rates.data == 1j
-        rows = self.yes.tocoo().row
-        return float(
-            is_answer.sum()
-            + np.bincount(rows, self.attention * ~is_answer).clip(max=constants.MOST_ANSWERS_AN_EDITED_ROW).sum()
-        )
+        edits_by_row = np.bincount(self.yes.tocoo().row, self.attention * ~is_answer)
+        return float(is_answer.sum() + edits_by_row.clip(max=constants.MOST_ANSWERS_AN_EDITED_ROW).sum())
 
     @property
     def certainties(self) -> np.ndarray:
@@ -269,7 +266,7 @@ class Answers:
         highest = 1 - errors
         span = 1 - 2 * errors
         if self.rates is not None:
-            # Slips shrink with the attention, or a rare correction would pass for one.
+            # The rate of mistakes shrinks with the attention, or a rare correction would pass for one.
             highest = self.rates.data.imag - errors * self.attention
             span = span * self.attention
         return AnswerLikelihood(np.ravel_multi_index(cells.coords, cells.shape), cells.data - 1, highest, span)
@@ -285,7 +282,7 @@ class AnswerLikelihood:
     span: np.ndarray
 
     def derivatives_of_cells(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes and the information, from the answered cells' logits."""
+        """Return the slopes and the information, from the answered cells' logits."""
         absent = _absence(logits)
         rate = self.highest - self.span * absent
         steepness = self.span * absent * (1 - absent)
@@ -293,14 +290,13 @@ class AnswerLikelihood:
         return (self.yes - rate) * gain, steepness * gain
 
     def derivatives(self, logits: np.ndarray, slopes: np.ndarray, information: np.ndarray) -> None:
-        for target, values in zip(
-            (slopes, information), self.derivatives_of_cells(logits.take(self.cells)), strict=True
-        ):
+        of_cells = self.derivatives_of_cells(logits.take(self.cells))
+        for target, values in zip((slopes, information), of_cells, strict=True):
             target.fill(0)
             target.reshape(-1)[self.cells] = values
 
     def of_cells(self, logits: np.ndarray) -> np.ndarray:
-        """The log-likelihoods, from logits whose last axis is the answered cells."""
+        """Return the log-likelihoods, from logits whose last axis is the answered cells."""
         rate = self.highest - self.span * _absence(logits)
         return self.yes * np.log(rate) + (1 - self.yes) * np.log1p(-rate)
 

@@ -48,12 +48,12 @@ class MessagePassing(Posterior):
     def _step_label_coefficients(self, place: int) -> None:
         self._differentiate()
         values = self._covariates[place].values
-        own = self._label_coefficients[place]
+        coefficients = self._label_coefficients[place]
         gain = self.mean_gain
         precision = self._label_scales[place] ** -2
         curvature = _column_dots(values * values, self._information) * gain**2 + precision
-        step = (_column_dots(values, self._slopes) * gain - precision * own) / curvature
-        own += step
+        step = (_column_dots(values, self._slopes) * gain - precision * coefficients) / curvature
+        coefficients += step
         self._latent += values * (step * self._latent_per_logit).astype(np.float32)
 
     def _step_weights(self) -> None:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlcll.core.errors import MlcllError, require_choice, require_number, require_positive
-from mlcll.core.evidence import KINDS, EvidenceTable
+from mlcll.core.evidence import KINDS, Evidence, EvidenceTable
 from mlcll.datasets.folds import TrainingRows
-from mlcll.methods.auto import stored  # noqa: F401 (a model file finds its scorer through this module)
 from mlcll.methods.auto.kinds import as_audit, kinds_of
 from mlcll.methods.auto.other_languages import for_other_languages
 from mlcll.methods.auto.prepared import PreparedAuto
@@ -48,13 +47,13 @@ class Auto(Method):
 
     @property
     def uses(self) -> frozenset[str]:
-        """Every kind of evidence."""
+        """The kinds of evidence that it learns from: all of them."""
         return frozenset(KINDS)
 
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
-        """One model for each fold."""
+        """Yield one model for each fold."""
         for fold in folds:
             if table.descriptions is None and not table.evidence.guesses:
                 fold.informed(table.evidence)  # rows without evidence stay, for the basis, but some must have it
@@ -62,17 +61,23 @@ class Auto(Method):
 
     @property
     def has_hamming_sets(self) -> bool:
-        """Unless a rule or a threshold was given."""
+        """Whether the Hamming loss gets sets of its own, which it does unless a rule or a threshold was given."""
         return self.sets is None and self.threshold is None
 
     def learn(self, table: EvidenceTable, seed: int) -> Scorer:
         """Fit on all rows, with or without evidence."""
-        if self.cardinality is not None and self.cardinality > (most := max(table.evidence.shape[1] - 1, 0.9)):
-            cause = f"at most {most} with {table.evidence.shape[1]} labels, got {self.cardinality}"
-            raise MlcllError(f"cardinality must be {cause}")
+        n_labels = table.evidence.shape[1]
+        most = max(n_labels - 1, 0.9)
+        if self.cardinality is not None and self.cardinality > most:
+            raise MlcllError(f"cardinality must be at most {most} with {n_labels} labels, got {self.cardinality}")
         evidence = as_audit(table.evidence) if self.complete else table.evidence
-        held = [kind.rows for kind in kinds_of(evidence)[0]] + [edits.rows for edits in evidence.edits]
-        rows = np.concatenate([np.arange(0), *held])
-        in_order = rows[np.sort(np.unique(rows, return_index=True)[1])]
-        scorer = PreparedAuto(table, seed, in_order).fit(evidence, self.cardinality, self.threshold, self.sets)
-        return for_other_languages(scorer, table)
+        prepared = PreparedAuto(table, seed, _rows_with_evidence(evidence))
+        return for_other_languages(prepared.fit(evidence, self.cardinality, self.threshold, self.sets), table)
+
+
+def _rows_with_evidence(evidence: Evidence) -> np.ndarray:
+    """Return each row that has evidence once, in the order in which the fit will need them."""
+    kinds, _ = kinds_of(evidence)
+    rows = np.concatenate([np.arange(0), *(kind.rows for kind in kinds), *(edits.rows for edits in evidence.edits)])
+    _, firsts = np.unique(rows, return_index=True)
+    return rows[np.sort(firsts)]

@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 500
 
 
 def for_other_languages(scorer: AutoScorer, table: EvidenceTable) -> AutoScorer:
-    """With the shift that gives the training rows as many labels without their words as with them."""
+    """Return the scorer with a shift that gives the training rows as many labels without their words as with them."""
     if not {"words", "embedding"} <= {kind for kind, _, _ in table.blocks}:
         return scorer
     kinds = np.repeat([kind for kind, _, _ in table.blocks], [stop - start for _, start, stop in table.blocks])

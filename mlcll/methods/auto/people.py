@@ -12,7 +12,7 @@ from mlcll.methods.auto import constants
 _ERRORS = np.linspace(0, 1, 101)
 # Most people are seldom wrong, some guess, and a very few have the keys the wrong way round.
 _PRIOR = 0.8 * np.exp(-_ERRORS / 0.03) / 0.03 + np.where(_ERRORS < 0.55, 0.35, 0.01)
-# The logits may be too bold, too timid, too high or too low, which is no one's error.
+# The logits may be too extreme, too cautious, too high or too low, which is no one's error.
 _SLOPES = np.geomspace(0.4, 2.5, 9)
 _SHIFTS = np.linspace(-1.2, 1.2, 9)
 _LOG_SLOPE_SPREAD = 0.35
@@ -23,7 +23,7 @@ _ROUNDS = 3
 
 
 class Reliability(NamedTuple):
-    """The first three are by person: the share of wrong answers, with its 95% interval."""
+    """Each person's share of wrong answers, with its 95% interval, and each answer's chance of being wrong."""
 
     error: np.ndarray
     low: np.ndarray
@@ -41,20 +41,23 @@ class Reliability(NamedTuple):
 
 
 def _posteriors(counts: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """From (people, no or yes, bins) counts: (people, errors) chances, and the logits' likeliest slope and shift."""
-    slopes, shifts = (own.ravel() for own in np.meshgrid(_SLOPES, _SHIFTS))
+    """Return each person's posterior over error rates, and the logits' mean slope and shift.
+
+    `counts` is (people, no or yes, bins of the logit).
+    """
+    slopes, shifts = (grid.ravel() for grid in np.meshgrid(_SLOPES, _SHIFTS))
     chances = expit(slopes[:, None] * _BINS + shifts[:, None])[:, :, None]
     rates = _ERRORS + (1 - 2 * _ERRORS) * chances
     fits = counts[:, 0] @ np.log1p(-rates) + counts[:, 1] @ np.log(rates) + np.log(_PRIOR)
     evidences = logsumexp(fits, axis=2, keepdims=True)
-    belief = softmax(
+    posterior = softmax(
         evidences.sum((1, 2)) - ((np.log(slopes) / _LOG_SLOPE_SPREAD) ** 2 + (shifts / _SHIFT_SPREAD) ** 2) / 2
     )
-    return np.tensordot(belief, np.exp(fits - evidences), 1), float(belief @ slopes), float(belief @ shifts)
+    return np.tensordot(posterior, np.exp(fits - evidences), 1), float(posterior @ slopes), float(posterior @ shifts)
 
 
 def judge_people(people: np.ndarray, cells: np.ndarray, is_yes: np.ndarray, logits: np.ndarray) -> Reliability:
-    """Each array has an entry for each answer. `cells` is equal for answers to one question."""
+    """Estimate each person's error rate. Every array has an entry for each answer; `cells` identifies its question."""
     signs = np.where(is_yes, 1, -1)
     cells = np.unique(cells, return_inverse=True)[1]
     errors = np.full(people.max() + 1, 0.1)
@@ -71,10 +74,10 @@ def judge_people(people: np.ndarray, cells: np.ndarray, is_yes: np.ndarray, logi
 
 
 def weights_of_people(votes: sparse.csr_array, logits: np.ndarray) -> np.ndarray:
-    """From `Evidence.votes` and the same rows' (n, K) left-out logits."""
+    """Return each person's weight, from `Evidence.votes` and the same rows' (n, K) left-out logits."""
     cells = votes.tocoo()
     n_labels = logits.shape[1]
-    (people, labels) = np.divmod(cells.col, n_labels)
+    people, labels = np.divmod(cells.col, n_labels)
     weights = np.ones(votes.shape[1] // n_labels)
     if len(people):
         places = np.ravel_multi_index((cells.row, labels), logits.shape)
@@ -83,7 +86,7 @@ def weights_of_people(votes: sparse.csr_array, logits: np.ndarray) -> np.ndarray
 
 
 def weighed(evidence: Evidence, weights: np.ndarray) -> Evidence:
-    """With each person's answers counting for their weight."""
+    """Return the evidence with each person's answers counting for that person's weight."""
     assert evidence.votes is not None
     summing = sparse.kron(weights[:, None], sparse.eye_array(evidence.shape[1]), format="csr")
     yes, no = (sparse.csr_array((sign * evidence.votes).maximum(0) @ summing) for sign in (1, -1))

@@ -82,21 +82,21 @@ class Posterior:
 
     @property
     def mean_gain(self) -> np.ndarray:
-        """(labels,): the logits that one logit of prior mean has become."""
+        """For each label, how many logits of the posterior one logit of the prior mean has become."""
         return self._sharpness * np.float32(self._latent_per_logit)
 
     @property
     def coefficients(self) -> np.ndarray:
-        """(covariates, labels), in logits."""
+        """The (covariates, labels) coefficients, in logits."""
         return (self._coefficients[:, None] + self._label_coefficients) * self.mean_gain
 
     @property
     def weights(self) -> np.ndarray:
-        """(columns, labels): the design's columns times these are the logit, less the prior mean's part."""
+        """The (columns, labels) weights. The design times these gives the logits, without the prior mean's part."""
         return self._deviations * self._weights * self._sharpness
 
     def left_out_logits(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(rows, labels): the logits from the other rows alone, a row's copies not being among them."""
+        """Return (rows, labels) logits, each without the evidence on that row and on its copies."""
         return self._logits_without(self._design.summed_over_copies(self._influence), rows)
 
     def _logits_without(self, influence: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:

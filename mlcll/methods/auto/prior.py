@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from mlcll.core.storable import Storable
 from mlcll.methods.auto import constants
 from mlcll.methods.auto.design import Design
 
@@ -19,7 +18,7 @@ _WORTH_EXPLORING = 1.5  # a point's neighbours are tried if its log posterior is
 
 
 @dataclass(frozen=True)
-class Prior(Storable, tag="auto_prior"):
+class Prior:
     """What is believed of every label before its evidence is seen."""
 
     cardinality: float
@@ -29,7 +28,7 @@ class Prior(Storable, tag="auto_prior"):
     error: float = 0.005  # the chance that an answer is wrong
 
     def weight_variances(self, design: Design) -> np.ndarray:
-        """(columns,), for the intercept, the smooth columns and the rare ones."""
+        """Return the prior variance of each weight: the intercept, the smooth columns and the rare ones."""
         smooth, rare = np.split(design.population[1:], [design.smooth.shape[1]])
         power = float(np.interp(self.rare_share, *constants.SPECTRUM_POWERS))
         rare_share = self.rare_share if len(rare) else 0.0
@@ -39,7 +38,7 @@ class Prior(Storable, tag="auto_prior"):
 
 
 def cardinality_axis(lowest: float, highest: float) -> Axis:
-    """Cardinalities from `lowest`, the smaller being likelier."""
+    """Return the cardinalities to try, of which the smaller are likelier."""
     count = 1 + int(math.log(max(highest / lowest, 1)) / math.log(_CARDINALITY_RATIO))
     values = (lowest * _CARDINALITY_RATIO**step for step in range(count))
     return {value: -constants.CARDINALITY_DECAY * math.log(value) for value in values}
@@ -48,11 +47,12 @@ def cardinality_axis(lowest: float, highest: float) -> Axis:
 def choose_prior(
     log_likelihood: Callable[[Prior], float], axes: Mapping[str, Axis], start: Prior, most_fits: int
 ) -> Prior:
-    """The posterior mean of the grid points visited on a walk from the one nearest to `start`."""
+    """Walk over the grid from the point nearest to `start`, and return the posterior mean of the points visited."""
     grid = [np.array(list(axis.items())) for axis in axes.values()]
     log_posteriors: dict[Point, float] = {}
 
     def settings(point: Point) -> np.ndarray:
+        """Return two rows: the point's values, and their log priors."""
         return np.array([axis[index] for axis, index in zip(grid, point, strict=True)]).T
 
     def prior_at(values: np.ndarray) -> Prior:
@@ -72,6 +72,7 @@ def choose_prior(
         values, log_priors = settings(point)
         log_posteriors[point] = constants.TEMPERING * (log_likelihood(prior_at(values)) + log_priors.sum())
         least = max(log_posteriors.values()) - _WORTH_EXPLORING
-        promising = sorted((p for p in log_posteriors if log_posteriors[p] >= least), key=lambda p: -log_posteriors[p])
-        point = next((other for p in promising for other in neighbours(p)), None)
+        best_first = sorted(log_posteriors, key=lambda visited: -log_posteriors[visited])
+        promising = (visited for visited in best_first if log_posteriors[visited] >= least)
+        point = next((neighbour for visited in promising for neighbour in neighbours(visited)), None)
     return prior_at(softmax(list(log_posteriors.values())) @ np.array([settings(point)[0] for point in log_posteriors]))

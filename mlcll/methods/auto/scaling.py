@@ -75,6 +75,12 @@ def _dampened(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
+def _first_pass(values: np.ndarray, _: np.ndarray) -> tuple[np.ndarray | None, ...]:
+    """Return what `_ColumnFacts` sums for each non-zero value. None counts the values."""
+    squares = np.square(_dampened(values), dtype=float)
+    return None, values != np.round(values), values < 0, values != 1, values, squares
+
+
 class _ColumnFacts:
     """Sums over the non-zeros, the same whether the features are stored dense or sparse."""
 
@@ -82,10 +88,10 @@ class _ColumnFacts:
         self._features = features
         n_rows = features.shape[0]
         self.present, self.fractional, self.negative, self.not_one, sums, self.dampened_squares = self._sums(
-            lambda v, _: (None, v != np.round(v), v < 0, v != 1, v, np.square(_dampened(v), dtype=float))
+            _first_pass
         )
         self.means = sums / n_rows
-        (squares,) = self._sums(lambda v, columns: (np.square(v - self.means[columns]),))
+        (squares,) = self._sums(lambda values, columns: (np.square(values - self.means[columns]),))
         self.spreads = np.sqrt((squares + (n_rows - self.present) * self.means**2) / n_rows)
 
     def _sums(self, terms: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray | None, ...]]) -> np.ndarray:
@@ -139,11 +145,11 @@ class Scaler(Storable, tag="auto_scaler"):
 
     @property
     def n_measurements(self) -> int:
-        """The first of the scaled features."""
+        """The number of measurements, which come first among the scaled features."""
         return sum(len(block.columns) for block in self.blocks if isinstance(block, MeasurementBlock))
 
     def transform_directions(self, directions: Matrix) -> Matrix:
-        """Weights on the scaled features that score rows much as these do on the features."""
+        """Return weights on the scaled features that score rows much as these weights do on the features."""
         parts = [np.zeros((directions.shape[0], 0 if self.blocks else 1), np.float32)]
         for block in self.blocks:
             factors = block.spreads if isinstance(block, MeasurementBlock) else 1 / block.weights
@@ -151,11 +157,11 @@ class Scaler(Storable, tag="auto_scaler"):
         return join_columns(parts)
 
     def kept_columns(self, matrix: Matrix) -> Matrix:
-        """The columns that become the scaled features, as they are."""
-        return join_columns([matrix[:, own.columns] for own in self.blocks] or [matrix[:, :1]])
+        """Return the columns that become the scaled features, unscaled."""
+        return join_columns([matrix[:, block.columns] for block in self.blocks] or [matrix[:, :1]])
 
     def word_counts(self, scaled: Matrix) -> np.ndarray:
-        """(scaled features,): the rows that hold each column of counts, such as a word; 0 for a measurement."""
+        """Return the number of rows that hold each column of counts, such as a word, and 0 for a measurement."""
         kinds = [np.full(len(block.columns), isinstance(block, CountBlock)) for block in self.blocks]
         if not any(map(np.any, kinds)):
             return np.zeros(scaled.shape[1])

@@ -11,19 +11,18 @@ from mlcll.core.threads import threads_for
 from mlcll.methods.auto.basis import Basis, Mixture
 from mlcll.methods.auto.findings import Finding
 from mlcll.methods.auto.keywords import Keywords
-from mlcll.methods.auto.likeness import Likeness, softened
-from mlcll.methods.auto.prior import Prior
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.sets import ProbabilityScorer
+from mlcll.methods.auto.similarity import Similarity, softened
 from mlcll.methods.auto.tiles import SplitMatrix
 from mlcll.methods.base import LeftOut
 
-_LEAST_WIDTH = 200  # of a block of rows: that of its topics
+_LEAST_WIDTH = 200  # a block of rows is at least as wide as its topics
 
 
 @dataclass(frozen=True)
 class AutoScorer(ProbabilityScorer, tag="auto"):
-    """Logits that are linear in the smooth basis and in the features, plus the keywords' boosts and the likenesses."""
+    """Its logits are linear in the smooth basis and in the features, plus the keywords' boosts and the similarities."""
 
     scaler: Scaler
     basis: Basis
@@ -31,21 +30,19 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     feature_weights: Matrix  # (scaled features, K)
     intercept: np.ndarray  # (K,)
     cardinality: float
+    set_rule: str
     threshold: float
-    set_rule: str = "hamming"
+    hamming_threshold: float
+    first_label_share: float = 1.0
     keywords: tuple[Keywords, ...] = ()
-    likeness_weights: np.ndarray | None = None  # (D, K), on the features as they come; only in files of version 2
-    priors: tuple[Prior, ...] = ()  # only in files before version 3
-    found: tuple[Finding, ...] = ()
-    hamming_threshold: float | None = None
-    likenesses: tuple[tuple[Likeness, np.ndarray], ...] = ()  # each with its (K,) slopes
-    first_share: float = 1.0  # of the threshold, for a row's likeliest label
+    similarities: tuple[tuple[Similarity, np.ndarray], ...] = ()  # each with its (K,) coefficients
+    remarks: tuple[Finding, ...] = ()
     word_columns: np.ndarray | None = None  # (D,): the features that count words, if there is an embedding too
     wordless_shift: float = 0.0  # for a row that has none of them
     left_out: LeftOut | None = field(default=None, compare=False)  # after a fit on answers or guesses
 
     def scores(self, features: Matrix) -> np.ndarray:
-        """(n, K) logits, from (n, D) features."""
+        """Return (n, K) logits, from (n, D) features."""
         logits = np.empty((features.shape[0], len(self.intercept)), dtype=np.float32)
         width = max(features.size // max(len(logits), 1), len(self.intercept), _LEAST_WIDTH)
         with threads_for(0):  # the products are done in blocks too small to share
@@ -63,17 +60,17 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
         logits = self.basis.transform(parts, self._mixture) + self.other_logits(parts)
         if self.word_columns is not None:
             logits[features @ self.word_columns == 0] += self.wordless_shift
-        return logits if self.likeness_weights is None else logits + features @ self.likeness_weights
+        return logits
 
     def other_logits(self, scaled: SplitMatrix) -> np.ndarray:
-        """All but the smooth basis' part."""
+        """Return the logits without the smooth basis' part."""
         logits = scaled.times(self.feature_weights) + self.intercept
         for keywords in self.keywords:
             logits += keywords.boosts(scaled.right[:])
-        for likeness, slopes in self.likenesses:
-            logits += slopes * softened(likeness(scaled))
+        for similarity, coefficients in self.similarities:
+            logits += coefficients * softened(similarity(scaled))
         return logits
 
     def findings(self, labels: Sequence[object]) -> list[str]:
-        """Sentences on what the fit found out about its evidence, or had to assume."""
-        return [finding.describe(labels) for finding in self.found]
+        """Return sentences on what the fit found out about its evidence, or had to assume."""
+        return [finding.describe(labels) for finding in self.remarks]

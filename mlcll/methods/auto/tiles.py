@@ -14,7 +14,7 @@ from mlcll.core.threads import for_each, in_threads
 _LEAST_VALUES = 1 << 20  # a smaller matrix stays whole
 _FEWEST_ROWS = 1 << 13
 _MOST_ROWS = 1 << 16
-# each panel repeats the rows' pointers and the sums' pass
+# Panels are few and wide, because each repeats the row pointers and the pass over the sums.
 _COLUMNS = 25_000
 _MOST_PANELS = 8
 _FEWEST_DENSE = 8  # columns that are worth a product of their own
@@ -57,7 +57,7 @@ class Tiles:
         return joined[owners.argsort(kind="stable").argsort()] if (np.diff(owners) < 0).any() else joined
 
     def _strips(self, other: Matrix) -> list[slice]:
-        """Of the other factor's columns."""
+        """Split the other factor's columns into as many as are multiplied at once."""
         if len(self.panels) == 1 or sparse.issparse(other) or other.shape[1] <= _MOST_AT_ONCE:
             return [slice(None)]
         n_strips = -(-other.shape[1] // _MOST_AT_ONCE)
@@ -66,22 +66,23 @@ class Tiles:
     def add_times(self, weights: Matrix, values: np.ndarray) -> None:
         """values += self @ weights"""
 
-        def add(own: Matrix, into: np.ndarray, band: int) -> None:
-            by_panel = [own] if len(self.panels) == 1 else (own[columns] for columns in self.panels)
+        def add(strip_weights: Matrix, into: np.ndarray, band: int) -> None:
+            by_panel = [strip_weights] if len(self.panels) == 1 else (strip_weights[columns] for columns in self.panels)
             products = (dense(tile @ part) for tile, part in zip(self.tiles[band], by_panel, strict=True))
             into[self.bands[band]] += reduce(iadd, products)
 
         for strip in self._strips(weights):
-            own = weights if strip == slice(None) else np.ascontiguousarray(weights[:, strip])
-            for_each(partial(add, own, values[:, strip]), range(len(self.bands)))
+            strip_weights = weights if strip == slice(None) else np.ascontiguousarray(weights[:, strip])
+            for_each(partial(add, strip_weights, values[:, strip]), range(len(self.bands)))
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         def product(strip: slice, band: int) -> list[np.ndarray]:
-            own = np.ascontiguousarray(values[self.bands[band], strip])
-            return [tile.T @ own for tile in self.tiles[band]]
+            part = np.ascontiguousarray(values[self.bands[band], strip])
+            return [tile.T @ part for tile in self.tiles[band]]
 
         bands = range(len(self.bands))
-        return join_columns([self._summed(in_threads(partial(product, own), bands)) for own in self._strips(values)])
+        strips = self._strips(values)
+        return join_columns([self._summed(in_threads(partial(product, strip), bands)) for strip in strips])
 
     def column_squares(self) -> np.ndarray:
         return self._summed(in_threads(lambda band: [(tile**2).sum(0) for tile in band], self.tiles))
@@ -124,7 +125,7 @@ class SplitMatrix:
 
     @property
     def bands(self) -> list[tuple[slice, "SplitMatrix"]]:
-        """Its parts by rows, with no copy."""
+        """The bands of rows, each with its part of the matrix, which is not copied."""
         if len(self.right.bands) == 1:
             return [(slice(None), self)]
         right = self.right
@@ -157,6 +158,6 @@ class SplitMatrix:
         return squares
 
     def inner(self) -> np.ndarray:
-        """(n, n): the products of its rows."""
+        """Return the (n, n) inner products of the rows."""
         right = self.right[:]
         return self.left @ self.left.T + dense(right @ right.T)

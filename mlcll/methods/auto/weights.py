@@ -14,7 +14,7 @@ _FEWEST_KEPT = 200
 
 
 def pruned(weights: np.ndarray, mean_squares: np.ndarray, n_labels: int) -> Matrix:
-    """Some of `n_labels` labels' (features, labels) weights. If all would be too many, each keeps its weightiest."""
+    """Keep only each label's largest (features, labels) weights, if those of all `n_labels` would be too many."""
     kept = max(_SPARSE_CELLS // n_labels, _FEWEST_KEPT)
     if len(weights) * n_labels <= _MOST_DENSE_CELLS or len(weights) <= 2 * kept:
         return weights
@@ -33,12 +33,12 @@ class Weights:
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Weights"]) -> "Weights":
-        intercept = np.hstack([own.intercept for own in parts])
-        smooth = np.hstack([own.smooth for own in parts])
-        return cls(intercept, smooth, join_columns([own.features for own in parts]))
+        intercept = np.hstack([part.intercept for part in parts])
+        smooth = np.hstack([part.smooth for part in parts])
+        return cls(intercept, smooth, join_columns([part.features for part in parts]))
 
     def rescaled(self, factor: np.ndarray | float, shift: np.ndarray | float = 0.0) -> "Weights":
-        """For `factor` times these functions plus `shift`, each a number or one for each label."""
+        """Return the weights of `factor` times these functions plus `shift`. Each is a number, or one per label."""
         intercept = as_matrix(self.intercept * factor + shift)
         return Weights(
             intercept, as_matrix(self.smooth * factor), as_matrix(self.features * np.asarray(factor, np.float32))
