@@ -33,6 +33,7 @@ from mlcll.datasets.folds import make_folds
 from mlcll.features.recipe import encoded, fit_recipe
 from mlcll.methods.auto import constants
 from mlcll.methods.auto.constants import Normal, Ramp
+from mlcll.methods.auto.edits import Attention
 from mlcll.methods.auto.method import Auto
 from mlcll.metrics.formulas import all_metrics
 from mlcll.tagger.fitting import read_training_data
@@ -101,8 +102,6 @@ PARTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
 
 
 def _at_face_value(edits: Any, sets: Any) -> Any:
-    from mlcll.methods.auto.edits import Attention
-
     return Attention(edits, 1.0, 1.0, 0.0, sets.at_face_value())
 
 
@@ -162,6 +161,17 @@ def _descriptions(name: str, seed: int) -> Problem:
     return _text_problem(name)
 
 
+def _few_labels(name: str, seed: int) -> Problem:
+    """The example tickets, with their four labels' descriptions and no other evidence."""
+    options = FitOptions(id="ticket", label_file=tasks.EXAMPLES / "ticket_labels.csv", ignore=["not_about"])
+    data = read_training_data(tasks.EXAMPLES / "tickets.csv", options, may_be_empty=True)
+    test = pandas.read_csv(tasks.EXAMPLES / "new_tickets.csv")
+    truth = test.about.str.get_dummies(";")[list(data.labels)].to_numpy(bool)
+    rows = read_training_data(test.rename(columns={"about": "not_about"}), options, may_be_empty=True)
+    recipe = fit_recipe(data.frame, data.described, data.table.evidence)
+    return Problem(encoded(data.table, recipe), recipe.transform(rows.frame), truth)
+
+
 def _answers(name: str, seed: int) -> Problem:
     return _text_problem(name, answers=_screens(name, seed))
 
@@ -217,12 +227,19 @@ SCENARIOS = {
     "peoples-marks": Scenario(
         partial(_annotated, Annotation(noise=0.5, bias=2)), (*DATASETS, "cards"), _OF_WRONG_MARKS
     ),
+    "wrong-marks": Scenario(
+        partial(_annotated, Annotation(noise=0.5)),
+        tuple(DATASETS),
+        ("noise from the marks alone", "larger sets for weak marks"),
+    ),
     "wrong-marks-and-audit": Scenario(
         partial(_annotated, Annotation(noise=0.5, audit=100)),
         tuple(DATASETS),
         ("noise from checked marks", "fitting the trust"),
     ),
-    "descriptions": Scenario(_descriptions, (*_TEXT_TASKS, "litcovid"), (*_SIMILARITIES, "a firmer threshold")),
+    "descriptions": Scenario(_descriptions, (*_TEXT_TASKS, "litcovid"), _SIMILARITIES),
+    "few-labels": Scenario(_few_labels, ("tickets",), ("a firmer threshold",)),
+    "keyword-screens": Scenario(_answers, ("goemotions", "litcovid"), ("similarity: strongest word",)),
     "screens": Scenario(
         _answers,
         _TEXT_TASKS,
