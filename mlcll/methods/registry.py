@@ -1,4 +1,4 @@
-"""The one resolver from a method's name to the method.
+"""Finding a method by its name, and building it from its settings.
 
 A name is a file in a `loss` or `method` config folder, or a module of that name which defines a class or function of
 that name too. A method's defaults stand in its signature.
@@ -29,15 +29,19 @@ from mlcll.training.settings import CHOOSABLE, Hardware, TrainingSettings
 from mlcll.training.targets import kind_taken
 
 _PACKAGES = {"loss": ["losses"], "method": ["methods", "methods.baselines"]}
-_SPELLINGS = {"bce_ure": "bce", "mae_ure": "mae", "l_uw": "luw"}  # the paper's
+_NOT_METHODS = {"mlcll.methods.selector"}  # it defines a class of its own name, as a method's module does
+_SPELLINGS = {"bce_ure": "bce", "mae_ure": "mae", "l_uw": "luw"}  # from the paper's names to ours
 _NOT_SETTINGS = ("_target_", "oracle", "trained", "choose")
-# Only from answers does a loss learn the level of its sigmoids.
+# Only a loss that learns from answers has calibrated sigmoids. The others' are rescaled before the threshold.
 _USUAL_RULES = {"marks": SetRule(), "named": SetRule("minmax", 0.5), "answers": SetRule("sigmoid", 0.5)}
 _RULE_KEYS = tuple(field.name for field in dataclasses.fields(SetRule))
 
 
 def _resolved(target: str) -> Any:
-    """`pkgutil.resolve_name` alone would take a module that fails to import for a missing attribute."""
+    """Import what a dotted path names.
+
+    `pkgutil.resolve_name` alone would report a module that fails to import as a missing attribute.
+    """
     if ":" not in target and (parent := target.rpartition(".")[0]):
         try:
             import_module(parent)
@@ -72,6 +76,7 @@ class MethodSpec:
         return self.group == "loss" or bool(self.entry.get("trained"))
 
     def load(self) -> Any:
+        """Import and return the class or function that the entry names."""
         if callable(self.entry.get("_target_")):
             return self.entry["_target_"]
         try:
@@ -84,36 +89,51 @@ class MethodSpec:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The entry, over the plain defaults in the target's signature."""
-        given = inspect.signature(self.load()).parameters.values()
-        defaults = {p.name: p.default for p in given if isinstance(p.default, int | float | str | tuple | None)}
-        rule = _USUAL_RULES[kind_taken(self.load())]
-        return (dataclasses.asdict(rule) if self.group == "loss" else {}) | defaults | dict(self.entry)
+        """The entry's values, with the plain defaults in the target's signature for those that it does not give."""
+        target = self.load()
+        defaults = dataclasses.asdict(_USUAL_RULES[kind_taken(target)]) if self.group == "loss" else {}
+        for parameter in inspect.signature(target).parameters.values():
+            if isinstance(parameter.default, int | float | str | tuple | None):
+                defaults[parameter.name] = parameter.default
+        return defaults | dict(self.entry)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "MethodSpec":
-        """Settings to `choose` are added to those that it has."""
-        lists = self.entry.get("choose"), settings.get("choose")
-        both = {"choose": {**lists[0], **lists[1]}} if all(isinstance(own, Mapping) for own in lists) else {}  # type: ignore[dict-item]
-        return MethodSpec(self.name, self.group, {**self.entry, **settings, **both})
+        """Return a copy with these settings. Those under `choose` are added to the ones that it already has."""
+        entry = {**self.entry, **settings}
+        old_choose = self.entry.get("choose")
+        new_choose = settings.get("choose")
+        if isinstance(old_choose, Mapping) and isinstance(new_choose, Mapping):
+            entry["choose"] = {**old_choose, **new_choose}
+        return MethodSpec(self.name, self.group, entry)
 
     @property
-    def _own_keys(self) -> list[str]:
-        parameters = inspect.signature(self.load()).parameters.values()
-        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        return [name for name in names if name != "training"] + [*_RULE_KEYS] * (self.group == "loss")
+    def _setting_names(self) -> list[str]:
+        """The target's keyword arguments and, for a loss, the settings of its rule for sets."""
+        names = [
+            name
+            for name, parameter in inspect.signature(self.load()).parameters.items()
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY) and name != "training"
+        ]
+        return [*names, *_RULE_KEYS] if self.group == "loss" else names
 
     @property
     def choosable(self) -> list[str]:
-        return list(dict.fromkeys([*self._own_keys, *CHOOSABLE * self.is_trained, *["scaling"] * self.takes_scaling]))
+        """The names of the settings that each fold can select."""
+        names = self._setting_names
+        if self.is_trained:
+            names.extend(CHOOSABLE)
+        if self.takes_scaling:
+            names.append("scaling")
+        return list(dict.fromkeys(names))
 
     @property
     def takes_scaling(self) -> bool:
-        """The floor uses no features, and auto scales its own."""
+        """Whether `scaling` applies. The floor uses no features, and auto scales them itself."""
         return self.name != "floor" and not str(self.entry.get("_target_")).startswith("mlcll.methods.auto.")
 
     @property
     def scalings_to_choose(self) -> list[str]:
-        """They are chosen around the method that `build` gives."""
+        """The candidates in `choose.scaling`. `build` leaves them out, and its caller selects among them."""
         choose = self.entry.get("choose")
         if not isinstance(choose, Mapping) or "scaling" not in choose:
             return []
@@ -124,73 +144,91 @@ class MethodSpec:
         return list(scalings)
 
     def build(self, training: TrainingSettings) -> Method:
-        target = self.load()
-        own = {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
+        """Return the method, with a `Choice` for each combination of the settings under `choose`."""
+        settings = {key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS}
         choose = self.entry.get("choose")
-        parameters = inspect.signature(target).parameters.values()
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) and not target.__module__.startswith("mlcll.")
-        for given, valid in ((own, self._own_keys), (choose if isinstance(choose, Mapping) else (), self.choosable)):
-            if (unknown := sorted(set(given) - set(valid))) and not takes_any:
-                verb = "has no setting" if given is own else "cannot choose"
-                raise MlcllError(f"{self.name} {verb} {listed(unknown)}; it has {listed(valid, 20) or 'none'}")
-
-        def make(**chosen: Any) -> Method:
-            shared = {key: chosen.pop(key) for key in CHOOSABLE if key in chosen and key not in self._own_keys}
-            given = own | chosen
-            settings = training.replace(**shared)
-            if self.group == "method":
-                return target(**given, **({"training": settings} if self.is_trained else {}))
-            rule = SetRule(**{key: given.pop(key) for key in _RULE_KEYS})
-            loss = target(**given) if inspect.isclass(target) else partial(target, **given) if given else target
-            return GradientMethod(loss, rule, settings)
-
-        if self.scalings_to_choose and isinstance(choose, Mapping):
-            choose = {key: values for key, values in choose.items() if key != "scaling"} or None
+        self._require_known(settings, self._setting_names, "has no setting")
+        if isinstance(choose, Mapping):
+            self._require_known(choose, self.choosable, "cannot choose")
+            if self.scalings_to_choose:
+                choose = {key: values for key, values in choose.items() if key != "scaling"} or None
         if choose is None:
-            return make()
-        first = (choices := make_choices(make, choose))[0].method
+            return self._make(training, settings)
+        choices = make_choices(partial(self._make, training, settings), choose)
+        first = choices[0].method
         return dataclasses.replace(first, choices=choices) if isinstance(first, GradientMethod) else Tuned(choices)
+
+    def _require_known(self, given: Mapping[str, Any], valid: Sequence[str], complaint: str) -> None:
+        """Refuse settings that are not `valid`, unless the target is a user's and takes any keyword."""
+        target = self.load()
+        parameters = inspect.signature(target).parameters.values()
+        takes_any_keyword = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        if takes_any_keyword and not target.__module__.startswith("mlcll."):
+            return
+        if unknown := sorted(set(given) - set(valid)):
+            raise MlcllError(f"{self.name} {complaint} {listed(unknown)}; it has {listed(valid, 20) or 'none'}")
+
+    def _make(self, training: TrainingSettings, settings: dict[str, Any], /, **chosen: Any) -> Method:
+        """Return the method with one combination of `chosen` values, which override the other settings."""
+        target = self.load()
+        of_training = {key: chosen.pop(key) for key in CHOOSABLE if key in chosen and key not in self._setting_names}
+        training = training.replace(**of_training)
+        keywords = settings | chosen
+        if self.group == "method":
+            return target(**keywords, training=training) if self.is_trained else target(**keywords)
+        rule = SetRule(**{key: keywords.pop(key) for key in _RULE_KEYS})
+        if inspect.isclass(target):
+            return GradientMethod(target(**keywords), rule, training)
+        return GradientMethod(partial(target, **keywords) if keywords else target, rule, training)
 
 
 @cache
 def _namesake(name: str, source: bytes) -> str | None:
-    """The module's class or function of its own name, unless that is a scorer."""
+    """Return the name of the class or function that is called like its module, unless that is a scorer."""
     try:
         definitions = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
     except SyntaxError:  # reported when it is imported
         return name
-    names = (own.name for own in definitions if "Scorer" not in map(ast.unparse, getattr(own, "bases", ())))
-    return next((own for own in names if own.lower().replace("_", "") == name.lower().replace("_", "")), None)
+    for definition in definitions:
+        is_scorer = "Scorer" in map(ast.unparse, getattr(definition, "bases", ()))
+        if not is_scorer and definition.name.lower().replace("_", "") == name.lower().replace("_", ""):
+            return definition.name
+    return None
 
 
 def _modules(group: str, folders: Sequence[Path]) -> dict[str, str]:
-    """Targets by name. The modules are parsed, since importing them all would load torch."""
+    """Return each method's dotted path by its name. The modules are only parsed, as importing them would load torch."""
     homes = [(f"mlcll.{package}", PACKAGE.joinpath(*package.split("."))) for package in _PACKAGES[group]]
     return {
         path.stem: f"{package}.{path.stem}.{name}"
         for package, folder in [*homes, *((group, folder / group) for folder in folders)]
         for path in folder.glob("*.py")
-        if (name := _namesake(path.stem, path.read_bytes()))
+        if f"{package}.{path.stem}" not in _NOT_METHODS and (name := _namesake(path.stem, path.read_bytes()))
     }
 
 
 def method_names(group: str | None = None, folders: Sequence[Path] = ()) -> list[str]:
-    groups = [group] if group else _PACKAGES
-    return sorted({name for own in groups for name in (*conf_names(own, folders), *_modules(own, folders))})
+    """Return the names in one group, "loss" or "method", or by default in both."""
+    names: set[str] = set()
+    for searched_group in [group] if group else _PACKAGES:
+        names.update(conf_names(searched_group, folders), _modules(searched_group, folders))
+    return sorted(names)
 
 
 def usual_spelling(name: str, folders: Sequence[Path] = ()) -> str:
-    """Our name for a method that is written as in a paper, such as L-UW."""
+    """Return mlcll's name for a method that is spelled as in a paper, such as L-UW. Other names are unchanged."""
     known = method_names(None, folders)
     plain = str(name).lower().replace("-", "_")
-    return next((own for own in (name, _SPELLINGS.get(plain, plain)) if own in known), name)
+    respelled = _SPELLINGS.get(plain, plain)
+    return respelled if name not in known and respelled in known else name
 
 
 def find_method(
     name: str, folders: Sequence[Path] = (), read: Callable[[str, str], dict[str, Any]] = conf_entry
 ) -> MethodSpec:
-    """`folders` are the user's config folders, and `read(group, name)` reads a config file."""
-    require_choice("method", name := usual_spelling(name, folders), method_names(None, folders))
+    """Look a method up by name. `folders` are the user's config folders, and `read(group, name)` reads one file."""
+    name = usual_spelling(name, folders)
+    require_choice("method", name, method_names(None, folders))
     group = "loss" if name in method_names("loss", folders) else "method"
     entry = read(group, name) if name in conf_names(group, folders) else {}
     return MethodSpec(name, group, {"_target_": _modules(group, folders).get(name)} | entry)
@@ -201,7 +239,7 @@ def method_title(method: Any) -> str:
 
 
 def named_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
-    """A name, a loss itself, or the dotted path of a loss."""
+    """Return the spec for a method's name, a loss itself, or the dotted path of a loss."""
     sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
     if callable(method) or (isinstance(method, str) and "." in method):
         return MethodSpec(method_title(method), "loss", {"_target_": method})
@@ -209,6 +247,7 @@ def named_method(method: Any, folders: Sequence[Path]) -> MethodSpec:
 
 
 def _built(spec: MethodSpec, training: TrainingSettings, scaling: str) -> Method:
+    """Build the method, and wrap it in its feature scaling, or in a selection among several scalings."""
     method = spec.build(training)
     if not (scalings := spec.scalings_to_choose):
         return scaled(method, scaling)
@@ -216,21 +255,21 @@ def _built(spec: MethodSpec, training: TrainingSettings, scaling: str) -> Method
 
 
 def configured_method(method: Any, settings: Mapping[str, Any], folders: Sequence[Path] = ()) -> Method:
-    """A method that needs no true labels, from one flat mapping of its own and its training settings."""
+    """Build a method that needs no true labels, from one flat mapping of its settings and the training settings."""
     spec = named_method(method, folders)
-    own = dict(settings)
+    remaining = dict(settings)
     name = spec.name
-    scaling = own.pop("scaling", "none")
+    scaling = remaining.pop("scaling", "none")
     if spec.is_oracle:
         require_choice("method", name, (other for other in method_names() if not find_method(other).is_oracle))
     if not spec.is_trained:
-        return _built(spec.with_settings(own), TrainingSettings(), scaling)
+        return _built(spec.with_settings(remaining), TrainingSettings(), scaling)
     training: dict[str, Any] = {
-        key: own.pop(key) for key in ("epochs", "batch_size", "weight_decay", "hidden") if key in own
+        key: remaining.pop(key) for key in ("epochs", "batch_size", "weight_decay", "hidden") if key in remaining
     }
-    if (rate := own.pop("lr", None)) is not None:
+    if (rate := remaining.pop("lr", None)) is not None:
         training["rates"] = rate if isinstance(rate, list | tuple) else [rate]
     if "weight_decay" in spec.settings and "weight_decay" in training:
-        own["weight_decay"] = training["weight_decay"]
-    hardware = Hardware(accelerator=own.pop("accelerator", Hardware.accelerator))
-    return _built(spec.with_settings(own), TrainingSettings(**training, hardware=hardware), scaling)
+        remaining["weight_decay"] = training["weight_decay"]
+    hardware = Hardware(accelerator=remaining.pop("accelerator", Hardware.accelerator))
+    return _built(spec.with_settings(remaining), TrainingSettings(**training, hardware=hardware), scaling)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mlcll import MlcllError
-from mlcll.methods.registry import MethodSpec
+from mlcll.methods.registry import MethodSpec, method_names
 
 
 @pytest.fixture
@@ -20,6 +20,11 @@ def load(tmp_path, monkeypatch):
     yield lambda target: MethodSpec("mine", "method", {"_target_": f"own_methods.{target}"}).load()
     for name in [name for name in sys.modules if name.startswith("own_methods")]:
         del sys.modules[name]
+
+
+def test_only_methods_are_listed_as_methods():
+    expected = ["auto", "floor", "fpml", "lift", "mlcl", "mlknn", "nmcb", "pml_lrs", "supervised"]
+    assert method_names("method") == expected
 
 
 def test_a_target_may_lie_inside_a_class(load):
