@@ -16,7 +16,7 @@ from mlcll.training.selection import held_out_error, held_out_f1, hold_out
 from mlcll.training.watcher import Watcher
 
 Settings = tuple[tuple[str, Any], ...]
-_OF_SETS = ("rule", "threshold", "sets")
+_SETTINGS_OF_SETS = ("rule", "threshold", "sets")  # they change the predicted sets, but not the scores
 _MOST_CHOICES = 1000
 
 
@@ -28,8 +28,8 @@ class Choice(NamedTuple):
 
     @property
     def of_scores(self) -> Settings:
-        """Choices that are equal in these give the same scores, and differ only in their sets."""
-        return tuple(own for own in self.settings if own[0] not in _OF_SETS)
+        """The settings that affect the scores. Choices that agree on them differ only in their predicted sets."""
+        return tuple((name, value) for name, value in self.settings if name not in _SETTINGS_OF_SETS)
 
 
 def _is_plain(name: str, value: Any) -> bool:
@@ -37,17 +37,20 @@ def _is_plain(name: str, value: Any) -> bool:
 
 
 def make_choices(make_method: Callable[..., Method], choose: Any) -> tuple[Choice, ...]:
-    """Every combination of the values in `choose`, a mapping such as {"cutoff": [0.1, 0.3]}."""
+    """Return a choice for every combination of the values in `choose`, a mapping such as {"cutoff": [0.1, 0.3]}."""
     if not isinstance(choose, Mapping) or not choose:
-        raise MlcllError(f"choose must give settings their candidates, as in choose.cutoff=[0.1,0.3]; got {choose!r}")
+        raise MlcllError(f"choose must list candidate values, as in choose.cutoff=[0.1,0.3]; got {choose!r}")
     for name, values in choose.items():
-        if not isinstance(values, list | tuple) or not values or not all(_is_plain(name, own) for own in values):
+        if not isinstance(values, list | tuple) or not values or not all(_is_plain(name, value) for value in values):
             example = "[[64],[256]]" if name == "hidden" else "[0.1,0.3]"
             raise MlcllError(f"choose.{name} must be a list of values, such as {example}; got {values!r}")
     if (count := np.prod(list(map(len, choose.values())), dtype=float)) > _MOST_CHOICES:
         raise MlcllError(f"choose must have at most {_MOST_CHOICES} combinations, and has {count:.0f}")
-    lists = ([tuple(own) if isinstance(own, list) else own for own in values] for values in choose.values())
-    combinations = (tuple(zip(choose, values, strict=True)) for values in product(*lists))
+    candidates = [
+        [(name, tuple(value) if isinstance(value, list) else value) for value in values]
+        for name, values in choose.items()
+    ]
+    combinations = product(*candidates)
     return tuple(Choice(settings, make_method(**dict(settings))) for settings in combinations)
 
 
@@ -58,12 +61,16 @@ def best_choice(
     held: Evidence,
     whole: Evidence,
 ) -> Choice:
-    """Of those whose scores suit the `held` evidence best, the one whose sets seem best. `whole` is the fold's."""
+    """Return the choice with the lowest `error` on the `held` evidence. `whole` is the evidence of the whole fold.
+
+    Among choices that give the same scores, the one whose `sets` have the best estimated F1 wins.
+    """
     winner = min(choices, key=error)
-    rivals = [own for own in choices if own.of_scores == winner.of_scores]
+    rivals = [choice for choice in choices if choice.of_scores == winner.of_scores]
     if len(rivals) == 1 or np.isinf(error(winner)):
         return winner
-    return rivals[int(held_out_f1(np.array(list(map(sets, rivals))), held, whole).argmax())]
+    estimated_f1 = held_out_f1(np.array([sets(rival) for rival in rivals]), held, whole)
+    return rivals[int(estimated_f1.argmax())]
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class TunedScorer(WrappingScorer, tag="tuned"):
 
 @dataclass(frozen=True)
 class Tuned(Method):
-    """For methods without a learning rate. A `GradientMethod` tries its choices side by side."""
+    """Selects settings for a method that has no learning rate. A `GradientMethod` uses `Selector` instead."""
 
     choices: tuple[Choice, ...]
     group_repeats: bool = True  # rows with equal features are held out together
@@ -94,23 +101,35 @@ class Tuned(Method):
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
-        copies = table.copies() if self.group_repeats else None
+        copies = table.copies() if self.group_repeats and len(self.choices) > 1 else None
         for fold in folds:
             winner = self._choose(table, fold.informed(table.evidence), copies)
             (scorer,) = winner.method.fit_folds(table, [fold])
             yield TunedScorer(scorer, winner.settings)
 
     def _choose(self, table: EvidenceTable, fold: TrainingRows, copies: np.ndarray | None) -> Choice:
-        inner, rows = hold_out(fold, copies)
-        held = table.take(rows)
-        errors = {}
-        sets = {}
-        for settings, method in self.choices:
-            (scorer,) = method.fit_folds(table, [inner])
+        """Return the choice that does best on held-out rows of the fold, training only the models that can matter."""
+        if len(self.choices) == 1:
+            return self.choices[0]
+        training_rows, held_rows = hold_out(fold, copies)
+        held = table.take(held_rows)
+        errors: dict[Settings, float] = {}
+        predicted_sets: dict[Settings, np.ndarray] = {}
+
+        def run_trial(choice: Choice) -> None:
+            (scorer,) = choice.method.fit_folds(table, [training_rows])
             scores = scorer.scores(held.features)
-            errors[settings] = held_out_error(scores, held.evidence)
-            sets[settings] = scorer.sets(scores)
-        whole = table.evidence.take(fold.rows)
-        return best_choice(
-            self.choices, lambda own: errors[own.settings], lambda own: sets[own.settings], held.evidence, whole
-        )
+            errors.setdefault(choice.of_scores, held_out_error(scores, held.evidence))
+            predicted_sets[choice.settings] = scorer.sets(scores)
+
+        def error(choice: Choice) -> float:
+            if choice.of_scores not in errors:
+                run_trial(choice)
+            return errors[choice.of_scores]
+
+        def sets(choice: Choice) -> np.ndarray:
+            if choice.settings not in predicted_sets:
+                run_trial(choice)
+            return predicted_sets[choice.settings]
+
+        return best_choice(self.choices, error, sets, held.evidence, table.evidence.take(fold.rows))
