@@ -23,7 +23,8 @@ from mlcll.lightning.safe_loading import LoadsSafely
 from mlcll.training.settings import TrainingSettings
 
 
-def _whole(dataset: Any, name: str) -> Part:
+def _all_rows(dataset: Any, name: str) -> Part:
+    """Return every row of a Dataset as a `Part`. `name` is the argument that an error should blame."""
     if not hasattr(dataset, "__len__") or not len(dataset) or not isinstance(dataset[0], tuple | list):
         raise MlcllError(f"{name} must be a Dataset with a length, whose items are pairs (x, K values of 0 and 1)")
     return Part(dataset, np.arange(len(dataset)))
@@ -52,7 +53,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         validation: The share of the training rows that is held out, with their marks. 0 for none. Or rows of their
             own, in the form of `dataset`, which get simulated evidence too.
         scaling: `none`, `standard` or `range`, fitted on the training rows.
-        batch_size: Rows a step, over all devices together.
+        batch_size: The number of rows in a step, over all devices together.
         num_workers: Processes that load batches.
         collate_fn: Maps a list of `(x, target)` to a batch `(inputs, targets)`, as for a DataLoader.
         pin_memory: As for a DataLoader.
@@ -114,7 +115,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         self.num_labels = len(splits.label_names)
         self.evidence_kind = splits.kind
         self.scaling = splits.scaling
-        # Lightning takes a method that is there for a promise of batches.
+        # Lightning expects validation batches whenever this method exists, so it is removed when there are none.
         if splits.validation is None:
             self.val_dataloader = None  # type: ignore[assignment, method-assign]
 
@@ -132,7 +133,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         seed: int = 0,
         **loading: Any,
     ) -> "ComplementaryDataModule":
-        """From inputs and the evidence that you hold. Rows with none are left out.
+        """Make a data module from arrays of inputs and real evidence. Rows without evidence are left out.
 
         Args:
             X: (n, ...), dense or sparse. A tensor keeps its type, and anything else becomes float32.
@@ -146,18 +147,20 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             **loading: `batch_size`, `num_workers`, `collate_fn` and `pin_memory`.
         """
         inputs = splitting.as_inputs(X)
-        if sum(own is not None for own in (C, answers, named)) != 1:
-            raise MlcllError("give either the marks C or answers, or else named")
+        if sum(argument is not None for argument in (C, answers, named)) != 1:
+            raise MlcllError("give exactly one kind of evidence: the marks C, answers, or named")
         if answers is not None:
-            evidence, found = read_answer_array(answers, inputs.shape[0], labels)
+            evidence, label_names = read_answer_array(answers, inputs.shape[0], labels)
         else:
-            mask, found = read_marks(named if C is None else C, inputs.shape[0], labels)
+            mask, label_names = read_marks(named if C is None else C, inputs.shape[0], labels)
             evidence = Evidence.of(named=mask) if C is None else Evidence.of(mask)
         splits = splitting.of_evidence(inputs, evidence, TrainingRows(np.arange(inputs.shape[0]), seed), validation)
         if test is not None:
-            rows = np.arange((unseen := splitting.as_inputs(test[0], "the test inputs")).shape[0])
-            splits = dataclasses.replace(splits, test=Part(unseen, rows, splitting.as_truth(test[1], len(rows))))
-        return cls(dataclasses.replace(splits, label_names=tuple(found.tolist())), **loading)
+            test_inputs = splitting.as_inputs(test[0], "the test inputs")
+            n_test = test_inputs.shape[0]
+            test_part = Part(test_inputs, np.arange(n_test), splitting.as_truth(test[1], n_test))
+            splits = dataclasses.replace(splits, test=test_part)
+        return cls(dataclasses.replace(splits, label_names=tuple(label_names.tolist())), **loading)
 
     @classmethod
     def from_dataset(
@@ -171,7 +174,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
         seed: int = 0,
         **loading: Any,
     ) -> "ComplementaryDataModule":
-        """From any torch Dataset. Items are read only when a batch needs them.
+        """Make a data module from any torch Dataset. Items are read only when a batch needs them.
 
         Args:
             dataset: Items `(x, mask)`, with a mask of shape (K,). `x` is a tensor, or a dict of the network's keywords.
@@ -182,15 +185,16 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             seed: Sets the split and the order of the batches.
             **loading: `batch_size`, `num_workers`, `collate_fn` and `pin_memory`.
         """
-        rows = _whole(dataset, "dataset").rows
+        rows = _all_rows(dataset, "dataset").rows
         is_given = hasattr(validation, "__getitem__")
         splits = splitting.with_validation(dataset, None, TrainingRows(rows, seed), 0 if is_given else validation)
+        kind_of_mask = "named" if named else "marks"
         splits = dataclasses.replace(
             splits,
-            validation=_whole(validation, "validation") if is_given else splits.validation,
-            test=None if test is None else _whole(test, "test"),
+            validation=_all_rows(validation, "validation") if is_given else splits.validation,
+            test=None if test is None else _all_rows(test, "test"),
             label_names=tuple(range(np.size(np.asarray(dataset[0][1])))),
-            kind="answers" if answers else "named" if named else "marks",
+            kind="answers" if answers else kind_of_mask,
         )
         return cls(splits, **loading)
 
@@ -202,7 +206,7 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             raise MlcllError("num_features is defined only where an input is one tensor")
         return int(inputs.numel())
 
-    def _place(self) -> tuple[int, int]:
+    def _rank_and_world_size(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def _loader(self, part: Part, batches: Batches) -> DataLoader:
@@ -213,20 +217,21 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
     def _in_order(self, part: Part | None) -> DataLoader:
         if part is None:
             raise MlcllError("this data has no test rows; pass test=... where it is made")
-        return self._loader(part, Batches(part, self.batch_size, *self._place()))
+        return self._loader(part, Batches(part, self.batch_size, *self._rank_and_world_size()))
 
     def number_training_rows(self) -> Tensor:
-        """Have each training batch end with its rows' numbers, and give those rows' (n, K) evidence."""
+        """Make each training batch end with the indices of its rows, and return all training rows' (n, K) evidence."""
         self._splits = dataclasses.replace(
             self._splits, train=dataclasses.replace(self._splits.train, is_numbered=True)
         )
         return self._splits.train.all_targets()
 
     def train_dataloader(self) -> DataLoader:
-        """Shuffled batches of inputs and evidence."""
+        """Return shuffled batches of inputs and evidence."""
         passes = count()
 
         def position() -> tuple[int, int]:
+            """Return the epoch that is starting, and how many of its batches a resumed run has already taken."""
             if not self.trainer:
                 return next(passes), 0
             if self._resumed.get("step") == self.trainer.global_step:
@@ -234,31 +239,34 @@ class ComplementaryDataModule(LoadsSafely, LightningDataModule):
             return self.trainer.current_epoch, 0
 
         part = self._splits.train
-        return self._loader(part, ShuffledBatches(part, self.batch_size, *self._place(), self._splits.seed, position))
+        return self._loader(
+            part, ShuffledBatches(part, self.batch_size, *self._rank_and_world_size(), self._splits.seed, position)
+        )
 
     def val_dataloader(self) -> DataLoader:
-        """The held-out training rows, with their evidence."""
+        """Return the held-out training rows, with their evidence."""
         return self._in_order(self._splits.validation)
 
     def test_dataloader(self) -> DataLoader:
-        """The test rows, with their true labels."""
+        """Return the test rows, with their true labels."""
         return self._in_order(self._splits.test)
 
     def predict_dataloader(self) -> DataLoader:
-        """The test rows."""
+        """Return the test rows, as `test_dataloader` does."""
         return self.test_dataloader()
 
     def state_dict(self) -> dict[str, Any]:
-        """The next batch to take, so that a checkpoint from the middle of an epoch resumes there."""
+        """Return the next batch's position, so that a checkpoint from the middle of an epoch resumes there."""
         if not self.trainer:
             return {}
         loop: Any = self.trainer.fit_loop
         epochs = loop.epoch_progress.current
         batches = loop.epoch_loop.batch_progress
-        is_over = epochs.processed == epochs.started or batches.is_last_batch
-        epoch, done = (epochs.started, 0) if is_over else (epochs.processed, batches.current.processed)
-        return {"step": self.trainer.global_step, "epoch": epoch, "done": done}
+        step = self.trainer.global_step
+        if epochs.processed == epochs.started or batches.is_last_batch:  # the epoch is over
+            return {"step": step, "epoch": epochs.started, "done": 0}
+        return {"step": step, "epoch": epochs.processed, "done": batches.current.processed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take up the position that `state_dict` gave."""
+        """Resume from the position that `state_dict` returned."""
         self._resumed = state_dict

@@ -21,7 +21,7 @@ def as_tensor(values: Any) -> torch.Tensor:
 
 
 def _stored_targets(dataset: Any) -> np.ndarray | None:
-    """Those that a Dataset keeps in an attribute, as torchvision's do."""
+    """Return the (n, K) targets that a Dataset keeps in an attribute, as torchvision's do, or None."""
     if isinstance(dataset, Subset):
         whole = _stored_targets(dataset.dataset)
         return None if whole is None else whole[np.asarray(dataset.indices)]
@@ -37,7 +37,10 @@ def _stored_targets(dataset: Any) -> np.ndarray | None:
 
 
 def targets_of(dataset: Any) -> np.ndarray:
-    """(n, K). Reading an item may decode a picture, so stored targets serve if a few items bear them out."""
+    """Return a Dataset's (n, K) targets.
+
+    Reading an item may decode a picture, so stored targets are used if a few sampled items agree with them.
+    """
     stored = _stored_targets(dataset)
     sample = np.linspace(0, len(dataset) - 1, _CHECKED_ITEMS).astype(int).tolist()
     if stored is not None and all(np.array_equal(stored[row], dataset[row][1], equal_nan=True) for row in set(sample)):
@@ -55,7 +58,7 @@ class Part(Dataset):
     inputs: Any
     rows: np.ndarray
     targets: np.ndarray | None = None
-    is_numbered: bool = False  # a batch also has its rows' places, for a loss that keeps a state for each
+    is_numbered: bool = False  # whether a batch ends with its rows' indices, for a loss that keeps a state for each row
     collate_fn: Callable[[list[Any]], Any] | None = None  # from a list of (x, target) to a batch of them
 
     def __len__(self) -> int:
@@ -64,24 +67,33 @@ class Part(Dataset):
     def __getitem__(self, places: np.ndarray) -> tuple[Any, ...]:
         if not len(places):  # this process's share of a short last batch
             return ()
+        inputs, targets = self._batch(places)
+        return (inputs, targets, torch.as_tensor(places)) if self.is_numbered else (inputs, targets)
+
+    def _batch(self, places: np.ndarray) -> tuple[Any, Any]:
+        """Return the inputs and the targets of the rows at these places in `rows`."""
         rows = self.rows[places]
-        numbers = [torch.as_tensor(places)] * self.is_numbered
-        if hasattr(self.inputs, "shape") and not self.collate_fn:
-            return as_tensor(self.inputs[rows]), as_tensor(self.targets[places]), *numbers  # type: ignore[index]
-        is_array = hasattr(self.inputs, "shape")
-        items: list[Any] = (
-            [(x,) for x in as_tensor(self.inputs[rows])] if is_array else [self.inputs[row] for row in rows.tolist()]
-        )
-        own = np.stack([np.asarray(item[1]) for item in items]) if self.targets is None else self.targets[places]
-        if self.collate_fn:
-            batch = self.collate_fn([(item[0], target) for item, target in zip(items, as_tensor(own), strict=True)])
-            if not isinstance(batch, tuple | list) or len(batch) != 2:
-                raise MlcllError("collate_fn must map a list of pairs (x, target) to one pair (inputs, targets)")
-            return *batch, *numbers
-        return default_collate([item[0] for item in items]), as_tensor(own), *numbers
+        if hasattr(self.inputs, "shape"):
+            inputs: Any = as_tensor(self.inputs[rows])
+            targets = as_tensor(self.targets[places])  # type: ignore[index]
+            return self._collated(inputs, targets) if self.collate_fn else (inputs, targets)
+        items = [self.inputs[row] for row in rows.tolist()]
+        inputs = [item[0] for item in items]
+        if self.targets is None:
+            targets = as_tensor(np.stack([np.asarray(item[1]) for item in items]))
+        else:
+            targets = as_tensor(self.targets[places])
+        return self._collated(inputs, targets) if self.collate_fn else (default_collate(inputs), targets)
+
+    def _collated(self, inputs: Any, targets: torch.Tensor) -> tuple[Any, Any]:
+        assert self.collate_fn is not None
+        batch = self.collate_fn(list(zip(inputs, targets, strict=True)))
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise MlcllError("collate_fn must map a list of pairs (x, target) to one pair (inputs, targets)")
+        return batch[0], batch[1]
 
     def all_targets(self) -> torch.Tensor:
-        """(rows, K)."""
+        """Return the targets of all the part's rows, (rows, K)."""
         if self.targets is not None:
             return as_tensor(self.targets)
         return as_tensor(targets_of(self.inputs)[self.rows])
@@ -110,7 +122,10 @@ class Batches(DistributedSampler):
 
 
 class ShuffledBatches(Batches):
-    """`position()` gives the epoch and the batches done in it. The order depends on them and the seed alone."""
+    """Training batches, in an order that depends only on the seed and the epoch.
+
+    `position()` returns the epoch, and how many of its batches are already done.
+    """
 
     def __init__(
         self, part: Part, size: int, rank: int, processes: int, seed: int, position: Callable[[], tuple[int, int]]
@@ -119,15 +134,16 @@ class ShuffledBatches(Batches):
         self.seed = seed
         self._position = position
         self._rng = generator(seed, "batches")
-        self._drawn = 0
+        self._epochs_drawn = 0
 
     def _order(self, epoch: int) -> np.ndarray:
-        if epoch < self._drawn:
+        """Return the epoch's permutation of the rows. Those of skipped epochs are drawn and thrown away."""
+        if epoch < self._epochs_drawn:
             self._rng = generator(self.seed, "batches")
-            self._drawn = 0
-        for _ in range(self._drawn, epoch):
+            self._epochs_drawn = 0
+        for _ in range(self._epochs_drawn, epoch):
             self._rng.permutation(self.n_rows)
-        self._drawn = epoch + 1
+        self._epochs_drawn = epoch + 1
         return self._rng.permutation(self.n_rows)
 
     def __iter__(self) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
 from mlcll.core.errors import MlcllError, newer_format_error, require_number, require_positive
-from mlcll.lightning.blueprints import build, describe
+from mlcll.lightning.blueprints import USERS_CODE, build, describe, only_plain
 from mlcll.lightning.row_states import RowStates
 from mlcll.lightning.safe_loading import LoadsSafely, SafeCheckpointIO
 from mlcll.lightning.test_metrics import TestMetrics
@@ -28,9 +28,11 @@ from mlcll.training.targets import kind_taken
 
 FORMAT = "mlcll-checkpoint"
 VERSION = 1
-# By kind of evidence: what a callback should minimise, and for messages its name and a loss that takes it.
+# For each kind of evidence, the logged metric that a callback should minimise.
 MONITORS = {"marks": "val/mark_rank", "named": "val/named_error", "answers": "val/loss"}
-_EXAMPLES = {"marks": ("marks", "GDF"), "named": ("named labels", "WAN"), "answers": ("answers", "PBCE")}
+# For error messages: what each kind of evidence is called, and a loss that takes it.
+_EVIDENCE_NAMES = {"marks": "marks", "named": "named labels", "answers": "answers"}
+_SUITABLE_LOSSES = {"marks": "GDF", "named": "WAN", "answers": "PBCE"}
 _PAPERS_SGD = partial(torch.optim.SGD, momentum=OptimizerSettings.momentum, weight_decay=TrainingSettings.weight_decay)
 
 
@@ -52,11 +54,11 @@ class ComplementaryModule(LoadsSafely, LightningModule):
 
     It logs `train/loss`, `val/loss`, `val/mark_rank` and `test/METRIC`. `val/mark_rank` is the mean reciprocal rank of
     the held-out marks: it needs no true label, and lower is better. With answers, monitor `val/loss`, and
-    with named labels `val/named_error`, which is one less their mean reciprocal rank.
+    with named labels `val/named_error`, which is one minus their mean reciprocal rank.
 
     Args:
         net: Maps a batch of inputs to logits (B, K), or to an object with `logits`. A dict is passed as keywords.
-        loss: Maps logits and a float mask, both (B, K), to a value a row, (B,). It gets answers in place of the mask
+        loss: Maps logits and a float mask, both (B, K), to a value per row, (B,). It gets answers in place of the mask
             if it has `takes_answers = True`, and named labels if it has `takes_named = True`. It may also ask for
             `state`, `epoch` and `lr`. Its parameters, if it has any, are trained too. By default `GDF()`.
         lr: The learning rate.
@@ -86,18 +88,17 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         require_number("threshold", threshold)
         if isinstance(loss, type):
             raise MlcllError(f"loss must be an instance: write {loss.__name__}()")
-        # A checkpoint passes blueprints. Scoring needs no loss, so one that it cannot make is missed only when called.
+        # A checkpoint passes blueprints. Scoring needs no loss, so one that cannot be rebuilt fails only when called.
         self.net = build(net, "net") if isinstance(net, dict) else net
         self.loss: Any = GDF() if loss is None else loss
         if isinstance(loss, dict):
-            self.loss = partial(_missing_loss, loss) if "own" in loss else build(loss, "loss")
+            self.loss = partial(_missing_loss, loss) if USERS_CODE in loss else build(loss, "loss")
         self.make_optimizer = optimizer
         self.make_scheduler = scheduler
         plain = {"lr": float(lr), "rule": rule, "threshold": float(threshold)}
         blueprints = {"net": describe(self.net), "loss": loss if isinstance(loss, dict) else describe(self.loss)}
-        keywords = getattr(optimizer, "keywords", {}).items()
-        own = {name: value for name, value in keywords if type(value) in (bool, int, float, str)}
-        self.save_hyperparameters(plain | blueprints | {"optimizer_settings": own})
+        optimizer_settings = only_plain(getattr(optimizer, "keywords", {}))
+        self.save_hyperparameters(plain | blueprints | {"optimizer_settings": optimizer_settings})
         self._extras = wanted_extras(self.loss)
         self._row_states = RowStates()
         self.test_metrics = TestMetrics(SetRule(rule, threshold))
@@ -111,7 +112,7 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         return kind_taken(self.loss) == "answers"
 
     def forward(self, inputs: Any) -> Tensor:
-        """Logits (B, K), higher for a likelier label."""
+        """Return logits (B, K), which are higher for a likelier label."""
         output = self.net(**inputs) if isinstance(inputs, Mapping) else self.net(inputs)
         logits = getattr(output, "logits", output)
         return logits.to(torch.promote_types(logits.dtype, torch.float32))  # sums over labels outgrow 16 bits
@@ -126,17 +127,22 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         return logits, target
 
     def _informed_rows(self, batch: Any) -> list[Tensor]:
-        """The logits, the evidence and any row numbers. A row with no evidence is left out: a loss may divide by it."""
+        """Return the logits, the evidence and, if the loss keeps a state, the indices of the rows that have evidence.
+
+        The other rows are left out, because a loss may divide by a row's amount of evidence.
+        """
         logits, target = self._logits(batch)
         target = target.to(logits.dtype)
         if not self.takes_answers and not ((target == 0) | (target == 1)).all():
             raise MlcllError("a mask of marks holds only 0 and 1; for answers with NaN, use the loss PBCE")
         informed = (~target.isnan() if self.takes_answers else target > 0).any(-1)
-        parts = [logits, target, *(batch[2:3] if "state" in self._extras else ())]
-        return parts if informed.all() else [own[informed] for own in parts]
+        tensors = [logits, target]
+        if "state" in self._extras:
+            tensors.extend(batch[2:3])  # only training batches have indices
+        return tensors if informed.all() else [tensor[informed] for tensor in tensors]
 
     def _losses(self, logits: Tensor, target: Tensor, rows: Tensor | None = None) -> Tensor:
-        """Held-out rows have no state of their own, and get a fresh one."""
+        """Return each row's loss. Held-out rows have no indices and no kept state, so they get a fresh state."""
         if not self._extras:
             return self.loss(logits, target)
         rate = self.trainer.optimizers[0].param_groups[0]["lr"] if self.trainer.optimizers else self.hparams["lr"]
@@ -153,19 +159,23 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         """Refuse a loss that would misread the data's evidence, and keep `ckpt_path` from running code."""
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = SafeCheckpointIO()
-        data, taken = self.trainer.datamodule, kind_taken(self.loss)  # type: ignore[attr-defined]
-        if stage in ("fit", "validate") and (held := getattr(data, "evidence_kind", taken)) != taken:
-            advice = f"; use {_EXAMPLES[held][1]}"
-            raise MlcllError(f"the data holds {_EXAMPLES[held][0]}, and this loss takes {_EXAMPLES[taken][0]}{advice}")
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        taken = kind_taken(self.loss)
+        held = getattr(data, "evidence_kind", taken)
+        if stage in ("fit", "validate") and held != taken:
+            raise MlcllError(
+                f"the data holds {_EVIDENCE_NAMES[held]}, and this loss takes {_EVIDENCE_NAMES[taken]}; "
+                f"use {_SUITABLE_LOSSES[held]}"
+            )
         if stage == "fit" and "state" in self._extras:
             if not hasattr(data, "number_training_rows"):
                 raise MlcllError("this loss keeps a state for each row, so it needs a ComplementaryDataModule")
             self._row_states.start(initial_state(self.loss, data.number_training_rows()))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        """The mean loss over a batch `(x, evidence)`."""
+        """Return the mean loss over a batch `(x, evidence)`."""
         logits, *others = self._informed_rows(batch)
-        # With no row, a zero that still reaches every parameter.
+        # If no row has evidence, the empty sum is a zero that still gives every parameter a gradient.
         loss = self._losses(logits, *others).mean() if len(logits) else logits.sum()
         self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(batch[1]))
         return loss
@@ -176,11 +186,11 @@ class ComplementaryModule(LoadsSafely, LightningModule):
             self._row_states.share(partial(self.trainer.strategy.reduce, reduce_op="sum"))
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        """Judge by held-out evidence. A model that has diverged gets infinity, so that it is never the best."""
+        """Score held-out evidence. A model that has diverged gets infinity, so that it is never the best."""
         losses = ranks = torch.zeros(0)
         kind = kind_taken(self.loss)
-        if batch and len((rows := self._informed_rows(batch))[0]):
-            logits, target = rows[:2]
+        logits, target = self._informed_rows(batch)[:2] if batch else (torch.zeros(0), torch.zeros(0))
+        if len(logits):
             losses = self._losses(logits, target).expand(len(logits)).nan_to_num(torch.inf, torch.inf)
             ranks = torch.full((len(logits),), torch.inf)
             if not self.takes_answers and logits.isfinite().all():
@@ -200,24 +210,25 @@ class ComplementaryModule(LoadsSafely, LightningModule):
         """Log every test metric, over the rows of all processes."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*before the ``update``")  # a process may have had no row
-            for name, metric in self.test_metrics.each.items():
+            for name, metric in self.test_metrics.by_name.items():
                 # Every process holds the same value by now, so their maximum is that value.
                 self.log(f"test/{name}", float(metric.compute()), sync_dist=True, reduce_fx="max")
                 metric.reset()
 
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        """Logits (B, K) for a batch of inputs, or of `(x, anything)`."""
+        """Return logits (B, K) for a batch of inputs, or of `(x, anything)`."""
         if isinstance(batch, tuple | list):
             return self(batch[0]) if batch else torch.zeros(0)
         return self(batch)
 
     def predicted_sets(self, logits: Tensor) -> Tensor:
-        """The label sets that `rule` and `threshold` give for logits (B, K): booleans (B, K), on the CPU."""
+        """Return the label sets that `rule` and `threshold` give for logits (B, K): booleans (B, K), on the CPU."""
         return self.test_metrics.sets(logits)
 
     def configure_optimizers(self) -> Any:
-        """One optimizer, over the parameters of the network and of the loss."""
-        optimizer = self.make_optimizer([p for p in self.parameters() if p.requires_grad], lr=self.hparams["lr"])
+        """Return one optimizer, for the parameters of both the network and the loss, and any scheduler."""
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        optimizer = self.make_optimizer(trainable, lr=self.hparams["lr"])
         if self.make_scheduler is None:
             return optimizer
         scheduler = self.make_scheduler(optimizer)
@@ -247,7 +258,7 @@ class ComplementaryModule(LoadsSafely, LightningModule):
                 self._row_states.resume(states)
 
     def on_train_start(self) -> None:
-        """Take up the random state of the checkpoint that this fit resumes."""
+        """Restore the random state of the checkpoint that this training run resumes."""
         states = self._random_state
         self._random_state = {}
         if "cpu" in states:
@@ -257,4 +268,5 @@ class ComplementaryModule(LoadsSafely, LightningModule):
 
 
 def _missing_loss(blueprint: dict[str, Any], logits: Tensor, target: Tensor) -> Any:
+    """Stand in for a loss that a checkpoint could not rebuild. Calling it raises the error that says so."""
     return build(blueprint, "loss")(logits, target)

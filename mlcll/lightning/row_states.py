@@ -9,7 +9,7 @@ from mlcll.core.errors import MlcllError
 
 
 class RowStates:
-    """`values` is (training rows, ...). It is no buffer, as its size is unknown until there is data."""
+    """Holds `values`, (training rows, ...). It is not a buffer, because its size is unknown until there is data."""
 
     def __init__(self) -> None:
         self.values: Tensor | None = None
@@ -37,7 +37,7 @@ class RowStates:
         self._is_touched[rows] = 1
 
     def share(self, total: Callable[[Tensor], Tensor]) -> None:
-        """`total` sums over the processes. A row takes the state of the one that stepped on it."""
+        """Give each row the state from the process that trained on it. `total` sums a tensor over the processes."""
         assert self.values is not None
         touched = self._is_touched.view(-1, *[1] * (self.values.ndim - 1))
         sums = total(self.values * touched)

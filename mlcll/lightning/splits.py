@@ -31,7 +31,7 @@ from mlcll.training.targets import dense_targets, kind_held
 
 @dataclass(frozen=True)
 class Splits:
-    """Only `test` holds true labels. `seed` orders the training batches."""
+    """The training, validation and test rows. Only `test` holds true labels. `seed` orders the training batches."""
 
     train: Part
     validation: Part | None
@@ -43,7 +43,7 @@ class Splits:
 
 
 def as_inputs(values: Any, name: str = "X") -> Any:
-    """A float32 array of any shape or a sparse matrix. Whole numbers, such as token ids, stay so in a tensor."""
+    """Return a float32 array of any shape, or a sparse matrix. A tensor keeps its type, so token ids stay integers."""
     if isinstance(values, torch.Tensor):
         return values
     try:
@@ -58,7 +58,9 @@ def as_inputs(values: Any, name: str = "X") -> Any:
 def as_truth(values: Any, n_rows: int) -> np.ndarray:
     labels = values.toarray() if sparse.issparse(values) else np.asarray(values)
     if labels.ndim != 2 or len(labels) != n_rows or not np.isin(labels, (0, 1)).all():
-        raise MlcllError(f"true labels must be {n_rows} rows of 0 and 1, a column a label; got shape {labels.shape}")
+        raise MlcllError(
+            f"true labels must be {n_rows} rows of 0 and 1, one column per label; got shape {labels.shape}"
+        )
     return labels.astype(bool)
 
 
@@ -67,7 +69,7 @@ def _is_table(inputs: Any) -> bool:
 
 
 def _copies(inputs: Any) -> np.ndarray | None:
-    """Each row's first equal row, where the inputs are at hand to compare."""
+    """Return the index of each row's first copy, or None for a Dataset, whose inputs are not read to compare them."""
     if isinstance(inputs, torch.Tensor):
         inputs = inputs.detach().cpu().numpy()
     return first_copies(inputs.reshape(inputs.shape[0], -1)) if hasattr(inputs, "shape") else None
@@ -98,26 +100,32 @@ def scaled_inputs(inputs: Any, rows: np.ndarray, scaling: str) -> tuple[Any, Col
 
 
 def of_evidence(inputs: Any, evidence: Evidence, fold: TrainingRows, validation: float) -> Splits:
+    """Split the fold's rows that have evidence into a training part and a validation part."""
     if len(evidence.kinds - {"offers"}) > 1 and kind_held(evidence) != "answers":
-        raise MlcllError("a loss takes one kind of evidence, and not both; method auto takes them together")
+        raise MlcllError("a loss takes one kind of evidence, but the data has several; method auto takes them together")
     splits = with_validation(inputs, dense_targets(evidence), fold.informed(evidence), validation)
     return dataclasses.replace(splits, kind=kind_held(evidence))
 
 
 def annotation_for(dataset: Any, given: Any, n_labels: int) -> Annotation:
+    """Return the `Annotation` that a name, a mapping of settings or None stands for."""
     if isinstance(given, Annotation):
         return given
-    own = dict(given) if isinstance(given, Mapping) else {"name": given} if given else {}
-    labels: dict[str, Any] = {"labels": PAPERS_LABELS if own.get("name") == "top15" else "auto"}
+    settings: dict[str, Any] = {}
+    if isinstance(given, Mapping):
+        settings.update(given)
+    elif given:
+        settings["name"] = given
+    defaults: dict[str, Any] = {"labels": PAPERS_LABELS if settings.get("name") == "top15" else "auto"}
     try:
-        drawing = Annotation(**labels | conf_entry("annotation", own.get("name", Annotation.name)) | own)
+        annotation = Annotation(**defaults | conf_entry("annotation", settings.get("name", Annotation.name)) | settings)
     except TypeError:
         raise MlcllError(f"annotation has the settings {', '.join(vars(Annotation()))}; got {given!r}") from None
-    return drawing.for_dataset(conf_entry("dataset", dataset) if isinstance(dataset, str) else {}, n_labels)
+    return annotation.for_dataset(conf_entry("dataset", dataset) if isinstance(dataset, str) else {}, n_labels)
 
 
-def _own_data(dataset: Any) -> tuple[Any, np.ndarray, tuple[Any, ...]]:
-    """The inputs, the true labels and their names."""
+def _read_users_data(dataset: Any) -> tuple[Any, np.ndarray, tuple[Any, ...]]:
+    """Return the inputs, the true labels and the labels' names, from a pair (X, Y) or a Dataset."""
     if isinstance(dataset, tuple) and len(dataset) == 2:
         inputs = as_inputs(dataset[0])
         labels = as_truth(dataset[1], inputs.shape[0])
@@ -128,28 +136,27 @@ def _own_data(dataset: Any) -> tuple[Any, np.ndarray, tuple[Any, ...]]:
     return dataset, labels, tuple(range(labels.shape[1]))
 
 
-def _like(dataset: Any, name: str, n_labels: int) -> tuple[Any, np.ndarray]:
-    """The inputs and the true labels of further rows."""
-    inputs, truth, _ = _own_data(dataset)
+def _read_further_rows(dataset: Any, name: str, n_labels: int) -> tuple[Any, np.ndarray]:
+    """Return the inputs and the true labels of test or validation rows, which must have `n_labels` labels."""
+    inputs, truth, _ = _read_users_data(dataset)
     if truth.shape[1] != n_labels:
         raise MlcllError(f"{name} has {truth.shape[1]} labels, and dataset has {n_labels}")
     return inputs, truth
 
 
 def _joined(inputs: Any, others: Any) -> Any:
-    shapes = [getattr(own, "shape", None) for own in (inputs, others)]
-    if shapes == [None, None]:
+    """Return the rows of `inputs` followed by those of `others`."""
+    if not hasattr(inputs, "shape") and not hasattr(others, "shape"):
         return torch.utils.data.ConcatDataset([inputs, others])
     if type(inputs) is not type(others) or inputs.shape[1:] != others.shape[1:]:
-        raise MlcllError("test must have the form and the columns of dataset")
-    join: Any = (
-        torch.cat if isinstance(inputs, torch.Tensor) else sparse.vstack if sparse.issparse(inputs) else np.vstack
-    )
-    return join([inputs, others])
+        raise MlcllError("test must be of the same type as dataset, and have the same columns")
+    if isinstance(inputs, torch.Tensor):
+        return torch.cat([inputs, others])
+    return sparse.vstack([inputs, others]) if sparse.issparse(inputs) else np.vstack([inputs, others])
 
 
 def labelled(dataset: Any, test: Any, split: str, data_dir: Any) -> SupervisedTable:
-    """The dataset in any of its forms, as a table. Its features may be a torch Dataset."""
+    """Return the dataset, given in any of its forms, as a table. The table's features may be a torch Dataset."""
     require_choice("split", split, SPLITS)
     if isinstance(dataset, SupervisedTable):
         return dataset
@@ -157,12 +164,12 @@ def labelled(dataset: Any, test: Any, split: str, data_dir: Any) -> SupervisedTa
         if dataset == "file" or test is not None:
             raise MlcllError("for your own data, pass (X, Y) or a Dataset in place of a name")
         return load_dataset(conf_entry("dataset", dataset), data_dir, split)
-    inputs, labels, names = _own_data(dataset)
+    inputs, labels, names = _read_users_data(dataset)
     if test is None:
         if split == "given":
             raise MlcllError('split="given" needs a catalogue name, or test=(X_test, Y_test)')
         return SupervisedTable(inputs, labels, names)
-    test_inputs, test_labels = _like(test, "test", labels.shape[1])
+    test_inputs, test_labels = _read_further_rows(test, "test", labels.shape[1])
     is_test = np.arange(len(labels) + len(test_labels)) >= len(labels)
     return SupervisedTable(_joined(inputs, test_inputs), np.vstack([labels, test_labels]), names, is_test)
 
@@ -174,6 +181,7 @@ def _take(inputs: Any, rows: np.ndarray) -> Any:
 def annotate(
     table: SupervisedTable, annotation: Annotation, seed: int, n_folds: int, shuffle: bool, group_repeats: bool
 ) -> AnnotatedFolds:
+    """Simulate the evidence, and split the rows into folds."""
     require_integer("seed", seed, 0)
     protocol: dict[str, Any] = {"shuffle": shuffle, "group_repeats": group_repeats}
     if _is_table(table.features) or isinstance(table.features, Frame | Pictures):
@@ -192,7 +200,11 @@ def of_fold(
     scaling: str,
     keeps_test_rows: bool,
 ) -> Splits:
-    """One fold's parts, imputed and scaled by its training rows. `validation` is a share, or rows of their own."""
+    """Return one fold's parts, imputed and scaled by its training rows.
+
+    `validation` is a share of the training rows, or a dataset of further rows. With `keeps_test_rows`, a given test
+    set is used whole, including the rows that annotation dropped.
+    """
     require_integer("fold", fold, 0)
     if fold >= len(annotated.folds):
         raise MlcllError(f"fold must be from 0 to {len(annotated.folds) - 1}, got {fold}")
@@ -211,7 +223,7 @@ def of_fold(
     share = float(validation) if isinstance(validation, Real) else 0
     splits = of_evidence(inputs, annotated.evidence_for(train), train, share)
     if not isinstance(validation, Real):
-        others, truth = _like(validation, "validation", len(whole.label_names))
+        others, truth = _read_further_rows(validation, "validation", len(whole.label_names))
         held = SupervisedTable(others, truth[:, columns], kept.label_names)
         drawn = dataclasses.replace(annotated.annotation, budget=None).simulate(held, child_seed(seed, "validation"))
         rows = np.flatnonzero(drawn.informed)
@@ -220,6 +232,7 @@ def of_fold(
     if keeps_test_rows and whole.is_test is not None:
         test = np.flatnonzero(whole.is_test)
         test_part = Part(prepared(whole.features), test, whole.labels[test][:, columns])
-    elif keeps_test_rows and (dropped := len(whole.labels) - len(kept.labels)):
+    elif keeps_test_rows and len(kept.labels) < len(whole.labels):
+        dropped = len(whole.labels) - len(kept.labels)
         warn(f"{dropped} rows are left out, as they have none of the {len(columns)} labels kept, or all of them")
     return dataclasses.replace(splits, test=test_part, label_names=kept.label_names, scaling=fitted)

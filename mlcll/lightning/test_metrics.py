@@ -10,18 +10,18 @@ from mlcll.metrics import formulas
 
 
 class TestMetrics(nn.Module):
-    """Every metric of `train.py`. `set_rule` turns scores into predicted sets."""
+    """Holds every metric that `train.py` reports. `set_rule` turns scores into predicted sets."""
 
     def __init__(self, set_rule: Any) -> None:
         super().__init__()
         self.set_rule = set_rule
-        made = [getattr(metrics, name)() for name in metrics.__all__]
-        self.each: Any = nn.ModuleDict({metric.key: metric for metric in made})
+        instances = [getattr(metrics, name)() for name in metrics.__all__]
+        self.by_name: Any = nn.ModuleDict({metric.key: metric for metric in instances})
 
     def sets(self, logits: Tensor) -> Tensor:
         return torch.as_tensor(self.set_rule(logits.detach().cpu().double().numpy()))
 
     def update(self, logits: Tensor, truth: Tensor) -> None:
         predicted = self.sets(logits)
-        for name, metric in self.each.items():
+        for name, metric in self.by_name.items():
             metric.update(predicted if name in formulas.SET_METRICS else logits, truth)

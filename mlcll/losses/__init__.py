@@ -1,4 +1,4 @@
-"""Losses as plain torch modules: logits and a mask of shape (..., n, K) to one value a row, (..., n).
+"""Losses as plain torch modules, which map logits and a mask of shape (..., n, K) to one value per row, (..., n).
 
 A loss whose attribute `takes_answers` is true gets answers in place of the mask, and one with `takes_named` a mask of
 named labels.
@@ -7,7 +7,7 @@ named labels.
 from mlcll.core.installs import needed_by
 
 with needed_by("a loss"):
-    import torch  # noqa: F401 (its absence is told here)
+    import torch  # noqa: F401 (imported here so that a missing torch gets a clear message)
 
 from mlcll.losses.comes import COMES
 from mlcll.losses.comrank import ComRank

@@ -14,14 +14,16 @@ _PROBE_ROWS = 64
 
 
 def as_mask(logits: Tensor, given: Tensor) -> Tensor:
-    """A mask as it is, or one for labels' indices: (..., n) or (..., n, m) whole numbers, with -1 as padding."""
+    """Return a mask unchanged, or turn label indices into one. Indices are (..., n) or (..., n, m), padded with -1."""
     n_labels = logits.shape[-1]
-    is_wide = (given.ndim > 1 and given.shape[-1] == n_labels) or given.shape == logits.shape
-    is_whole = not given.is_floating_point() and given.dtype != torch.bool
-    if is_wide and not (is_whole and given.numel() and (given.max() > 1 or given.min() < 0)):
-        return given
+    has_mask_shape = (given.ndim > 1 and given.shape[-1] == n_labels) or given.shape == logits.shape
+    is_integer = not given.is_floating_point() and given.dtype != torch.bool
+    if has_mask_shape:
+        has_other_integers = is_integer and given.numel() > 0 and (given.max() > 1 or given.min() < 0)
+        if not has_other_integers:
+            return given
     indices = given[..., None] if given.shape == logits.shape[:-1] else given
-    if is_wide or not is_whole or indices.shape[:-1] != logits.shape[:-1]:
+    if has_mask_shape or not is_integer or indices.shape[:-1] != logits.shape[:-1]:
         raise MlcllError(
             f"for logits of shape {tuple(logits.shape)}, give a mask of 0 and 1 of that shape, or whole-number indices "
             f"of shape {tuple(logits.shape[:-1])}; got {given.dtype} of shape {tuple(given.shape)}"
@@ -32,11 +34,12 @@ def as_mask(logits: Tensor, given: Tensor) -> Tensor:
 
 
 class Loss(nn.Module):
-    """It takes labels' indices in place of a mask, which `forward` would broadcast to nonsense."""
+    """The base of the built-in losses. It turns label indices into a mask, since `forward` would broadcast them."""
 
     def __call__(self, logits: Tensor, *evidence: Tensor, **more: Any) -> Any:
-        if not evidence:  # given by its name, which differs between losses
-            evidence = tuple(more.pop(name) for name in list(inspect.signature(self.forward).parameters)[1:2])
+        if not evidence:  # it was given as a keyword, whose name differs between losses
+            keyword = list(inspect.signature(self.forward).parameters)[1]
+            evidence = (more.pop(keyword),)
         target, *extras = evidence
         if getattr(self, "takes_answers", False) and target.shape[-1:] != logits.shape[-1:]:
             raise MlcllError(f"answers must have the logits' shape {tuple(logits.shape)}, got {tuple(target.shape)}")
@@ -53,11 +56,14 @@ class Probe(NamedTuple):
     logits: Tensor  # (n, K)
     target: Tensor  # (n, K)
     values: Tensor  # (n,)
-    slopes: Tensor  # (n, K), from autograd
+    slopes: Tensor  # (n, K): the gradient with respect to the logits, from autograd
 
 
 def probe(loss: LossFunction, n_labels: int) -> Probe | None:
-    """Rows from timid to nearly saturated, and from one mark to all but one. None if the loss cannot take them."""
+    """Evaluate the loss and its gradient on fixed random rows. Return None if the loss cannot take them.
+
+    The rows range from small logits to nearly saturated ones, and from one mark to marks on all labels but one.
+    """
     rng = torch.Generator().manual_seed(0)
     spread = torch.logspace(-1, 1, _PROBE_ROWS)[:, None]
     logits = (spread * torch.randn(_PROBE_ROWS, n_labels, generator=rng)).clamp(-15, 15).double().requires_grad_()
@@ -70,6 +76,6 @@ def probe(loss: LossFunction, n_labels: int) -> Probe | None:
         with torch.enable_grad():
             values = loss(logits, target)
             (slopes,) = torch.autograd.grad(values.sum(), logits)
-    except (RuntimeError, TypeError):  # the latter if it asks for more, such as the epoch
+    except (RuntimeError, TypeError):  # a TypeError if the loss needs more arguments, such as the epoch
         return None
     return Probe(logits.detach(), target, values.detach(), slopes) if values.shape == (_PROBE_ROWS,) else None

@@ -16,8 +16,8 @@ class COMES(Loss):
 
     Args:
         risk: `hamming` or `ranking`.
-        cardinality: The expected number of true labels a row, which sets the level of the labels' priors.
-        beta: The level to which the ranking risk is let fall.
+        cardinality: The expected number of true labels per row, which sets the level of the labels' priors.
+        beta: The flooding level: training keeps the ranking risk from falling below it.
     """
 
     def __init__(self, risk: str = "hamming", cardinality: float = 2.0, beta: float = 0.0) -> None:
@@ -30,7 +30,10 @@ class COMES(Loss):
         self.beta = beta
 
     def initial_state(self, mask: Tensor) -> Tensor:
-        """(n, K): on every row, the labels' priors. A label's marks are in proportion to the rows that lack it."""
+        """Return the labels' priors, repeated for every row, (n, K).
+
+        A label's number of marks is taken to be proportional to the number of rows that lack it.
+        """
         lacking = mask.sum(0) / mask.sum().clamp(min=1) * (mask.shape[1] - self.cardinality)
         return (1 - lacking).clamp(0, _SUREST_PRIOR).expand_as(mask)
 
@@ -41,6 +44,8 @@ class COMES(Loss):
             present = positive.mean(-2) - (weights * positive).sum(-2)
             risk = ((weights * softplus(logits)).sum(-2) + present.abs()).mean(-1)
         else:
-            above = (logits[..., :, None] - logits[..., None, :]).sigmoid().sum(-1) - 0.5  # less its own term
+            above = (logits[..., :, None] - logits[..., None, :]).sigmoid().sum(
+                -1
+            ) - 0.5  # 0.5 is the label against itself
             risk = ((weights * above).sum((-2, -1)) - self.beta).abs() + self.beta
         return risk[..., None].expand(logits.shape[:-1])

@@ -9,7 +9,7 @@ from mlcll.losses.base import RowWiseLoss
 class ComRank(RowWiseLoss):
     """The sum of exp(f[j] - f[k]) over each marked label j and unmarked label k, where f = sigmoid(logits).
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n).
     """
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:

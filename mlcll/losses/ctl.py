@@ -11,7 +11,7 @@ from mlcll.losses.base import RowWiseLoss
 class CTL(RowWiseLoss):
     """A weighted `GDF` in which an unmarked label that scores low also counts as absent.
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n).
 
     Args:
         cutoff: How far up a row's range of sigmoids, from 0 to 1, an unmarked label still scores low.
@@ -23,7 +23,7 @@ class CTL(RowWiseLoss):
         self.cutoff = cutoff
 
     def _weights(self, f: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The weights of each label's positive and negative part."""
+        """Return the weights of each label's positive and negative cross-entropy terms."""
         low = f.amin(-1, keepdim=True)
         span = f.amax(-1, keepdim=True) - low
         doubted = (f > low) & (f - low <= self.cutoff * span)

@@ -12,15 +12,17 @@ EXTRAS = ("state", "epoch", "lr")
 
 
 def wanted_extras(loss: Any) -> tuple[str, ...]:
+    """Return the names in `EXTRAS` that the loss requires after its logits and its evidence."""
     try:
         parameters = list(inspect.signature(getattr(loss, "forward", loss)).parameters.values())[2:]
     except ValueError:  # a function that is written in C
         return ()
-    return tuple(own.name for own in parameters if own.name in EXTRAS and own.default is own.empty)
+    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    return tuple(name for name in required if name in EXTRAS)
 
 
 def initial_state(loss: Any, targets: Tensor) -> Tensor:
-    """(n, ...), for the training rows' (n, K) evidence: the loss's own, or else zeros of that shape."""
+    """Return the state, (n, ...), for the training rows' (n, K) evidence: the loss's `initial_state`, or else zeros."""
     state = getattr(getattr(loss, "func", loss), "initial_state", torch.zeros_like)(targets.float())
     if not isinstance(state, Tensor) or state.shape[:1] != targets.shape[:1]:
         raise MlcllError("a loss's initial_state must map evidence of shape (n, K) to a tensor of shape (n, ...)")

@@ -9,7 +9,7 @@ from mlcll.losses.base import RowWiseLoss
 class GDF(RowWiseLoss):
     """Binary cross-entropy that reads a marked label as absent and every other label as present.
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n).
 
     Examples:
         >>> import torch

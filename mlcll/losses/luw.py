@@ -10,7 +10,7 @@ from mlcll.losses.base import RowWiseLoss
 class LUW(RowWiseLoss):
     """Binary cross-entropy between sigmoid(1 - f) and the mask, where f = sigmoid(logits).
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n).
     """
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from mlcll.losses.base import RowWiseLoss
 class PBCE(RowWiseLoss):
     """Binary cross-entropy, summed over a row's answered cells.
 
-    Takes logits and answers, both (..., n, K), and gives one value a row, (..., n). An answer is 1 for yes, 0 for no,
+    Takes logits and answers, both (..., n, K), and gives one value per row, (..., n). An answer is 1 for yes, 0 for no,
     the share of yeses where people disagree, and NaN where nobody asked.
     """
 

@@ -10,26 +10,26 @@ from mlcll.losses.base import Loss, RowWiseLoss
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    """Of each cell."""
+    """Return the binary cross-entropy of each cell."""
     return softplus(logits) - target * logits
 
 
 def cardinality_penalty(logits: Tensor, cardinality: float) -> Tensor:
-    """(..., 1): the squared gap between the batch's expected labels a row and `cardinality`, as a share of K."""
+    """Return (..., 1): the squared gap between the batch's expected labels per row and `cardinality`, divided by K²."""
     return ((logits.sigmoid().sum(-1).mean(-1, keepdim=True) - cardinality) / logits.shape[-1]).square()
 
 
 class AN(RowWiseLoss):
     """Assume negative (Cole and others 2021): cross-entropy that reads every label but the named one as absent.
 
-    Takes logits and a mask of named labels, both (..., n, K), and gives one value a row, (..., n).
+    Takes logits and a mask of named labels, both (..., n, K), and gives one value per row, (..., n).
     """
 
     takes_named = True
     smoothing = 0.0
 
     def absent_weight(self, n_labels: int) -> float:
-        """What a label that is not named counts for."""
+        """Return the weight of a label that is not named."""
         return 1.0
 
     def _weights_and_targets(self, named: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +45,7 @@ class WAN(AN):
     """`AN` in which a label that is not named counts for 1 / (K - 1) (Cole and others 2021)."""
 
     def absent_weight(self, n_labels: int) -> float:
-        """So that a row's other labels together weigh as much as its named one."""
+        """Return the weight at which a row's other labels together weigh as much as its named one."""
         return 1 / max(n_labels - 1, 1)
 
 
@@ -53,7 +53,7 @@ class ANLS(AN):
     """`AN` with label smoothing (Cole and others 2021).
 
     Args:
-        smoothing: The target of a label that is not named, and one less that of the named one.
+        smoothing: The target of a label that is not named. The named label's target is one minus this.
     """
 
     def __init__(self, smoothing: float = 0.1) -> None:
@@ -66,7 +66,7 @@ class EPR(Loss):
     """Expected positive regularisation (Cole and others 2021): only the number of the other labels is held in check.
 
     Args:
-        cardinality: The expected number of true labels a row.
+        cardinality: The expected number of true labels per row.
     """
 
     takes_named = True
@@ -101,12 +101,12 @@ class EM(RowWiseLoss):
 
 
 class LLR(Loss):
-    """Large-loss rejection (Kim and others 2022): `AN`, less the batch's costliest cells among those not named.
+    """Large-loss rejection (Kim and others 2022): `AN` without the batch's largest losses on unnamed labels.
 
     It is also called with the `epoch`, from 0.
 
     Args:
-        growth: The share of a batch's cells that is dropped grows by so much with each epoch.
+        growth: The share of a batch's cells that is dropped grows by this much in each epoch.
     """
 
     takes_named = True

@@ -10,7 +10,7 @@ from mlcll.losses.base import Loss, RowWiseLoss
 
 
 def _candidate_share(mask: Tensor) -> Tensor:
-    """Per row: the share of the non-empty subsets of the candidates that hold any given one."""
+    """Return, for each row, the share of the non-empty subsets of its candidates that hold any given candidate."""
     # 0.5 / (1 - 2^-n) for n candidates, because 2^n overflows for hundreds of labels.
     return mask.sum(-1, keepdim=True).sub_(mask.shape[-1]).clamp_(max=-1).exp2_().mul_(-2).add_(2).reciprocal_()
 
@@ -18,7 +18,7 @@ def _candidate_share(mask: Tensor) -> Tensor:
 class UnbiasedRisk(Loss):
     """A base loss, averaged over every non-empty label set that the row's marks allow.
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n).
 
     Args:
         positive: Maps logits to what each label costs if the row has it, in the same shape.
@@ -47,7 +47,7 @@ def _one_minus_f(logits: Tensor) -> Tensor:
 class BCE(UnbiasedRisk, RowWiseLoss):
     """`UnbiasedRisk` of binary cross-entropy: -log(f) for a relevant label and -log(1 - f) for an irrelevant one.
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n). f is sigmoid(logits).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n). f is sigmoid(logits).
     """
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class BCE(UnbiasedRisk, RowWiseLoss):
 class MAE(UnbiasedRisk, RowWiseLoss):
     """`UnbiasedRisk` of the absolute error: 1 - f for a relevant label and f for an irrelevant one.
 
-    Takes logits and a mask of marks, both (..., n, K), and gives one value a row, (..., n). f is sigmoid(logits).
+    Takes logits and a mask of marks, both (..., n, K), and gives one value per row, (..., n). f is sigmoid(logits).
     """
 
     def __init__(self) -> None:

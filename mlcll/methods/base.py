@@ -19,15 +19,16 @@ class LeftOut(NamedTuple):
     rows: np.ndarray  # (m,), in rising order
     logits: np.ndarray  # (m, K)
     is_sampled: np.ndarray  # (m,): the row is one of a random sample. The others are there for their answers
-    # If these logits are a weaker model's: gives the model's own, at the cost of some refits.
+    # Set if `logits` come from a weaker model. It returns the full model's, which takes several training runs.
     cross_fit: Callable[[], np.ndarray] | None = None
 
     def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "LeftOut":
+        """Return a copy with `change` applied to the logits, and to whatever `cross_fit` returns."""
         cross_fit = self.cross_fit
         return self._replace(logits=change(self.logits), cross_fit=(lambda: change(cross_fit())) if cross_fit else None)
 
     def places(self, rows: np.ndarray) -> np.ndarray:
-        """Where these rows are, or -1."""
+        """Return the index of each of these rows in `self.rows`, or -1 for a row that is not there."""
         places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
         return np.where(self.rows[places] == rows, places, -1)
 
@@ -38,22 +39,23 @@ class Scorer(Storable):
     gives_probabilities: ClassVar[bool] = False
 
     def findings(self, labels: Sequence[object]) -> list[str]:
-        """Sentences on what the fit found out about its evidence, or had to assume."""
+        """Return sentences on what training found out about the evidence, or had to assume."""
         return []
 
     def scores(self, features: Matrix) -> np.ndarray:
-        """(n, K), higher for a likelier label."""
+        """Return (n, K) scores, which are higher for a likelier label."""
         raise NotImplementedError
 
     def sets(self, scores: np.ndarray) -> np.ndarray:
+        """Return the predicted label sets for these scores, as (n, K) booleans."""
         return scores > 0.5
 
     def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
-        """Those of highest expected "f1" on each row, or of low expected "hamming" loss."""
+        """Return the sets with the highest expected F1 in each row (aim "f1"), or a low Hamming loss ("hamming")."""
         raise MlcllError(f"the sets for {aim!r} need probabilities, which only method auto gives")
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
-        """What to show a user: probabilities where the method has them, else the scores."""
+        """Return what to show a user: probabilities where the method has them, else the scores."""
         return scores
 
 
@@ -80,7 +82,7 @@ class WrappingScorer(Scorer):
 
 
 class Method:
-    """Implement `learn`, or `fit_folds` to fit several folds at once."""
+    """A way to learn from evidence. A subclass implements `learn`, or `fit_folds` to train several folds at once."""
 
     selection = "none"
     reads_descriptions = False
@@ -97,6 +99,7 @@ class Method:
     def fit_folds(
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
+        """Yield one model for each fold. By default it is trained on those rows of the fold that have evidence."""
         for fold in folds:
             yield self.learn(table.take(fold.informed(table.evidence).rows), fold.seed)
 
@@ -106,5 +109,6 @@ class Method:
         return False
 
     def fit(self, table: EvidenceTable, seed: int) -> Scorer:
+        """Return one model, trained on the whole table."""
         (scorer,) = self.fit_folds(table, [TrainingRows(np.arange(table.evidence.shape[0]), seed)])
         return scorer

@@ -1,4 +1,4 @@
-"""The floor: ranking by how often each label seems to occur, with no features."""
+"""The floor: a baseline that ranks labels by how often they seem to occur, and uses no features."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class ConstantScorer(Scorer, tag="constant"):
 
 
 def frequency_scorer(evidence: Evidence) -> ConstantScorer:
-    """Each label's frequency among the rows. Whole sets show it better than answers, whose questions were picked."""
+    """Score each label by its frequency. Whole label sets show it better than answers to selected questions."""
     finals, has_feedback = evidence.final_sets()
     machines = [guesses for guesses in evidence.guesses if guesses.source != KEYWORDS and guesses.vary]
     if evidence.audited.any() or not (has_feedback.any() or machines):
@@ -26,21 +26,22 @@ def frequency_scorer(evidence: Evidence) -> ConstantScorer:
     if has_feedback.any():
         return ConstantScorer(finals.sum(0) / has_feedback.sum())
     # A label that a machine was not asked about was too unlikely to ask.
-    yeses = sum(own.cells.sum(0) - np.bincount(own.cells.indices, minlength=evidence.shape[1]) for own in machines)
+    n_labels = evidence.shape[1]
+    yeses = sum(guesses.cells.sum(0) - np.bincount(guesses.cells.indices, minlength=n_labels) for guesses in machines)
     return ConstantScorer(np.asarray(yeses / sum(len(guesses.rows) for guesses in machines)))
 
 
 def floor_scorer(evidence: Evidence) -> ConstantScorer:
-    """Each label's rate of yeses, or its frequency by the most direct other kind of evidence that there is."""
+    """Score each label by its share of yes answers, or else by the frequency that named labels or marks imply."""
     yes, no = (counts.sum(0) for counts in evidence.answer_counts())
     if yes.any():
-        # Two answers' worth of the overall rate, so that a label with no answer gets that rate.
+        # Smoothed with two answers at the overall share of yeses, which a label with no answer then gets.
         return ConstantScorer((yes + 2 * yes.sum() / (yes + no).sum()) / (yes + no + 2))
-    chances = np.bincount(evidence.offer_of_row, evidence.informed, len(evidence.offers)) @ evidence.offers
+    times_offered = np.bincount(evidence.offer_of_row, evidence.informed, len(evidence.offers)) @ evidence.offers
     if evidence.named.nnz:
-        return ConstantScorer(evidence.named.sum(0) / np.maximum(chances, 1))
+        return ConstantScorer(evidence.named.sum(0) / np.maximum(times_offered, 1))
     # What the frequencies would be if the most marked label never occurred.
-    counts = evidence.marks.sum(0) * (chances.max() / np.maximum(chances, 1)) + no
+    counts = evidence.marks.sum(0) * (times_offered.max() / np.maximum(times_offered, 1)) + no
     return ConstantScorer(1 - counts / max(counts.max(), 1))
 
 

@@ -1,4 +1,4 @@
-"""Any loss as a method: all folds and rates in one stack, then one rate per fold."""
+"""Any loss as a method: one stack trains all folds and learning rates, and each fold then selects its model."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class GradientMethod(Method):
-    """A linear model or an MLP, trained with `loss`. Held-out evidence picks the rate, and one of the `choices`."""
+    """A linear model or an MLP, trained with `loss`. Held-out evidence selects the learning rate and any `choices`."""
 
     loss: Any
     set_rule: SetRule
     settings: TrainingSettings
     module_type: "type[StackModule] | None" = None
-    # False when the caller chooses from the watcher's curves: the first rate that held is returned.
+    # False when the caller selects from the watcher's curves. The first model that did not diverge is then returned.
     selects: bool = True
     choices: tuple[Choice, ...] = ()
     group_repeats: bool = True  # rows with equal features are held out together
@@ -53,7 +53,10 @@ class GradientMethod(Method):
 
     @property
     def stack_key(self) -> Hashable:
-        """Equal for methods that can share a stack. Someone else's loss stays alone, as it may fail or be slow."""
+        """A key that two methods have in common if they can be trained in one stack.
+
+        A user's loss gets a key of its own, because it may fail or be slow.
+        """
         if self.module_type or self.choices or not is_built_in(self.loss):
             return object()
         from mlcll.losses.extras import wanted_extras  # late: it imports torch
@@ -63,7 +66,7 @@ class GradientMethod(Method):
 
     @property
     def holds_out(self) -> bool:
-        """Whether held-out rows have a rate to choose."""
+        """Whether rows are held out to select the learning rate."""
         return self.selects and len(self.settings.rates) > 1
 
     def fit_folds(
@@ -83,16 +86,16 @@ class Scorers(Scorer):
     each: tuple[Scorer, ...]
 
     def scores(self, features: Matrix) -> np.ndarray:
-        """(J, n, K)."""
+        """Return every method's scores, (J, n, K)."""
         return np.stack([scorer.scores(features) for scorer in self.each])
 
 
 @dataclass
 class SharedStack(Method):
-    """Methods of one `stack_key`, in one stack. Each gets the models that it would get alone.
+    """Trains methods with the same `stack_key` in one stack. Each gets the models that it would get alone.
 
-    A fit adds to `warnings`, a list for each method, in place of raising them. A watcher sees the methods'
-    rates one after another.
+    Warnings are not raised, but added to `warnings`, which has a list for each method. A watcher sees the first
+    method's learning rates, then the second's, and so on.
     """
 
     methods: Sequence[GradientMethod]
@@ -139,9 +142,9 @@ class StackEngine:
             members = [Member(candidates[index].method.loss, rate) for index in indices for rate in rates]
             module_type = first.module_type or StackModule
             for run, member, layers in train_stack(table, groups, members, first.settings, module_type, watcher):
-                place, rate = divmod(member, len(rates))
+                place, rate_index = divmod(member, len(rates))
                 rule = candidates[indices[place]].method.set_rule
-                yield Model(run, indices[place], rate, partial(_scorer, layers, rule, rates[rate]))
+                yield Model(run, indices[place], rate_index, partial(_scorer, layers, rule, rates[rate_index]))
 
     def _watcher_of(self, candidate: Choice, folds: Sequence[int]) -> Watcher | None:
         if not (self.watcher and folds):
@@ -153,5 +156,6 @@ class StackEngine:
 
 
 def _scorer(layers: tuple[np.ndarray, ...], rule: SetRule, rate: float) -> NetworkScorer | None:
+    """Return the trained layers as a model, or None if their training diverged."""
     has_diverged = not all(np.isfinite(layer).all() for layer in layers)
     return None if has_diverged else NetworkScorer(layers, rule.rule, rule.threshold, rate)

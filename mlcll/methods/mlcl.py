@@ -28,6 +28,7 @@ def _transition_loss(q: Tensor, mask: Tensor) -> Tensor:
 
 
 def _normalised(matrix: Tensor) -> Tensor:
+    """Return the matrix with a zero diagonal and rows that sum to 1."""
     matrix = matrix * (1 - torch.eye(matrix.shape[-1], dtype=matrix.dtype))
     return matrix / matrix.sum(-1, keepdim=True).clamp(min=1e-12)
 
@@ -57,7 +58,7 @@ class _MarkPredictor(StackModule):
 
     @torch.no_grad()
     def transition(self) -> Tensor:
-        """(G, M, K, K): [k, j] models the chance that j is marked when k is relevant."""
+        """Return (G, M, K, K), where [k, j] estimates the probability that j is marked when k is a true label."""
         predicted = together = torch.zeros((), dtype=self._data.dtype)
         for logits, mask, real in self._training_rows(self.best_weight.to(self._data.device)):
             candidates = (1 - mask) * real
@@ -84,7 +85,7 @@ class TransitionModule(StackModule):
 
 
 def mlcl(training: TrainingSettings, weight_decay: float = 1e-4, threshold: float = 0.5) -> GradientMethod:
-    """MLCL, with Adam at a constant rate in both stages."""
+    """Return MLCL, which uses Adam at a constant learning rate in both stages."""
     adam = OptimizerSettings("adam", milestones=())
     settings = dataclasses.replace(training, optimizer=adam, scheduler=None, weight_decay=weight_decay)
     return GradientMethod(_transition_loss, SetRule("minmax", threshold), settings, TransitionModule)

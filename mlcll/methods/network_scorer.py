@@ -17,7 +17,7 @@ class NetworkScorer(Scorer, tag="network"):
     layers: tuple[np.ndarray, ...]  # each (inputs + 1, outputs), bias last, with ReLU between
     rule: str
     threshold: float
-    rate: float | None = None
+    rate: float | None = None  # the learning rate that it was trained with
     tuned: tuple[tuple[str, Any], ...] = ()  # the settings that held-out evidence chose
 
     def scores(self, features: Matrix) -> np.ndarray:

@@ -50,13 +50,13 @@ class MixupModule(StackModule):
         return [*super().parameter_groups(), {"params": [self.label_map], "scheduled": False}]
 
     def draw_mixing(self, batch: StackBatch) -> tuple[np.ndarray, np.ndarray]:
-        """Each group's mixing share, and each row's partner among the real rows."""
+        """Return each group's mixing share, and each row's partner among the real rows."""
         shares = []
         partners = np.tile(np.arange(batch.mask.shape[2]), (len(self._seeds), 1))
-        for seed, count, own in zip(self._seeds, batch.counts, partners, strict=True):
+        for seed, count, group_partners in zip(self._seeds, batch.counts, partners, strict=True):
             rng = generator(seed, f"mixup {self.current_epoch}", batch.step)
             shares.append(rng.beta(_MIX_CONCENTRATION, _MIX_CONCENTRATION))
-            own[:count] = rng.permutation(count)
+            group_partners[:count] = rng.permutation(count)
         return np.array(shares), partners
 
     def objective(self, batch: StackBatch) -> Tensor:
@@ -75,5 +75,5 @@ class MixupModule(StackModule):
 
 
 def nmcb(training: TrainingSettings, threshold: float = 0.5) -> GradientMethod:
-    """NMCB, predicting the labels whose sigmoid passes `threshold`."""
+    """Return NMCB, which predicts the labels whose sigmoid passes `threshold`."""
     return GradientMethod(GDF(), SetRule("sigmoid", threshold), training, MixupModule)

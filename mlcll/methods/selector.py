@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 
 class Model(NamedTuple):
-    """The first three are indices. `trained` gives the model, or None if its training diverged."""
+    """One model of an engine. The first three fields are indices. `trained()` returns it, or None if it diverged."""
 
     run: int
     candidate: int
@@ -42,7 +42,7 @@ class Engine(Protocol):
         """Whether a final model needs held-out rows too, as for early stopping."""
 
     def train(self, table: EvidenceTable, candidates: Sequence[Choice], runs: Sequence[Run]) -> Iterator[Model]:
-        """Every combination. An engine may put off a model's training until it is asked for."""
+        """Yield a model for every run, candidate and learning rate. Its training may wait until it is asked for."""
 
 
 class _Winner(NamedTuple):
@@ -50,8 +50,8 @@ class _Winner(NamedTuple):
     errors: np.ndarray  # of its learning rates, on the held-out rows
 
 
-def _judged(model: Scorer | None, held_out: EvidenceTable) -> tuple[float, Any]:
-    """The model's error on those rows, and its scores. A model that diverged has an infinite error."""
+def _error_and_scores(model: Scorer | None, held_out: EvidenceTable) -> tuple[float, Any]:
+    """Return the model's error and scores on those rows. A model that diverged has an infinite error."""
     if model is None:
         return np.inf, None
     scores = model.scores(held_out.features)
@@ -59,7 +59,7 @@ def _judged(model: Scorer | None, held_out: EvidenceTable) -> tuple[float, Any]:
 
 
 class Selector:
-    """For methods that differ only in their loss, or for one method with `choices`."""
+    """Selects the models of several methods that differ only in their loss, or of one method with `choices`."""
 
     def __init__(self, methods: "Sequence[GradientMethod]", engine: Engine) -> None:
         self._methods = methods
@@ -69,11 +69,11 @@ class Selector:
 
     @property
     def warnings(self) -> list[list[str]]:
-        """For each method, on the learning rates that diverged."""
+        """For each method, the warnings about learning rates at which training diverged."""
         return [selection.warnings for selection in self._rate_selections]
 
     def fit(self, table: EvidenceTable, folds: Sequence[TrainingRows]) -> list[list[Scorer]]:
-        """For each fold, each method's selected model."""
+        """Return, for each fold, each method's selected model."""
         finals = [Run(index, fold.informed(table.evidence), None, True) for index, fold in enumerate(folds)]
         trials = []
         if self._first.holds_out or self._first.choices or self._engine.needs_validation:
@@ -85,6 +85,12 @@ class Selector:
             trials = []
         if not winners:
             return self._best_rates(table, [Choice((), method) for method in self._methods], [*finals, *trials], {})
+        return self._train_winners(table, winners, finals)
+
+    def _train_winners(
+        self, table: EvidenceTable, winners: Sequence[_Winner], finals: Sequence[Run]
+    ) -> list[list[Scorer]]:
+        """Return each fold's final model, with its winning settings. Folds with the same winner train together."""
         selected = {}
         for choice in {winner.choice.settings: winner.choice for winner in winners}.values():
             runs = [run for run in finals if winners[run.fold].choice is choice]
@@ -94,7 +100,7 @@ class Selector:
         return [selected[run.fold] for run in finals]
 
     def _best_choices(self, table: EvidenceTable, trials: Sequence[Run], finals: Sequence[Run]) -> list[_Winner]:
-        """For each fold. Choices that differ only in their rule for sets share their models."""
+        """Return each fold's best choice. Choices that differ only in their rule for sets share their models."""
         choices = self._first.choices
         distinct: dict[Settings, Choice] = {}
         for choice in choices:
@@ -104,7 +110,7 @@ class Selector:
         errors = np.full((len(trials), len(distinct), len(self._first.settings.rates)), np.inf)
         best_scores = {}
         for fold, candidate, rate, trained in self._engine.train(table, list(distinct.values()), trials):
-            error, scores = _judged(trained(), held_out[fold])
+            error, scores = _error_and_scores(trained(), held_out[fold])
             if error < errors[fold, candidate].min():
                 best_scores[fold, candidate] = scores
             errors[fold, candidate, rate] = error
@@ -124,7 +130,10 @@ class Selector:
     def _best_rates(
         self, table: EvidenceTable, candidates: Sequence[Choice], runs: Sequence[Run], known: dict[int, np.ndarray]
     ) -> list[list[Scorer]]:
-        """For each final run, each candidate's model. `known` has the rates' errors on folds already judged."""
+        """Return, for each final run, each candidate's model at its best learning rate.
+
+        `known` holds the learning rates' held-out errors for the folds whose trials have already been run.
+        """
         folds = [run.fold for run in runs if run.is_final]
         errors = {
             fold: np.zeros((len(candidates), len(self._first.settings.rates))) + known.get(fold, 0) for fold in folds
@@ -133,11 +142,11 @@ class Selector:
         finals = {}
         for index, candidate, rate, trained in self._engine.train(table, candidates, runs):
             fold = runs[index].fold
-            if (judge := held_out[index]) is not None:
-                errors[fold][candidate, rate] = _judged(trained(), judge)[0]
+            if (held_out_rows := held_out[index]) is not None:
+                errors[fold][candidate, rate] = _error_and_scores(trained(), held_out_rows)[0]
             if runs[index].is_final:
                 finals[fold, candidate, rate] = trained
-                # Under oracle selection the caller chooses from the curves, so every rate is trained.
+                # Under oracle selection the caller chooses from the curves, so every learning rate is trained.
                 if not self._first.selects and trained() is None:
                     errors[fold][candidate, rate] = np.inf
 

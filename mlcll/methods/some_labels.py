@@ -27,9 +27,10 @@ class SomeLabelsScorer(WrappingScorer, tag="some_labels"):
         return self.for_all_labels(self.inner.scores(features))
 
     def for_all_labels(self, inner_scores: np.ndarray) -> np.ndarray:
-        own = inner_scores[:, self.known[self.fitted]]
-        scores = np.repeat(np.minimum(own.min(1, keepdims=True) - 1, _NEVER), len(self.known), axis=1)
-        scores[:, self.known] = own
+        """Widen the inner model's scores to all K labels. A label without evidence scores below all the others."""
+        known_scores = inner_scores[:, self.known[self.fitted]]
+        scores = np.repeat(np.minimum(known_scores.min(1, keepdims=True) - 1, _NEVER), len(self.known), axis=1)
+        scores[:, self.known] = known_scores
         return scores
 
     def _among_known(self, rule: Callable[[np.ndarray], np.ndarray], scores: np.ndarray) -> np.ndarray:

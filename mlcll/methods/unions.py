@@ -12,11 +12,13 @@ from mlcll.methods.some_labels import SomeLabelsScorer
 
 
 def by_whole(combine: np.ufunc, values: np.ndarray, wholes: np.ndarray) -> np.ndarray:
-    """(..., K) from (..., parts). `wholes` is each part's label, in rising order, and then -1 for parts of none."""
+    """Combine the values of each label's parts, from (..., parts) to (..., K).
+
+    `wholes` gives each part's label in rising order, followed by -1 for the parts that belong to no label.
+    """
     n_parts = np.count_nonzero(wholes >= 0)
-    return np.asarray(
-        combine.reduceat(values[..., :n_parts], np.flatnonzero(np.diff(wholes[:n_parts], prepend=-1)), -1)
-    )
+    first_parts = np.flatnonzero(np.diff(wholes[:n_parts], prepend=-1))
+    return np.asarray(combine.reduceat(values[..., :n_parts], first_parts, -1))
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class UnionScorer(WrappingScorer, tag="union"):
         return self.of_parts(self.inner.scores(features))
 
     def of_parts(self, scores: np.ndarray) -> np.ndarray:
-        """A row lacks a label if it lacks each part. Without probabilities, the best part's score stands."""
+        """Return the labels' scores, given those of their parts.
+
+        A row lacks a label if it lacks every part. Without probabilities, a label gets its best part's score.
+        """
         if not self.gives_probabilities:
             return by_whole(np.maximum, scores, self.wholes)
         log_absent = by_whole(np.add, log_expit(-scores.astype(float)), self.wholes)
@@ -36,7 +41,7 @@ class UnionScorer(WrappingScorer, tag="union"):
 
     @property
     def _rule(self) -> Scorer:
-        """Labels without evidence have scores too low for any set."""
+        """The scorer that turns scores into sets. Labels without evidence score too low to need masking here."""
         return self.inner.inner if isinstance(self.inner, SomeLabelsScorer) else self.inner
 
     def sets(self, scores: np.ndarray) -> np.ndarray:

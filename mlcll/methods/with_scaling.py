@@ -37,13 +37,13 @@ class ScaledByFold(Method):
         self, table: EvidenceTable, folds: Sequence[TrainingRows], watcher: Watcher | None = None
     ) -> Iterator[Scorer]:
         for index, fold in enumerate(folds):
-            own_watcher = SomeFolds(watcher, [index]) if watcher else None
+            fold_watcher = SomeFolds(watcher, [index]) if watcher else None
             if self.scaling_of(fold) == "none":
-                yield from self.inner.fit_folds(table, [fold], own_watcher)
+                yield from self.inner.fit_folds(table, [fold], fold_watcher)
                 continue
             scaling = ColumnScaling.fit(take_rows(table.features, fold.rows), self.scaling_of(fold))
-            own = dataclasses.replace(table, features=scaling.transform(table.features), descriptions=None)
-            (scorer,) = self.inner.fit_folds(own, [fold], own_watcher)
+            scaled_table = dataclasses.replace(table, features=scaling.transform(table.features), descriptions=None)
+            (scorer,) = self.inner.fit_folds(scaled_table, [fold], fold_watcher)
             yield ScaledScorer(scaling, scorer)
 
 

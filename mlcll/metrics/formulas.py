@@ -17,12 +17,12 @@ _CELLS_AT_ONCE = 1 << 21
 
 
 def rankable_rows(truth: np.ndarray) -> np.ndarray:
-    """Rows with both a relevant and an irrelevant label: the others have no ranking to get wrong."""
+    """Return a mask of the rows with both a relevant and an irrelevant label. The others cannot be ranked wrongly."""
     return np.asarray(truth.any(-1) & ~truth.all(-1))
 
 
 def _ranked(scores: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's flags from the highest score down, and which places tie with the next one."""
+    """Return each row's flags from the highest score down, and which places tie with the next one."""
     if not np.isfinite(scores).all():
         raise MlcllError("scores must be finite to be ranked; the model has probably diverged")
     n_rows, n_labels = flags.shape
@@ -70,7 +70,7 @@ def _row_chunks(rows: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
 
 
 def ranking_totals(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, int]:
-    """Sums over the rankable rows in the order of RANKING_METRICS, and the number of those rows."""
+    """Return the sums over the rankable rows in the order of RANKING_METRICS, and the number of those rows."""
     rows = np.flatnonzero(rankable_rows(truth))
     totals = np.zeros((len(RANKING_METRICS), *scores.shape[:-2]))
     for chunk in _row_chunks(rows, scores):
@@ -79,7 +79,7 @@ def ranking_totals(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, i
 
 
 def set_totals(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Per label: hits, predictions and true occurrences, shape (3, ..., K)."""
+    """Return each label's hits, predictions and true occurrences, with shape (3, ..., K)."""
     return np.stack(np.broadcast_arrays((predicted & truth).sum(-2), predicted.sum(-2), truth.sum(0)))
 
 
@@ -97,7 +97,7 @@ def set_metrics(totals: np.ndarray, n_rows: int) -> dict[str, np.ndarray]:
 
 
 def all_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
-    """Every metric in METRICS. The ranking ones are NaN if no row can be ranked."""
+    """Return every metric in METRICS. The ranking ones are NaN if no row can be ranked."""
     totals, n_rankable = ranking_totals(scores, truth)
     values = dict(zip(RANKING_METRICS, totals / (n_rankable or np.nan), strict=True))
     values |= set_metrics(set_totals(predicted, truth), len(truth))
@@ -105,27 +105,27 @@ def all_metrics(scores: np.ndarray, predicted: np.ndarray, truth: np.ndarray) ->
 
 
 def average_precision_by_label(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(K,): how well each label's scores rank the rows. NaN for a label that is always or never true."""
+    """Return how well each label's scores rank the rows, (K,). It is NaN for a label that is always or never true."""
     position = RANKING_METRICS.index("average_precision")
     # The formula for rows, with rows and labels swapped.
-    by_label = (ranking_totals(own[None], flags[None]) for own, flags in zip(scores.T, truth.T, strict=True))
+    by_label = (ranking_totals(column[None], flags[None]) for column, flags in zip(scores.T, truth.T, strict=True))
     return np.array([totals[position] if count else np.nan for totals, count in by_label])
 
 
 def label_average_precision(scores: np.ndarray, truth: np.ndarray) -> float | None:
-    """The mean over labels, where a rare label counts as much as a common one. None if no label has a figure."""
+    """Return mAP, in which a rare label counts as much as a common one. It is None if no label can be ranked."""
     (value,) = label_average_precisions(scores[None], truth)
     return None if np.isnan(value) else float(value)
 
 
 def label_average_precisions(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(M,): the same for M models' (M, n, K) scores at once, with NaN for None."""
+    """Return the mAP of M models at once, from their (M, n, K) scores. It is NaN if no label can be ranked."""
     totals, count = ranking_totals(np.ascontiguousarray(scores.swapaxes(1, 2)), truth.T)
     return np.asarray(totals[RANKING_METRICS.index("average_precision")] / (count or np.nan))
 
 
 def mark_exposure(scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Per row with marks, the mean reciprocal rank of those marks: a good model keeps it low.
+    """Return the mean reciprocal rank of the marks, for each row that has some. A good model keeps it low.
 
     Tied labels share their places evenly, so a constant score gets exactly the chance level.
     """

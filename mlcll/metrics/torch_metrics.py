@@ -30,7 +30,7 @@ def _result(value: float, device: torch.device) -> torch.Tensor:
 
 
 def _gather_alike(state: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
-    """A process that saw no row does not know K, so its zeros take the others' shape."""
+    """Gather a state from all processes. One that saw no row does not know K, so its zeros take the others' shape."""
     return list(torch.broadcast_tensors(*gather_all_tensors(state, group)))
 
 
@@ -55,7 +55,7 @@ class _RankingMetric(Metric):
         self.rows += rows
 
     def compute(self) -> torch.Tensor:
-        """The mean over the rows that have some labels but not all: a scalar, NaN if there was none."""
+        """Return the mean over the rows that have some labels but not all: a scalar, NaN if there was none."""
         total = int(self.sums[formulas.RANKING_METRICS.index(self.key)]) * _UNIT
         return _result(total / (int(self.rows) or np.nan), self.rows.device)
 
@@ -83,7 +83,7 @@ class _SetMetric(Metric):
         self.rows += len(truth)
 
     def compute(self) -> torch.Tensor:
-        """The figure over all rows so far: a scalar, NaN if there was none."""
+        """Return the metric over all rows so far: a scalar, NaN if there was none."""
         rows = int(self.rows)
         value = formulas.set_metrics(self.totals.cpu().numpy(), rows)[self.key] if rows else np.nan
         return _result(float(value), self.rows.device)
@@ -96,7 +96,7 @@ class OneError(_RankingMetric):
 
 
 class Coverage(_RankingMetric):
-    """The rank of a row's last relevant label, less one, over K; lower is better."""
+    """The rank of a row's last relevant label, minus one, divided by K; lower is better."""
 
     key = "coverage"
 
@@ -147,12 +147,11 @@ class LabelAveragePrecision(Metric):
         self.width.fill_(preds.shape[1])
 
     def compute(self) -> torch.Tensor:
-        """The mean over the labels that some rows have but not all: a scalar, NaN if there was none."""
+        """Return the mean over the labels that some rows have but not all: a scalar, NaN if there was none."""
         value = None
         if self.width:
-            scores, truth = (
-                dim_zero_cat(own).view(-1, int(self.width)).cpu().numpy() for own in (self.scores, self.truth)
-            )
+            scores = dim_zero_cat(self.scores).view(-1, int(self.width)).cpu().numpy()
+            truth = dim_zero_cat(self.truth).view(-1, int(self.width)).cpu().numpy()
             value = formulas.label_average_precision(scores, truth > 0)
         return _result(np.nan if value is None else value, self.width.device)
 

@@ -9,13 +9,13 @@ from torch.nn import functional
 from mlcll.core.errors import MlcllError, require_integer, require_positive
 from mlcll.core.installs import needed_by
 
-_LEAST_CROP = 0.8  # of a side. A smaller crop would often lose a thing that is tagged
+_SMALLEST_CROP = 0.8  # as a share of a side. A smaller crop would often lose a thing that is tagged
 _BRIGHTEST = 255
-_LEAST_SIZE = 16
+_SMALLEST_SIZE = 16
 
 
 def _pretrained(name: str) -> tuple[Any, Any]:
-    """The network and the way that it normalises pictures. Neither may bring code."""
+    """Load the network, and the processor that says how it normalises pictures. Neither may run downloaded code."""
     with needed_by("model=backbone", "images"):
         from transformers import AutoImageProcessor, AutoModel
         from transformers.utils import logging
@@ -25,9 +25,8 @@ def _pretrained(name: str) -> tuple[Any, Any]:
     logging.disable_progress_bar()
     try:
         network = AutoModel.from_pretrained(name, trust_remote_code=False)
-        return getattr(network, "vision_model", network).float(), AutoImageProcessor.from_pretrained(
-            name, trust_remote_code=False
-        )
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        return getattr(network, "vision_model", network).float(), processor
     except Exception as error:  # the hub, safetensors and torch each raise their own
         raise MlcllError(f"the backbone {name!r} cannot be loaded: {' '.join(str(error).split())}") from error
     finally:
@@ -35,9 +34,9 @@ def _pretrained(name: str) -> tuple[Any, Any]:
 
 
 def augmented(pixels: Tensor) -> Tensor:
-    """Each picture mirrored at even odds, and cropped a little at random."""
+    """Return the pictures, each mirrored with probability 0.5 and cropped a little at random."""
     draws = torch.rand(4, len(pixels), device=pixels.device)
-    scales = _LEAST_CROP + (1 - _LEAST_CROP) * draws[0]
+    scales = _SMALLEST_CROP + (1 - _SMALLEST_CROP) * draws[0]
     maps = torch.zeros(len(pixels), 2, 3, device=pixels.device)
     maps[:, 0, 0] = scales * torch.where(draws[1] < 0.5, -1, 1)
     maps[:, 1, 1] = scales
@@ -71,7 +70,7 @@ class Backbone(nn.Module):
         frozen_lr: float = 0.0001,
     ) -> None:
         super().__init__()
-        require_integer("model.size", size, _LEAST_SIZE)
+        require_integer("model.size", size, _SMALLEST_SIZE)
         require_integer("model.frozen_epochs", frozen_epochs, 0)
         require_positive("model.frozen_lr", frozen_lr)
         self.name = name
@@ -83,10 +82,8 @@ class Backbone(nn.Module):
         for buffer, values in (("mean", processor.image_mean), ("deviation", processor.image_std)):
             self.register_buffer(buffer, _BRIGHTEST * torch.tensor(values).view(-1, 1, 1))
         # Transformers have learned one position for each patch of their own size of picture.
-        is_patched = hasattr(self.body.config, "patch_size") and self.body.config.model_type not in (
-            "dinov2",
-            "convnext",
-        )
+        config = self.body.config
+        is_patched = hasattr(config, "patch_size") and config.model_type not in ("dinov2", "convnext")
         self._options = {"interpolate_pos_encoding": True} if is_patched else {}
         with torch.no_grad():
             width = self.eval().features(torch.zeros(1, 3, size, size)).shape[1]
@@ -97,7 +94,7 @@ class Backbone(nn.Module):
         self.train()
 
     def train(self, mode: bool = True) -> Self:
-        """Batch normalisation keeps its pretrained statistics, which the head has been fitted to."""
+        """Set the mode, but let batch normalisation keep the pretrained statistics that the head was fitted to."""
         super().train(mode)
         for layer in self.body.modules():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
@@ -105,7 +102,7 @@ class Backbone(nn.Module):
         return self
 
     def features(self, pixels: Tensor) -> Tensor:
-        """(B, width): a CNN's mean over places, or a transformer's over tokens, at a scale that suits any backbone."""
+        """Return (B, width): the mean over a CNN's positions or a transformer's tokens, normalised to one scale."""
         pixels = (pixels.to(self.mean.dtype) - self.mean) / self.deviation
         if self.training and self.augment:
             pixels = augmented(pixels)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass
 class DenseInputs:
-    """Outputs keep rows innermost in memory, so element-wise work runs over long stretches."""
+    """Dense batches. Their outputs keep rows innermost in memory, so element-wise work runs over long stretches."""
 
     values: Tensor  # (G, B, D)
 
@@ -19,12 +19,14 @@ class DenseInputs:
         product = torch.bmm(weight[:groups].reshape(groups, width, -1).mT, self.values.mT)
         return product.view(groups, *weight.shape[2:], rows).mT
 
-    def transposed_times(self, slopes: Tensor) -> Tensor:
-        groups, members, rows, outputs = slopes.shape
-        product = torch.bmm(self.values.mT, slopes.mT.reshape(groups, -1, rows).mT)
+    def transposed_times(self, gradient: Tensor) -> Tensor:
+        """Return the gradient of the weights, given that of the outputs of `times`."""
+        groups, members, rows, outputs = gradient.shape
+        product = torch.bmm(self.values.mT, gradient.mT.reshape(groups, -1, rows).mT)
         return product.view(groups, -1, members, outputs)
 
     def like_outputs(self, mask: Tensor) -> Tensor:
+        """Return the mask with the dtype and the memory layout of the outputs of `times`."""
         return mask.mT.to(self.values.dtype, memory_format=torch.contiguous_format, copy=True).mT
 
 
@@ -52,9 +54,9 @@ class SparseInputs:
     def times(self, weight: Tensor) -> Tensor:
         return _SparseProduct.apply(weight[: self.groups], self)
 
-    def transposed_times(self, slopes: Tensor) -> Tensor:
-        groups, members, rows, outputs = slopes.shape
-        flat = slopes.transpose(1, 2).clone(memory_format=torch.contiguous_format).view(groups * rows, -1)
+    def transposed_times(self, gradient: Tensor) -> Tensor:
+        groups, members, rows, outputs = gradient.shape
+        flat = gradient.transpose(1, 2).clone(memory_format=torch.contiguous_format).view(groups * rows, -1)
         return self.transpose().times(flat).view(groups, -1, members, outputs)
 
     def like_outputs(self, mask: Tensor) -> Tensor:
@@ -70,8 +72,8 @@ class _SparseProduct(torch.autograd.Function):
         return product.view(groups, -1, members, outputs).transpose(1, 2)
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, None]:
-        return ctx.inputs.transposed_times(slopes[0]), None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return ctx.inputs.transposed_times(gradients[0]), None
 
 
 Inputs = DenseInputs | SparseInputs

@@ -11,19 +11,19 @@ from mlcll.models.inputs import Inputs
 
 
 def stacked_layer(generators: Sequence[torch.Generator], inputs: int, members: int, outputs: int) -> nn.Parameter:
-    """Drawn like `nn.Linear`'s default, once per group."""
+    """Return a layer for every group and member, initialised like `nn.Linear`. A group's members start equal."""
     bound = inputs**-0.5
-    starts = [torch.empty(inputs + 1, 1, outputs).uniform_(-bound, bound, generator=g) for g in generators]
+    starts = [torch.empty(inputs + 1, 1, outputs).uniform_(-bound, bound, generator=rng) for rng in generators]
     return nn.Parameter(torch.stack(starts).repeat(1, 1, members, 1))
 
 
 def _packed(values: Tensor) -> Tensor:
-    """Always a copy, so that a step is the same for one group as for many."""
+    """Return a contiguous copy. It always copies, so that a step rounds the same way for one group as for many."""
     return values.clone(memory_format=torch.contiguous_format)
 
 
 def apply_layer(layer: Tensor, values: Tensor) -> Tensor:
-    """(G, M or 1, B, inputs) to (G, M, B, outputs)."""
+    """Apply a stacked layer to values of shape (G, M or 1, B, inputs), and return (G, M, B, outputs)."""
     per_member = _packed(layer[: len(values)].transpose(1, 2))
     rows = values if values.mT.is_contiguous() else _packed(values)
     return rows @ per_member[:, :, :-1] + per_member[:, :, -1:]
@@ -35,16 +35,19 @@ class StackedNetwork(nn.Module):
     def __init__(self, widths: Sequence[int], seeds: Sequence[int], members: int) -> None:
         super().__init__()
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        self.layers = nn.ParameterList(stacked_layer(generators, i, members, o) for i, o in pairwise(widths))
+        self.layers = nn.ParameterList(
+            stacked_layer(generators, inputs, members, outputs) for inputs, outputs in pairwise(widths)
+        )
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.head(inputs.times(self.layers[0]))
 
     def head(self, values: Tensor) -> Tensor:
-        """Everything after the first layer."""
+        """Apply every layer after the first."""
         for index in range(1, len(self.layers)):
             values = apply_layer(self.layers[index], values.relu())
         return values
 
     def member(self, group: int, member: int) -> tuple[np.ndarray, ...]:
+        """Return a copy of one model's layers, as NumPy arrays."""
         return tuple(layer[group, :, member].detach().cpu().numpy().copy() for layer in self.layers)

@@ -24,11 +24,11 @@ class BatchRows(NamedTuple):
     on_device: Tensor  # the same
     counts: np.ndarray  # (G,)
     step: int
-    room: int  # for the stored values of sparse rows on a device, else 0
+    room: int  # how many stored values of sparse rows to allocate on a GPU; 0 for dense rows or the CPU
 
     @property
     def shape(self) -> Hashable:
-        """Equal for steps whose tensors all have the same sizes."""
+        """A key that two steps have in common if all their tensors have the same sizes."""
         return self.counts.tobytes(), self.room
 
 
@@ -45,26 +45,26 @@ class StackBatch:
 
 
 def padded(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's rows in one rectangle, and their counts.
+    """Return the groups' rows padded into one rectangle, and each group's number of real rows.
 
-    A group repeats one of its own rows: a row of zeros could make a loss divide by zero.
+    A group is padded with its first row, because a row of zeros could make a loss divide by zero.
     """
-    counts = np.array([len(own) for own in rows])
+    counts = np.array([len(group_rows) for group_rows in rows])
     rectangle = np.empty((len(rows), counts.max()), dtype=np.int64)
-    for line, own in zip(rectangle, rows, strict=True):
-        line[: len(own)] = own
-        line[len(own) :] = own[0]
+    for line, group_rows in zip(rectangle, rows, strict=True):
+        line[: len(group_rows)] = group_rows
+        line[len(group_rows) :] = group_rows[0]
     return rectangle, counts
 
 
 def to_device(array: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A copy that the host does not wait for."""
+    """Copy an array to the device, without making the host wait."""
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"])).to(dtype=dtype)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class ResidentTable:
-    """The features, with a constant column, and the loss's targets."""
+    """Keeps the features, with a constant column added, and the loss's targets on the training device."""
 
     def __init__(self, table: EvidenceTable, device: torch.device, dtype: torch.dtype, is_host: bool) -> None:
         self.device = device
@@ -78,20 +78,21 @@ class ResidentTable:
         if isinstance(features, np.ndarray):
             self._dense = torch.from_numpy(np.ascontiguousarray(features)).to(device, dtype)
         else:
-            self._indptr, self._indices = (torch.from_numpy(a).to(device) for a in (features.indptr, features.indices))
+            self._indptr = torch.from_numpy(features.indptr).to(device)
+            self._indices = torch.from_numpy(features.indices).to(device)
             self._values = torch.from_numpy(features.data).to(device, dtype)
 
     def divided(self, rows: Sequence[np.ndarray], size: int) -> Iterator[BatchRows]:
-        """The rows of the first len(rows) groups, in order. Their numbers go to the device all at once."""
+        """Cut the rows of the first len(rows) groups into batches. Their indices go to the device all at once."""
         rectangle, totals = padded(rows)
         parts = [rectangle[:, start : start + size] for start in range(0, rectangle.shape[1], size)]
         numbers = to_device(np.concatenate(parts, axis=None), self.device).split([part.size for part in parts])
-        for step, (part, own) in enumerate(zip(parts, numbers, strict=True)):
+        for step, (part, on_device) in enumerate(zip(parts, numbers, strict=True)):
             counts = (totals - step * size).clip(0, size)
-            yield BatchRows(part, own.view(part.shape), counts, step, self._room(part, counts))
+            yield BatchRows(part, on_device.view(part.shape), counts, step, self._room(part, counts))
 
     def _room(self, rows: np.ndarray, counts: np.ndarray) -> int:
-        """From the host's copy of the row lengths. It only ever grows, so batches soon keep one shape."""
+        """Return how many stored values to allocate for these rows. It only grows, so batches soon keep one shape."""
         if self._sparse is None or self._is_host:
             return 0
         needed = int((self._sparse.indptr[rows + 1] - self._sparse.indptr[rows]).sum())
@@ -101,7 +102,7 @@ class ResidentTable:
         return self._rooms[key]
 
     def batch(self, rows: BatchRows) -> StackBatch:
-        (groups, width) = rows.on_host.shape
+        groups, width = rows.on_host.shape
         index = rows.on_device.view(-1)
         inputs: Inputs
         if self._sparse is None:
@@ -121,7 +122,7 @@ class ResidentTable:
         return self._known_weights[key]
 
     def _gather_with_scipy(self, features: sparse.csr_array, rows: np.ndarray) -> SparseInputs:
-        """For the CPU, where SciPy's counting-sort transpose beats a torch sort several times over."""
+        """Gather sparse rows on the CPU, where SciPy's counting-sort transpose is several times faster than torch's."""
         groups = len(rows)
         width = features.shape[1]
         picked = features[rows.ravel()]
@@ -137,7 +138,10 @@ class ResidentTable:
         return SparseInputs(groups, bags(blocks), lambda: bags(blocks.tocsc()))
 
     def _gather_with_torch(self, index: Tensor, groups: int, width: int, room: int) -> SparseInputs:
-        """For a GPU: exactly `room` values. Zeros fill it, spread over rows and columns so that no sum grows long."""
+        """Gather sparse rows on a GPU, into exactly `room` values.
+
+        The spare room is filled with zeros, which are spread over the rows and columns so that no sum grows long.
+        """
         starts = self._indptr[index].long()
         n_rows = len(index)
         lengths = self._indptr[index + 1] - starts

@@ -30,7 +30,7 @@ class StackDataModule(LightningDataModule):
 
     @property
     def resident(self) -> ResidentTable:
-        """Made when it is first needed: the compiled kernel reads the table where it lies."""
+        """The table on the training device. It is made on first use, since the compiled kernel does not need it."""
         if self._resident is None or self._resident.device != self.device:
             self._resident = ResidentTable(self.table, self.device, self.dtype, self.is_host)
         return self._resident
@@ -45,19 +45,22 @@ class StackDataModule(LightningDataModule):
             self.device = self.trainer.strategy.root_device
 
     def in_batches(self, rows: Sequence[np.ndarray], size: int) -> Iterator[StackBatch]:
-        """Batches over the given rows of the first len(rows) groups, in order."""
+        """Return batches over the given rows of the first len(rows) groups, in order."""
         return map(self.resident.batch, self.resident.divided(rows, size))
 
     def shuffled(self, group: int) -> np.ndarray:
-        """The group's rows, in the order of its next epoch."""
+        """Return the group's rows, in the order of its next epoch."""
         return self._shufflers[group].permutation(self.groups[group].rows)
 
     def epoch(self) -> Iterator[BatchRows]:
-        """One pass over every group's rows."""
+        """Return the batches of one pass over every group's rows."""
         return self.resident.divided([self.shuffled(group) for group in range(len(self.groups))], self.batch_size)
 
     def train_dataloader(self) -> Iterable["StackDataModule"]:
-        """One Lightning step is one `epoch()`: its hooks cost as much as a fifth of a batch's work."""
+        """Return a loader with one item, so that a Lightning step is a whole `epoch()`.
+
+        Lightning's hooks would otherwise add up to a fifth to the cost of each batch.
+        """
         return _Once(self)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
@@ -65,7 +68,7 @@ class StackDataModule(LightningDataModule):
 
 
 class _Once:
-    """Not a list, which Lightning would read as several dataloaders."""
+    """Yields the data module once. Lightning would read a list as several dataloaders."""
 
     def __init__(self, data: StackDataModule) -> None:
         self._data = data

@@ -23,7 +23,7 @@ from mlcll.stack.threads import allowed_threads
 from mlcll.training.settings import TrainingSettings, resolve_accelerator
 from mlcll.training.targets import kind_taken, sparse_targets
 
-# By exact class: a subclass may differ where no probe looks.
+# The kernel's formula for each loss. Only the exact class counts, as a subclass may differ where no probe looks.
 _FORMULAS: dict[type, int] = {
     losses.BCE: formulas.BCE,
     losses.MAE: formulas.MAE,
@@ -46,19 +46,19 @@ _NO_LOGITS = np.empty((0, 0, 0), np.float32)
 
 
 def padded_labels(n_labels: int) -> int:
-    """A member's outputs in the kernel: whole vectors."""
+    """Return a member's number of outputs in the kernel: K, rounded up to whole vectors."""
     return -(-n_labels // LANES) * LANES
 
 
 def _fixed(array: Any, dtype: type) -> np.ndarray:
-    """In the one form that the kernel is compiled for: Numba would compile again for any other."""
+    """Return a read-only contiguous array. The kernel is compiled for that form, and any other would recompile it."""
     view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 
 
 def _csr_parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Unsigned, so that Numba does not test each index for counting from the end."""
+    """Return the CSR arrays. The indices are unsigned, so that Numba does not check each for being negative."""
     return (
         _fixed(matrix.indptr, np.uint64),
         _fixed(np.asarray(matrix.indices, np.int32).view(np.uint32), np.uint32),
@@ -78,20 +78,22 @@ def _targets(cells: sparse.csr_array, are_answers: bool) -> Targets:
     return Targets(blank, *_csr_parts(cells))
 
 
-def _losses(each: Sequence[LossFunction], n_labels: int) -> Losses:
-    settings = np.array([sum(getattr(loss, name, 0) for name in _SETTINGS) for loss in each], np.float32)
-    return Losses(np.array([_FORMULAS[type(loss)] for loss in each]), settings, formulas.weights_by_marks(n_labels))
+def _losses(functions: Sequence[LossFunction], n_labels: int) -> Losses:
+    """Describe each member's loss to the kernel, by its formula and its one setting."""
+    codes = np.array([_FORMULAS[type(loss)] for loss in functions])
+    settings = np.array([sum(getattr(loss, name, 0) for name in _SETTINGS) for loss in functions], np.float32)
+    return Losses(codes, settings, formulas.weights_by_marks(n_labels))
 
 
 def has_formula(loss: LossFunction, n_labels: int) -> bool:
-    """Whether the kernel gives this very loss's values and autograd's slopes, so that an edit to it always counts."""
+    """Whether the kernel gives the same values and gradients as this loss's `forward`, which may have been edited."""
     if type(loss) not in _FORMULAS or (expected := probe(loss, n_labels)) is None:
         return False
-    logits, target, values, slopes = (tensor.numpy() for tensor in expected)
+    logits, target, values, gradient = (tensor.numpy() for tensor in expected)
     are_answers = kind_taken(loss) == "answers"
     n_rows = len(logits)
     cells = np.nonzero(~np.isnan(target) if are_answers else target)
-    # Each row has a feature of its own, whose weights are its logits, and whose velocity becomes its slopes.
+    # Each row has a feature of its own, whose weights are its logits, and whose velocity becomes its gradient.
     problem = (
         _features(sparse.eye_array(n_rows, format="csr")),
         _targets(sparse.csr_array((target[cells], cells), shape=target.shape), are_answers),
@@ -105,14 +107,13 @@ def has_formula(loss: LossFunction, n_labels: int) -> bool:
     for row in rows:
         score(*problem, rows[row : row + 1], weights, means[row], _NO_LOGITS)
     if isinstance(loss, losses.EPR):
-        values = np.concatenate(
-            [loss(*own) for own in zip(expected.logits.split(1), expected.target.split(1), strict=True)]
-        )
+        values = np.concatenate([loss(expected.logits[row, None], expected.target[row, None]) for row in range(n_rows)])
     train_epoch(*problem, Sgd.of(np.zeros(1), 0, 0), rows, n_rows, weights, velocity)
-    return all(
-        np.allclose(ours, theirs, rtol=1e-5, atol=1e-5 * np.abs(theirs).max())
-        for ours, theirs in ((means[:, 0], values), (n_rows * velocity[:-1, :n_labels], slopes))
-    )
+    return _is_close(means[:, 0], values) and _is_close(n_rows * velocity[:-1, :n_labels], gradient)
+
+
+def _is_close(from_kernel: np.ndarray, expected: np.ndarray) -> bool:
+    return np.allclose(from_kernel, expected, rtol=1e-5, atol=1e-5 * np.abs(expected).max())
 
 
 def can_fuse(members: Sequence[Member], settings: TrainingSettings, n_labels: int) -> bool:
@@ -178,11 +179,11 @@ class FusedModule(StackModule):
     def report(
         self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray], observe: Observer
     ) -> None:
-        def own(group: int) -> None:
+        def report_group(group: int) -> None:
             means = np.zeros(len(self.members))
             logits = np.empty((len(means), len(rows[group]), data.table.evidence.shape[1]), np.float32)
             score(*self._problem, samples[group].astype(np.int64), self._weights[group], means, _NO_LOGITS)
             score(*self._problem, rows[group].astype(np.int64), self._weights[group], _NO_MEANS, logits)
             observe(group, means, logits)
 
-        self._for_groups(own, len(rows))
+        self._for_groups(report_group, len(rows))

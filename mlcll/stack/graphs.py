@@ -9,7 +9,7 @@ from torch import Tensor
 from mlcll.core.errors import warn
 from mlcll.stack.batches import BatchRows
 
-# Of a tensor's largest value. Both steps run the same kernels, but a library may sum in another order.
+# The allowed difference, as a share of a tensor's largest value. A library may sum in another order in a graph.
 _ROUNDING = 1e-4
 
 
@@ -21,7 +21,7 @@ class CudaCapture:
         self._pool = torch.cuda.graph_pool_handle()
 
     def __call__(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Runs the work once as well: libraries set up a stream's workspace at first use, which a capture forbids."""
+        """Return a replay of `work`. It first runs once, as libraries cannot set up their workspace in a capture."""
         graph = torch.cuda.CUDAGraph()
         main = torch.cuda.current_stream()
         self._stream.wait_stream(main)
@@ -45,14 +45,14 @@ def capture_on(device: torch.device) -> CudaCapture | None:
 
 
 def _agree(ours: Tensor, expected: Tensor) -> bool:
-    """Model by model, so that one that is diverging neither hides a difference nor counts as one."""
+    """Compare model by model, so that a diverging model neither hides a difference nor counts as one."""
     over = (1, 3) if expected.dim() == 4 else ()
     size = expected.abs().amax(over, keepdim=True)
     return bool((((ours - expected).abs() <= _ROUNDING * size) | ~size.isfinite()).all())
 
 
 class CapturedSteps:
-    """Takes `step`, which changes only the tensors of `state`. Batches of one shape share a graph."""
+    """Runs `step` as a graph. The step may change only the tensors of `state`. Batches of one shape share a graph."""
 
     def __init__(self, step: Callable[[BatchRows], None], state: Sequence[Tensor], capture: CudaCapture) -> None:
         self._step = step
@@ -75,14 +75,15 @@ class CapturedSteps:
         replay()
 
     def _restore(self, values: Sequence[Tensor]) -> None:
-        for tensor, own in zip(self._state, values, strict=True):
-            tensor.copy_(own)
+        for tensor, saved in zip(self._state, values, strict=True):
+            tensor.copy_(saved)
 
     def _first_use(self, rows: BatchRows) -> None:
+        """Take a plain step, capture a graph for this shape, and check that the graph gives the same result."""
         before = [tensor.clone() for tensor in self._state]
         self._step(rows)
         expected = [tensor.clone() for tensor in self._state]
-        # In another order, so that a graph which kept the rows of its capture shows.
+        # The capture sees the rows in another order, so the check fails if the graph keeps the rows of its capture.
         fixed = rows._replace(on_device=rows.on_device.flip(0, 1).contiguous())
         try:
             self._graphs[rows.shape] = fixed.on_device, self._capture(lambda: self._step(fixed))

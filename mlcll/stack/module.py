@@ -25,19 +25,19 @@ from mlcll.training.targets import dense_targets, is_built_in
 # Takes a group, its members' training losses (M,) and their logits (M, rows, K).
 Observer = Callable[[int, np.ndarray, np.ndarray], None]
 _SCORING_ROWS = 2048
-# An output's sigmoid and slope cost about this many multiply-adds.
+# An output's sigmoid and gradient cost about this many multiply-adds.
 _CELL_COST = 20
 
 
 class Member(NamedTuple):
-    """One model of each group."""
+    """A loss and a learning rate. Every group trains one model with them."""
 
     loss: LossFunction
     rate: float
 
 
-def _runs(values: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
-    """Each stretch of equal neighbours, as its value and its slice."""
+def _stretches(values: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
+    """Yield each stretch of equal neighbours, as its value and its slice."""
     start = 0
     for value, stretch in groupby(values):
         stop = start + len(list(stretch))
@@ -46,19 +46,19 @@ def _runs(values: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
 
 
 def _initial_states(loss: LossFunction, data: StackDataModule, n_members: int) -> Tensor:
-    """(G, the table's rows, M, ...)."""
+    """Return the loss's first state for every group, row of the table and member, (G, n, M, ...)."""
     targets = torch.tensor(dense_targets(data.table.evidence))
-    each = [initial_state(loss, targets[group.rows]) for group in data.groups]
-    states = each[0].new_zeros(len(each), len(targets), n_members, *each[0].shape[1:])
-    for state, group, own in zip(states, data.groups, each, strict=True):
-        state[group.rows] = own[:, None]
+    by_group = [initial_state(loss, targets[group.rows]) for group in data.groups]
+    states = by_group[0].new_zeros(len(by_group), len(targets), n_members, *by_group[0].shape[1:])
+    for state, group, initial in zip(states, data.groups, by_group, strict=True):
+        state[group.rows] = initial[:, None]
     return states
 
 
 class StackModule(LightningModule):
     """Trains every member on every group of `data`.
 
-    A method that needs more than logits and a mask overrides `objective`, and makes its own
+    A method that needs more than logits and a mask overrides `objective`, and makes its group_rows
     parameters or runs its warm-up in `__init__`.
     """
 
@@ -72,42 +72,44 @@ class StackModule(LightningModule):
         self._steps: Callable[[BatchRows], None] | None = None
         widths = [data.table.features.shape[1], *settings.hidden, data.table.evidence.shape[1]]
         self.network = StackedNetwork(widths, [group.seed for group in data.groups], len(members))
-        self._losses = list(_runs(member.loss for member in members))
+        self._losses = list(_stretches(member.loss for member in members))
         # Registered, so that a loss's buffers follow the model to its device.
-        self._loss_modules = torch.nn.ModuleList(f for f, _ in self._losses if isinstance(f, torch.nn.Module))
+        self._loss_modules = torch.nn.ModuleList(loss for loss, _ in self._losses if isinstance(loss, torch.nn.Module))
         self._extras = [wanted_extras(loss) for loss, _ in self._losses]
         self.register_buffer("rates", torch.tensor([member.rate for member in members], dtype=torch.float64))
-        for index, (loss, own) in enumerate(self._losses):
+        for index, (loss, member_slice) in enumerate(self._losses):
             if "state" in self._extras[index]:
-                self.register_buffer(f"state_{index}", _initial_states(loss, data, own.stop - own.start))
+                self.register_buffer(f"state_{index}", _initial_states(loss, data, len(members[member_slice])))
 
     def row_work(self, data: StackDataModule) -> float:
-        """Roughly the multiply-adds that one row costs one group."""
+        """Return roughly the multiply-adds that one row costs one group."""
         features = data.table.features
         layers = list(self.network.layers)
         first = (stored_values(features).size / features.shape[0] + _CELL_COST) * layers[0][0, 0].numel()
         return first + sum(layer[0].numel() for layer in layers[1:])
 
     def objective(self, batch: StackBatch) -> Tensor:
-        """The loss of every row under every member, (G, M, B)."""
+        """Return the loss of every row under every member, (G, M, B)."""
         logits = self.network(batch.inputs)
         return torch.cat([self._row_losses(index, logits, batch) for index in range(len(self._losses))], dim=1)
 
     def _row_losses(self, index: int, logits: Tensor, batch: StackBatch) -> Tensor:
-        """A loss may depend on its whole batch, so it is shown no padding unless it is known not to."""
+        """Return one loss's values, (G, its members, B). A loss that may depend on its whole batch sees no padding."""
         loss, members = self._losses[index]
         width = logits.shape[2]
         parts = []
-        for count, groups in [(width, slice(None))] if isinstance(loss, RowWiseLoss) else _runs(batch.counts.tolist()):
-            own = logits[groups, members, :count]
-            values = self._call(index, own, batch, groups) if count else own.sum(-1)
-            if getattr(values, "shape", None) != own.shape[:-1]:
+        stretches = [(width, slice(None))] if isinstance(loss, RowWiseLoss) else _stretches(batch.counts.tolist())
+        for count, groups in stretches:
+            shown_logits = logits[groups, members, :count]
+            values = self._call_loss(index, shown_logits, batch, groups) if count else shown_logits.sum(-1)
+            if getattr(values, "shape", None) != shown_logits.shape[:-1]:
                 raise MlcllError("a loss must map logits and a mask of shape (..., n, K) to one value a row, (..., n)")
             parts.append(torch.nn.functional.pad(values, (0, width - count)) if count < width else values)
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
-    def _call(self, index: int, logits: Tensor, batch: StackBatch, groups: slice) -> Tensor:
-        (loss, members) = self._losses[index]
+    def _call_loss(self, index: int, logits: Tensor, batch: StackBatch, groups: slice) -> Tensor:
+        """Call one loss with the extras that it asks for, and store any state that it changed."""
+        loss, members = self._losses[index]
         wanted = self._extras[index]
         count = logits.shape[2]
         mask = batch.mask[groups, :, :count].expand_as(logits)
@@ -125,11 +127,11 @@ class StackModule(LightningModule):
         return values
 
     def mean_objective(self, batch: StackBatch) -> Tensor:
-        """(G, M), over each group's real rows."""
+        """Return each model's mean objective over its group's real rows, (G, M)."""
         return (self.objective(batch) * batch.weights).sum(-1)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """What `StackOptimizer` updates."""
+        """Return the parameters that `StackOptimizer` updates."""
         return [{"params": list(self.network.parameters())}]
 
     def configure_optimizers(self) -> StackOptimizer:
@@ -146,16 +148,20 @@ class StackModule(LightningModule):
             self._steps(rows)
 
     def _stepper(self, data: StackDataModule) -> Callable[[BatchRows], None]:
-        """A graph replays no Python, so it serves only code that is known to do the same in every step."""
+        """Return the function that takes a step: on a GPU, a CUDA graph if that is safe.
+
+        A graph replays no Python, so it is used only for code that is known to do the same in every step.
+        """
         step = partial(self._step, data)
-        is_fixed = type(self) is StackModule and not any(self._extras) and all(is_built_in(f) for f, _ in self._losses)
+        has_built_in_losses = all(is_built_in(loss) for loss, _ in self._losses)
+        is_fixed = type(self) is StackModule and has_built_in_losses and not any(self._extras)
         capture = capture_on(data.device) if is_fixed else None
         return CapturedSteps(step, self._optimizer.tensors, capture) if capture else step
 
     def _step(self, data: StackDataModule, rows: BatchRows) -> None:
         batch = data.resident.batch(rows)
         self.zero_grad()  # a capture that failed may have left some
-        # Members share no parameter, so the sum gives each its own gradient, even beside a NaN.
+        # Members share no parameter, so the sum gives each its group_rows gradient, even beside a NaN.
         self.mean_objective(batch).sum().backward()
         self._optimizer.update(batch.weights[..., :1, None].sign())
 
@@ -163,7 +169,7 @@ class StackModule(LightningModule):
     def measure(
         self, data: StackDataModule, samples: Sequence[np.ndarray], rows: Sequence[np.ndarray]
     ) -> tuple[Tensor, Tensor]:
-        """Of the first len(rows) groups: mean losses on `samples`, (G, M), and logits on `rows`, (G, M, most, K)."""
+        """Return the first len(rows) groups' mean losses on `samples`, (G, M), and logits on `rows`, (G, M, n, K)."""
         losses = self.mean_objective(next(data.in_batches(samples, max(map(len, samples)))))
         logits = torch.cat([self.network(batch.inputs) for batch in data.in_batches(rows, _SCORING_ROWS)], dim=2)
         return losses[: len(rows)], logits
@@ -173,9 +179,9 @@ class StackModule(LightningModule):
     ) -> None:
         """Show what `measure` gives to `observe`, group by group. On a GPU this is an epoch's only wait."""
         losses, logits = (tensor.cpu().numpy() for tensor in self.measure(data, samples, rows))
-        for group, own in enumerate(rows):
-            observe(group, losses[group], logits[group, :, : len(own)])
+        for group, group_rows in enumerate(rows):
+            observe(group, losses[group], logits[group, :, : len(group_rows)])
 
     def close(self) -> None:
-        """Called after the fit, however it ended."""
+        """Release what training held. It is called after training, however that ended."""
         self._steps = None  # they refer to this module, and on a GPU they hold its graphs

@@ -1,4 +1,4 @@
-"""SGD, Adam and AdamW for a stack. torch's own cannot give each member its rate or let a group sit out a step."""
+"""SGD, Adam and AdamW for a stack. torch's cannot give each member a learning rate, or let a group skip a step."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _ADAM_EPSILON = 1e-8
 
 
 class StackOptimizer(torch.optim.Optimizer):
-    """Parameters are (G, inputs, M, outputs). A group with `scheduled=False` keeps its starting rate.
+    """Parameters are (G, inputs, M, outputs). A parameter group with `scheduled=False` keeps its learning rate.
 
     Whatever differs between steps is a tensor that is changed in place, so that a captured step sees it.
     """
@@ -42,14 +42,14 @@ class StackOptimizer(torch.optim.Optimizer):
         return [tensor for weight, state in self.state.items() for tensor in (weight.detach(), *state.values())]
 
     def start_epoch(self, rate_factor: float) -> None:
-        """Set the rates, as a multiple of the starting ones."""
+        """Set the learning rates, as a multiple of the starting ones."""
         for group in self.param_groups:
             for state in (self.state[weight] for weight in group["params"] if group["scheduled"]):
                 torch.mul(state["first_rates"], rate_factor, out=state["rates"])
 
     @torch.no_grad()
     def update(self, active: Tensor) -> None:
-        """Use up the gradients. `active` is (G, 1, 1, 1): 1, or 0 for a group that has no rows and so no gradient."""
+        """Take a step and clear the gradients. `active` is (G, 1, 1, 1): 1, or 0 for a group with no rows left."""
         for weight, state in self.state.items():
             assert weight.grad is not None
             gradient = weight.grad
@@ -69,8 +69,7 @@ class StackOptimizer(torch.optim.Optimizer):
         beta1 = self._settings.momentum
         steps = state["steps"].add_(active)
         mean = state["mean"].lerp_(gradient, active * (1 - beta1))
-        square = (
-            state["square"].mul_(1 - active * (1 - _ADAM_BETA2)).addcmul_(gradient, gradient, value=1 - _ADAM_BETA2)
-        )
+        square = state["square"].mul_(1 - active * (1 - _ADAM_BETA2))
+        square.addcmul_(gradient, gradient, value=1 - _ADAM_BETA2)
         spread = (square / -torch.expm1(steps * math.log(_ADAM_BETA2))).sqrt_().add_(_ADAM_EPSILON)
         return torch.div(mean, spread.mul_(1 - beta1**steps), out=spread)

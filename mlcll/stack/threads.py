@@ -12,7 +12,7 @@ _TORCH_THREAD_WORTHY = 2e8
 
 
 def allowed_threads() -> int:
-    """Torch's count, which follows OMP_NUM_THREADS, within the process's cores and its container's quota."""
+    """Return torch's number of threads, which follows OMP_NUM_THREADS, capped by the cores and any container quota."""
     return min(torch.get_num_threads(), cpu_count())
 
 

@@ -51,10 +51,13 @@ def split_stack(
     kept_rows: int = 0,
     fused: bool = False,
 ) -> list[tuple[slice, slice]]:
-    """Slices of groups and members that fit the budget. One member always runs. Each keeps `kept_rows` of K values."""
+    """Return slices of groups and members that each fit the memory budget, and hold at least one model.
+
+    `kept_rows` is how many further rows of K values each model keeps, for its test logits and its loss's state.
+    """
     widths = [table.features.shape[1], *settings.hidden, table.evidence.shape[1]]
     batch = min(settings.batch_size, table.evidence.shape[0])
-    values = _PARAMETER_COPIES * sum((i + 1) * o for i, o in pairwise(widths))
+    values = _PARAMETER_COPIES * sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(widths))
     values += _ACTIVATION_COPIES * batch * sum(widths[1:]) + kept_rows * widths[-1]
     if fused:  # the weights, their velocity and their starting values; its activations are small
         values = 3 * (widths[0] + 1) * padded_labels(widths[-1]) + kept_rows * widths[-1]
@@ -72,13 +75,11 @@ def split_stack(
 
 
 def _state_rows(loss: LossFunction, table: EvidenceTable) -> int:
-    """The size of a model's state for the table's rows, in rows of K values."""
+    """Return the size of the state that the loss keeps for one model, in rows of K values."""
+    if "state" not in wanted_extras(loss):
+        return 0
     n_rows, n_labels = table.evidence.shape
-    return (
-        n_rows * initial_state(loss, torch.eye(1, n_labels)).numel() // n_labels
-        if "state" in wanted_extras(loss)
-        else 0
-    )
+    return n_rows * initial_state(loss, torch.eye(1, n_labels)).numel() // n_labels
 
 
 class _Progress(Callback):
@@ -90,12 +91,16 @@ class _Progress(Callback):
 
 
 class _Reporter(Callback):
+    """Shows the watcher each model's training loss and logits after every epoch."""
+
     def __init__(self, watcher: Watcher, module: StackModule, data: StackDataModule, part: tuple[slice, slice]) -> None:
         self._watcher = watcher
         self._module = module
         self._data = data
         self._groups, self._members = part
-        self._sample = [generator(g.seed, "loss sample").permutation(g.rows)[:_LOSS_SAMPLE] for g in data.groups]
+        self._sample = [
+            generator(group.seed, "loss sample").permutation(group.rows)[:_LOSS_SAMPLE] for group in data.groups
+        ]
         self._published_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -118,9 +123,9 @@ class _Reporter(Callback):
 
 
 def _untie(trainer: Trainer) -> None:
-    """A Trainer, its parts and its module refer to each other, so their memory would wait for the garbage collector.
+    """Break the reference cycles of a finished Trainer, so that its memory is freed without the garbage collector.
 
-    On a GPU that is a table and its graphs, and a collection in the middle of a later capture would spoil that one.
+    On a GPU that memory is a table and its graphs, and collecting it during a later capture would spoil that capture.
     """
     module, data = trainer.lightning_module, trainer.datamodule  # type: ignore[attr-defined]
     for part in (trainer.fit_loop.epoch_loop, trainer.fit_loop, trainer.strategy, trainer):
@@ -131,7 +136,7 @@ def _untie(trainer: Trainer) -> None:
 
 @contextmanager
 def stack_trainer(module: StackModule, data: StackDataModule, callbacks: Sequence[Callback] = ()) -> Iterator[Trainer]:
-    """A quiet Trainer for the module's epochs and hardware, to be used for one fit."""
+    """Provide a quiet Trainer with the module's epochs and hardware, for one training run."""
     settings = module.settings
     accelerator = resolve_accelerator(settings.hardware)
     step_work = len(data.groups) * min(data.batch_size, len(data.groups[0].rows)) * module.row_work(data)

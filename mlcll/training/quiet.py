@@ -1,4 +1,4 @@
-"""One Lightning fit, without its tips, notices, signal handling and cluster detection."""
+"""Running a Lightning Trainer without its tips and notices, and with ordinary handling of signals."""
 
 import logging
 import signal
@@ -16,7 +16,7 @@ from mlcll.core.errors import MlcllError
 
 @contextmanager
 def quiet_lightning(memory_advice: str = "lower batch_size") -> Iterator[None]:
-    """Around a Trainer: no tips, a stop ends the process with a failing status, and a full GPU is one line."""
+    """Hide Lightning's tips, make a stopped run exit with a failing status, and report a full GPU in one line."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     try:
@@ -25,7 +25,7 @@ def quiet_lightning(memory_advice: str = "lower batch_size") -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", ".*(LeafSpec|GPU available but not used).*")
-            warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # a fit's logs share its folder
+            warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # a run's logs are in it
             yield
     except SIGTERMException:  # Lightning's own has the status 0
         raise SystemExit(128 + signal.SIGTERM) from None

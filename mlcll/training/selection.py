@@ -24,7 +24,9 @@ def hold_out(fold: TrainingRows, copies: np.ndarray | None = None, share: float 
     With `copies`, from `first_copies`, equal rows stay on one side, unless too few rows differ to hold a share out.
     """
     if len(fold.rows) < 2:
-        raise MlcllError("holding rows out needs two with evidence, got 1 sample; set lr, or validation=0")
+        raise MlcllError(
+            "holding rows out needs at least two rows with evidence, got 1 sample; set lr, or validation=0"
+        )
     units = fold.rows if copies is None else copies[fold.rows]
     if share * len(np.unique(units)) < 1:
         units = fold.rows
@@ -34,13 +36,16 @@ def hold_out(fold: TrainingRows, copies: np.ndarray | None = None, share: float 
 
 
 def rank_errors(scores: np.ndarray, chosen: np.ndarray, kind: str) -> np.ndarray:
-    """For each row that has marks or named labels. Lower is better."""
+    """Return an error for each row that has marks or named labels, from the reciprocal ranks of those labels."""
     ranks = mark_exposure(scores, chosen)
     return ranks if kind == "marks" else 1 - ranks
 
 
 def held_out_error(scores: np.ndarray, evidence: Evidence) -> float:
-    """The marks' mean reciprocal rank, one less the named labels', or the answers' log loss. Infinite if diverged."""
+    """Return the criterion for selection, where lower is better. It is infinite for a model that diverged.
+
+    It is the mean reciprocal rank of marks, one minus that of named labels, or the log loss of answers.
+    """
     if not np.isfinite(scores).all():
         return np.inf
     if (kind := kind_held(evidence)) != "answers":
@@ -51,28 +56,31 @@ def held_out_error(scores: np.ndarray, evidence: Evidence) -> float:
 
 
 def _cardinality(marks: np.ndarray) -> float:
-    """From each label's number of marks, taking it that next to no row has the most marked quarter of the labels."""
+    """Estimate the mean number of labels per row from each label's number of marks.
+
+    It assumes that almost no row has the quarter of the labels that are marked most often.
+    """
     return max(1.0, len(marks) * float(1 - marks.mean() / marks[marks >= np.quantile(marks, 0.75)].mean()))
 
 
 def held_out_f1(sets: np.ndarray, held: Evidence, whole: Evidence) -> np.ndarray:
-    """For each of (rules, n, K) sets, what rises with their micro-F1, as far as the evidence shows it."""
+    """Return a score for each rule's predicted sets, (rules, n, K), that rises with their estimated micro-F1."""
     sizes = sets.sum(2).mean(1)
     kind = kind_held(held)
     if kind == "answers":
         shares = answer_shares(held).tocoo()
         predicted = sets[:, shares.row, shares.col]
         return 2 * (predicted @ shares.data) / np.maximum(predicted.sum(1) + shares.data.sum(), 1)
-    found = sets[:, *getattr(held, kind).nonzero()].mean(1)
+    share_predicted = sets[:, *getattr(held, kind).nonzero()].mean(1)
     if kind == "named":  # precision times recall, up to a factor
-        return found**2 / np.maximum(sizes, 1)
+        return share_predicted**2 / np.maximum(sizes, 1)
     cardinality = _cardinality(whole.marks.sum(0))
-    hits = np.minimum(sizes - found * (sets.shape[2] - cardinality), cardinality)
+    hits = np.minimum(sizes - share_predicted * (sets.shape[2] - cardinality), cardinality)
     return 2 * hits / (sizes + cardinality)
 
 
 class RateSelection:
-    """One method's choice of a learning rate on each fold, and the rates that diverged on the way."""
+    """One method's choice of a learning rate on each fold, and a count of those that diverged."""
 
     def __init__(self, rates: Sequence[float]) -> None:
         self._rates = rates
@@ -80,18 +88,23 @@ class RateSelection:
         self._n_folds = 0
 
     def choose(self, errors: np.ndarray, trained: Callable[[int], Model | None]) -> Model:
-        """`errors` are the rates' on held-out rows. `trained(index)` gives a rate's model, or None if it diverged."""
+        """Return the model of the learning rate with the lowest held-out error, skipping any that diverged.
+
+        `trained(index)` returns a learning rate's model, or None if its training diverged.
+        """
         self._n_folds += 1
         self._diverged.update(rate for rate, error in zip(self._rates, errors, strict=True) if np.isinf(error))
         for index in np.argsort(errors, kind="stable")[: np.isfinite(errors).sum()].tolist():
             if (model := trained(index)) is not None:
                 return model
             self._diverged[self._rates[index]] += 1
-        raise DivergedError(f"training diverged at lr={listed(self._rates)}; try a lower rate, or scale the features")
+        raise DivergedError(
+            f"training diverged at lr={listed(self._rates)}; try a lower learning rate, or scale the features"
+        )
 
     @property
     def warnings(self) -> list[str]:
         return [
-            f"training diverged at lr={rate} in {count} of {self._n_folds} folds; other rates were used"
+            f"training diverged at lr={rate} in {count} of {self._n_folds} folds; other learning rates were used"
             for rate, count in self._diverged.items()
         ]

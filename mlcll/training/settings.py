@@ -8,7 +8,7 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number, require_positive, warn
 
-# What can be chosen in each fold, beside the rate and a method's own settings.
+# What can be chosen in each fold, besides the learning rate and a method's own settings.
 CHOOSABLE = ("weight_decay", "batch_size", "epochs", "hidden", "momentum", "gamma")
 _FULL_PRECISIONS = ("32", "64", "32-true", "64-true")
 _HALF_PRECISIONS = ("16-mixed", "bf16-mixed", "16-true", "bf16-true")
@@ -16,7 +16,7 @@ _HALF_PRECISIONS = ("16-mixed", "bf16-mixed", "16-true", "bf16-true")
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """SGD with momentum, Adam or AdamW. The rate is multiplied by `gamma` at each of the `milestones`."""
+    """SGD with momentum, Adam or AdamW. The learning rate is multiplied by `gamma` at each of the `milestones`."""
 
     name: str = "sgd"
     momentum: float = 0.9  # Adam's first beta
@@ -72,7 +72,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """The candidate rates, the widths of the hidden layers (none for a linear model), and the schedule."""
+    """The candidate learning rates, the widths of the hidden layers (none for a linear model), and the schedule."""
 
     rates: Sequence[float] = (0.1, 0.01, 0.001)
     hidden: Sequence[int] = ()
@@ -85,11 +85,11 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         if not isinstance(self.rates, list | tuple) or not self.rates:
-            raise MlcllError(f"lrs must be a list of rates such as [0.1,0.01], got {self.rates!r}")
+            raise MlcllError(f"lrs must be a list of learning rates such as [0.1,0.01], got {self.rates!r}")
         for rate in self.rates:
             require_positive("lr", rate)
         if len(set(self.rates)) < len(self.rates):
-            raise MlcllError(f"lrs names a rate twice: {self.rates!r}")
+            raise MlcllError(f"lrs lists a learning rate twice: {self.rates!r}")
         if not isinstance(self.hidden, list | tuple):
             raise MlcllError(f"model.hidden must be a list of widths such as [256], got {self.hidden!r}")
         for width in self.hidden:
@@ -99,20 +99,20 @@ class TrainingSettings:
         require_integer("epochs", self.epochs, 1)
 
     def rate_factor(self, epoch: int) -> float:
-        """What the learning rate is multiplied by in this epoch, counted from 0."""
+        """Return the factor by which the learning rate is multiplied in this epoch, counted from 0."""
         if self.scheduler == "cosine":
             return (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         return self.optimizer.gamma ** sum(epoch >= milestone for milestone in self.optimizer.milestones)
 
     def replace(self, **chosen: Any) -> "TrainingSettings":
-        """With other values for some of CHOOSABLE."""
+        """Return a copy with other values for some of the settings in `CHOOSABLE`."""
         of_optimizer = {key: chosen.pop(key) for key in ("momentum", "gamma") if key in chosen}
         return replace(self, optimizer=replace(self.optimizer, **of_optimizer), **chosen)
 
 
 @cache
 def _gpu_fault(device: int) -> str:
-    """Why a tiny kernel fails on a GPU that torch lists, such as one too old for this build. Empty if it runs."""
+    """Return why a tiny computation fails on this GPU, which may be too old for this torch. Empty if it works."""
     import torch
 
     try:
@@ -125,7 +125,7 @@ def _gpu_fault(device: int) -> str:
 
 
 def resolve_accelerator(hardware: Hardware) -> str:
-    """Lightning's name for the accelerator to use. Imports torch unless the CPU was asked for."""
+    """Return Lightning's name for the accelerator to use. Imports torch unless the CPU was asked for."""
     if hardware.accelerator == "cpu":
         return "cpu"
     import torch

@@ -9,9 +9,11 @@ from mlcll.core.evidence import Evidence
 
 
 def kind_taken(loss: Any) -> str:
-    """ "marks", "answers" or "named"."""
-    own = getattr(loss, "func", loss)
-    return next((kind for kind in ("answers", "named") if getattr(own, f"takes_{kind}", False)), "marks")
+    """Return the kind of evidence that the loss takes: "marks", "answers" or "named" labels."""
+    unwrapped = getattr(loss, "func", loss)  # a loss with settings may be a functools.partial
+    if getattr(unwrapped, "takes_answers", False):
+        return "answers"
+    return "named" if getattr(unwrapped, "takes_named", False) else "marks"
 
 
 def is_built_in(loss: Any) -> bool:
@@ -19,12 +21,14 @@ def is_built_in(loss: Any) -> bool:
 
 
 def kind_held(evidence: Evidence) -> str:
-    """A gradient method takes one kind and never two, so the evidence tells which."""
-    return "marks" if evidence.marks.nnz else "named" if evidence.named.nnz else "answers"
+    """Return the kind of evidence that this is. A gradient method is never given two kinds."""
+    if evidence.marks.nnz:
+        return "marks"
+    return "named" if evidence.named.nnz else "answers"
 
 
 def answer_shares(evidence: Evidence) -> sparse.csr_array:
-    """`Evidence.answer_matrix`, kept sparse: it stores the answered cells, zeros included."""
+    """Return the share of yeses in each answered cell, zeros included: a sparse form of `Evidence.answer_matrix`."""
     yes, no = evidence.answer_counts()
     both = sparse.csr_array(yes + 1j * no)  # one sum, so that the two counts line up
     shares = (both.data.real / (both.data.real + both.data.imag)).astype(np.float32)
@@ -36,12 +40,8 @@ def sparse_targets(evidence: Evidence, kind: str) -> sparse.csr_array:
 
 
 def dense_targets(evidence: Evidence) -> np.ndarray:
-    """(n, K)."""
+    """Return the evidence as the (n, K) array that a loss takes."""
     kind = kind_held(evidence)
-    return (
-        evidence.answer_matrix()
-        if kind == "answers"
-        else evidence.mask
-        if kind == "marks"
-        else evidence.named.toarray()
-    )
+    if kind == "answers":
+        return evidence.answer_matrix()
+    return evidence.mask if kind == "marks" else evidence.named.toarray()

@@ -23,12 +23,12 @@ class Watcher(Protocol):
         """Called now and then between epochs, and after the last: the time to read and to write."""
 
     def use_rule(self, group: int, rule: SetRule) -> None:
-        """The rule for sets that was chosen for this group."""
+        """Take note of the rule for sets that was selected for this group."""
 
 
 @dataclass(frozen=True)
 class SomeFolds:
-    """A watcher of all folds, as seen by a fit of some."""
+    """Adapts a watcher of all folds to a training run that has only some of them."""
 
     watcher: Watcher
     folds: Sequence[int]

@@ -15,9 +15,9 @@ from mlcll.methods.base import Method, Scorer
 from mlcll.methods.baselines.least_squares import gram, ridge_inverse, soft_threshold
 from mlcll.methods.network_scorer import NetworkScorer
 
-_LASSO_STEPS = 10
-_TOLERANCE = 1e-4
-_SWEEP_BLOCK = 16
+_LASSO_STEPS = 10  # steps of the lasso's solver in each round
+_TOLERANCE = 1e-4  # training stops once a round changes the objective by less than this share
+_SWEEP_BLOCK = 16  # columns whose residuals are computed in one matrix product
 
 
 def sweep_columns(factor: np.ndarray, target: np.ndarray, curvature: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from mlcll.core.storable import Storable
 from mlcll.core.tables import Matrix
 from mlcll.methods.base import Method, Scorer
 
-_STEP = 0.1
+_STEP = 0.1  # the SVM's learning rate, before it is divided by the mean squared length of its inputs
 _CERTAIN = 40.0  # a logit whose sigmoid is 0 or 1
 
 
@@ -80,6 +80,7 @@ class LIFT(Method):
         return LiftScorer(tuple(labels))
 
     def _label(self, features: Matrix, candidate: np.ndarray, seed: int) -> LabelModel:
+        """Train the model of one label. `candidate` says which rows have it as a candidate."""
         parts = np.flatnonzero(candidate), np.flatnonzero(~candidate)
         clusters = math.ceil(round(self.ratio * min(map(len, parts)), 9))
         if not clusters:

@@ -31,12 +31,12 @@ class _ForgivingCache(FunctionCache):
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A part of other compiled functions, which Python cannot call. It counts no references, so allocates nothing."""
+    """Compile a helper that only other compiled functions can call. It counts no references, so it cannot allocate."""
     return njit(function, **_INLINED_OPTIONS)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Called from Python, without the GIL. It is cached beside its source, or else in the user's cache folder."""
+    """Compile a function that Python calls, without the GIL. It is cached by its source or in the user's cache."""
     # Numba notices an edit to the function's own file only, so the cache's name covers the files that it calls.
     function.__qualname__ += "_" + _SOURCES.hexdigest()[:8]
     dispatcher: Any = njit(function, nogil=True, **_OPTIONS)

@@ -24,7 +24,7 @@ _LOG_2_TAIL = math.log(2) - _LOG_2_HEAD
 
 
 class Losses(NamedTuple):
-    """What each of M members minimises."""
+    """The loss of each of M members."""
 
     formulas: np.ndarray  # (M,)
     settings: np.ndarray  # (M,): CTL's cutoff, AN's smoothing, EM's alpha or EPR's cardinality
@@ -32,7 +32,7 @@ class Losses(NamedTuple):
 
 
 def weights_by_marks(n_labels: int) -> np.ndarray:
-    """For each number of marks in a row: the unbiased risk's share of a candidate, and CTL's two weights."""
+    """Return, for each number of marks in a row, the unbiased risk's share of a candidate, and CTL's two weights."""
     marks = np.arange(n_labels + 1)
     share = 0.5 / (1 - 0.5 ** np.maximum(n_labels - marks, 1))
     return np.stack([share, np.exp(-(0.5**marks)), np.exp(2 * 0.5**marks)], axis=1).astype(np.float32)
@@ -64,12 +64,13 @@ def _softplus(z: Any) -> Any:
 
 @inlined
 def _counted(target: Any, value: Any, otherwise: Any) -> Any:
+    """Return `value` in the lanes whose target is not NaN, and `otherwise` in the rest."""
     return if_less(-1, target, value, otherwise)
 
 
 @inlined
 def _row_summary(formula: int, cutoff: float, logits: Any, targets: Any, row: int, first: int) -> Any:
-    """What a cell must know of its row: ComRank's two sums, or the range of sigmoids that CTL doubts."""
+    """Return what a cell needs from its row: ComRank's two sums, or the range of sigmoids that CTL counts as low."""
     marked = spread(0)
     candidates = spread(0)
     low = spread(1)
@@ -88,8 +89,8 @@ def _row_summary(formula: int, cutoff: float, logits: Any, targets: Any, row: in
 
 
 @inlined
-def _labels_a_row(logits: Any, targets: Any, count: int, first: int) -> Any:
-    """What EPR must know of its batch: the mean of the rows' sums of sigmoids."""
+def _mean_cardinality(logits: Any, targets: Any, count: int, first: int) -> Any:
+    """Return what EPR needs from its batch: the mean of the rows' sums of sigmoids."""
     mean = 0.0
     for row in range(count):
         for label in range(0, targets.shape[1], LANES):
@@ -99,7 +100,7 @@ def _labels_a_row(logits: Any, targets: Any, count: int, first: int) -> Any:
 
 @inlined
 def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, weights: Any, summary: Any) -> Any:
-    """Each label's part of the row's loss, and the loss's slope in its logit."""
+    """Return each label's part of the row's loss, and the gradient of that loss with respect to the label's logit."""
     f = _sigmoid(z)
     candidate = 1 - target
     share, candidate_weight, mark_weight = weights
@@ -119,9 +120,8 @@ def _cell(formula: int, setting: float, n_labels: float, z: Any, target: Any, we
         return value * (1 / n_labels), (reward * z * f - target) * (1 - f) * (1 / n_labels)
     if formula == EPR:
         gap, _ = summary
-        return (target * (_softplus(z) - z) + gap * gap) * (1 / n_labels), (2 * gap * f - target) * (1 - f) * (
-            1 / n_labels
-        )
+        value = target * (_softplus(z) - z) + gap * gap
+        return value * (1 / n_labels), (2 * gap * f - target) * (1 - f) * (1 / n_labels)
     # The rest are cross-entropies, which differ in the weight of the positive part and of both parts.
     positive = candidate
     both = spread(1)
@@ -161,16 +161,18 @@ def _apply_loss(
     running = spread(0)
     summary = np.float32(0), np.float32(0)
     if formula == EPR:
-        summary = np.float32((_labels_a_row(logits, targets, count, first) - setting) / n_labels), np.float32(0)
+        summary = np.float32((_mean_cardinality(logits, targets, count, first) - setting) / n_labels), np.float32(0)
     for row in range(np.uint64(count)):
         weights = by_marks[marks[row], 0], by_marks[marks[row], 1], by_marks[marks[row], 2]
         if formula == COMRANK or formula == CTL:  # noqa: SIM109 (Numba would loop over a tuple)
             summary = _row_summary(formula, setting, logits, targets, row, first)
         for label in range(0, targets.shape[1], LANES):
             target = load(targets, row, label)
-            value, slope = _cell(formula, setting, n_labels, load(logits, row, first + label), target, weights, summary)
+            value, gradient = _cell(
+                formula, setting, n_labels, load(logits, row, first + label), target, weights, summary
+            )
             if sums is None:
-                store(logits, row, first + label, _counted(target, slope * scale, 0))
+                store(logits, row, first + label, _counted(target, gradient * scale, 0))
             else:
                 running = running + _counted(target, value, 0)
     if sums is not None:
@@ -179,8 +181,11 @@ def _apply_loss(
 
 @inlined
 def apply_losses(losses: Losses, logits: Any, targets: Any, marks: Any, count: int, scale: float, sums: Any) -> None:
-    """Over the first `count` rows: add `scale` times each member's loss to `sums`, or, if that is None, overwrite the
-    logits with `scale` times their slopes. Each use is compiled apart, and loses the arithmetic of the other."""
+    """Add `scale` times each member's loss on the first `count` rows to `sums`.
+
+    If `sums` is None, overwrite the logits with `scale` times their gradient instead. The two uses are compiled
+    separately, so neither does the arithmetic of the other.
+    """
     for member in range(len(losses.formulas)):
         formula = losses.formulas[member]
         # The paper's losses each get a loop of their own, with no test of the formula inside it.

@@ -25,7 +25,7 @@ def _sigmoid(z: float) -> float:
 
 @inlined
 def _cut(rule: int, threshold: float, block: Any, lane: int, low: float, high: float) -> float:
-    """The logit that a label of this row must pass to be predicted."""
+    """Return the logit that a label of this row must pass to be predicted."""
     if rule == _RAW:
         return threshold
     level = threshold
@@ -44,15 +44,19 @@ def _cut(rule: int, threshold: float, block: Any, lane: int, low: float, high: f
 
 @inlined
 def _at_least(block: Any, count: int, z: Any) -> Any:
-    found = spread(0)
+    """Count, in each lane, how many of the block's first `count` lines are at least `z`."""
+    higher_or_equal = spread(0)
     for line in range(count):
-        found = found + if_less(load(block, line, 0), z, 0, 1)
-    return found
+        higher_or_equal = higher_or_equal + if_less(load(block, line, 0), z, 0, 1)
+    return higher_or_equal
 
 
 @inlined
 def _ranking_totals(block: Any, relevant: Any, most: int, size: Any) -> Any:
-    """`relevant` holds the logits of each row's true labels, then minus infinity. `size` counts them."""
+    """Return the block's number of rankable rows, and their sums of the four ranking metrics.
+
+    `relevant` holds the logits of each row's true labels, followed by minus infinity. `size` counts those labels.
+    """
     n_labels = len(block)
     best = spread(np.inf)
     best_misses = spread(0)
@@ -89,13 +93,13 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
     hits = np.empty(n_labels, np.int64)
     occurrences = np.empty(n_labels, np.int64)
     sums = np.empty(5, np.float64)
-    # the lines of by_row
+    # The four lines of `by_row` hold each row's lowest logit, highest logit, cut and number of true labels.
     lows = 0
     highs = 1
     cuts = 2
     sizes = 3
     for member in range(n_members):
-        unsound = spread(0)
+        non_finite = spread(0)
         rule = rules[member]
         threshold = thresholds[member]
         for label in range(n_labels):
@@ -116,7 +120,7 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
                 z = load(block, label, 0)
                 low = if_less(z, low, z, low)
                 high = if_less(high, z, z, high)
-                unsound = unsound + (z - z)
+                non_finite = non_finite + (z - z)  # NaN once a logit is NaN or infinite
                 store(relevant, label, 0, -np.inf)
             store(by_row, lows, 0, low)
             store(by_row, highs, 0, high)
@@ -130,16 +134,19 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
                 by_row[sizes, lane] = size
                 most = max(most, np.int64(size))
                 for slot in range(size):
-                    own = labels[first + slot]
-                    relevant[slot, lane] = block[own, lane]
-                    hits[own] += block[own, lane] > by_row[cuts, lane]
-                    occurrences[own] += 1
+                    true_label = labels[first + slot]
+                    relevant[slot, lane] = block[true_label, lane]
+                    hits[true_label] += block[true_label, lane] > by_row[cuts, lane]
+                    occurrences[true_label] += 1
             for label in range(n_labels):
                 predicted = if_less(load(by_row, cuts, 0), load(block, label, 0), 1, 0)
                 store(predictions, label, 0, load(predictions, label, 0) + predicted)
             totals = _ranking_totals(block, relevant, most, load(by_row, sizes, 0))
-            sums[0], sums[1], sums[2] = sums[0] + totals[0], sums[1] + totals[1], sums[2] + totals[2]
-            sums[3], sums[4] = sums[3] + totals[3], sums[4] + totals[4]
+            sums[0] += totals[0]
+            sums[1] += totals[1]
+            sums[2] += totals[2]
+            sums[3] += totals[3]
+            sums[4] += totals[4]
         all_hits = 0
         all_cells = 0.0
         f1_sum = 0.0
@@ -148,7 +155,7 @@ def stack_metrics(logits: Any, starts: Any, labels: Any, rules: Any, thresholds:
             all_hits = all_hits + hits[label]
             all_cells = all_cells + cells
             f1_sum += 2 * hits[label] / max(cells, 1)
-        if total(unsound) == 0:
+        if total(non_finite) == 0:
             out[0, member] = (all_cells - 2 * all_hits) / (n_rows * n_labels)
             for index in range(1, len(sums)):
                 out[index, member] = sums[index] / sums[0]

@@ -1,4 +1,4 @@
-"""A few rows of the table times a matrix of weights, and the way back. Widths are multiples of LANES."""
+"""A few rows of the table times a matrix of weights, and its gradient. Widths are multiples of LANES."""
 
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ def _add3(sums: Any, factor: float, vectors: Any) -> Any:
 
 @inlined
 def _tile_columns(first: int, width: int) -> Any:
-    """Three vectors' columns. At the edge the last is repeated, and so is computed and stored twice."""
+    """Return the first columns of three vectors. At the edge the last is repeated, and so is computed twice."""
     return first, min(first + LANES, width - LANES), min(first + 2 * LANES, width - LANES)
 
 
@@ -76,7 +76,7 @@ def _add_product(a: Any, b: Any, out: Any) -> None:
 
 @inlined
 def forward(features: Features, rows: Any, weights: Any, gathered: Any, logits: Any) -> None:
-    """The rows' logits. The last row of `weights` is the bias. Dense rows are left in `gathered`, for `backward`."""
+    """Write the rows' logits. The last row of `weights` is the bias. Dense rows stay in `gathered`, for `backward`."""
     dense, starts, inputs, values = features
     for place, row in enumerate(rows):
         begin, end = (starts[0], starts[0]) if len(dense) else (starts[row], starts[row + 1])
@@ -93,17 +93,17 @@ def forward(features: Features, rows: Any, weights: Any, gathered: Any, logits: 
 
 
 @inlined
-def backward(features: Features, rows: Any, gathered: Any, slopes: Any, out: Any) -> None:
-    """Add the gradient of the weights and the bias to `out`."""
+def backward(features: Features, rows: Any, gathered: Any, gradient: Any, out: Any) -> None:
+    """Given the `gradient` of the logits, add that of the weights and the bias to `out`."""
     dense, starts, inputs, values = features
     for place, row in enumerate(rows):
         begin, end = (starts[0], starts[0]) if len(dense) else (starts[row], starts[row + 1])
-        for first in range(0, slopes.shape[1], 3 * LANES):
-            columns = _tile_columns(first, slopes.shape[1])
-            own = _load3(slopes, place, columns)
-            _store3(out, len(out) - 1, columns, _add3(_load3(out, len(out) - 1, columns), 1, own))
+        for first in range(0, gradient.shape[1], 3 * LANES):
+            columns = _tile_columns(first, gradient.shape[1])
+            row_gradient = _load3(gradient, place, columns)
+            _store3(out, len(out) - 1, columns, _add3(_load3(out, len(out) - 1, columns), 1, row_gradient))
             for entry in range(begin, end):
                 line = inputs[entry]
-                _store3(out, line, columns, _add3(_load3(out, line, columns), values[entry], own))
+                _store3(out, line, columns, _add3(_load3(out, line, columns), values[entry], row_gradient))
     if len(dense):
-        _add_product(gathered[: len(rows), :].T, slopes, out)
+        _add_product(gathered[: len(rows), :].T, gradient, out)

@@ -16,7 +16,7 @@ _LONGEST_JUMP = 1024
 
 
 class Targets(NamedTuple):
-    """A CSR matrix over rows that start as `blank`, (1, padded K)."""
+    """The evidence as a CSR matrix. Cells that it does not store take their values from `blank`, (1, padded K)."""
 
     blank: np.ndarray
     starts: np.ndarray
@@ -34,10 +34,10 @@ class Sgd(NamedTuple):
 
     @classmethod
     def of(cls, rates: np.ndarray, momentum: float, decay: float) -> "Sgd":
-        """Without a gradient a step is linear, so any number of them is a power of one matrix."""
+        """Build the settings. A step without a gradient is linear, so any number of them is a power of one matrix."""
         step = np.array([[[1 - rate * decay, -rate * momentum], [decay, momentum]] for rate in rates])
         powers = np.stack([np.broadcast_to(np.eye(2), step.shape), step])
-        with np.errstate(all="ignore"):  # a rate that diverges shows in the weights
+        with np.errstate(all="ignore"):  # a learning rate that diverges shows in the weights
             while len(powers) <= _LONGEST_JUMP:
                 powers = np.concatenate([powers, powers[-1] @ powers[1:]])
             powers[:, :, 0, 0] -= 1  # the weight's change, which float32 would lose beside 1
@@ -46,7 +46,7 @@ class Sgd(NamedTuple):
 
 @compiled
 def _scratch(n_rows: int, width: int) -> Any:
-    """Starts on a cache line: a vector that straddles two costs two loads."""
+    """Allocate a matrix that starts on a cache line, since a vector that straddles two lines costs two loads."""
     room = np.empty(n_rows * width + LANES, np.float32)
     skip = -(np.int64(room.ctypes.data) // 4) % LANES
     return room[skip : skip + n_rows * width].reshape(n_rows, width)
@@ -54,7 +54,7 @@ def _scratch(n_rows: int, width: int) -> Any:
 
 @inlined
 def _piece_size(losses: Losses, batch: int) -> int:
-    """A loss that depends on its whole batch must see it at once."""
+    """Return how many rows go through at once. EPR depends on its whole batch, so it must see all of it."""
     for formula in losses.formulas:
         if formula == EPR:
             return batch
@@ -74,6 +74,7 @@ def _gather_targets(targets: Targets, rows: Any, out: Any, marks: Any) -> None:
 
 @inlined
 def _catch_up(idle: Any, weights: Any, velocity: Any, feature: int, steps: int, padded: int) -> None:
+    """Apply the momentum and the weight decay of the `steps` in which this feature had no gradient."""
     while steps > 0:
         jump = min(steps, len(idle) - 1)
         steps -= jump
@@ -108,7 +109,7 @@ def train_epoch(
 ) -> None:
     """Step through the rows in `order`. A weight whose feature a batch lacks waits, and catches up when needed."""
     rates, momentum, decay, idle = sgd
-    (n_inputs, width) = weights.shape
+    n_inputs, width = weights.shape
     padded = targets.blank.shape[1]
     size = _piece_size(losses, batch)
     logits = _scratch(size, width)
