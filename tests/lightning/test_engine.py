@@ -16,7 +16,7 @@ from mlcll.methods.registry import method_names
 from mlcll.metrics.formulas import all_metrics
 from mlcll.store import Store
 
-OWN = """
+USERS_CODE = """
 import os, signal
 from torch import nn
 from lightning import Callback
@@ -36,18 +36,20 @@ CUSTOM = "model=custom", "model._target_=own_parts.Net", "model.width=12"
 
 @pytest.fixture
 def train(cli, tmp_path, monkeypatch):
-    (tmp_path / "own_parts.py").write_text(OWN)
+    (tmp_path / "own_parts.py").write_text(USERS_CODE)
     monkeypatch.syspath_prepend(tmp_path)
+    # Hydra composes the config twice, the first time only to read `hydra.mode`. That is a third of a run this small.
+    monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
     data = saved(tmp_path)
     return lambda out, *more: cli("train", *data, "epochs=3", "batch_size=32", f"output_dir={tmp_path / out}", *more)
 
 
 def record(folder):
-    (own,) = (record for record in Store(folder).records() if record.method != "floor")
-    return own
+    (method_record,) = (record for record in Store(folder).records() if record.method != "floor")
+    return method_record
 
 
-def kept(folder):
+def kept_weights(folder):
     """Every fold's weights in one vector."""
     files = [np.load(path) for path in sorted(folder.glob("weights/*/fold*.npz"))]
     return np.concatenate([file[name].ravel() for file in files for name in file if file[name].dtype.kind == "f"])
@@ -62,8 +64,9 @@ def kept(folder):
 def test_both_engines_give_the_same_weights(train, tmp_path, settings):
     for engine in ("stack", "lightning"):
         assert train(engine, "max_folds=1", "optimizer.milestones=[2]", *settings.split(), f"engine={engine}")[0] == 0
-    np.testing.assert_allclose(kept(tmp_path / "lightning"), kept(tmp_path / "stack"), atol=2e-5)
-    stack, lightning = record(tmp_path / "stack"), record(tmp_path / "lightning")
+    np.testing.assert_allclose(kept_weights(tmp_path / "lightning"), kept_weights(tmp_path / "stack"), atol=2e-5)
+    stack = record(tmp_path / "stack")
+    lightning = record(tmp_path / "lightning")
     assert (lightning.settings["method"]["engine"], lightning.task_id) == ("lightning", stack.task_id)
     assert [fold["lr"] for fold in lightning.folds] == [fold["lr"] for fold in stack.folds]
     assert [fold["tuned"] for fold in lightning.folds] == [fold["tuned"] for fold in stack.folds]
@@ -74,20 +77,26 @@ def test_callbacks_stop_early_and_the_best_checkpoint_is_scored(train, tmp_path)
     more = "callbacks=default", "callbacks.early_stopping.patience=2", "logger=csv", "trainer.gradient_clip_val=1"
     status, _, warnings = train("out", *more, "epochs=50", "lr=0.5", "max_folds=1")
     assert (status, "Checkpoint directory" in warnings) == (0, False)
-    (fit,) = (tmp_path / "out").glob("checkpoints/*/fold0-lr0.5-held_out")
-    ranks = [float(row["val/mark_rank"]) for row in read_csv(fit / "csv/version_0/metrics.csv") if row["val/mark_rank"]]
+    (run_folder,) = (tmp_path / "out").glob("checkpoints/*/fold0-lr0.5-held_out")
+    ranks = [
+        float(row["val/mark_rank"])
+        for row in read_csv(run_folder / "csv/version_0/metrics.csv")
+        if row["val/mark_rank"]
+    ]
     assert record(tmp_path / "out").folds[0]["epoch"] == np.argmin(ranks) + 1 == len(ranks) - 2
-    best = ComplementaryModule.load_from_checkpoint(fit / "best.ckpt", weights_only=True)
-    fold, features = FoldModel.load(next(tmp_path.glob("out/weights/*/fold0.npz"))), clusters(120).features
+    best = ComplementaryModule.load_from_checkpoint(run_folder / "best.ckpt", weights_only=True)
+    fold = FoldModel.load(next(tmp_path.glob("out/weights/*/fold0.npz")))
+    features = clusters(120).features
     np.testing.assert_allclose(fold.scores(features), best(torch.tensor(features)).detach(), atol=1e-5)
 
 
 @pytest.mark.parametrize(
     "settings", [(), ("scaling=range",), (*CUSTOM, "scaling=standard", "trainer.precision=bf16-mixed")]
 )
-def test_kept_weights_give_the_recorded_figures(train, tmp_path, settings):
+def test_kept_weights_give_the_recorded_metrics(train, tmp_path, settings):
     table = clusters(120)
-    table.features[::7, 2], table.labels[5] = np.nan, False
+    table.features[::7, 2] = np.nan
+    table.labels[5] = False
     saved(tmp_path, table)
     status, output, _ = train("out", "lr=0.1", "max_folds=2", *settings)
     assert (status, "1 of 120 rows are left out" in output) == (0, True)
@@ -95,8 +104,8 @@ def test_kept_weights_give_the_recorded_figures(train, tmp_path, settings):
     net = __import__("own_parts").Net(8, 4, 12) if CUSTOM[0] in settings else None
     model = FoldModel.load(path, net)
     test = table.take(model.test_rows)
-    figures = all_metrics(model.scores(test.features), model.predict(test.features), test.labels)
-    assert figures == pytest.approx({name: record(tmp_path / "out").folds[1][name] for name in figures})
+    metrics = all_metrics(model.scores(test.features), model.predict(test.features), test.labels)
+    assert metrics == pytest.approx({name: record(tmp_path / "out").folds[1][name] for name in metrics})
     if net:
         with pytest.raises(MlcllError, match="pass net="):
             FoldModel.load(path)
@@ -106,7 +115,8 @@ def test_kept_weights_of_a_text_table_read_a_table(cli, tmp_path):
     path = EXAMPLES / "new_tickets.csv"
     data = "dataset=file", f"dataset.path={path}", "dataset.labels=about", "dataset.ignore=[ticket]"
     cli("train", *data, "folds=2", "epochs=30", "lr=0.1", "annotation.count=3", f"output_dir={tmp_path}")
-    model, rows = FoldModel.load(next(tmp_path.glob("weights/*/fold0.npz"))), read_csv(path)
+    model = FoldModel.load(next(tmp_path.glob("weights/*/fold0.npz")))
+    rows = read_csv(path)
     truth = np.array([[label in row["about"] for label in model.labels] for row in rows])[model.test_rows]
     scores = model.scores(path)[model.test_rows]
     assert all_metrics(scores, scores > 0, truth)["coverage"] == pytest.approx(record(tmp_path).folds[0]["coverage"])
@@ -143,7 +153,7 @@ def test_a_run_stopped_by_sigterm_fails_and_resumes_to_the_unbroken_weights(trai
         ran = []
         assert train(out, *more, *resume)[0] == 0
         assert ran == [3, 4, 5, *range(6)]
-        assert np.array_equal(kept(tmp_path / out), kept(tmp_path / "unbroken"))
+        assert np.array_equal(kept_weights(tmp_path / out), kept_weights(tmp_path / "unbroken"))
         assert record(tmp_path / out).curves == record(tmp_path / "unbroken").curves
     status, _, errors = train("c", *more, "seed=1", f"ckpt_path={last}")
     assert (status, "differs in seed" in errors) == (2, True)
@@ -157,7 +167,7 @@ def test_scrambled_true_labels_change_no_weight(train, tmp_path, monkeypatch):
         train(out, "callbacks=default", "lrs=[0.1,0.5]", "max_folds=1")
         np.random.default_rng(0).shuffle(table.labels)
         saved(tmp_path, table)
-    assert np.array_equal(kept(tmp_path / "honest"), kept(tmp_path / "blind"))
+    assert np.array_equal(kept_weights(tmp_path / "honest"), kept_weights(tmp_path / "blind"))
     assert record(tmp_path / "honest").folds != record(tmp_path / "blind").folds
 
 
@@ -182,7 +192,7 @@ def test_a_stray_hpc_checkpoint_is_not_resumed_under_slurm(train, tmp_path, monk
         ("trainer.strategy=fastest", "Lightning refuses"),
         ("ckpt_path=absent.ckpt", "no such checkpoint"),
         (f"ckpt_path={FIXTURES / 'weights_v1/module.ckpt'}", "was not written by train.py"),
-        ("engine=lightning lr=1e30", "diverged"),
+        ("engine=lightning lr=1e30 max_folds=1", "diverged"),
     ],
 )
 def test_a_bad_setting_gets_one_line(train, settings, message):

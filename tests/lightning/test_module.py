@@ -31,7 +31,8 @@ from mlcll.training.set_rule import SetRule
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*LeafSpec")
 TABLE = clusters(150)
-X, Y = TABLE.features, TABLE.labels
+X = TABLE.features
+Y = TABLE.labels
 MARKS = Annotation().draw(Y, 0)
 
 
@@ -58,7 +59,8 @@ def joined(loader):
 
 
 def test_a_seed_gives_the_marks_and_folds_of_train_py():
-    data, fold = toy(fold=1, seed=4, validation=0), make_folds(150, 3, 4)[1]
+    data = toy(fold=1, seed=4, validation=0)
+    fold = make_folds(150, 3, 4)[1]
     marks = {row.tobytes(): mask.tolist() for row, mask in zip(X, Annotation().draw(Y, 4), strict=True)}
     inputs, targets = joined(data.train_dataloader())
     assert sorted(map(bytes, inputs)) == sorted(row.tobytes() for row in X[fold.train.rows])
@@ -75,7 +77,8 @@ def test_equal_rows_stay_on_one_side_of_every_split():
 
 def test_scrambling_the_true_labels_of_training_rows_changes_no_weight(monkeypatch):
     monkeypatch.setattr(Annotation, "draw", lambda *_: MARKS)
-    scrambled, rows = Y.copy(), make_folds(150, 3, 0)[0].train.rows
+    scrambled = Y.copy()
+    rows = make_folds(150, 3, 0)[0].train.rows
     scrambled[rows] = np.random.default_rng(0).permutation(Y[rows])
     modules = []
     for labels in (Y, scrambled):
@@ -85,13 +88,15 @@ def test_scrambling_the_true_labels_of_training_rows_changes_no_weight(monkeypat
     assert not torch.equal(weights(modules[0]), weights(network()))
 
 
-def test_the_logged_figures_are_the_formulas_over_all_rows():
-    module, data, run = ComplementaryModule(network(), lr=0.1), toy(), trainer()
+def test_the_logged_metrics_are_the_formulas_over_all_rows():
+    module = ComplementaryModule(network(), lr=0.1)
+    data = toy()
+    run = trainer()
     run.fit(module, data)
-    logged = {name: float(value) for name, value in run.callback_metrics.items()} | run.test(
-        module, data, verbose=False
-    )[0]
-    (held, marks), (unseen, truth) = joined(data.val_dataloader()), joined(data.test_dataloader())
+    logged = {name: float(value) for name, value in run.callback_metrics.items()}
+    logged |= run.test(module, data, verbose=False)[0]
+    held, marks = joined(data.val_dataloader())
+    unseen, truth = joined(data.test_dataloader())
     held, scores = (module.eval()(torch.tensor(rows)).detach() for rows in (held, unseen))
     expected = all_metrics(scores.numpy(), SetRule()(scores.numpy()), truth)
     expected["label_average_precision"] = label_average_precision(scores.numpy(), truth)
@@ -123,7 +128,7 @@ class Crash(Callback):
         ({"monitor": "val/loss", "save_on_train_epoch_end": False}, 0),
     ],
 )
-def test_a_broken_fit_resumes_to_the_weights_of_an_unbroken_one(tmp_path, saving, workers):
+def test_a_broken_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path, saving, workers):
     def fit(*callbacks, **more):
         schedule = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.7)
         module = ComplementaryModule(network(), lr=0.01, optimizer=torch.optim.AdamW, scheduler=schedule)
@@ -148,11 +153,12 @@ class Tilted(nn.Module):
 
 
 def test_a_checkpoint_loads_with_no_pickle(tmp_path):
-    for name, loss in (("ours", CTL(np.float64(0.2))), ("own", Tilted())):
-        module, run = ComplementaryModule(network(), loss, lr=np.float64(0.1), threshold=0.6), trainer(1)
+    for name, loss in (("ours", CTL(np.float64(0.2))), ("users", Tilted())):
+        module = ComplementaryModule(network(), loss, lr=np.float64(0.1), threshold=0.6)
+        run = trainer(1)
         run.fit(module, toy())
         run.save_checkpoint(tmp_path / name)
-        passed = {"loss": Tilted()} if name == "own" else {}
+        passed = {"loss": Tilted()} if name == "users" else {}
         loaded = ComplementaryModule.load_from_checkpoint(tmp_path / name, weights_only=True, **passed)
         assert torch.equal(weights(loaded), weights(module))
         assert (loaded.hparams["threshold"], type(loaded.loss)) == (0.6, type(loss))
@@ -230,7 +236,8 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_kind_of_data_trains(source):
     torch.manual_seed(0)
-    data, run = SOURCES[source](), trainer(8, precision="bf16-mixed" if source == "bf16" else 32)
+    data = SOURCES[source]()
+    run = trainer(8, precision="bf16-mixed" if source == "bf16" else 32)
     module = ComplementaryModule(Keywords(), PBCE() if data.evidence_kind == "answers" else GDF(), lr=0.05)
     run.fit(module, data)
     assert run.test(module, data, verbose=False)[0]["test/average_precision"] > 0.75  # chance is 0.56
@@ -260,14 +267,14 @@ def test_a_mistake_is_named(make, message):
 def test_processes_share_rows_exactly_and_step_together(n_rows, size, processes):
     part = Part(X, np.arange(n_rows))
     scored = [list(Batches(part, size, rank, processes)) for rank in range(processes)]
-    assert sorted(row for own in scored for batch in own for row in batch) == list(range(n_rows))
+    assert sorted(row for batches in scored for batch in batches for row in batch) == list(range(n_rows))
     trained = [list(ShuffledBatches(part, size, rank, processes, 0, lambda: (2, 0))) for rank in range(processes)]
-    assert {row for own in trained for batch in own for row in batch} == set(range(n_rows))
-    assert all(len(batch) for own in trained for batch in own)
-    assert {len(own) for own in scored + trained} == {-(-n_rows // size)}
+    assert {row for batches in trained for batch in batches for row in batch} == set(range(n_rows))
+    assert all(len(batch) for batches in trained for batch in batches)
+    assert {len(batches) for batches in scored + trained} == {-(-n_rows // size)}
 
 
-def test_sigterm_ends_a_fit_with_a_failing_status():
+def test_sigterm_ends_a_run_with_a_failing_status():
     class Stop(Callback):
         def on_train_batch_end(self, *_):
             signal.raise_signal(signal.SIGTERM)
@@ -283,7 +290,7 @@ from helpers import clusters
 from lightning import Trainer
 from mlcll.lightning import ComplementaryDataModule, ComplementaryModule
 
-table, figures = clusters(), []
+table, metrics = clusters(), []
 X, Y = table.features, table.labels
 marks = np.eye(4, dtype=bool)[Y.argmin(1)]
 for more in ({"devices": 2, "strategy": "ddp_fork"}, {"devices": 1}):
@@ -291,16 +298,16 @@ for more in ({"devices": 2, "strategy": "ddp_fork"}, {"devices": 1}):
     module = ComplementaryModule(torch.nn.Linear(8, 4), lr=0.05)
     trainer = Trainer(max_epochs=2, accelerator="cpu", logger=False, enable_checkpointing=False, **more)
     trainer.fit(module, ComplementaryDataModule.from_arrays(X[:73], marks[:73], validation=0.23, batch_size=16))
-    figures.append({name: float(value) for name, value in trainer.callback_metrics.items()})
+    metrics.append({name: float(value) for name, value in trainer.callback_metrics.items()})
     for rows in (33, 1):  # one process has a row more, or the only one
         data = ComplementaryDataModule.from_arrays(X, marks, test=(X[-rows:], Y[-rows:]), batch_size=16)
-        figures[-1] |= {f"{rows} {name}": value for name, value in trainer.test(module, data)[0].items()}
-print("\\n" + json.dumps(figures))
+        metrics[-1] |= {f"{rows} {name}": value for name, value in trainer.test(module, data)[0].items()}
+print("\\n" + json.dumps(metrics))
 """
 
 
 @pytest.mark.slow
-def test_two_processes_give_the_figures_of_one():
+def test_two_processes_give_the_metrics_of_one():
     loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     env = (
         os.environ
@@ -319,12 +326,13 @@ def documented(page):
 def test_the_script_in_the_docs_trains_reloads_and_tests(real, tmp_path, monkeypatch):
     real("yeast")
     monkeypatch.chdir(tmp_path)
-    script, names = documented("lightning.md"), {}
+    script = documented("lightning.md")
+    names = {}
     torch.manual_seed(0)
     exec(script, names)
     assert len(script.splitlines()) <= 15
     assert names["trainer"].current_epoch < 100
-    assert names["figures"]["test/average_precision"] > 0.65
+    assert names["metrics"]["test/average_precision"] > 0.65
 
 
 def test_kept_weights_load_as_the_docs_say(cli, tmp_path, monkeypatch):
@@ -338,7 +346,8 @@ def test_the_fine_tuning_example_trains_a_transformers_network(tmp_path, monkeyp
     transformers = pytest.importorskip("transformers")
     tiny = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1], layer_type="basic")
     transformers.ResNetForImageClassification(tiny).save_pretrained(tmp_path)
-    results, test = [], Trainer.test
+    results = []
+    test = Trainer.test
     monkeypatch.setattr(Trainer, "test", lambda *given: results.extend(test(*given)))
     monkeypatch.setattr(sys, "argv", ["fine_tune.py", f"--backbone={tmp_path}", "--rows=256", "--epochs=2"])
     runpy.run_path(str(EXAMPLES / "fine_tune.py"), run_name="__main__")

@@ -17,7 +17,9 @@ class Ragged(Dataset):
     """Sequences of several lengths, which start with their row's number."""
 
     def __init__(self, labels):
-        self.targets, self._labels, self.reads = labels, labels, 0
+        self.targets = labels
+        self._labels = labels
+        self.reads = 0
 
     def __len__(self):
         return len(self._labels)
@@ -41,7 +43,8 @@ def test_it_keeps_every_label_and_every_test_row_unless_asked():
 
 
 def test_it_collates_validates_on_marks_and_reads_few_items_for_their_labels():
-    train, held = Ragged(TABLE.labels), Ragged(TABLE.labels[:40])
+    train = Ragged(TABLE.labels)
+    held = Ragged(TABLE.labels[:40])
     data = ComplementaryDataModule(Subset(train, range(100)), validation=held, collate_fn=padded, pin_memory=True)
     assert (train.reads, held.reads, data.train_dataloader().pin_memory) == (3, 3, True)
     data.pin_memory = False

@@ -39,7 +39,8 @@ def test_unbiased_estimator_equals_the_enumerated_supervised_risk(loss, positive
 
 
 def test_values_by_hand():
-    f, mask = [0.9, 0.2, 0.1, 0.6], torch.tensor([0, 0, 0, 1])
+    f = [0.9, 0.2, 0.1, 0.6]
+    mask = torch.tensor([0, 0, 0, 1])
     logits = torch.tensor(f, dtype=torch.float64).logit()
     candidates = -math.log(0.9 * 0.2 * 0.1)
     absent = [1 / (1 + math.exp(value - 1)) for value in f]
@@ -69,9 +70,11 @@ def test_stable_with_983_labels_and_extreme_logits(loss, marks):
 
 @every_loss
 def test_works_in_a_plain_training_loop(loss):
-    features, (_, mask) = torch.eye(8), draw(0, (8, 4), 1)
+    features = torch.eye(8)
+    _, mask = draw(0, (8, 4), 1)
     model = torch.nn.Linear(8, 4)
-    optimizer, before = torch.optim.SGD(model.parameters(), lr=0.5), loss(model(features), mask).mean().item()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    before = loss(model(features), mask).mean().item()
     for _ in range(50):
         optimizer.zero_grad()
         loss(model(features), mask).mean().backward()
@@ -91,8 +94,10 @@ def test_a_subclass_with_its_own_forward_does_not_get_the_kernels_formula():
 @pytest.mark.parametrize("name", ["GDF", "BCE", "MAE", "LUW", "CTL", "ComRank", "AN", "WAN", "EM"])
 @given(st.integers(1, 7), st.integers(3, 7), st.integers(0, 99))
 def test_indices_give_what_their_mask_gives(name, n_rows, n_labels, seed):
-    rng, loss = torch.Generator().manual_seed(seed), getattr(mlcll.losses, name)()
-    logits, index = torch.randn(n_rows, n_labels, generator=rng), torch.randint(n_labels, (n_rows,), generator=rng)
+    rng = torch.Generator().manual_seed(seed)
+    loss = getattr(mlcll.losses, name)()
+    logits = torch.randn(n_rows, n_labels, generator=rng)
+    index = torch.randint(n_labels, (n_rows,), generator=rng)
     expected = loss(logits, torch.eye(n_labels)[index])
     for given_as in (index, index[:, None], torch.stack([index, -torch.ones_like(index)], dim=1)):
         assert torch.equal(loss(logits, given_as), expected)

@@ -37,8 +37,11 @@ def test_mlknn_by_hand():
 @given(st.integers(0, 999), st.integers(1, 40))
 def test_the_blocked_sweep_equals_one_column_at_a_time(seed, rank):
     rng = np.random.default_rng(seed)
-    factor, target, root = rng.random((7, rank)), 20 * rng.random((7, rank)), rng.random((rank, rank))
-    expected, curvature = factor.copy(), root.T @ root
+    factor = rng.random((7, rank))
+    target = 20 * rng.random((7, rank))
+    root = rng.random((rank, rank))
+    expected = factor.copy()
+    curvature = root.T @ root
     for k in range(rank):
         expected[:, k] = np.maximum(0, expected[:, k] + (target[:, k] - expected @ curvature[:, k]) / curvature[k, k])
     np.testing.assert_allclose(sweep_columns(factor, target, curvature), expected, atol=1e-9)
@@ -55,7 +58,8 @@ def test_lift_equals_an_exact_svm_on_distances_to_the_blobs_means(monkeypatch):
     # Each side has two distant blobs of 15 rows, so a ratio of 1/15 asks for two centres, and they are the means.
     rng = np.random.default_rng(0)
     blobs = rng.normal(size=(4, 15, 2)) + np.array([[0, 0], [8, 0], [1, 1.5], [8, 2]])[:, None]
-    x, candidate = blobs.reshape(60, 2).astype(np.float32), np.arange(60) < 30
+    x = blobs.reshape(60, 2).astype(np.float32)
+    candidate = np.arange(60) < 30
     distances = cdist(x, blobs.mean(1))
     margins = SVC(kernel="linear", C=0.05).fit(distances, candidate).decision_function(distances)
     targets = np.where(candidate, 31 / 32, 1 / 32)
@@ -71,8 +75,10 @@ def test_lift_equals_an_exact_svm_on_distances_to_the_blobs_means(monkeypatch):
 
 
 def test_fpml_equals_plain_alternation_with_an_exact_lasso(monkeypatch):
-    table, (a1, a2, a3) = marked(clusters(60)), (0.5, 2.0, 3.0)
-    x, b = np.column_stack([table.features, np.ones(60)]), 1.0 - table.mask
+    table = marked(clusters(60))
+    a1, a2, a3 = (0.5, 2.0, 3.0)
+    x = np.column_stack([table.features, np.ones(60)])
+    b = 1.0 - table.mask
     rng = generator(0, "fpml")
     g, s = (rng.random(shape, dtype=np.float32).astype(float) for shape in ((60, 4), (4, 4)))
 
@@ -99,7 +105,8 @@ def test_fpml_equals_plain_alternation_with_an_exact_lasso(monkeypatch):
 @pytest.mark.parametrize(("gamma", "beta", "eta"), [(0.01, 0.1, 1.0), (0.5, 0.3, 2.0)])
 def test_pml_lrs_reaches_the_minimum_that_autograd_finds(gamma, beta, eta):
     table = marked(clusters(40))
-    x, b = torch.tensor(table.features).double(), torch.tensor(1.0 - table.mask)
+    x = torch.tensor(table.features).double()
+    b = torch.tensor(1.0 - table.mask)
     p, w, intercept = (start.requires_grad_() for start in (b.clone(), 0.01 * x[:4].T.contiguous(), b.mean(0)))
     for rounding in (1e-2, 1e-3, 1e-4):  # of the kinks, so that L-BFGS applies
 
@@ -128,7 +135,8 @@ def test_pml_lrs_starts_its_search_where_the_weights_vanish(beta, count):
 
 
 def test_pml_lrs_chooses_an_eta_that_resists_many_useless_features():
-    table, rng = clusters(1500), np.random.default_rng(0)
+    table = clusters(1500)
+    rng = np.random.default_rng(0)
     x = np.hstack([table.features, rng.normal(0, 0.3, size=(1500, 400))], dtype=np.float32)
     training = EvidenceTable.of_marks(x[:1000], Annotation().draw(table.labels[:1000], 0))
     scores = np.array([method.fit(training, 0).scores(x[1000:]) for method in (PMLLRS(), PMLLRS(eta=1))])
@@ -137,7 +145,8 @@ def test_pml_lrs_chooses_an_eta_that_resists_many_useless_features():
 
 
 def test_pml_lrs_loses_nothing_by_putting_its_dual_off(monkeypatch):
-    table, shrunk = marked(clusters(3000, n_labels=8), count=4), []
+    table = marked(clusters(3000, n_labels=8), count=4)
+    shrunk = []
 
     def counted(matrix, amount):
         shrunk.append(len(matrix) == 3000)

@@ -21,7 +21,8 @@ def quick(name, epochs=3):
 
 @every_method
 def test_learns_from_dense_and_sparse_features_alike(name):
-    table, test = marked(clusters(600), count=2), clusters(200, seed=1)
+    table = marked(clusters(600), count=2)
+    test = clusters(200, seed=1)
     mask = table.mask & (np.arange(600) % 7 > 0)[:, None]  # some rows have no mark
     precisions = []
     for store in (np.asarray, lambda x: as_matrix(sparse.csr_array(x))):
@@ -35,7 +36,8 @@ def test_learns_from_dense_and_sparse_features_alike(name):
 
 @every_method
 def test_nothing_in_the_test_fold_changes_the_model(name):
-    table, other = marked(clusters(120)), marked(clusters(120, seed=9), seed=9)
+    table = marked(clusters(120))
+    other = marked(clusters(120, seed=9), seed=9)
     folds = make_folds(120, 3, 0)
     in_test = np.isin(np.arange(120), folds[0].test)[:, None]
     swapped = EvidenceTable.of_marks(

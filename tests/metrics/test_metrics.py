@@ -27,10 +27,11 @@ def test_metrics_equal_scikit_learn_with_ties(drawn):
     ours = formulas.all_metrics(stack, stack > 0, truth)
     keep = truth.any(1) & ~truth.all(1)
     for member, scores in enumerate(stack):
-        y, s = truth[keep], scores[keep]
+        y = truth[keep]
+        s = scores[keep]
         expected = {
             "hamming_loss": reference.hamming_loss(truth, scores > 0),
-            "one_error": np.mean([not row[own == own.max()].all() for row, own in zip(y, s, strict=True)]),
+            "one_error": np.mean([not labels[row == row.max()].all() for labels, row in zip(y, s, strict=True)]),
             "coverage": (reference.coverage_error(y, s) - 1) / y.shape[1],
             "ranking_loss": reference.label_ranking_loss(y, s),
             "average_precision": reference.label_ranking_average_precision_score(y, s),
@@ -75,16 +76,17 @@ def test_mark_exposure_by_hand():
 
 def test_a_collection_may_share_states_whose_first_batch_agrees():
     collection = MetricCollection([mlcll.metrics.OneError(), mlcll.metrics.RankingLoss(), mlcll.metrics.Coverage()])
-    scores, truth = np.array([[3.0, 2, 1, 0], [0, 3, 2, 1], [2, 3, 1, 0]]), np.eye(4, dtype=bool)[[0, 0, 0]]
+    scores = np.array([[3.0, 2, 1, 0], [0, 3, 2, 1], [2, 3, 1, 0]])
+    truth = np.eye(4, dtype=bool)[[0, 0, 0]]
     for row in range(3):  # the first row is perfect, so all three start at zero
         collection.update(torch.tensor(scores[[row]]), torch.tensor(truth[[row]]))
-    figures = {name: float(value) for name, value in collection.compute().items()}
-    assert figures == pytest.approx({"OneError": 2 / 3, "RankingLoss": 4 / 9, "Coverage": 1 / 3})
+    values = {name: float(value) for name, value in collection.compute().items()}
+    assert values == pytest.approx({"OneError": 2 / 3, "RankingLoss": 4 / 9, "Coverage": 1 / 3})
 
 
 @pytest.mark.parametrize("name", mlcll.metrics.__all__)
 def test_no_state_is_float64_which_mps_lacks(name):
     metric = getattr(mlcll.metrics, name)()
     metric.update(torch.eye(3), torch.eye(3))
-    states = (own[0] if isinstance(own, list) else own for own in metric.metric_state.values())
+    states = (state[0] if isinstance(state, list) else state for state in metric.metric_state.values())
     assert {state.dtype for state in states} <= {torch.int64, torch.float32}

@@ -120,8 +120,9 @@ def as_on_a_device(monkeypatch):
 
 
 def operations_of_an_epoch(table, settings, folds, members):
-    data = StackDataModule(table, [fold.train for fold in folds], batch_size=64)
-    stack, recorder = StackModule(data, members, settings).to("meta"), recorder_of(folds, members)
+    data = StackDataModule(table, [fold.train for fold in folds], batch_size=100)
+    stack = StackModule(data, members, settings).to("meta")
+    recorder = recorder_of(folds, members)
     data.device = torch.device("meta")
     stack.configure_optimizers()
     for _ in range(2):  # the first also puts the table on the device
@@ -134,9 +135,10 @@ def operations_of_an_epoch(table, settings, folds, members):
 @both_tables
 @all_variants
 def test_an_epoch_takes_the_same_operations_for_4_and_120_models_and_reads_nothing(table, settings):
-    few, many = (operations_of_an_epoch(table, settings, *own) for own in ((FOLDS[:1], grid([0.1])), (FOLDS, grid())))
+    few = operations_of_an_epoch(table, settings, FOLDS[:1], grid([0.1]))
+    many = operations_of_an_epoch(table, settings, FOLDS, grid())
     # A view launches nothing.
-    work = [Counter(call[0] for call in own.calls if not call[0].is_view) for own in (few, many)]
+    work = [Counter(call[0] for call in epoch.calls if not call[0].is_view) for epoch in (few, many)]
     assert work[0] == work[1]
     assert work[0].total() > 100
     assert few.reads == many.reads == []
@@ -165,7 +167,7 @@ def test_a_capture_that_fails_or_differs_leaves_plain_steps_and_one_message(spoi
     as_on_a_device(spoil)
     with pytest.warns(MlcllWarning, match=cause) as caught:
         assert_alike(outcome(DENSE, SETTINGS), expected)
-    assert sum(issubclass(own.category, MlcllWarning) for own in caught) == 1
+    assert sum(issubclass(warning.category, MlcllWarning) for warning in caught) == 1
 
 
 @pytest.mark.filterwarnings("error::mlcll.MlcllWarning")
@@ -188,7 +190,8 @@ def test_code_that_may_change_between_steps_is_not_captured(loss, as_on_a_device
 @all_variants
 @pytest.mark.filterwarnings("error::mlcll.MlcllWarning")
 def test_cuda_graphs_give_the_weights_and_curves_of_the_cpu(table, settings, monkeypatch):
-    replays, replay = [], CapturedSteps._replay
+    replays = []
+    replay = CapturedSteps._replay
     monkeypatch.setattr(CapturedSteps, "_replay", lambda *given: replays.append(replay(*given)))
     assert_alike(outcome(table, dataclasses.replace(settings, hardware=Hardware("gpu"))), outcome(table, settings))
     assert len(replays) == 5 * settings.epochs
@@ -198,7 +201,8 @@ def test_cuda_graphs_give_the_weights_and_curves_of_the_cpu(table, settings, mon
 @both_tables
 def test_an_epochs_training_never_waits_for_the_gpu(table):
     data = StackDataModule(table, [fold.train for fold in FOLDS], batch_size=64)
-    stack, recorder = StackModule(data, grid(), SETTINGS).cuda(), recorder_of(FOLDS, grid())
+    stack = StackModule(data, grid(), SETTINGS).cuda()
+    recorder = recorder_of(FOLDS, grid())
     data.device = torch.device("cuda")
     stack.configure_optimizers()
     try:

@@ -22,7 +22,8 @@ from mlcll.training.targets import answer_shares
 from mlcll.validation.crossfit import out_of_fold
 
 TRUTH = clusters(600)
-MARKED, FOLDS = marked(TRUTH), make_folds(600, 3, 0)
+MARKED = marked(TRUTH)
+FOLDS = make_folds(600, 3, 0)
 SETTINGS = TrainingSettings(rates=[1e-9, 0.05], batch_size=32, epochs=4, hardware=Hardware("cpu"))
 
 
@@ -40,7 +41,8 @@ class Notes:
         pass
 
     def observe(self, group, members, epoch, loss, logits):
-        self.logits[group, members, epoch], self.losses[group, members, epoch] = logits, loss
+        self.logits[group, members, epoch] = logits
+        self.losses[group, members, epoch] = loss
 
 
 def answered():
@@ -80,15 +82,18 @@ def test_answers_are_judged_by_log_loss_with_disagreement_audits_and_offers():
 def test_methods_trained_together_get_the_models_and_curves_that_they_get_alone(memory_gib):
     settings = dataclasses.replace(SETTINGS, hardware=Hardware("cpu", memory_gib=memory_gib))
     methods = [GradientMethod(BCE(), SetRule("raw", 0.1), settings), GradientMethod(LUW(), SetRule(), settings)]
-    together, notes = SharedStack(methods), Notes(4)
+    together = SharedStack(methods)
+    notes = Notes(4)
     fitted = list(out_of_fold(together, MARKED, FOLDS, notes))
     for index, method in enumerate(methods):
-        alone = out_of_fold(dataclasses.replace(method, settings=SETTINGS), MARKED, FOLDS, own := Notes())
+        notes_alone = Notes()
+        members = slice(2 * index, 2 * index + 2)
+        alone = out_of_fold(dataclasses.replace(method, settings=SETTINGS), MARKED, FOLDS, notes_alone)
         for (scorers, all_scores), (scorer, scores) in zip(fitted, alone, strict=True):
             assert (scorers.each[index].rate, scorers.each[index].rule) == (scorer.rate, scorer.rule)
             np.testing.assert_allclose(all_scores[index], scores, atol=1e-5)
-        np.testing.assert_allclose(notes.logits[:, 2 * index : 2 * index + 2], own.logits, atol=1e-5, equal_nan=False)
-        np.testing.assert_allclose(notes.losses[:, 2 * index : 2 * index + 2], own.losses, atol=1e-5, equal_nan=False)
+        np.testing.assert_allclose(notes.logits[:, members], notes_alone.logits, atol=1e-5, equal_nan=False)
+        np.testing.assert_allclose(notes.losses[:, members], notes_alone.losses, atol=1e-5, equal_nan=False)
 
 
 def test_only_like_methods_share_a_stack():
@@ -101,7 +106,8 @@ def test_only_like_methods_share_a_stack():
 
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=60))
 def test_equal_rows_are_held_out_together_where_enough_rows_differ(values):
-    fold, copies = TrainingRows(np.arange(len(values)), 0), np.array([values.index(value) for value in values])
+    fold = TrainingRows(np.arange(len(values)), 0)
+    copies = np.array([values.index(value) for value in values])
     inner, held = hold_out(fold, copies)
     assert sorted([*inner.rows, *held]) == list(fold.rows)
     assert min(len(inner.rows), len(held)) > 0
@@ -117,7 +123,8 @@ def test_without_repeats_the_held_out_rows_are_the_released_draw():
 def test_repeated_noise_does_not_favour_the_rate_that_memorises():
     rng = np.random.default_rng(0)
     noise = EvidenceTable(rng.normal(size=(200, 400)).astype(np.float32), MARKED.evidence.take(np.arange(200)))
-    thrice, method = noise.take(np.tile(np.arange(200), 3)), GradientMethod(GDF(), SetRule(), SETTINGS)
+    thrice = noise.take(np.tile(np.arange(200), 3))
+    method = GradientMethod(GDF(), SetRule(), SETTINGS)
     folds = [TrainingRows(np.arange(600), seed) for seed in range(12)]
     leaky = dataclasses.replace(method, group_repeats=False)
     assert {scorer.rate for scorer in leaky.fit_folds(thrice, folds)} == {0.05}
@@ -136,10 +143,11 @@ def choosing(signs, settings):
 def test_a_setting_of_the_loss_is_chosen_by_held_out_marks_and_stored():
     chooser = choosing([-1, 1, 0], SETTINGS)
     expected = out_of_fold(GradientMethod(signed(1), SetRule(), SETTINGS), MARKED, FOLDS, plain := Notes())
-    for (scorer, scores), (_, best) in zip(out_of_fold(chooser, MARKED, FOLDS, own := Notes()), expected, strict=True):
+    notes = Notes()
+    for (scorer, scores), (_, best) in zip(out_of_fold(chooser, MARKED, FOLDS, notes), expected, strict=True):
         assert dict(restore(flatten(scorer, arrays := {}), arrays).tuned) == {"sign": 1}
         np.testing.assert_allclose(scores, best, atol=1e-5)
-    np.testing.assert_allclose(own.logits, plain.logits, atol=1e-5, equal_nan=False)
+    np.testing.assert_allclose(notes.logits, plain.logits, atol=1e-5, equal_nan=False)
 
 
 def test_folds_that_choose_differently_each_get_their_own_winner():

@@ -91,7 +91,9 @@ def test_a_finished_stack_is_freed_without_the_garbage_collector(closed_form):
         for _ in range(2):
             fit(GDF(), closed_form=closed_form)
         assert not [
-            own for own in gc.get_objects() if issubclass(type(own), StackModule | StackDataModule | StackOptimizer)
+            alive
+            for alive in gc.get_objects()
+            if issubclass(type(alive), StackModule | StackDataModule | StackOptimizer)
         ]
     finally:
         gc.enable()

@@ -29,12 +29,15 @@ from mlcll.training.settings import Hardware, OptimizerSettings, TrainingSetting
 MARK_LOSSES = [BCE(), MAE(), GDF(), LUW(), ComRank(), CTL(0.6)]
 SETTINGS = TrainingSettings(epochs=3, optimizer=OptimizerSettings(milestones=(2,)), hardware=Hardware("cpu"))
 PLAIN = Hardware("cpu", precision=64, closed_form=False)
-TABLE, ROWS = marked(clusters(200)), [TrainingRows(np.arange(200), seed) for seed in range(4)]
+TABLE = marked(clusters(200))
+ROWS = [TrainingRows(np.arange(200), seed) for seed in range(4)]
 
 
 class Notes:
     def __init__(self, rows):
-        self.rows, self.seen, self.threads = rows, {}, set()
+        self.rows = rows
+        self.seen = {}
+        self.threads = set()
 
     def publish(self):
         pass
@@ -87,7 +90,8 @@ def test_the_kernel_trains_and_reports_like_autograd(
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_loss_of_the_whole_batch_trains_in_the_kernel_like_autograd(form):
     table = EvidenceTable(as_matrix(form(TABLE.features)), Evidence.of(named=TABLE.mask))
-    members, settings = [Member(AN(), 0.1), Member(EPR(1.2), 0.5)], dataclasses.replace(SETTINGS, batch_size=150)
+    members = [Member(AN(), 0.1), Member(EPR(1.2), 0.5)]
+    settings = dataclasses.replace(SETTINGS, batch_size=150)
     assert can_fuse(members, settings, 4)
     ours, plain = (Notes([np.arange(5, 72)]) for _ in range(2))
     expected = weights(table, ROWS[:1], members, dataclasses.replace(settings, hardware=PLAIN), plain)
@@ -98,7 +102,8 @@ def test_a_loss_of_the_whole_batch_trains_in_the_kernel_like_autograd(form):
 def test_a_weight_that_waits_for_thousands_of_steps_decays_as_if_it_had_taken_them():
     table = marked(clusters(2200))
     rare = sparse.csr_array(([1.0], ([17], [0])), shape=(2200, 2))
-    table, group = dataclasses.replace(table, features=as_matrix(rare)), [TrainingRows(np.arange(2200), 0)]
+    table = dataclasses.replace(table, features=as_matrix(rare))
+    group = [TrainingRows(np.arange(2200), 0)]
     settings = dataclasses.replace(SETTINGS, batch_size=1, epochs=1, weight_decay=0.005)
     expected = weights(
         table, group, [Member(GDF(), 0.01)], dataclasses.replace(settings, hardware=Hardware("cpu", precision=64))
@@ -108,7 +113,8 @@ def test_a_weight_that_waits_for_thousands_of_steps_decays_as_if_it_had_taken_th
 
 def test_threads_change_no_bit_and_small_work_gets_none(monkeypatch):
     monkeypatch.setattr(fused, "allowed_threads", lambda: 3)
-    members, results = [Member(GDF(), 0.1)], []
+    members = [Member(GDF(), 0.1)]
+    results = []
     for worthy, on_this_thread in ((fused._THREAD_WORTHY, True), (0, False)):
         monkeypatch.setattr(fused, "_THREAD_WORTHY", worthy)
         results.append(weights(TABLE, ROWS, members, SETTINGS, notes := Notes([np.arange(9)] * 4)))
@@ -131,7 +137,7 @@ def test_editing_a_loss_changes_training(monkeypatch):
     edited = weights(TABLE, ROWS[:1], [Member(GDF(), 0.1)], dataclasses.replace(SETTINGS, weight_decay=0))
     np.testing.assert_allclose(edited, doubled, atol=1e-5)
     monkeypatch.setattr(GDF, "forward", lambda self, logits, mask: 1 + original(self, logits, mask))
-    assert not has_formula(GDF(), 4)  # the same slopes, but another curve
+    assert not has_formula(GDF(), 4)  # the same gradient, but another curve
     monkeypatch.setattr(GDF, "forward", lambda self, logits, mask: original(self, logits, mask).roll(1))
     assert not has_formula(GDF(), 4)  # the same mean too, but another row's value
 
@@ -167,11 +173,15 @@ def test_a_diverged_member_is_noticed_and_harms_no_other(form):
 @example(seed=0, shape=(33, 14), scale=1, shift=0, tied=True, share=0.5, rule="minmax", threshold=0.8)
 @example(seed=0, shape=(33, 14), scale=1, shift=0, tied=False, share=0.1, rule="sigmoid", threshold=0.5)
 def test_the_curves_equal_the_metrics_formulas(seed, shape, scale, shift, tied, share, rule, threshold):
-    rng, set_rule, finished = np.random.default_rng(seed), SetRule(rule, threshold), []
-    draws, truth = rng.normal(size=(3, *shape)), rng.random(shape) < share
+    rng = np.random.default_rng(seed)
+    set_rule = SetRule(rule, threshold)
+    finished = []
+    draws = rng.normal(size=(3, *shape))
+    truth = rng.random(shape) < share
     logits = (shift + scale * (draws.round() if tied else draws)).astype(np.float32)
     logits[1, -1, -1] = rng.choice([np.nan, np.inf, -np.inf])
-    losses, rows = np.array([5.0, 6.0, 7.0]), [np.arange(shape[0])]
+    losses = np.array([5.0, 6.0, 7.0])
+    rows = [np.arange(shape[0])]
     recorder = CurveRecorder(
         truth, rows, [set_rule] * 3, 2, lambda member, epochs, _: finished.append((member, *epochs))
     )
@@ -179,7 +189,7 @@ def test_the_curves_equal_the_metrics_formulas(seed, shape, scale, shift, tied, 
     recorder.observe(0, slice(0, 3), 1, losses, logits.astype(float))
     recorder.publish(), recorder.publish()
     expected = [[5, 7], *all_metrics(logits[::2], set_rule(logits[::2]), truth).values()]
-    means = [label_average_precision(own, truth) for own in logits[::2]]
+    means = [label_average_precision(scores, truth) for scores in logits[::2]]
     expected.append([np.nan if mean is None else mean for mean in means])
     for epoch in range(2):
         np.testing.assert_allclose(recorder.values[:, ::2, 0, epoch], expected, atol=1e-6)
@@ -196,9 +206,9 @@ def test_compiled_code_is_cached_outside_a_package_that_cannot_be_written(tmp_pa
     (package / "one.py").write_text("from compiling import compiled\n@compiled\ndef one():\n    return 1\n")
 
     def cache_hits(home):
-        own = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
+        variables = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
         code = "from one import one; print(one() * sum(one.stats.cache_hits.values()))"
-        return int(python("-c", code, cwd=package, env=os.environ | own).stdout)
+        return int(python("-c", code, cwd=package, env=os.environ | variables).stdout)
 
     assert [cache_hits(tmp_path / "home"), cache_hits(tmp_path / "home")] == [0, 1]
     (package / "callee.py").write_text("# an edit to any file of the kernel outdates the cache")
@@ -230,7 +240,7 @@ def test_a_damaged_or_unwritable_cache_of_compiled_code_is_no_fault(tmp_path, mo
         return sum(function.stats.cache_hits.values())
 
     monkeypatch.setattr("numba.config.CACHE_DIR", "")
-    (source := tmp_path / "own.py").write_text("def twice(x):\n    return 2 * x\n")
+    (source := tmp_path / "twice.py").write_text("def twice(x):\n    return 2 * x\n")
     assert (fresh(), fresh()) == (0, 1)
     (path,) = tmp_path.rglob("*.nbc" if harm == "code" else "*.nbi")
     path.write_bytes(path.read_bytes()[:40])

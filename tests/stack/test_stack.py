@@ -56,7 +56,8 @@ def plain_fit(table, group, member, settings):
     else:
         optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, **options)
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, settings.optimizer.milestones, 0.1)
-    features, mask = torch.tensor(dense(table.features)).double(), torch.tensor(table.mask)
+    features = torch.tensor(dense(table.features)).double()
+    mask = torch.tensor(table.mask)
     shuffler = generator(group.seed, "batches")
     for _ in range(settings.epochs):
         for rows in torch.tensor(shuffler.permutation(group.rows)).split(settings.batch_size):
@@ -92,7 +93,8 @@ def test_each_member_equals_a_plain_torch_fit(table, settings):
 @both_tables
 @pytest.mark.parametrize("module", [StackModule, MixupModule, TransitionModule])
 def test_a_memory_budget_splits_the_stack_and_changes_nothing(table, module):
-    tight, members = changed(memory_gib=1e-9), MEMBERS[4:6]
+    tight = changed(memory_gib=1e-9)
+    members = MEMBERS[4:6]
     assert len(split_stack(table, 3, 2, SETTINGS)) == 1
     assert len(split_stack(table, 3, 2, tight)) == 6
     whole, parts = (trained(table, GROUPS, members, settings, module) for settings in (SETTINGS, tight))
@@ -125,7 +127,7 @@ def test_a_loss_that_reduces_is_refused():
 
 def test_the_gpu_gather_equals_the_cpu_gather():
     tables = (ResidentTable(SPARSE, torch.device("cpu"), torch.float64, is_host) for is_host in (False, True))
-    ours, expected = (own.batch(next(own.divided([group.rows for group in GROUPS], 99))).inputs for own in tables)
+    ours, expected = (table.batch(next(table.divided([group.rows for group in GROUPS], 99))).inputs for table in tables)
     weight = torch.rand(3, 9, 2, 5, dtype=torch.float64)
     torch.testing.assert_close(ours.times(weight), logits := expected.times(weight))
     torch.testing.assert_close(ours.transposed_times(logits), expected.transposed_times(logits))
@@ -136,7 +138,7 @@ def test_the_gpu_gather_equals_the_cpu_gather():
 @pytest.mark.parametrize("settings", [SETTINGS, dataclasses.replace(SETTINGS, hidden=(6,))], ids=["linear", "mlp"])
 def test_a_step_stays_on_the_device_and_never_reads_from_it(table, module_type, settings):
     # Meta tensors hold no values: .item(), a copy to the host or a data-dependent shape raises.
-    data = StackDataModule(table, GROUPS, 16, precision=64)
+    data = StackDataModule(table, GROUPS, 48, precision=64)  # two steps, with padding and a group that sits out
     module = module_type(data, MEMBERS, settings).double().to("meta")
     data.device = torch.device("meta")
     module.configure_optimizers()
@@ -150,12 +152,15 @@ def test_nmcb_objective_follows_its_definition(table, monkeypatch):
     monkeypatch.setattr(MixupModule, "current_epoch", 50)
     data = StackDataModule(table, GROUPS[:1], precision=64)
     data.setup("fit")
-    module, rows = MixupModule(data, [Member(GDF(), 0.1)], SETTINGS).double(), np.arange(10)
+    module = MixupModule(data, [Member(GDF(), 0.1)], SETTINGS).double()
+    rows = np.arange(10)
     batch = next(data.in_batches([rows], 10))
     (t,), (partner,) = module.draw_mixing(batch)
-    x, b = torch.tensor(dense(table.features)[:81]).double(), torch.tensor(~table.mask[rows]).double()
+    x = torch.tensor(dense(table.features)[:81]).double()
+    b = torch.tensor(~table.mask[rows]).double()
     u = ((x - x.amin(0)) / (x.amax(0) - x.amin(0)))[rows]
-    w, a = module.network.layers[0][0, :, 0], module.label_map[0, :, 0]
+    w = module.network.layers[0][0, :, 0]
+    a = module.label_map[0, :, 0]
     gap = ((t * u + (1 - t) * u[partner]) @ w[:-1] + w[-1]).sigmoid() - (
         (t * b + (1 - t) * b[partner]) @ a[:-1] + a[-1]
     ).sigmoid()
@@ -164,8 +169,10 @@ def test_nmcb_objective_follows_its_definition(table, monkeypatch):
 
 
 def test_mlcl_transition_follows_its_definition_under_uneven_marks():
-    table, member = marked(clusters(90, n_labels=5), favour=5), Member(_mark_cross_entropy, 0.5)
-    x, mask = np.c_[table.features, np.ones(90)][GROUPS[1].rows], table.mask[GROUPS[1].rows]
+    table = marked(clusters(90, n_labels=5), favour=5)
+    member = Member(_mark_cross_entropy, 0.5)
+    x = np.c_[table.features, np.ones(90)][GROUPS[1].rows]
+    mask = table.mask[GROUPS[1].rows]
     each_epoch = [plain_fit(table, GROUPS[1], member, dataclasses.replace(SETTINGS, epochs=n))[0] for n in (1, 2, 3, 4)]
     hits = [mask[np.arange(40), (x @ weight).argmax(1)].sum() for weight in each_epoch]
     assert np.argmax(hits) < 3, "the best epoch must not be the last, or keeping it goes untested"
@@ -185,7 +192,8 @@ def test_mlcl_transition_follows_its_definition_under_uneven_marks():
 
 @both_tables
 def test_an_epoch_holds_each_of_a_groups_rows_once_with_its_own_marks(table):
-    data, identity = StackDataModule(table, GROUPS, 16, precision=64), torch.eye(9).double()[:, None].repeat(3, 1, 1, 1)
+    data = StackDataModule(table, GROUPS, 16, precision=64)
+    identity = torch.eye(9).double()[:, None].repeat(3, 1, 1, 1)
     epochs = []
     for _ in range(2):
         batches = map(data.resident.batch, data.epoch())
