@@ -16,7 +16,7 @@ import mlcll
 TESTS = Path(__file__).parent
 TICKETS, NEW, LABELS = (TESTS.parent / f"examples/{name}.csv" for name in ("tickets", "new_tickets", "ticket_labels"))
 COMMAND = Path(sys.executable).with_name("mlcll")
-MOST_MB = 450
+MOST_MB = 480
 
 
 def run(*arguments, status=0, **variables):

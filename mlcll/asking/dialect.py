@@ -1,4 +1,4 @@
-"""The optional fields of a request, on which "OpenAI-compatible" servers disagree. docs/sources.md lists how."""
+"""The optional fields of a request, on which "OpenAI-compatible" servers disagree. See docs/language-models.md."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Telling rejected suggestions from marks that fall evenly, by the marks alone. docs/evidence.md has the method.
+"""Telling rejected suggestions from marks that fall evenly, by the marks alone. docs/checks.md has the method.
 
 Even marks spread over all the labels that a row lacks, so features show only where they do not fall. A suggester's
 wrong guesses are functions of the features, so these show where they do fall.

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import zipfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -172,6 +173,22 @@ def test_a_workbook_reads_as_it_looks(tmp_path):
         (4, ["2", "2024-01-31 09:30:00", "a\r\nb"]),
         (5, ["3", "0.25", "c"]),
     ]
+
+
+def test_an_opendocument_workbook_is_read(tmp_path):
+    prefix = "urn:oasis:names:tc:opendocument:xmlns"
+    spaces = " ".join(f'xmlns:{name}="{prefix}:{name}:1.0"' for name in ("office", "table", "text"))
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in ("xn", "ab"))
+    body = f'<office:spreadsheet><table:table table:name="Sheet1">{rows}</table:table></office:spreadsheet>'
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", f'<manifest:manifest xmlns:manifest="{prefix}:manifest:1.0"/>')
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body>{body}</office:body></office:document-content>",
+        )
+    assert list(open_sheet(tmp_path / "t.ods", ["n"]).rows()) == [(2, ["a", "b"])]
 
 
 def test_a_workbooks_numbers_and_numbers_typed_as_text_keep_their_own_decimal_signs(tmp_path):

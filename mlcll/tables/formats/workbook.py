@@ -23,6 +23,8 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _MOST_EMPTY_CELLS = 2_000_000
 _EMPTY_TO_FILLED = 200
 
+_Range = tuple[tuple[int, int], tuple[int, int]]  # the row and column of the first cell, and of the last
+
 
 def _sheet_xml(content: bytes, name: str) -> bytes:
     """Return a worksheet's XML, or no bytes unless the workbook is .xlsx."""
@@ -70,12 +72,23 @@ def _formulas_without_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
         yield int(line), _column_number(letters) - 1, f"cell {(letters + line).decode()} {cause}"
 
 
-def _values(sheet: Any) -> list[list[Any]]:
+def _sheet_and_merges(book: Any, name: str) -> tuple[Any, list[_Range]]:
+    """Return a worksheet and its merged ranges, which calamine cannot read from OpenDocument."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
+    return sheet, sheet.merged_cell_ranges
+
+
+def _values(sheet: Any, merged_ranges: list[_Range]) -> list[list[Any]]:
     rows = sheet.to_python(skip_empty_area=False)
     # A merged cell belongs to every row that it spans, unless that row is only there to make another taller.
     merges = [
         (rows[top][column], row, column)
-        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ()
+        for (top, column), (bottom, _) in merged_ranges
         for row in rows[top + 1 : bottom + 1]
         if column < len(row) and any(value != "" for value in row)
     ]
@@ -102,9 +115,9 @@ def grids(file: InputFile) -> Iterator[RawRows]:
                 # calamine makes room for every cell up to the farthest, so where it can be, that is looked up first.
                 xml = _sheet_xml(content, about.name)
                 _refuse_stray_cells(file, *_extent(xml))
-                sheet = book.get_sheet_by_name(about.name)
+                sheet, merged_ranges = _sheet_and_merges(book, about.name)
                 _refuse_stray_cells(file, sheet.total_height + 1, sheet.total_width + 1, len(content))
-                values = _values(sheet)
+                values = _values(sheet, merged_ranges)
                 unreadable = list(_formulas_without_values(xml))
                 yield RawRows(partial(_rows, values), unreadable=unreadable, is_separate=True)
     except MlcllError:
