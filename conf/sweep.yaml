@@ -17,9 +17,9 @@ datasets: [digits]
 methods: [bce, mae, gdf, luw]
 seeds: [0]
 annotations: [] # names, or settings laid over `annotation`: [top15,questions,{noise:0.5}]
-settings: {} # per method, each value a column: +settings.mlknn.k=[5,10]
-ceiling: true # also run the oracle `supervised`
-force: false
+settings: {} # by method; each value gets a column in the report: +settings.mlknn.k=[5,10]
+ceiling: true # also run `supervised`, which is given the true labels
+force: false # run finished jobs again
 threads: null # per job; null shares the cores among the processes
 gpus: null # such as [0,1]; null takes all visible ones
 output_dir: outputs/sweep

@@ -1,4 +1,4 @@
-# Partial multi-label: the true labels and `count` false ones are candidates, and the rest are marks.
+# Partial multi-label learning: the true labels and `count` false ones are candidates, and the rest are complementary.
 name: candidates
 kind: candidates
 labels: null

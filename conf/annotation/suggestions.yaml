@@ -1,3 +1,3 @@
-# Near misses: a weak tagger's best wrong guess is the mark.
+# Near misses: a row's complementary label is the wrong label that a weak tagger scores highest.
 name: suggestions
 kind: suggestions

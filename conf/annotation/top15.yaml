@@ -1,1 +1,2 @@
-# The defaults, from mlcll.datasets.annotation.Annotation.
+# One complementary label a row, among the 15 commonest labels.
+# These are the defaults, from mlcll.datasets.annotation.Annotation.

@@ -3,6 +3,6 @@ model_checkpoint:
   _target_: lightning.pytorch.callbacks.ModelCheckpoint
   monitor: val/mark_rank
   mode: min
-  dirpath: null # each fit's own folder
+  dirpath: null # null gives each training run a separate folder
   filename: best # Lightning's usual names hold "=", which Hydra's grammar refuses
   enable_version_counter: false

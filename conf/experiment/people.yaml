@@ -1,5 +1,5 @@
 # @package _global_
-# Marks that err as people's do, with no noise declared to any method.
+# Simulated complementary labels that err as people's do. No method is told about the noise.
 defaults:
   - override /annotation: people
 

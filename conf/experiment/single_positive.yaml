@@ -1,5 +1,5 @@
 # @package _global_
-# One true label a row, beside the figures in CRISP's paper. Each loss tunes its own setting on held-out named labels.
+# One true label a row, to compare with the results in CRISP's paper. Each loss tunes its own setting on held-out named labels.
 defaults:
   - override /annotation: single_positive
 

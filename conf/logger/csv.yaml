@@ -1,4 +1,4 @@
 csv:
   _target_: lightning.pytorch.loggers.CSVLogger
-  save_dir: null # each fit's own folder
+  save_dir: null # null gives each training run a separate folder
   name: csv

@@ -1,4 +1,4 @@
 _target_: mlcll.losses.pbce.PBCE
-# Its sigmoids estimate the chance of a yes.
+# Its sigmoids estimate the probability of a yes.
 rule: sigmoid
 threshold: 0.5

@@ -1,3 +1,3 @@
-# Always trained by Adam at a constant rate, with its own weight decay.
+# Always trained by Adam at a constant learning rate, with its own weight decay.
 _target_: mlcll.methods.mlcl.mlcl
 trained: true

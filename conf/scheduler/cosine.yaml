@@ -1,2 +1,2 @@
-# The rate falls along half a cosine, to 0 after the last epoch.
+# The learning rate falls along half a cosine, to 0 after the last epoch.
 name: cosine

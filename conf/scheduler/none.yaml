@@ -1,2 +1,2 @@
-# A constant rate.
+# A constant learning rate.
 name: none

@@ -29,9 +29,23 @@ from mlcll.experiment.config import default_settings
 from mlcll.training.settings import OptimizerSettings
 
 _FLAGS_WITH_A_VALUE = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn")
+# The keys of these groups are checked against a signature or a dataclass, so Hydra need not know them.
+_OPEN_GROUPS = (
+    "loss",
+    "method",
+    "choose",
+    "settings",
+    "trainer",
+    "model",
+    "optimizer",
+    "scheduler",
+    "annotation",
+    "logger",
+)
 
 
 def _one_line(error: Exception, program: str = "sweep") -> str:
+    """Return one of Hydra's errors as a single line that says what to change."""
     if unknown := re.match(r"Could not override '([^']+)'\.\s+(To append|No match)", str(error)):
         siblings = [f"dataset.{name}" for name in ("path", *vars(FileOptions()))]
         if unknown[1] in siblings:
@@ -48,30 +62,26 @@ def _one_line(error: Exception, program: str = "sweep") -> str:
     return " ".join(lines[:2])
 
 
-def _accepted(arguments: Sequence[str]) -> list[str]:
-    # These stand in signatures, which check them, so Hydra need not know them.
-    return [
-        re.sub(
-            r"^\+?(?=(loss|method|choose|settings|trainer|model|optimizer|scheduler|annotation|logger)\.)",
-            "++",
-            argument,
-        )
-        for argument in arguments
-    ]
+def _with_open_keys(arguments: Sequence[str]) -> list[str]:
+    """Put ++ before each setting of an open group, so that Hydra accepts it whether or not its config has the key."""
+    return [re.sub(rf"^\+?(?=({'|'.join(_OPEN_GROUPS)})\.)", "++", argument) for argument in arguments]
 
 
 def settings_and_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Apart, because Hydra takes no setting after a flag."""
+    """Separate the key=value settings from the flags, because Hydra accepts no setting after a flag."""
     settings: list[str] = []
     flags: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         is_setting = re.match(r"~|[+\w][^=]*=", argument) and before not in _FLAGS_WITH_A_VALUE
-        (settings if is_setting else flags).append(argument)
+        if is_setting:
+            settings.append(argument)
+        else:
+            flags.append(argument)
     return settings, flags
 
 
 def axis_values(setting: str) -> list[str]:
-    """`a=1,2` as `a=1` and `a=2`, by Hydra's grammar. A plain setting gives itself."""
+    """Split `a=1,2` into `a=1` and `a=2`, by Hydra's grammar. A setting with one value is returned as it is."""
     try:
         (parsed,) = OverridesParser.create().parse_overrides([setting])
         if not parsed.is_sweep_override():
@@ -82,13 +92,16 @@ def axis_values(setting: str) -> list[str]:
 
 
 def compose(config_name: str, settings: Sequence[str]) -> dict[str, Any]:
-    """Another config, from inside a task."""
-    return read_config(hydra.compose(config_name, _accepted(settings)), config_name, settings)
+    """Compose and check another config, from inside a running task."""
+    return read_config(hydra.compose(config_name, _with_open_keys(settings)), config_name, settings)
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For imports, in which it would walk the growing heap again and again. It is spared the walk at exit too."""
+    """Pause the garbage collector during large imports, when it would scan the growing heap again and again.
+
+    This also spares the process a last scan at exit.
+    """
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)
     gc.disable()
@@ -108,8 +121,8 @@ def _lenient_argparse() -> AbstractContextManager[None]:
     return replaced(ArgumentParser, "_check_help", lambda *_: None) if has_check else nullcontext()
 
 
-def _store_own_annotations(arguments: Sequence[str]) -> None:
-    """A file annotation/NAME.py in a --config-dir that defines NAME needs no YAML file."""
+def _register_annotation_modules(arguments: Sequence[str]) -> None:
+    """Give each annotation/NAME.py in a --config-dir a config, so that it needs no YAML file. It must define NAME."""
     words = [part for argument in arguments for part in re.split(r"(?<=^--config-dir)=", argument)]
     folders = [Path(folder) for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
     ConfigStore.instance().repo.pop("annotation", None)
@@ -120,15 +133,16 @@ def _store_own_annotations(arguments: Sequence[str]) -> None:
 
 
 def run_task(config_name: str, task: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
+    """Have Hydra compose conf/`config_name`.yaml with these arguments, and call `task` with the result."""
     ConfigStore.instance().store("settings", default_settings())
     ConfigStore.instance().store("file_options", vars(FileOptions()))
     ConfigStore.instance().store("optimizer_options", vars(OptimizerSettings()))
-    _store_own_annotations(arguments)
-    # Without this, Hydra prints its own traceback for our errors and exits.
+    _register_annotation_modules(arguments)
     previous = os.environ.get("HYDRA_FULL_ERROR")
     argv = sys.argv
+    # Without this variable, Hydra prints its own traceback for our errors and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    sys.argv = [argv[0], *_accepted(without_time_limit(arguments))]
+    sys.argv = [argv[0], *_with_open_keys(without_time_limit(arguments))]
     try:
         with _lenient_argparse(), waiting_for_all(is_multirun(arguments)):
             hydra.main(config_path=str(CONF_DIR), config_name=config_name, version_base="1.3")(with_our_gpus(task))()
@@ -145,12 +159,13 @@ def plain(config: Any) -> Any:
 
 
 def user_folders() -> list[Path]:
-    """Any --config-dir. Read from the search path, because a launcher's worker has no config loader."""
+    """Return the --config-dir folders. They come from the search path, as a launcher's worker has no config loader."""
     sources = HydraConfig.get().runtime.config_sources
     return [Path(source.path) for source in sources if source.schema == "file" and Path(source.path) != CONF_DIR]
 
 
 def group_entry(group: str, name: str) -> dict[str, Any]:
+    """Return the config that `group=name` selects."""
     stored = [file.removesuffix(".yaml") for file in ConfigStore.instance().repo.get(group, ())]
     require_choice(group, name, [*conf_names(group, user_folders()), *stored])
     return dict(plain(hydra.compose(f"{group}/{name}")[group]))

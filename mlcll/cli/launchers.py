@@ -1,4 +1,4 @@
-"""What Hydra's launchers need to serve a sweep well."""
+"""Adjustments to Hydra's launchers: each job's threads, time limit and GPUs, and waiting for every job."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,21 +10,23 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 _GPUS = "CUDA_VISIBLE_DEVICES"
-_SECONDS_BETWEEN_LOOKS = 60  # at most, at Slurm's queue
+_SECONDS_BETWEEN_POLLS = 60  # the longest wait between two looks at Slurm's queue
 _MINUTES_IN_A_YEAR = 525_600
 
 
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    usual = getattr(owner, name)
+    """Replace an attribute for the length of the block."""
+    original = getattr(owner, name)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, usual)
+        setattr(owner, name, original)
 
 
 def _unless_set(value: Any, *others: Any) -> Any:
+    """Return `value`, or None if any of the others is set. conf/hydra/launcher/slurm.yaml uses this resolver."""
     return value if all(other is None for other in others) else None
 
 
@@ -32,7 +34,7 @@ OmegaConf.register_new_resolver("unless_set", _unless_set, replace=True)
 
 
 def threads_per_job(launcher: Mapping[str, Any], n_jobs: int, cores: int) -> int | None:
-    """Each job's share of the cores, or None where a job has the machine to itself."""
+    """Return each job's share of the cores, or None if a job has the machine to itself."""
     target = launcher["_target_"]
     if "Slurm" in target:
         return launcher.get("cpus_per_task") or 1
@@ -44,19 +46,22 @@ def threads_per_job(launcher: Mapping[str, Any], n_jobs: int, cores: int) -> int
 
 
 def without_time_limit(arguments: Sequence[str]) -> list[str]:
-    """submitit_local ends a job after an hour. This setting comes first, so a user's own still counts."""
-    is_local = "hydra/launcher=submitit_local" in arguments
-    return [*[f"hydra.launcher.timeout_min={_MINUTES_IN_A_YEAR}"] * is_local, *arguments]
+    """Lift submitit_local's limit of an hour a job. The setting comes first, so that the user's overrules it."""
+    if "hydra/launcher=submitit_local" in arguments:
+        return [f"hydra.launcher.timeout_min={_MINUTES_IN_A_YEAR}", *arguments]
+    return list(arguments)
 
 
 def with_our_gpus(task: Callable[[DictConfig], Any]) -> Callable[[DictConfig], Any]:
-    """submitit_local hides every GPU from a job that asks for none. This shows it the ones that we see."""
+    """Wrap a task so that it sees this process's GPUs. submitit_local hides them all from a job that asks for none."""
     visible = os.environ.get(_GPUS)
 
     def run(config: DictConfig) -> Any:
         if os.environ.get("SUBMITIT_EXECUTOR") == "local" and HydraConfig.get().launcher.get("gpus_per_node") is None:
-            os.environ.pop(_GPUS, None)
-            os.environ.update({} if visible is None else {_GPUS: visible})
+            if visible is None:
+                os.environ.pop(_GPUS, None)
+            else:
+                os.environ[_GPUS] = visible
         return task(config)
 
     run.__module__ = task.__module__  # Hydra names the job after it
@@ -64,7 +69,10 @@ def with_our_gpus(task: Callable[[DictConfig], Any]) -> Callable[[DictConfig], A
 
 
 def _queue_watcher() -> Any:
-    """submitit asks sacct, and so waits for ever for a cancelled job where a cluster keeps no accounts."""
+    """Return a watcher that asks squeue which jobs are still there.
+
+    submitit's asks sacct, and so waits for ever for a cancelled job on a cluster that keeps no accounts.
+    """
     from submitit.slurm.slurm import SlurmInfoWatcher
 
     class QueueWatcher(SlurmInfoWatcher):
@@ -75,7 +83,7 @@ def _queue_watcher() -> Any:
             ended = {job: {"State": "ENDED"} for job in self._info_dict}
             return ended | {job: {"State": "RUNNING"} for job in os.fsdecode(string).split()}
 
-    return QueueWatcher(delay_s=_SECONDS_BETWEEN_LOOKS)
+    return QueueWatcher(delay_s=_SECONDS_BETWEEN_POLLS)
 
 
 @contextmanager
@@ -89,12 +97,15 @@ def waiting_for_all(is_multirun: bool) -> Iterator[None]:
     submitted = []
     submit = submitit.Executor.map_array
 
-    def noting(*arguments: Any) -> Any:
+    def submit_and_remember(*arguments: Any) -> Any:
         jobs = submit(*arguments)
         submitted.extend(jobs)
         return jobs
 
-    with replaced(submitit.Executor, "map_array", noting), replaced(submitit.SlurmJob, "watcher", _queue_watcher()):
+    with (
+        replaced(submitit.Executor, "map_array", submit_and_remember),
+        replaced(submitit.SlurmJob, "watcher", _queue_watcher()),
+    ):
         try:
             yield
         except Exception:

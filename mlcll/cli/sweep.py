@@ -28,7 +28,10 @@ JOBS_FAILED = 1
 
 
 def _most_processes(worker: Worker) -> int | None:
-    """On GPUs, a process for each and one for the other methods: more would crowd a GPU's memory."""
+    """Return the limit on processes when training on GPUs, or None on the CPU.
+
+    It is one for each GPU and one for the other methods, since more would compete for a GPU's memory.
+    """
     trained = [batch[0].training.hardware for batch in worker.batches if batch[0].method.is_trained]
     if not trained or trained[0].accelerator == "cpu":
         return None
@@ -39,11 +42,13 @@ def _most_processes(worker: Worker) -> int | None:
 
 
 def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str]) -> None:
+    """Run the pending jobs, on this machine or through a Hydra launcher."""
     config = sweep.config
     store = sweep.store
     cores = cpu_count()
     worker = Worker(store, batched(pending), config["force"], config["threads"], sweep.gpus, sweep.import_paths)
     for job in pending:
+        # Written in advance, since a process that is killed can leave no message.
         store.save_failure(job.job_id, "it did not finish: its process was stopped or killed")
         if config["force"]:
             shutil.rmtree(store.checkpoints(job.job_id), ignore_errors=True)
@@ -59,11 +64,12 @@ def _launch(sweep: Sweep, pending: list[Job], arguments: Sequence[str]) -> None:
 
     try:
         run_task("sweep", work, [f"++job=range(0,{count})", *arguments, "--multirun"])
-    except Exception as error:  # the launcher's own, such as a killed worker; finished jobs are safe
+    except Exception as error:  # such as a killed worker; the finished jobs are already saved
         sweep.failures.append(f"the launcher stopped: {' '.join(str(error).split())}")
 
 
 def _run(sweep: Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
+    """Run the jobs that have no record yet, and then report on them all."""
     store = sweep.store
     store.write_config("".join(f"# An axis: {axis}\n" for axis in axes) + OmegaConf.to_yaml(sweep.config))
     store.make_current(job.identity for job in sweep.jobs)
@@ -76,17 +82,24 @@ def _run(sweep: Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
     for job in pending:
         if (sweep.config["force"] or not store.load(job.job_id)) and (cause := store.failure(job.job_id)):
             sweep.failures.append(f"{job}: {cause} (details: jobs/{job.job_id}.failed)")
+    _report(sweep)
+
+
+def _report(sweep: Sweep) -> None:
+    """Write the results and the report, and list what is missing or failed."""
+    store = sweep.store
     for name, cause in sweep.missing.items():
         print(f"missing: {name}: {cause}")
     store.write_results()
-    if finished := [record for job in sweep.jobs if (record := store.load(job.job_id))]:
+    finished = [record for job in sweep.jobs if (record := store.load(job.job_id))]
+    if finished:
         for note in dropped_notes(finished):
             print(note)
         if any(record.warnings for record in finished):
             print("Some jobs raised warnings; the report lists them.")
         print(f"Report: {write_report(store.folder)}")
     elif not sweep.failures:
-        raise MlcllError(f"none of the datasets could be had: {listed(sweep.missing)}")
+        raise MlcllError(f"none of the datasets is on disk or could be downloaded: {listed(sweep.missing)}")
     for failure in dict.fromkeys(sweep.failures):
         print(f"failed: {failure}", file=sys.stderr)
     if sweep.failures:
@@ -94,6 +107,7 @@ def _run(sweep: Sweep, arguments: Sequence[str], axes: Sequence[str]) -> None:
 
 
 def _axes(settings: Sequence[str]) -> list[list[str]]:
+    """Return the values of each setting, which are several if it was given with commas."""
     axes = [axis_values(setting) for setting in settings]
     for setting, values in zip(settings, axes, strict=True):
         if len(values) > 1 and re.match(r"\+*(hydra|(output_dir|force|threads|gpus)=)", setting):
@@ -104,22 +118,27 @@ def _axes(settings: Sequence[str]) -> list[list[str]]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run `sweep.py` with these arguments, or with those of the command line."""
+    given = sys.argv[1:] if arguments is None else arguments
     # A sweep is always a multirun, so that flag is accepted and changes nothing.
-    given = [a for a in (sys.argv[1:] if arguments is None else arguments) if a not in ("-m", "--multirun")]
-    settings, flags = settings_and_flags(given)
+    settings, flags = settings_and_flags([argument for argument in given if argument not in ("-m", "--multirun")])
     planned: list[Sweep] = []
 
     def plan(composed: DictConfig) -> None:
-        usual = yaml.safe_load((CONF_DIR / "sweep.yaml").read_text(encoding="utf-8"))["methods"]
-        names_methods = composed.methods != usual or any(setting.startswith("methods=") for setting in settings)
-        with plain_messages(), collector_paused():  # the first exits before Hydra can add its own line
-            config = read_config(composed, "sweep", first)
-            planned.append(plan_sweep([config, *(compose("sweep", own) for own in others)], names_methods))
+        default_methods = yaml.safe_load((CONF_DIR / "sweep.yaml").read_text(encoding="utf-8"))["methods"]
+        names_methods = composed.methods != default_methods or any(
+            setting.startswith("methods=") for setting in settings
+        )
+        with plain_messages(), collector_paused():  # plain_messages exits before Hydra can add a line to an error
+            configs = [read_config(composed, "sweep", first_combination)]
+            configs += [compose("sweep", combination) for combination in other_combinations]
+            planned.append(plan_sweep(configs, names_methods))
 
     with plain_messages():
         if any(re.match(r"hydra/sweeper=(?!basic$)", setting) for setting in settings):
             raise MlcllError("sweep.py runs a grid; for another sweeper, use train.py -m")
-        first, *others = product(*_axes(settings))
-        run_task("sweep", plan, [*first, *flags])
-        for sweep in planned:  # none after --help or --cfg
-            _run(sweep, [*first, *flags], [setting for setting in settings if setting not in first])
+        first_combination, *other_combinations = product(*_axes(settings))
+        run_task("sweep", plan, [*first_combination, *flags])
+        if planned:  # nothing is planned after --help or --cfg
+            axes = [setting for setting in settings if setting not in first_combination]
+            _run(planned[0], [*first_combination, *flags], axes)

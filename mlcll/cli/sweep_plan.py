@@ -33,6 +33,8 @@ from mlcll.training.settings import resolve_accelerator
 
 @dataclass
 class Sweep:
+    """A planned sweep: its jobs, and what the user should be told about those that cannot run."""
+
     config: dict[str, Any]
     launcher: dict[str, Any]
     import_paths: list[Path]
@@ -40,9 +42,9 @@ class Sweep:
     names_methods: bool  # whether the user or a preset chose the methods
     gpus: list[int] | None = None
     jobs: list[Job] = field(default_factory=list)
-    missing: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)  # by dataset, why it could not be downloaded
     failures: list[str] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)  # why a method cannot use some evidence, and its name
+    refused: dict[str, str] = field(default_factory=dict)  # from the reason for a refusal to the method's name
     notes: list[str] = field(default_factory=list)
 
 
@@ -54,39 +56,47 @@ def _as_list(config: dict[str, Any], key: str) -> list[Any]:
 
 
 def _variants(config: dict[str, Any], experiment: Experiment, spec: MethodSpec) -> list[MethodSpec]:
+    """Return the method once for each combination of the values in `settings.NAME`."""
     spec = with_common_settings(spec, experiment)
-    return [spec.with_settings(own) for own in combinations(config["settings"].get(spec.name, {}))]
+    return [spec.with_settings(settings) for settings in combinations(config["settings"].get(spec.name, {}))]
+
+
+def _methods(config: dict[str, Any], experiment: Experiment) -> list[MethodSpec]:
+    """Return every variant of the sweep's methods, with the floor and, if it is wanted, the ceiling."""
+    spelt = partial(usual_spelling, folders=user_folders())
+    config["settings"] = {spelt(name): settings for name, settings in config["settings"].items()}
+    names = ["floor", *map(spelt, _as_list(config, "methods"))]
+    if config["ceiling"]:
+        names.append("supervised")
+    names = list(dict.fromkeys(names))
+    for name, settings in config["settings"].items():
+        if name not in names or not isinstance(settings, dict):
+            raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
+    specs = []
+    for name in names:
+        specs += _variants(config, experiment, find_method(name, user_folders(), group_entry))
+    require_choosable(experiment, specs)
+    return specs
 
 
 def _pairings(
     config: dict[str, Any], experiment: Experiment, sweep: Sweep
 ) -> list[tuple[Annotation, list[MethodSpec]]]:
-    """Each annotation, with the methods that can learn from it."""
-    spelt = partial(usual_spelling, folders=user_folders())
-    config["settings"] = {spelt(name): settings for name, settings in config["settings"].items()}
-    names = list(
-        dict.fromkeys(["floor", *map(spelt, _as_list(config, "methods")), *(["supervised"] * bool(config["ceiling"]))])
-    )
-    for name, settings in config["settings"].items():
-        if name not in names or not isinstance(settings, dict):
-            raise MlcllError(f"settings.{name} must hold settings of one of the methods {listed(names)}")
-    named = (find_method(name, user_folders(), group_entry) for name in names)
-    specs = [own for spec in named for own in _variants(config, experiment, spec)]
-    require_choosable(experiment, specs)
-    training = experiment.training
+    """Return each annotation, with the methods that can learn from it."""
+    specs = _methods(config, experiment)
     pairings = []
     for annotation in read_annotations(config, partial(group_entry, "annotation")):
-        causes = [refusal(spec, annotation, training) for spec in specs]
-        able = [spec for spec, cause in zip(specs, causes, strict=True) if not cause]
+        causes = [refusal(spec, annotation, experiment.training) for spec in specs]
+        usable = [spec for spec, cause in zip(specs, causes, strict=True) if not cause]
         if any(causes) and not sweep.names_methods:
-            others = stand_ins(annotation, training)
-            able += [own for spec in others for own in _variants(config, experiment, spec)]
-            sweep.notes.append(
-                f"The default methods take only marks. For other evidence: {listed(s.name for s in others)}."
-            )
+            alternatives = stand_ins(annotation, experiment.training)
+            for spec in alternatives:
+                usable += _variants(config, experiment, spec)
+            names = listed(spec.name for spec in alternatives)
+            sweep.notes.append(f"The default methods take only marks. For other evidence: {names}.")
         else:
             sweep.refused |= {cause: spec.name for spec, cause in zip(specs, causes, strict=True) if cause}
-        pairings.append((annotation, able))
+        pairings.append((annotation, usable))
     return pairings
 
 
@@ -103,6 +113,7 @@ def _datasets(config: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _load(dataset: dict[str, Any], experiment: Experiment, sweep: Sweep) -> SupervisedTable | None:
+    """Return the dataset. If it cannot be loaded, note why in `sweep` and return None."""
     table = None
     try:
         table = load_dataset(dataset, experiment.data_dir, experiment.protocol.split)
@@ -116,7 +127,10 @@ def _load(dataset: dict[str, Any], experiment: Experiment, sweep: Sweep) -> Supe
 
 
 def plan_sweep(configs: list[dict[str, Any]], names_methods: bool) -> Sweep:
-    """`configs` has one config for each combination of the settings that were given with commas."""
+    """Check the settings, load the datasets and list the jobs.
+
+    `configs` has one config for each combination of the settings that were given with commas.
+    """
     store = Store(Path(str(configs[0]["output_dir"])).resolve())
     sweep = Sweep(configs[0], plain(HydraConfig.get().launcher), [Path.cwd(), *user_folders()], store, names_methods)
     import_from(sweep.import_paths)
@@ -127,29 +141,33 @@ def plan_sweep(configs: list[dict[str, Any]], names_methods: bool) -> Sweep:
         require_integer("threads", sweep.config["threads"], 1)
     sweep.gpus = _gpus(sweep.config)
     experiments = [read_experiment(config, instantiate) for config in configs]
-    pairings = [_pairings(config, experiment, sweep) for config, experiment in zip(configs, experiments, strict=True)]
-    used = {spec.name for own in pairings for _, specs in own for spec in specs}
+    pairings_by_config = [
+        _pairings(config, experiment, sweep) for config, experiment in zip(configs, experiments, strict=True)
+    ]
+    used = {spec.name for pairings in pairings_by_config for _, specs in pairings for spec in specs}
     if unusable := [cause for cause, name in sweep.refused.items() if name not in used]:
         raise MlcllError(f"{'; '.join(unusable)}; auto takes every kind of evidence")
-    sweep.notes += [f"Skipped where it applies: {cause}." for cause in sweep.refused]
-    for config, experiment, own in zip(configs, experiments, pairings, strict=True):
+    sweep.notes += [f"Some jobs are skipped, because {cause}." for cause in sweep.refused]
+    for config, experiment, pairings in zip(configs, experiments, pairings_by_config, strict=True):
         hardware = experiment.training.hardware
         seeds = _as_list(config, "seeds")
         if hardware.accelerator in ("gpu", "mps") and "Slurm" not in sweep.launcher["_target_"]:
             resolve_accelerator(replace(hardware, device=max(sweep.gpus or [0])))
         for dataset in _datasets(config):
             if table := _load(dataset, experiment, sweep):
-                for annotation, methods in own:
+                for annotation, methods in pairings:
                     sweep.jobs += plan_jobs(experiment, dataset, table, annotation, methods, seeds)
     sweep.jobs = distinct(sweep.jobs)
     return sweep
 
 
 def _gpus(config: dict[str, Any]) -> list[int] | None:
+    """Return the GPUs that the user named, with `gpus` or `trainer.device`, or None for all visible ones."""
     if config["gpus"] is None:
         device = config["trainer"]["device"]
         is_named = any(setting.startswith("++trainer.device=") for setting in HydraConfig.get().overrides.task)
         return [device] if device or is_named else None
-    for gpu in (gpus := _as_list(config, "gpus")):
+    gpus = _as_list(config, "gpus")
+    for gpu in gpus:
         require_integer("each of gpus", gpu, 0)
     return gpus

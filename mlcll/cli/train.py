@@ -1,10 +1,9 @@
-"""`train.py` and `mlcll train`: one method on one dataset, beside the floor."""
+"""`train.py` and `mlcll train`: one method on one dataset, compared with the floor, a baseline with no features."""
 
 import json
 import math
 import sys
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -52,9 +51,11 @@ def _named_keys() -> set[str]:
 
 
 def _named_method(config: dict[str, Any]) -> MethodSpec:
+    """Return the method that `method=` or `loss=` names, with its settings."""
     choices = HydraConfig.get().runtime.choices
     named = _named_keys()
-    method, loss = (usual_spelling(choices[group], user_folders()) for group in ("method", "loss"))
+    method = usual_spelling(choices["method"], user_folders())
+    loss = usual_spelling(choices["loss"], user_folders())
 
     def read(group: str, name: str) -> dict[str, Any]:
         is_composed = name in (choices["method"], choices["loss"])
@@ -68,41 +69,45 @@ def _named_method(config: dict[str, Any]) -> MethodSpec:
         if "method" in named and method != loss:
             raise MlcllError(f"method={method} and loss={loss} name two different methods; give one")
         spec = find_method(loss, user_folders(), read)
-    if (other := "method" if spec.group == "loss" else "loss") in config:
-        raise MlcllError(f"{spec.name} takes its settings as {spec.group}.NAME, not {other}.NAME")
+    other_group = "method" if spec.group == "loss" else "loss"
+    if other_group in config:
+        raise MlcllError(f"{spec.name} takes its settings as {spec.group}.NAME, not {other_group}.NAME")
     return spec.with_settings(config.get(spec.group, {}))
 
 
 def _chosen_method(config: dict[str, Any], annotation: Annotation, experiment: Experiment) -> MethodSpec:
+    """Return the method to run. If the default one cannot use the annotation, another takes its place."""
     spec = _named_method(config)
     named = _named_keys()
     training = experiment.training
     if cause := plan.refusal(spec, annotation, training):
-        able = plan.stand_ins(annotation, training)
+        alternatives = plan.stand_ins(annotation, training)
         if spec.name != "gdf" or any(key.partition(".")[0] in ("loss", "method") for key in named):
-            raise MlcllError(f"{cause}; try {' or '.join(f'method={other.name}' for other in able)}")
-        print(f"The default method {cause}. Running {able[0].name}.")
+            raise MlcllError(f"{cause}; try {' or '.join(f'method={other.name}' for other in alternatives)}")
+        print(f"The default method {cause}. Running {alternatives[0].name}.")
         config.pop(spec.group, None)
-        spec = able[0]
+        spec = alternatives[0]
     plan.require_choosable(experiment, [spec])
     spec = plan.with_common_settings(spec, experiment)
     unused = [key for key in experiment.method_settings if key not in spec.settings]
-    unused += [] if spec.is_trained else sorted(key for key in named if key.partition(".")[0] in _ONLY_FOR_TRAINING)
-    unused += ["scaling"] * (experiment.scalings != ["none"] and not spec.takes_scaling)
+    if not spec.is_trained:
+        unused += sorted(key for key in named if key.partition(".")[0] in _ONLY_FOR_TRAINING)
+    if experiment.scalings != ["none"] and not spec.takes_scaling:
+        unused.append("scaling")
     for key in unused:
         warn(f"{key} has no effect on method={spec.name}")
     return spec
 
 
 def _show_run(records: Sequence[Record], store: Store) -> None:
-    own = records[0]
+    record = records[0]  # the method's; the floor's comes after it
     print(run_summary(records), *plan.dropped_notes(records), sep="\n")
-    if own.check:
-        print(Check(**own.check).describe())
-    for message in own.warnings:
+    if record.check:
+        print(Check(**record.check).describe())
+    for message in record.warnings:
         warn(message)
-    if store.weights(own.job_id).is_dir():
-        print(f"Each fold's weights: {store.weights(own.job_id)}")
+    if store.weights(record.job_id).is_dir():
+        print(f"Each fold's weights: {store.weights(record.job_id)}")
     print(f"Results, config and curves: {store.folder}\n", flush=True)
 
 
@@ -120,23 +125,24 @@ def _show_multirun(store: Store) -> None:
 
 
 def _wants_score() -> bool:
-    """Whether a sweeper such as Optuna's searches for the best settings."""
+    """Return whether a sweeper such as Optuna's searches for the best settings."""
     state = HydraConfig.get()
     if state.mode != RunMode.MULTIRUN or state.sweeper["_target_"].endswith(".BasicSweeper"):
         return False
-    if (direction := state.sweeper.get("direction", "minimize")) is not None and "minimize" not in str(direction):
+    direction = state.sweeper.get("direction", "minimize")
+    if direction is not None and "minimize" not in str(direction):
         raise MlcllError("the score is an error on held-out evidence, so hydra.sweeper.direction must be minimize")
     return True
 
 
 def _train(composed: DictConfig) -> float | None:
-    """For a sweeper that wants one, it returns the error on held-out evidence."""
+    """Run the method and the floor, and save their results. For a sweeper, return the error on held-out evidence."""
     state = HydraConfig.get()
     wants_score = _wants_score()
     config = read_config(composed, "train", state.overrides.task)
     plan.import_from(user_folders())
     store = Store(Path(state.runtime.output_dir))
-    shared = Store(Path(state.sweep.dir)) if state.mode == RunMode.MULTIRUN else None
+    multirun_store = Store(Path(state.sweep.dir)) if state.mode == RunMode.MULTIRUN else None
     require_choice("scaling", config["scaling"], SCALINGS)  # only a sweep takes a list
     # Bad settings fail before any data is read.
     with collector_paused():
@@ -148,28 +154,29 @@ def _train(composed: DictConfig) -> float | None:
     if spec.is_trained or training.hardware.accelerator == "gpu":
         resolve_accelerator(training.hardware)
     spec.build(training)
-    for written in filter(None, (store, shared)):
-        written.require_writable(plan.input_files(dataset))
+    for output in filter(None, (store, multirun_store)):
+        output.require_writable(plan.input_files(dataset))
     table = load_dataset(dataset, experiment.data_dir, experiment.protocol.split)
     methods = [spec, find_method("floor")]
     jobs = plan.distinct(plan.plan_jobs(experiment, dataset, table, annotation, methods, [config["seed"]]))
     store.write_config(OmegaConf.to_yaml(config | {spec.group: spec.settings}))
-    if jobs[0].engine and not shared:
+    if jobs[0].engine and not multirun_store:
         print(f"Training with Lightning. If it is stopped, go on by adding ckpt_path={store.folder}", flush=True)
     # One TensorBoard folder for a whole multirun, so that its jobs share their floor.
-    records = [run_jobs([job], table, store.folder, (shared or store).folder)[0] for job in jobs]
+    records = [run_jobs([job], table, store.folder, (multirun_store or store).folder)[0] for job in jobs]
     store.make_current(job.identity for job in jobs)
     for record in records:
         store.save(record)
     store.write_results()
-    if shared:
-        shared.write_results()
+    if multirun_store:
+        multirun_store.write_results()
     else:
         _show_run(records, store)
     return held_out_score(jobs[0], table, store) if wants_score else None
 
 
-def _train_or_say_why(composed: DictConfig) -> float | None:
+def _hydra_task(composed: DictConfig) -> float | None:
+    """The task that Hydra runs. It reports a failure in one line, and in a multirun also each success."""
     state = HydraConfig.get()
     if state.mode != RunMode.MULTIRUN:
         with plain_messages():  # exits before Hydra can add its own line
@@ -180,37 +187,41 @@ def _train_or_say_why(composed: DictConfig) -> float | None:
     except MlcllError as error:  # Hydra runs the other jobs, but reports only the first failure
         print(f"{job} failed: {error}", file=sys.stderr)
         if isinstance(error, DivergedError) and _wants_score():
-            return math.inf  # a search goes on
+            return math.inf  # so that the search goes on
         raise
     print(f"{job}: done" + ("" if score is None else f", held-out error {score:.4f}"), flush=True)
     return score
 
 
 def _with_method_settings(arguments: Sequence[str]) -> list[str]:
-    """For `--cfg`: the chosen method's defaults, which stand in its signature, as settings that Hydra can show."""
+    """Add the method's defaults to the arguments, so that `--cfg` shows them. Hydra cannot read its signature."""
     settings, flags = settings_and_flags(arguments)
     position = flags.index("--cfg" if "--cfg" in flags else "-c")
     defaults: list[str] = []
 
-    def find(composed: DictConfig) -> None:
+    def collect_defaults(composed: DictConfig) -> None:
         plan.import_from(user_folders())
         spec = _named_method(plain(composed))
         given = composed.get(spec.group, {})
-        defaults.extend(f"++{spec.group}.{k}={json.dumps(v)}" for k, v in spec.settings.items() if k not in given)
+        for key, value in spec.settings.items():
+            if key not in given:
+                defaults.append(f"++{spec.group}.{key}={json.dumps(value)}")
 
-    others = [flag for flag in flags[:position] + flags[position + 2 :] if flag != "--resolve"]
-    if not {"-p", "--package"} & set(others):
-        run_task("train", find, [*settings, "hydra.run.dir=.", *others])
+    other_flags = [flag for flag in flags[:position] + flags[position + 2 :] if flag != "--resolve"]
+    if not {"-p", "--package"} & set(other_flags):
+        run_task("train", collect_defaults, [*settings, "hydra.run.dir=.", *other_flags])
     return [*settings, *defaults, *flags]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    given = list(chain(*settings_and_flags(sys.argv[1:] if arguments is None else arguments)))
+    """Run `train.py` with these arguments, or with those of the command line."""
+    settings, flags = settings_and_flags(sys.argv[1:] if arguments is None else arguments)
+    given = [*settings, *flags]
     with plain_messages():
         if {"-c", "--cfg"} & set(given) and not is_multirun(given):
             given = _with_method_settings(given)
         try:
-            run_task("train", _train_or_say_why, given)
+            run_task("train", _hydra_task, given)
         finally:
             while MultirunFolder.started:
                 _show_multirun(MultirunFolder.started.pop())

@@ -16,12 +16,14 @@ from mlcll.features.near_copies import copy_groups
 
 @dataclass(frozen=True)
 class AnnotatedFolds:
-    """The labelling and the folds of `ComplementaryDataModule`. It needs no torch, so other methods share it.
+    """The simulated labelling and the folds that `ComplementaryDataModule` holds.
+
+    It needs no torch, so methods that train no network use it too.
 
     Attributes:
         table: The rows and labels that the annotation keeps. Its true labels are for scoring alone.
         rows: Those rows' numbers in the dataset.
-        evidence: What simulated annotators said of them.
+        evidence: What simulated annotators said about those rows.
     """
 
     table: SupervisedTable
@@ -43,7 +45,11 @@ class AnnotatedFolds:
         take: Callable[[Any, np.ndarray], Any] = take_rows,
         find_copies: Callable[[Any], np.ndarray | None] = copy_groups,
     ) -> "AnnotatedFolds":
-        """`take` and `find_copies` are for features that are no table, such as a torch Dataset."""
+        """Filter the dataset, split it into folds and simulate its annotation.
+
+        Replace `take` and `find_copies` if the features are not a table, as with a torch Dataset.
+        """
+        # Row numbers stand in for the features, so that the filter tells which rows it kept.
         numbered = annotation.filter(dataclasses.replace(dataset, features=np.arange(len(dataset.labels))))
         rows = numbered.features
         table = dataclasses.replace(numbered, features=take(dataset.features, rows))
@@ -52,7 +58,7 @@ class AnnotatedFolds:
         return cls(table, rows, folds, annotation, annotation.simulate(table, seed))
 
     def evidence_for(self, fold: TrainingRows) -> Evidence:
-        """With an audit, if the annotation has one, of some of this fold's training rows."""
+        """Return the evidence for one fold. If the annotation has an audit, it covers some of the training rows."""
         if not self.annotation.audit:
             return self.evidence
         return self.annotation.with_audit(self.evidence, self.table.labels, fold.rows, fold.seed)

@@ -30,6 +30,14 @@ EVIDENCE = dict.fromkeys(("marks", "suggestions", "candidates"), "marks") | {
 }
 
 
+def default_labels(name: object) -> int | str:
+    """Return the `labels` of an annotation that the user asked for by this name, unless they set `labels` too.
+
+    Asking for top15 keeps 15 labels of any dataset. Otherwise the dataset decides, in `Annotation.for_dataset`.
+    """
+    return PAPERS_LABELS if name == "top15" else "auto"
+
+
 @dataclass(frozen=True)
 class Annotation:
     """Keep the `labels` most frequent labels (all if None) and draw `count` marks a row.

@@ -20,6 +20,7 @@ class TrainingRows:
     seed: int
 
     def informed(self, evidence: Evidence) -> "TrainingRows":
+        """Return only the rows about which there is some evidence."""
         rows = self.rows[evidence.informed[self.rows]]
         if not len(rows):
             raise MlcllError("no training row has a complementary label, an answer or an audit")

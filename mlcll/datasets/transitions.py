@@ -67,7 +67,7 @@ def read_transition(path: Path, labels: Sequence[object]) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         matrix = read_array(path).astype(float)
         lines = None
-        names = list[str]()
+        names: list[str] = []
         if matrix.shape != (len(matrix),) * 2:
             raise file_error(path, f"has the shape {matrix.shape}; a transition matrix is square")
     else:

@@ -1,4 +1,4 @@
-"""TensorBoard runs: one a job, named by its settings, with the same tags so that they overlay."""
+"""TensorBoard output. Each job has a run named after its settings, and all use the same tags, so curves overlay."""
 
 import json
 import re
@@ -18,44 +18,51 @@ from mlcll.store.identity import digest, dotted
 from mlcll.store.record import LABEL_MEAN
 
 _LONGEST_NAME = 150  # file systems allow 255 bytes
-_NAMED_APART = ("dataset.name", "method.name", "method.training.rates", "method.selection", "annotation.kind")
+# A run's name gives these in short form, and every other setting as key=value.
+_SHOWN_WITHOUT_KEY = ("dataset.name", "method.name", "method.training.rates", "method.selection", "annotation.kind")
 
 
-def _short(key: str) -> str:
+def _short_key(key: str) -> str:
     return re.sub(r"^method\.(training\.)?|\.name$", "", key)
 
 
 def run_name(job: Job) -> str:
-    """The dataset, the method and the seed, and then each setting that is not at its default."""
-    is_oracle = job.method.is_oracle or (job.method.is_trained and job.protocol.selection == "oracle")
-    rates = job.training.rates if "method.training.rates" in job.chosen else ()
-    parts = [job.dataset["name"], job.method.name, "oracle" * is_oracle, "_".join(f"lr{rate:g}" for rate in rates)]
-    others = {key: value for key, value in job.without_tuned(job.chosen).items() if key not in _NAMED_APART}
+    """Return a name made of the dataset, the method, the seed, and each setting that is not at its default."""
+    parts = [job.dataset["name"], job.method.name]
+    if job.method.is_oracle or (job.method.is_trained and job.protocol.selection == "oracle"):
+        parts.append("oracle")
+    if "method.training.rates" in job.chosen:
+        parts.append("_".join(f"lr{rate:g}" for rate in job.training.rates))
+    parts.append(f"seed{job.seed}")
+    others = {key: value for key, value in job.without_tuned(job.chosen).items() if key not in _SHOWN_WITHOUT_KEY}
     if job.annotation.kind not in ("marks", job.annotation.name):
         others["annotation.kind"] = job.annotation.kind
-    parts += [f"seed{job.seed}", *(f"{_short(key)}={value}" for key, value in others.items())]
+    parts += [f"{_short_key(key)}={value}" for key, value in others.items()]
     name = re.sub(r"[^\w.=-]+", "_", "-".join(filter(None, parts))).strip("._")
     encoded = name.encode()
-    return (
-        name
-        if len(encoded) <= _LONGEST_NAME
-        else f"{encoded[:_LONGEST_NAME].decode(errors='ignore')}-{digest(name)[:6]}"
-    )
+    if len(encoded) <= _LONGEST_NAME:
+        return name
+    return f"{encoded[:_LONGEST_NAME].decode(errors='ignore')}-{digest(name)[:6]}"
 
 
 def hyper_parameters(job: Job, folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """A setting that was chosen in each fold has its commonest value."""
+    """Return the job's settings as flat values for a logger. One that the folds tuned shows its commonest value."""
     settings = job.without_tuned(dotted({key: value for key, value in job.settings.items() if key != "dataset"}))
     settings |= {name: mode(fold["tuned"][name] for fold in folds) for name in folds[0].get("tuned", ())}
-    own = {_short(key): value for key, value in settings.items() if key not in ("method._target_", "method.name")}
-    if rates := own.pop("rates", None):
-        own["lr"] = rates[0] if len(rates) == 1 else rates
-    given = {"dataset": job.dataset["name"], "method": job.method.name, "seed": job.seed} | own
-    return {key: value if isinstance(value, int | float | str) else json.dumps(value) for key, value in given.items()}
+    shown = {"dataset": job.dataset["name"], "method": job.method.name, "seed": job.seed}
+    shown |= {
+        _short_key(key): value for key, value in settings.items() if key not in ("method._target_", "method.name")
+    }
+    if rates := shown.pop("rates", None):
+        shown["lr"] = rates[0] if len(rates) == 1 else rates
+    return {key: value if isinstance(value, int | float | str) else json.dumps(value) for key, value in shown.items()}
 
 
 class Boards(ExitStack):
-    """Writes an epoch as one event: a call per scalar would cost more than the training."""
+    """Writes one job's TensorBoard files.
+
+    All the scalars of an epoch go into one event, because an event for each would take longer than the training.
+    """
 
     def __init__(self, folder: Path, job: Job, names: Sequence[str]) -> None:
         super().__init__()
@@ -79,18 +86,23 @@ class Boards(ExitStack):
         self._writers[run].write(event.SerializeToString())
 
     def write(self, rate: int | None, epochs: np.ndarray, values: np.ndarray, names: Sequence[str] = ()) -> None:
-        """`values` is (name, fold, epoch). Each of several rates has a run inside the job's own, which `None` names."""
+        """Write the mean and the standard deviation over folds of `values`, which is (name, fold, epoch).
+
+        `rate` is the index of a learning rate. If the job has several, each gets a run inside the job's run.
+        With `None`, the values go to the job's run itself.
+        """
         rates = self._job.training.rates
         run = self._run if rate is None or len(rates) == 1 else self._run / f"lr{rates[rate]:g}"
         points = np.concatenate([values.mean(1), values.std(1, ddof=min(1, values.shape[1] - 1))])
         tags = [f"{kind}/{name}" for kind in ("mean", "std_over_folds") for name in names or self._names]
-        is_shown = ~(np.isnan(points) & np.char.endswith(tags, LABEL_MEAN)[:, None])  # which not every epoch has
+        # LABEL_MEAN is not measured in every epoch, so its NaN is a gap and not a sign of divergence.
+        is_shown = ~(np.isnan(points) & np.char.endswith(tags, LABEL_MEAN)[:, None])
         for epoch, point, flags in zip(epochs.tolist(), points.T.tolist(), is_shown.T.tolist(), strict=True):
             self._add(run, epoch + 1, list(compress(tags, flags)), list(compress(point, flags)))
         self._writers[run].flush()
 
     def finish(self, folds: Sequence[dict[str, Any]]) -> None:
-        """The job's row in the HPARAMS tab: its settings, and its results under `final/`."""
+        """Write the job's row in the HPARAMS tab: its settings, and its results under `final/`."""
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
         self._add(self._run, 0, summary=hparams_pb(hyper_parameters(self._job, folds), trial_id=self._run.name))

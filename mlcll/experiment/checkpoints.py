@@ -1,4 +1,4 @@
-"""Keeping each fit of the Lightning engine resumable, and finding the checkpoint to resume it from."""
+"""Saving each training run of the Lightning engine as it goes, and finding the checkpoint to resume it from."""
 
 import shutil
 import time
@@ -18,14 +18,15 @@ LAST = "last.ckpt"
 _STATE_KEY = "mlcll-fit"
 # Saving takes as long as an epoch of a small model, so it waits this long between saves.
 _SECONDS_BETWEEN_SAVES = 2.0
-# A resumed fit may differ in these. Any other difference would give a record that misstates its own settings.
+# A resumed run may differ in these settings. With any other difference, its record would misstate how it was trained.
 _MAY_DIFFER = ("max_folds", "method.curves", "method.training.epochs", "method.training.rates", "method.trainer.")
 
 
-class Keeper(Checkpoint):
-    """Writes `last.ckpt`, with the fit's curve in it: all that the caller learns of a fit, even from other processes.
+class LastCheckpoint(Checkpoint):
+    """Writes `last.ckpt`, with the training run's settings, curve and outcome in it.
 
-    As a `Checkpoint` it runs after the other callbacks, so their state is saved up to date.
+    The caller reads the results from that file, which also works if training took place in other processes.
+    Lightning runs a `Checkpoint` after the other callbacks, so their saved state is up to date.
     """
 
     def __init__(self, folder: Path, settings: dict[str, Any], measure: Callable[..., list[float]] | None) -> None:
@@ -64,12 +65,16 @@ class Keeper(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        best = (own.best_model_path for own in callbacks if isinstance(own, ModelCheckpoint) and own.monitor)
+        best_paths = [
+            callback.best_model_path
+            for callback in callbacks
+            if isinstance(callback, ModelCheckpoint) and callback.monitor
+        ]
         stopped_early = trainer.should_stop and any(
-            isinstance(own, EarlyStopping) and own.stopped_epoch for own in callbacks
+            isinstance(callback, EarlyStopping) and callback.stopped_epoch for callback in callbacks
         )
         self._state["outcome"] = {
-            "best": next(best, ""),
+            "best": best_paths[0] if best_paths else "",
             "epochs": trainer.current_epoch,
             "stopped": bool(stopped_early),
         }
@@ -77,7 +82,7 @@ class Keeper(Checkpoint):
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The checkpoint, and the Keeper's part of it."""
+    """Return the checkpoint, and the state that `LastCheckpoint` stored in it."""
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         state = checkpoint.get("callbacks", {}).get(_STATE_KEY)
@@ -90,29 +95,36 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _differences(stored: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """Return the keys of the settings that forbid resuming from a checkpoint."""
     keys = sorted(key for key in stored | settings if stored.get(key) != settings.get(key))
     return [key for key in keys if not key.startswith(_MAY_DIFFER)]
 
 
 def _earlier_checkpoint(ckpt_path: Path, name: str, settings: dict[str, Any]) -> Path | None:
-    """A file resumes the fit that wrote it, and the run's other fits lie beside it. A folder is searched."""
+    """Return the checkpoint for the training run called `name`, from the user's `ckpt_path`, if there is one.
+
+    A file resumes the training run that wrote it, and the job's other runs are found beside it.
+    A folder is searched for the job whose settings match.
+    """
     if not ckpt_path.exists():
         raise file_error(ckpt_path, "there is no such checkpoint or folder")
-    given = [ckpt_path] if ckpt_path.is_file() else sorted(ckpt_path.glob(f"**/fold*/{LAST}"))
-    runs = {path.parent.parent: path for path in given}
-    if not runs:
+    paths = [ckpt_path] if ckpt_path.is_file() else sorted(ckpt_path.glob(f"**/fold*/{LAST}"))
+    path_of_job = {path.parent.parent: path for path in paths}
+    if not path_of_job:
         raise file_error(ckpt_path, "holds no checkpoints; give a .ckpt file, or a run of engine=lightning")
-    faults = {run: _differences(read_checkpoint(path)[1]["settings"], settings) for run, path in runs.items()}
-    run = min(faults, key=lambda run: len(faults[run]))
-    if faults[run]:
-        raise file_error(runs[run], f"comes from a run that differs in {listed(faults[run])}")
-    is_own_file = ckpt_path.is_file() and Path(read_checkpoint(ckpt_path)[1]["folder"]).name == name
-    path = ckpt_path if is_own_file else run / name / LAST
+    differences = {
+        job: _differences(read_checkpoint(path)[1]["settings"], settings) for job, path in path_of_job.items()
+    }
+    closest = min(differences, key=lambda job: len(differences[job]))
+    if differences[closest]:
+        raise file_error(path_of_job[closest], f"comes from a run that differs in {listed(differences[closest])}")
+    is_of_this_run = ckpt_path.is_file() and Path(read_checkpoint(ckpt_path)[1]["folder"]).name == name
+    path = ckpt_path if is_of_this_run else closest / name / LAST
     return path if path.is_file() else None
 
 
 def prepare_resume(folder: Path, settings: dict[str, Any], ckpt_path: str | None) -> bool:
-    """Bring the checkpoint to go on from, if there is one, to `folder / LAST`. True if that fit needs no more work."""
+    """Put the checkpoint to resume from, if there is one, at `folder / LAST`. Return whether its training is over."""
     source = folder / LAST
     if ckpt_path and not source.is_file():
         source = _earlier_checkpoint(Path(ckpt_path).expanduser(), folder.name, settings) or source
@@ -120,12 +132,10 @@ def prepare_resume(folder: Path, settings: dict[str, Any], ckpt_path: str | None
         return False
     checkpoint, state = read_checkpoint(source)
     if state["folder"] != str(folder):
+        if source.parent != folder and source.parent.name == folder.name:
+            _copy_other_checkpoints(source.parent, folder)
         # ModelCheckpoint forgets its best model unless the paths in its state are those of the new folder.
-        for path in source.parent.glob("*.ckpt") if source.parent != folder else ():
-            if path.name != LAST and source.parent.name == folder.name:
-                folder.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / path.name)
-        checkpoint["callbacks"] = _moved(checkpoint["callbacks"], state["folder"], str(folder))
+        checkpoint["callbacks"] = _with_new_folder(checkpoint["callbacks"], state["folder"], str(folder))
         with atomic_file(folder / LAST, "wb") as file:
             torch.save(checkpoint, file)
     if (done := checkpoint["epoch"]) > settings["method.training.epochs"]:
@@ -133,7 +143,16 @@ def prepare_resume(folder: Path, settings: dict[str, Any], ckpt_path: str | None
     return bool(state["outcome"]) and (state["outcome"]["stopped"] or state["settings"] == settings)
 
 
-def _moved(value: Any, old: str, new: str) -> Any:
-    if isinstance(value, dict):
-        return {_moved(key, old, new): _moved(own, old, new) for key, own in value.items()}
-    return new + value.removeprefix(old) if isinstance(value, str) and value.startswith(old) else value
+def _copy_other_checkpoints(source: Path, target: Path) -> None:
+    """Copy every checkpoint but the last, such as the best one that ModelCheckpoint kept."""
+    target.mkdir(parents=True, exist_ok=True)
+    for path in source.glob("*.ckpt"):
+        if path.name != LAST:
+            shutil.copyfile(path, target / path.name)
+
+
+def _with_new_folder(state: Any, old: str, new: str) -> Any:
+    """Return a callback's state with every path under the `old` folder moved to the `new` one."""
+    if isinstance(state, dict):
+        return {_with_new_folder(key, old, new): _with_new_folder(value, old, new) for key, value in state.items()}
+    return new + state.removeprefix(old) if isinstance(state, str) and state.startswith(old) else state

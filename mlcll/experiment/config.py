@@ -1,4 +1,4 @@
-"""The composed config, read once into checked values. Planning and running see only those."""
+"""Reads the composed config into checked dataclasses, which are all that planning and running see of it."""
 
 import dataclasses
 import difflib
@@ -10,28 +10,28 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError, listed, require_choice
 from mlcll.core.scaling import SCALINGS
-from mlcll.datasets.annotation import PAPERS_LABELS, Annotation
+from mlcll.datasets.annotation import Annotation, default_labels
 from mlcll.datasets.catalogue import dataset_paths
-from mlcll.experiment.engine import BACKBONE, Engine
+from mlcll.experiment.engine import Engine, is_backbone
 from mlcll.experiment.job import Protocol
 from mlcll.training.settings import Hardware, OptimizerSettings, TrainingSettings
 
 _HARDWARE_KEYS = tuple(field.name for field in dataclasses.fields(Hardware))
-# Trainer arguments that have a setting of their own.
+# Trainer arguments that are set through another config key.
 _SET_ELSEWHERE = {"callbacks": "callbacks=NAME", "logger": "logger=NAME", "default_root_dir": "output_dir"}
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """What all jobs of one config share."""
+    """The settings that all jobs of one config share."""
 
     model: str
     training: TrainingSettings
     protocol: Protocol
     engine: Engine | None  # None for the stack
     scalings: list[str]
-    method_settings: dict[str, Any]  # the top-level ones, for any method that has them
-    choose: dict[str, Any]  # likewise
+    method_settings: dict[str, Any]  # top-level `cardinality` and `threshold`, for any method that has them
+    choose: dict[str, Any]  # top-level candidates to tune, for any method that has those settings
     data_dir: str | None
 
 
@@ -41,7 +41,7 @@ def default_annotation() -> dict[str, Any]:
 
 
 def default_settings() -> dict[str, Any]:
-    """The config's defaults. The dataclasses are their one home."""
+    """Return the config's defaults for Hydra, taken from the dataclasses that define them."""
     training = dataclasses.asdict(TrainingSettings())
     trainer = {key: value for key, value in training.pop("hardware").items() if key != "progress"}
     del training["optimizer"], training["scheduler"]  # a user's own optimizer must not inherit our settings
@@ -50,32 +50,33 @@ def default_settings() -> dict[str, Any]:
 
 
 def read_experiment(config: Mapping[str, Any], instantiate: Callable[..., Any]) -> Experiment:
-    """`instantiate` is Hydra's."""
+    """Check the config and return its shared settings. `instantiate` is `hydra.utils.instantiate`."""
     training = _training(config)
-    scalings = [own["scaling"] for own in combinations({"scaling": config["scaling"]})]
+    scalings = [combination["scaling"] for combination in combinations({"scaling": config["scaling"]})]
     for scaling in scalings:
         require_choice("scaling", scaling, SCALINGS)
     return Experiment(
-        "backbone" if config["model"].get("_target_") == BACKBONE else config["model"]["name"],
-        training,
-        Protocol(**{field.name: config[field.name] for field in dataclasses.fields(Protocol)}),
-        _engine(config, training.hardware, instantiate),
-        scalings,
-        {key: config[key] for key in ("cardinality", "threshold") if config[key] is not None},
-        _mapping(config["choose"]),
-        config["data_dir"] and str(config["data_dir"]),
+        model="backbone" if is_backbone(config["model"]) else config["model"]["name"],
+        training=training,
+        protocol=Protocol(**{field.name: config[field.name] for field in dataclasses.fields(Protocol)}),
+        engine=_engine(config, training.hardware, instantiate),
+        scalings=scalings,
+        method_settings={key: config[key] for key in ("cardinality", "threshold") if config[key] is not None},
+        choose=_candidates(config["choose"]),
+        data_dir=config["data_dir"] and str(config["data_dir"]),
     )
 
 
-def _mapping(choose: Any) -> dict[str, Any]:
+def _candidates(choose: Any) -> dict[str, Any]:
     if not isinstance(choose, Mapping):
         raise MlcllError(
-            f"choose must give settings their candidates, as in choose.weight_decay=[0,0.001]; got {choose!r}"
+            f"choose must list the values to try for a setting, as in choose.weight_decay=[0,0.001]; got {choose!r}"
         )
     return dict(choose)
 
 
 def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
+    """Build the dataclass `kind` from a config group, and refuse any key that is not one of its fields."""
     valid = [field.name for field in dataclasses.fields(kind)]
     if unknown := set(values) - set(valid):
         nearest = difflib.get_close_matches(min(unknown), valid, 1, 0)[0]
@@ -84,15 +85,22 @@ def _from_group(kind: Any, group: str, values: Mapping[str, Any]) -> Any:
     return kind(**values)
 
 
-def _own_target(config: Mapping[str, Any], group: str) -> dict[str, Any]:
-    """The `_target_` and the arguments of an optimizer or a scheduler of the user's own. Empty for ours."""
+def _custom_config(config: Mapping[str, Any], group: str) -> dict[str, Any]:
+    """Return the `_target_` and the arguments of a user's optimizer or scheduler, or nothing for a built-in one."""
     entry = config.get(group) or {}
-    ours = ("name", "_partial_", *("milestones", "gamma") * (group == "optimizer"))
-    return {key: value for key, value in entry.items() if key not in ours} if entry.get("_target_") else {}
+    if not entry.get("_target_"):
+        return {}
+    not_arguments = {"name", "_partial_"}
+    if group == "optimizer":
+        not_arguments |= {"milestones", "gamma"}  # these belong to the step schedule
+    return {key: value for key, value in entry.items() if key not in not_arguments}
 
 
 def _schedule(config: Mapping[str, Any]) -> tuple[OptimizerSettings, str | None]:
-    """With no scheduler, the optimizer's own milestones hold."""
+    """Return the optimizer's settings, and "cosine" if that is the scheduler.
+
+    A step schedule is expressed by the optimizer's milestones, which also apply if no scheduler is chosen.
+    """
     optimizer = dict(config["optimizer"])
     scheduler = config.get("scheduler") or {}
     if optimizer.pop("_target_", None):
@@ -127,25 +135,30 @@ def _training(config: Mapping[str, Any]) -> TrainingSettings:
 
 
 def _configs(config: Mapping[str, Any], group: str) -> dict[str, Any]:
+    """Return the callbacks or the loggers, as configs by name."""
     entries = {name: entry for name, entry in (config.get(group) or {}).items() if entry is not None}
     for name, entry in entries.items():
         if not isinstance(entry, dict) or not isinstance(entry.get("_target_"), str):
-            raise MlcllError(f"{group}.{name} needs a _target_; to choose a ready one, add {group}={name}")
+            raise MlcllError(f"{group}.{name} needs a _target_; to choose a built-in one, add {group}={name}")
     return entries
 
 
 def _network(model: Mapping[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in model.items() if (key, value) != ("hidden", [])}
-    if own.get("_target_") != BACKBONE:  # whose name is that of the pretrained network
-        del own["name"]
-    if model["name"] == "custom" and not isinstance(own.get("_target_"), str):
+    """Return the `_target_` and the arguments of the network, or nothing for the linear model and the MLP."""
+    network = {key: value for key, value in model.items() if (key, value) != ("hidden", [])}
+    if not is_backbone(model):  # a backbone's name is an argument: it says which pretrained network to load
+        del network["name"]
+    if model["name"] == "custom" and not isinstance(network.get("_target_"), str):
         raise MlcllError("model=custom needs model._target_, a class or function of num_features and num_labels")
-    if "_target_" not in own and (unknown := set(own) - {"hidden"}):
+    if "_target_" in network:
+        return network
+    if unknown := set(network) - {"hidden"}:
         raise MlcllError(f"model={model['name']} has no setting {listed(sorted(unknown))}; it has hidden")
-    return own if "_target_" in own else {}
+    return {}
 
 
 def _trainer_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `trainer` settings that go straight to Lightning's `Trainer`."""
     arguments = {key: value for key, value in given.items() if key not in _HARDWARE_KEYS}
     if arguments:
         from lightning import Trainer
@@ -159,36 +172,43 @@ def _trainer_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _engine(config: Mapping[str, Any], hardware: Hardware, instantiate: Callable[..., Any]) -> Engine | None:
-    """None for the stack, which `engine=auto` takes unless a setting needs the other."""
+    """Return the Lightning engine's settings, or None for the stack, which `engine=auto` takes whenever it can."""
     require_choice("engine", config["engine"], ("auto", "stack", "lightning"))
     engine = Engine(
-        _network(config["model"]),
-        _configs(config, "callbacks"),
-        _configs(config, "logger"),
-        _trainer_arguments(config["trainer"]),
-        config["ckpt_path"] and str(config["ckpt_path"]),
-        instantiate,
-        _own_target(config, "optimizer"),
-        _own_target(config, "scheduler"),
+        network=_network(config["model"]),
+        callbacks=_configs(config, "callbacks"),
+        loggers=_configs(config, "logger"),
+        trainer=_trainer_arguments(config["trainer"]),
+        ckpt_path=config["ckpt_path"] and str(config["ckpt_path"]),
+        instantiate=instantiate,
+        optimizer=_custom_config(config, "optimizer"),
+        scheduler=_custom_config(config, "scheduler"),
     )
-    given = {"model._target_": engine.network, "callbacks": engine.callbacks, "logger": engine.loggers}
-    given |= {"optimizer._target_": engine.optimizer, "scheduler._target_": engine.scheduler}
-    needs = [key for key, value in (given | {"ckpt_path": engine.ckpt_path}).items() if value]
-    needs += [f"trainer.{key}" for key in engine.trainer]
+    lightning_only = {
+        "model._target_": engine.network,
+        "callbacks": engine.callbacks,
+        "logger": engine.loggers,
+        "optimizer._target_": engine.optimizer,
+        "scheduler._target_": engine.scheduler,
+        "ckpt_path": engine.ckpt_path,
+    }
+    need_lightning = [key for key, value in lightning_only.items() if value]
+    need_lightning += [f"trainer.{key}" for key in engine.trainer]
     if config["engine"] == "stack":
         hardware.require_stack()
-        if needs:
-            raise MlcllError(f"the stack cannot train with {listed(needs)}; engine=lightning can")
-    return engine if config["engine"] == "lightning" or needs or not hardware.suits_stack else None
+        if need_lightning:
+            raise MlcllError(f"the stack cannot train with {listed(need_lightning)}; engine=lightning can")
+    return engine if config["engine"] == "lightning" or need_lightning or not hardware.suits_stack else None
 
 
 def read_dataset(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the dataset's config with a name, which by default is that of its first file."""
     name = entry.get("name")
     return {**entry, "name": dataset_paths(entry)[0].name.partition(".")[0] if name is None else str(name)}
 
 
 def combinations(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """One mapping for each combination of the listed values."""
+    """Return one mapping for each combination of the values of those settings that are lists."""
     if empty := [key for key, value in settings.items() if value == []]:
         raise MlcllError(f"{empty[0]} is an empty list; give one value or more")
     values = [value if isinstance(value, list) else [value] for value in settings.values()]
@@ -196,31 +216,37 @@ def combinations(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def read_annotation(values: Mapping[str, Any]) -> Annotation:
-    """`noise=0` and `noise=0.0` are one setting, and must hash alike."""
-    usual = vars(Annotation())
-    floats = {
-        key: float(value) for key, value in values.items() if type(value) is int and type(usual.get(key)) is float
-    }
-    own = {**values, **floats}
-    if target := own.pop("_target_", None):  # the other keys are its arguments
-        own |= {"process": target, "settings": {key: own.pop(key) for key in sorted(own.keys() - usual.keys())}}
-    return _from_group(Annotation, "annotation", own)
+    """Return the annotation that these settings describe."""
+    defaults = vars(Annotation())
+    settings = dict(values)
+    for key, value in values.items():
+        if type(value) is int and type(defaults.get(key)) is float:
+            settings[key] = float(value)  # noise=0 and noise=0.0 must give the same job id
+    if process := settings.pop("_target_", None):
+        # The keys that Annotation does not know are arguments of the user's process.
+        arguments = {key: settings.pop(key) for key in sorted(settings.keys() - defaults.keys())}
+        settings |= {"process": process, "settings": arguments}
+    return _from_group(Annotation, "annotation", settings)
 
 
 def read_annotations(config: Mapping[str, Any], read: Callable[[str], dict[str, Any]]) -> list[Annotation]:
-    """`annotation`, or each entry of `annotations` over it. A list is an axis, and `read(name)` reads a config file."""
-    usual = default_annotation()
+    """Return a sweep's annotations: each entry of `annotations` laid over `annotation`, or that alone.
+
+    A setting that is a list gives one annotation for each value. `read(name)` reads a file of conf/annotation.
+    """
+    defaults = default_annotation()
     common = config["annotation"]
-    found = []
     changed = {
         key: value
         for key, value in common.items()
-        if key not in ("name", "kind", "_target_") and value != usual.get(key)
+        if key not in ("name", "kind", "_target_") and value != defaults.get(key)
     }
+    annotations = []
     entries = config.get("annotations") or [{}]
     for entry in entries if isinstance(entries, list) else [entries]:
-        own = entry if isinstance(entry, dict) else {"name": entry}
-        labels = {"labels": PAPERS_LABELS if own.get("name") == "top15" else "auto"}
-        base = labels | read(own["name"]) | changed if "name" in own else common
-        found += [read_annotation(values) for values in combinations(base | own)]
-    return found
+        settings = entry if isinstance(entry, dict) else {"name": entry}
+        base = common
+        if "name" in settings:
+            base = {"labels": default_labels(settings["name"])} | read(settings["name"]) | changed
+        annotations += [read_annotation(values) for values in combinations(base | settings)]
+    return annotations

@@ -11,12 +11,12 @@ from mlcll.store.record import LABEL_MEAN
 from mlcll.training.set_rule import RULES, SetRule
 
 CURVES = ("training_loss", *METRICS, LABEL_MEAN)
-# The stack measures the last of them in about so many epochs: ranking the rows costs more than training on them.
+# The stack measures LABEL_MEAN in only about this many epochs, as ranking the rows costs more than training on them.
 _RANKED_EPOCHS = 20
 
 
 def curve_point(truth: np.ndarray, set_rule: SetRule, scores: np.ndarray) -> list[float]:
-    """One model's metrics, or NaN if it has diverged."""
+    """Return one model's test metrics, which are all NaN if it has diverged."""
     if not np.isfinite(scores).all():
         return [np.nan] * len(CURVES[1:])
     values = *all_metrics(scores, set_rule(scores), truth).values(), *label_average_precisions(scores[None], truth)
@@ -24,7 +24,10 @@ def curve_point(truth: np.ndarray, set_rule: SetRule, scores: np.ndarray) -> lis
 
 
 class CurveRecorder:
-    """A `Watcher`. `values` is (curve, member, fold, epoch), with NaN where a model had diverged or went unmeasured."""
+    """A `Watcher` that turns the stack's test scores into metrics.
+
+    `values` is (curve, member, fold, epoch), with NaN where a model had diverged or was not measured.
+    """
 
     def __init__(
         self,
@@ -34,14 +37,17 @@ class CurveRecorder:
         epochs: int,
         on_epochs: Callable[[int, np.ndarray, np.ndarray], None],
     ) -> None:
-        """Each member has a set rule. `on_epochs(member, epochs, values)` gets the epochs whose folds are all in."""
+        """`rows` has each fold's test rows, and `set_rules` a rule for each member of the stack.
+
+        `on_epochs(member, epochs, values)` is called with the epochs that every fold has completed.
+        """
         self.rows = rows
         self._on_epochs = on_epochs
         self.values = np.full((len(CURVES), len(set_rules), len(rows), epochs), np.nan)
-        self._truths = [sparse.csr_array(labels[own]) for own in rows]
+        self._truths = [sparse.csr_array(labels[test_rows]) for test_rows in rows]
         self._cells = [(truth.indptr.astype(np.uint64), truth.indices.astype(np.uint32)) for truth in self._truths]
-        self._rules = np.tile([RULES.index(own.rule) for own in set_rules], (len(rows), 1))
-        self._thresholds = np.tile([float(own.threshold) for own in set_rules], (len(rows), 1))
+        self._rules = np.tile([RULES.index(set_rule.rule) for set_rule in set_rules], (len(rows), 1))
+        self._thresholds = np.tile([float(set_rule.threshold) for set_rule in set_rules], (len(rows), 1))
         self._is_new = np.zeros(self.values.shape[1:], dtype=bool)
 
     def use_rule(self, group: int, rule: SetRule) -> None:
@@ -53,7 +59,7 @@ class CurveRecorder:
         return epoch == 0 or (n_epochs - 1 - epoch) % math.ceil(n_epochs / _RANKED_EPOCHS) == 0
 
     def observe(self, group: int, members: slice, epoch: int, loss: np.ndarray, logits: np.ndarray) -> None:
-        from mlcll.stack.kernel.metrics import stack_metrics  # late: other methods need no Numba
+        from mlcll.stack.kernel.metrics import stack_metrics  # imported here, as other methods need no Numba
 
         if logits.dtype != np.float32:
             with np.errstate(over="ignore"):  # beyond float32, a model counts as diverged
@@ -78,6 +84,6 @@ class CurveRecorder:
 
 
 def oracle_choice(average_precision: np.ndarray) -> list[tuple[int, int]]:
-    """From (rate, fold, epoch) test metrics, each fold's best rate and epoch, as indices."""
+    """Return the indices of each fold's best learning rate and epoch, from a (rate, fold, epoch) test metric."""
     by_fold = np.nan_to_num(average_precision, nan=-1).swapaxes(0, 1)
     return [divmod(int(fold.argmax()), fold.shape[1]) for fold in by_fold]

@@ -7,12 +7,15 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError
 
-BACKBONE = "mlcll.models.backbone.Backbone"
+
+def is_backbone(model: Mapping[str, Any]) -> bool:
+    """Return whether a model's config names the pretrained network that is fine-tuned on pictures."""
+    return model.get("_target_") == "mlcll.models.backbone.Backbone"
 
 
 @dataclass(frozen=True)
 class Engine:
-    """Configs with a `_target_`, for `instantiate` to make anew for each fit, and further arguments of `Trainer`."""
+    """Further arguments of `Trainer`, and configs with a `_target_` that are instantiated for each training run."""
 
     network: Mapping[str, Any]  # empty for the linear model and the MLP
     callbacks: Mapping[str, Any]
@@ -20,15 +23,20 @@ class Engine:
     trainer: Mapping[str, Any]
     ckpt_path: str | None
     instantiate: Callable[..., Any]
-    optimizer: Mapping[str, Any] = field(default_factory=dict)  # empty for ours, as is the scheduler
-    scheduler: Mapping[str, Any] = field(default_factory=dict)
+    optimizer: Mapping[str, Any] = field(default_factory=dict)  # empty for a built-in optimizer
+    scheduler: Mapping[str, Any] = field(default_factory=dict)  # empty for a built-in scheduler
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What bears on a result."""
-        own = {"network": self.network, "callbacks": self.callbacks, "trainer": self.trainer}
-        own |= {"optimizer": self.optimizer, "scheduler": self.scheduler}
-        return {"engine": "lightning"} | {key: value for key, value in own.items() if value}
+        """The settings that can change a result, which the loggers and `ckpt_path` cannot."""
+        configs = {
+            "network": self.network,
+            "callbacks": self.callbacks,
+            "trainer": self.trainer,
+            "optimizer": self.optimizer,
+            "scheduler": self.scheduler,
+        }
+        return {"engine": "lightning"} | {key: config for key, config in configs.items() if config}
 
     @property
     def targets(self) -> list[str]:
@@ -37,13 +45,14 @@ class Engine:
 
     @property
     def has_backbone(self) -> bool:
-        return self.network.get("_target_") == BACKBONE
+        return is_backbone(self.network)
 
     def arguments_of(self, config: Mapping[str, Any]) -> list[str]:
-        """The names of its target's parameters."""
+        """Return the names of the parameters of a config's `_target_`."""
         return list(inspect.signature(self.make({"_target_": config["_target_"]}, _partial_=True).func).parameters)
 
     def make(self, config: Mapping[str, Any], **more: Any) -> Any:
+        """Instantiate a config, and turn any failure into an error of one line."""
         try:
             return self.instantiate(config, _convert_="all", **more)
         except Exception as error:  # Hydra wraps whatever the user's code raised

@@ -18,7 +18,10 @@ from mlcll.training.settings import TrainingSettings, resolve_accelerator
 
 
 class HeadTrainer:
-    """Every fit of a job starts from the same pretrained network, so each picture passes through it once."""
+    """Trains a backbone's last layer.
+
+    Every training run of a job starts from the same pretrained network, so a picture's features are computed once.
+    """
 
     def __init__(self) -> None:
         self._features: dict[str, np.ndarray] = {}
@@ -35,7 +38,7 @@ class HeadTrainer:
         return np.stack([self._features[digest] for digest in pictures.digests])
 
     def train(self, net: Backbone, loss: Any, pictures: Pictures, splits: Splits, settings: TrainingSettings) -> None:
-        """On the training rows of `splits`, which index the `pictures`."""
+        """Train `net.head` on the training rows of `splits`, which are indices into `pictures`."""
         if not net.frozen_epochs:
             return
         accelerator = resolve_accelerator(settings.hardware)

@@ -1,4 +1,4 @@
-"""The Lightning engine as a method: an ordinary `Trainer.fit` for each fold and rate."""
+"""The Lightning engine as a method: an ordinary `Trainer.fit` for each fold and learning rate."""
 
 import copy
 import dataclasses
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import Matrix
 from mlcll.datasets.folds import Fold, TrainingRows
 from mlcll.experiment.boards import hyper_parameters, run_name
-from mlcll.experiment.checkpoints import LAST, Keeper, prepare_resume, read_checkpoint
+from mlcll.experiment.checkpoints import LAST, LastCheckpoint, prepare_resume, read_checkpoint
 from mlcll.experiment.curves import CURVES
 from mlcll.experiment.engine import Engine
 from mlcll.experiment.fine_tuning import HeadTrainer
@@ -48,7 +48,7 @@ from mlcll.training.settings import TrainingSettings, resolve_accelerator
 from mlcll.training.targets import dense_targets, kind_taken
 from mlcll.training.watcher import Watcher
 
-# Plain `ddp` starts the whole command again in each process, and a command here makes many fits.
+# Plain `ddp` starts the whole command again in each process, but one command here makes many training runs.
 _SPAWNING = {
     "auto": "ddp_spawn",
     "ddp": "ddp_spawn",
@@ -61,7 +61,7 @@ _QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sani
 def _measure_epoch(
     features: Matrix | Pixels, measure: Callable[[np.ndarray], list[float]], module: LightningModule
 ) -> Any:
-    """The result goes into the record, and no callback can monitor it."""
+    """Return the module's test metrics. They are not logged, so that no callback can select a model by them."""
     return measure(torch_scores(module, features))
 
 
@@ -72,7 +72,7 @@ def _log_test_metrics(values: Sequence[float], loggers: Sequence[Logger], traine
 
 
 class _Seed(Callback):
-    """For dropout. It is a callback so that it also reaches spawned processes."""
+    """Seeds torch, for dropout. It is a callback so that it also runs in spawned processes."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -82,6 +82,8 @@ class _Seed(Callback):
 
 
 class _Trained(NamedTuple):
+    """The outcome of one training run. `curve` and `learning_rates` are by epoch."""
+
     scorer: Scorer
     epoch: int
     curve: dict[int, list[float]]
@@ -91,9 +93,14 @@ class _Trained(NamedTuple):
 
 @dataclass
 class LightningFits(Method):
-    """Afterwards `curves` is (curve, rate, fold, epoch), and `epochs` has those kept.
+    """Trains a loss's models one at a time, each with an ordinary Lightning `Trainer`.
 
-    `measures` turn a rule and a fold's test scores into a point of its curves. Without them, the fits are a trial.
+    Attributes:
+        measures: For each fold, a function from a set rule and test scores to test metrics. It is empty for a trial,
+            which never sees the test rows.
+        folder: Where the checkpoints go.
+        epochs: After training, the epoch whose weights were kept in each fold.
+        curves: After training, the test curves as (curve, learning rate, fold, epoch).
     """
 
     method: GradientMethod
@@ -110,10 +117,10 @@ class LightningFits(Method):
         self.curves = np.full((len(CURVES), len(training.rates), len(self.folds), self.method.most_epochs), np.nan)
         self.learning_rates = self.curves[0].copy()
         self._head_trainer = HeadTrainer()
-        self._fold = 0  # the one that is being fitted
+        self._fold = 0  # the index of the fold in training
         self._epochs_of_rates: dict[float, int] = {}
         self._settings = dotted(self.job.settings) | {"seed": self.job.seed, "data": self.job.data_hash}
-        if training.scheduler:  # more epochs would have taken other rates from the start
+        if training.scheduler:  # a longer run has other learning rates from the start, so it cannot resume this one
             self._settings["the scheduler's epochs"] = training.epochs
         monitored = (getattr(callback, "monitor", None) or "" for callback in self._callbacks(self.folder))
         waits_for_plateau = str(self.engine.scheduler.get("_target_")).endswith("ReduceLROnPlateau")
@@ -138,13 +145,13 @@ class LightningFits(Method):
             warn(message)
 
     def train(self, table: EvidenceTable, candidates: Sequence[Choice], runs: Sequence[Run]) -> Iterator[Model]:
-        """As an engine of `Selector`. A model is trained only when it is asked for."""
+        """Yield a model for each run, candidate and learning rate. Each is trained only when `Selector` asks."""
         for (run_index, run), (index, choice) in product(enumerate(runs), enumerate(candidates)):
             for rate in range(len(choice.method.settings.rates)):
                 yield Model(run_index, index, rate, cache(partial(self._model, choice, table, run, rate)))
 
     def _model(self, choice: Choice, table: EvidenceTable, run: Run, rate_index: int) -> Scorer | None:
-        """None if its training diverged."""
+        """Train one model and note its curves. Return its scorer, or None if training diverged."""
         rate = choice.method.settings.rates[rate_index]
         trained = self._fit(choice, table, run, rate)
         if run.is_final:
@@ -161,9 +168,9 @@ class LightningFits(Method):
         return self.folder / "-".join(parts if run.held_out is None else [*parts, "held_out"])
 
     def _fit(self, choice: Choice, table: EvidenceTable, run: Run, rate: float) -> _Trained:
-        """Build the data, the module and the Trainer, and fit. A fit that is finished is read from its checkpoint."""
+        """Build the data, the module and the Trainer, and train. A finished run is read from its checkpoint."""
         method = choice.method
-        # A trial serves every rule for sets, unless its checkpoint will also be the final model's.
+        # Candidates that differ only in their set rule share a trial, unless its checkpoint may be the final model.
         may_be_kept = run.is_final or self.needs_validation
         tuned = choice.settings if may_be_kept else choice.of_scores
         folder = self._folder_of(tuned, run, rate)
@@ -177,17 +184,18 @@ class LightningFits(Method):
             splits = self._splits(table, run)
             data = ComplementaryDataModule(splits, batch_size=method.settings.batch_size)
             last = folder / LAST if (folder / LAST).is_file() else None
-            if isinstance(module.net, Backbone) and not last:
-                self._head_trainer.train(module.net, module.loss, table.features, splits, method.settings)
+            if self.engine.has_backbone and not last:
+                backbone = cast(Backbone, module.net)
+                self._head_trainer.train(backbone, module.loss, table.features, splits, method.settings)
             test_rows = self.folds[self._fold].test
             measure = None
             if score and self.has_curves:
                 measure = partial(_measure_epoch, self._inputs(table.features[test_rows]), score)
-            callbacks = [KeepSigterm(), _Seed(run.rows.seed), Keeper(folder, settings, measure)]
-            described = hyper_parameters(self.job, [{"tuned": dict(tuned)}])
-            described |= {"fold": self._fold, "lr": float(rate), "for_selection": score is None}
+            callbacks = [KeepSigterm(), _Seed(run.rows.seed), LastCheckpoint(folder, settings, measure)]
+            logged_settings = hyper_parameters(self.job, [{"tuned": dict(tuned)}])
+            logged_settings |= {"fold": self._fold, "lr": float(rate), "for_selection": score is None}
             name = "-".join([run_name(self.job), *self.folder.name.split("-")[2:], folder.name])
-            with open_loggers(self.engine, folder, name, described) as loggers:
+            with open_loggers(self.engine, folder, name, logged_settings) as loggers:
                 trainer = self._trainer(method.settings, folder, callbacks, loggers, run.held_out is not None)
                 trainer.fit(module, data, ckpt_path=last)
                 trained = self._trained(choice, module, folder)
@@ -196,7 +204,7 @@ class LightningFits(Method):
         return trained
 
     def _trained(self, choice: Choice, module: ComplementaryModule, folder: Path) -> _Trained:
-        """From the fit's last checkpoint, or its best."""
+        """Load a finished run into `module`: its best checkpoint if a callback kept one, and else its last."""
         checkpoint, state = read_checkpoint(folder / LAST)
         epoch = state["outcome"]["epochs"]
         if best := state["outcome"]["best"]:
@@ -219,7 +227,7 @@ class LightningFits(Method):
                 raise MlcllError(f"model._target_ must give a torch.nn.Module, and gave {type(net).__name__}")
         else:
             net = plain_network([n_features, *settings.hidden, n_labels], seed)
-        loss = copy.deepcopy(method.loss)  # it may hold parameters, which no two fits may share
+        loss = copy.deepcopy(method.loss)  # it may hold parameters, which training runs must not share
         return ComplementaryModule(
             net, loss, rate, **optimization(settings, self.engine), **dataclasses.asdict(method.set_rule)
         )
@@ -227,7 +235,8 @@ class LightningFits(Method):
     def _scorer(self, choice: Choice, module: ComplementaryModule, rate: float) -> Scorer:
         rule = choice.method.set_rule
         if self.engine.network:
-            backbone = (module.net.name, module.net.size) if isinstance(module.net, Backbone) else None
+            net = cast(Backbone, module.net)
+            backbone = (net.name, net.size) if self.engine.has_backbone else None
             return TorchScorer.of(module.net, rule.rule, rule.threshold, rate, choice.settings, backbone)
         return NetworkScorer(layers_of(module.net), rule.rule, rule.threshold, rate, choice.settings)
 
@@ -244,18 +253,25 @@ class LightningFits(Method):
 
     def _callbacks(self, folder: Path) -> list[Callback]:
         configs = [in_folder(config, "dirpath", folder) for config in self.engine.callbacks.values()]
-        monitor = {"monitor": MONITORS[kind_taken(self.method.loss)]}  # the ready ones are written for marks
-        configs = [own | monitor if own.get("monitor") == MONITORS["marks"] else own for own in configs]
+        for config in configs:
+            # The built-in callbacks monitor the metric for marks. Other evidence has a different one.
+            if config.get("monitor") == MONITORS["marks"]:
+                config["monitor"] = MONITORS[kind_taken(self.method.loss)]
         return [self.engine.make(config) for config in configs]
 
     def _trainer(
-        self, settings: TrainingSettings, folder: Path, own: list[Callback], loggers: list[Logger], has_validation: bool
+        self,
+        settings: TrainingSettings,
+        folder: Path,
+        callbacks: list[Callback],
+        loggers: list[Logger],
+        has_validation: bool,
     ) -> Trainer:
         accelerator = resolve_accelerator(settings.hardware)
         arguments: dict[str, Any] = _QUIET | {"devices": [settings.hardware.device] if accelerator == "cuda" else 1}
         if not has_validation or not (self.needs_validation or loggers):
             arguments["limit_val_batches"] = 0
-        # The Keeper's checkpoint is how a fit's weights come back, so it cannot be turned off.
+        # The trained weights are read from the last checkpoint, so checkpointing cannot be turned off.
         arguments |= {**self.engine.trainer, "enable_checkpointing": True}
         plugins = [self.engine.make(plugin) for plugin in arguments.pop("plugins", None) or ()]
         devices = arguments["devices"]
@@ -269,7 +285,7 @@ class LightningFits(Method):
                 accelerator=accelerator,
                 precision=settings.hardware.precision,  # type: ignore[arg-type]
                 max_epochs=settings.epochs,
-                callbacks=[*self._callbacks(folder), *own],
+                callbacks=[*self._callbacks(folder), *callbacks],
                 logger=loggers or False,
                 # Under Slurm, Lightning would take the process for a rank of many, and resume from any hpc_ckpt file.
                 plugins=[LightningEnvironment(), *plugins],

@@ -1,4 +1,4 @@
-"""Lending each GPU to one process of a sweep at a time. Never run on a GPU."""
+"""Locks that give each GPU to one process of a sweep at a time. They are tested only with mocked GPUs."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from mlcll.store.identity import digest
 
 _SECONDS_BETWEEN_TRIES = 0.2
-_used: set[int] = set()  # by this process, which keeps some memory on each
+_used: set[int] = set()  # the GPUs that this process has used, on each of which it still holds some memory
 
 
 def _lock(folder: Path, gpu: int) -> FileLock:
@@ -21,19 +21,21 @@ def _lock(folder: Path, gpu: int) -> FileLock:
     return FileLock(folder / ".locks" / f"gpu-{digest(place)}-{gpu}", timeout=0)
 
 
-def _acquired(folder: Path, gpus: Sequence[int]) -> tuple[int, FileLock]:
+def _acquire(folder: Path, gpus: Sequence[int]) -> tuple[int, FileLock]:
+    """Wait for a free GPU, preferring one that this process has used before."""
     while True:
         for gpu in sorted(gpus, key=lambda gpu: gpu not in _used):
             with suppress(Timeout):
-                (lock := _lock(folder, gpu)).acquire()
+                lock = _lock(folder, gpu)
+                lock.acquire()
                 return gpu, lock
         time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
 @contextmanager
 def free_gpu(folder: Path, gpus: Sequence[int]) -> Iterator[int]:
-    """Waits for one that no other process with this output folder is using."""
-    gpu, lock = _acquired(folder, gpus)
+    """Wait for a GPU that no other process with this output folder is using, and hold it for the block."""
+    gpu, lock = _acquire(folder, gpus)
     _used.add(gpu)
     try:
         yield gpu

@@ -19,13 +19,17 @@ from mlcll.training.settings import TrainingSettings
 
 # Where a dataset lives does not matter: its content is hashed.
 _LOCATION_KEYS = ("path", "xml", "url", "files", "folder", "or_file")
-_FIRST_ANNOTATION_KEYS = ("name", "labels", "count", "bias")
-_FIRST_FILE_KEYS = ("format", "labels", "ignore", "label_separator", "decimal")
+# These two groups of settings always count towards a task's id. Any other counts only if it is not at its default,
+# so that adding a setting to mlcll leaves stored ids as they are.
+_ANNOTATION_ID_KEYS = ("name", "labels", "count", "bias")
+_FILE_ID_KEYS = ("format", "labels", "ignore", "label_separator", "decimal")
 _FILE_DEFAULTS = json.loads(json.dumps(vars(FileOptions())))
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """How a dataset is split, how a model is selected, and what is kept of it."""
+
     split: str = "folds"  # or "given": the dataset's own training and test files
     folds: int = 10
     max_folds: int | None = None  # run only the first few
@@ -48,6 +52,8 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Job:
+    """One method on one annotated dataset with one seed, over all folds. It gives one record."""
+
     dataset: Mapping[str, Any]
     annotation: Annotation
     method: MethodSpec
@@ -68,65 +74,69 @@ class Job:
 
     def __str__(self) -> str:
         axes = "".join(f" {key}={value}" for key, value in self.chosen.items() if key.startswith("annotation."))
-        scaling = f" scaling={self.scaling}" * (self.scaling != "none")
+        scaling = "" if self.scaling == "none" else f" scaling={self.scaling}"
         return f"dataset={self.dataset['name']}{axes} method={self.method.name}{scaling} seed={self.seed}"
 
     @property
     def needs_vectors(self) -> bool:
-        """Whether a frozen encoder has to turn pictures into features for it."""
+        """Whether a frozen encoder has to turn pictures into feature vectors for this job."""
         return self.method.name != "floor" and not (self.engine and self.engine.has_backbone)
 
     @property
     def task(self) -> dict[str, Any]:
-        return (
-            {
-                "dataset": {key: value for key, value in self.dataset.items() if key not in _LOCATION_KEYS},
-                "annotation": dataclasses.asdict(self.annotation),
-                "folds": self.protocol.folds,
-                "max_folds": self.protocol.max_folds,
-                "shuffle": self.protocol.shuffle,
-            }
-            | ({"group_repeats": self.protocol.group_repeats} if self.has_repeats else {})
-            | ({"split": "given"} if self.protocol.split == "given" else {})
-        )
+        """The settings that define the problem, whichever method solves it."""
+        task = {
+            "dataset": {key: value for key, value in self.dataset.items() if key not in _LOCATION_KEYS},
+            "annotation": dataclasses.asdict(self.annotation),
+            "folds": self.protocol.folds,
+            "max_folds": self.protocol.max_folds,
+            "shuffle": self.protocol.shuffle,
+        }
+        if self.has_repeats:
+            task["group_repeats"] = self.protocol.group_repeats
+        if self.protocol.split == "given":
+            task["split"] = "given"
+        return task
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Everything that bears on this method's result, and nothing else."""
-        own = {"name": self.method.name, **self.method.settings}
+        """Every setting that can change this job's result, and no other."""
+        method = {"name": self.method.name, **self.method.settings}
         if self.method.is_trained:
             training = dataclasses.asdict(self.training)
-            own |= {"model": self.model, "precision": training.pop("hardware")["precision"], "training": training}
-            own |= {"selection": self.protocol.selection, "curves": self.protocol.curves}
-        own |= (self.engine.settings if self.engine else {}) | (
-            {} if self.scaling == "none" else {"scaling": self.scaling}
-        )
-        return json.loads(json.dumps(self.task | {"method": own}))
+            hardware = training.pop("hardware")
+            method |= {"model": self.model, "precision": hardware["precision"], "training": training}
+            method |= {"selection": self.protocol.selection, "curves": self.protocol.curves}
+        if self.engine:
+            method |= self.engine.settings
+        if self.scaling != "none":
+            method["scaling"] = self.scaling
+        return json.loads(json.dumps(self.task | {"method": method}))
 
     @cached_property
     def chosen(self) -> dict[str, Any]:
-        """The names, and the settings that differ from their defaults, under dotted keys.
+        """The names of the dataset and the method, and the settings that differ from their defaults, by dotted key.
 
-        A new field or a moved class leaves it as it was, so it can name a configuration across versions.
+        A new field or a moved class does not change it, so it identifies a configuration across versions of mlcll.
         """
         if self.method.name in method_names():
             method = find_method(self.method.name)
         else:
             method = dataclasses.replace(self.method, entry={"_target_": self.method.target, "trained": True})
-        usual = Job(
-            _FILE_DEFAULTS,
-            Annotation(),
-            method,
-            "linear",
-            TrainingSettings(),
-            Protocol(),
-            0,
+        default_job = Job(
+            dataset=_FILE_DEFAULTS,
+            annotation=Annotation(),
+            method=method,
+            model="linear",
+            training=TrainingSettings(),
+            protocol=Protocol(),
+            seed=0,
             has_repeats=self.has_repeats,
         )
-        return differences(self.settings, usual.settings)
+        return differences(self.settings, default_job.settings)
 
     def without_tuned(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Dotted settings, less those that each fold chooses for itself."""
+        """Return these dotted settings without those that are tuned in each fold."""
         return without_tuned(settings, self.method.entry.get("choose") or ())
 
     @property
@@ -135,17 +145,26 @@ class Job:
 
     @property
     def task_id(self) -> str:
-        # A setting counts only once it is used, so that a new one leaves stored ids as they are.
+        """A hash that is equal for jobs whose results can be compared: same data, annotation and folds."""
         task = self.task
-        unused = vars(Annotation()).items()
-        own = {k: v for k, v in task["annotation"].items() if k in _FIRST_ANNOTATION_KEYS or (k, v) not in unused}
-        dataset = {k: v for k, v in task["dataset"].items() if k in _FIRST_FILE_KEYS or v != _FILE_DEFAULTS.get(k)}
+        defaults = vars(Annotation())
+        annotation = {
+            key: value
+            for key, value in task["annotation"].items()
+            if key in _ANNOTATION_ID_KEYS or value != defaults[key]
+        }
+        dataset = {
+            key: value
+            for key, value in task["dataset"].items()
+            if key in _FILE_ID_KEYS or value != _FILE_DEFAULTS.get(key)
+        }
         if not task.get("group_repeats", True):  # the plain split has one id, whether the data has repeats or not
             del task["group_repeats"]
-        return digest(task | {"annotation": own, "dataset": dataset}, self.data_hash)
+        return digest(task | {"annotation": annotation, "dataset": dataset}, self.data_hash)
 
     @cached_property
     def config_id(self) -> str:
+        """A hash of the settings, the data and the code. Jobs that differ only in their seed share it."""
         return digest(self.settings, self.data_hash, self.source_hash)
 
     @property

@@ -1,4 +1,4 @@
-"""A fit's Lightning loggers: each run gets a name and its hyper-parameters."""
+"""The Lightning loggers of a training run, which are given its name and its hyper-parameters."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,26 +11,35 @@ from mlcll.experiment.engine import Engine
 
 
 def in_folder(config: Mapping[str, Any], key: str, folder: Path) -> dict[str, Any]:
-    """Each fit writes into a folder of its own."""
+    """Return a copy of a config whose `key`, if it has one, names a separate folder for this training run."""
     if key not in config:
         return dict(config)
     return {**config, key: str(Path(config[key], *folder.parts[-2:]) if config[key] else folder)}
 
 
 def _named(engine: Engine, config: dict[str, Any], name: str) -> dict[str, Any]:
-    """A logger that writes files takes `name` for a folder, and its fit's own folder tells its runs apart already."""
+    """Return a logger's config with the run's name added, if the logger is a tracker such as MLflow.
+
+    A logger that only writes files uses `name` for a subfolder, and the run's folder already tells it apart.
+    """
     arguments = engine.arguments_of(config)
     is_tracker = "project" in arguments or "save_dir" not in config
-    key = "run_name" if "run_name" in arguments else "name" if "name" in arguments and is_tracker else None
-    return config | ({key: "-".join(filter(None, [config.get(key), name]))} if key else {})
+    if "run_name" in arguments:
+        key = "run_name"
+    elif "name" in arguments and is_tracker:
+        key = "name"
+    else:
+        return config
+    return config | {key: f"{config[key]}-{name}" if config.get(key) else name}
 
 
 @contextmanager
 def open_loggers(engine: Engine, folder: Path, name: str, settings: Mapping[str, Any]) -> Iterator[list[Logger]]:
-    """Their runs end with the block."""
+    """Start the loggers of one training run, and finalise them when the block ends."""
     configs = [_named(engine, in_folder(config, "save_dir", folder), name) for config in engine.loggers.values()]
-    for config in (config for config in configs if config.get("save_dir")):
-        Path(config["save_dir"]).mkdir(parents=True, exist_ok=True)  # or Weights & Biases would choose another
+    for config in configs:
+        if config.get("save_dir"):
+            Path(config["save_dir"]).mkdir(parents=True, exist_ok=True)  # or Weights & Biases would choose another
     loggers = list(map(engine.make, configs))
     status = "failed"
     try:
@@ -41,5 +50,5 @@ def open_loggers(engine: Engine, folder: Path, name: str, settings: Mapping[str,
     finally:
         for logger in loggers:
             logger.finalize(status)
-            if isinstance(logger, WandbLogger):  # or the next fit would go on with this run
+            if isinstance(logger, WandbLogger):  # or the next training run would be logged into this one
                 logger.experiment.finish(int(status != "success"))

@@ -17,7 +17,7 @@ from mlcll.training.settings import TrainingSettings
 
 
 def plain_network(widths: Sequence[int], seed: int) -> nn.Sequential:
-    """The linear model or the MLP, at the starting point that the stack has for this seed."""
+    """Return the linear model or the MLP, with the initial weights that the stack gives it for this seed."""
     generator = torch.Generator().manual_seed(seed)
     network = nn.Sequential()
     for inputs, outputs in pairwise(widths):
@@ -29,32 +29,34 @@ def plain_network(widths: Sequence[int], seed: int) -> nn.Sequential:
 
 
 def layers_of(network: nn.Module) -> tuple[np.ndarray, ...]:
-    """A plain network as the stack gives it: each layer (inputs + 1, outputs), bias last."""
+    """Return a plain network's weights in the stack's layout: (inputs + 1, outputs) for each layer, bias last."""
     linear = (layer for layer in network.children() if isinstance(layer, nn.Linear))
     return tuple(torch.vstack([layer.weight.T, layer.bias]).detach().numpy() for layer in linear)
 
 
 def _optimizer(settings: TrainingSettings, engine: Engine) -> Callable[..., Any]:
-    own = settings.optimizer
+    built_in = settings.optimizer
     decay: dict[str, Any] = {"weight_decay": settings.weight_decay}
     if engine.optimizer:
         takes_decay = "weight_decay" in engine.arguments_of(engine.optimizer)
         make = engine.make(engine.optimizer, _partial_=True, **decay if takes_decay else {})
-        return partial(_told_briefly, make, **make.keywords)
-    if own.name == "sgd":
-        return partial(torch.optim.SGD, momentum=own.momentum, **decay)
-    return partial(torch.optim.Adam if own.name == "adam" else torch.optim.AdamW, betas=(own.momentum, 0.999), **decay)
+        return partial(_with_short_errors, make, **make.keywords)
+    if built_in.name == "sgd":
+        return partial(torch.optim.SGD, momentum=built_in.momentum, **decay)
+    adam = torch.optim.Adam if built_in.name == "adam" else torch.optim.AdamW
+    return partial(adam, betas=(built_in.momentum, 0.999), **decay)
 
 
 def _scheduler(settings: TrainingSettings, engine: Engine) -> Callable[..., Any]:
     if engine.scheduler:
-        return partial(_told_briefly, engine.make(engine.scheduler, _partial_=True))
+        return partial(_with_short_errors, engine.make(engine.scheduler, _partial_=True))
     if settings.scheduler == "cosine":
         return partial(CosineAnnealingLR, T_max=settings.epochs)
     return partial(MultiStepLR, milestones=settings.optimizer.milestones, gamma=settings.optimizer.gamma)
 
 
-def _told_briefly(make: partial[Any], *given: Any, **keywords: Any) -> Any:
+def _with_short_errors(make: partial[Any], *given: Any, **keywords: Any) -> Any:
+    """Build a user's optimizer or scheduler, and turn a bad argument into an error of one line."""
     try:
         return make(*given, **keywords)
     except (TypeError, ValueError) as error:
@@ -62,5 +64,5 @@ def _told_briefly(make: partial[Any], *given: Any, **keywords: Any) -> Any:
 
 
 def optimization(settings: TrainingSettings, engine: Engine) -> dict[str, Any]:
-    """`optimizer` and `scheduler`, for ComplementaryModule."""
+    """Return the `optimizer` and `scheduler` arguments of `ComplementaryModule`."""
     return {"optimizer": _optimizer(settings, engine), "scheduler": _scheduler(settings, engine)}

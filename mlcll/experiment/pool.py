@@ -1,4 +1,4 @@
-"""A sweep on every core of this machine. This process and its helpers each take the next batch that is waiting."""
+"""Runs a sweep on every core of this machine. This process and its helpers each take the next waiting batch."""
 
 import dataclasses
 import multiprocessing
@@ -29,37 +29,43 @@ def _start_helper() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def _taken(take: Callable[[], Batch]) -> Iterator[Batch]:
-    """Batches, until none is waiting."""
+def _until_empty(take: Callable[[], Batch]) -> Iterator[Batch]:
+    """Yield the batches that `take` pops from the queue, until it is empty."""
     with suppress(IndexError):
         while True:
             yield take()
 
 
 def _run_in_helper(waiting: deque[Batch]) -> None:
-    """Each helper is a pool of one, so that a batch which kills its process takes no other with it."""
+    """Run waiting batches in a helper process, and start a new helper if it dies.
+
+    Each helper is a pool of one process, so a batch that kills its process makes no other batch fail.
+    """
     context = multiprocessing.get_context("spawn")  # a fork of a process that has used OpenMP or CUDA can hang
     while waiting:
         with ProcessPoolExecutor(1, context, _start_helper) as helper, suppress(BrokenProcessPool):
             helper.submit(os.getpid).result()  # it takes no batch until it has started
-            for batch in _taken(waiting.pop):
+            for batch in _until_empty(waiting.pop):
                 helper.submit(batch).result()
 
 
 def run_batches(worker: Worker, cores: int, most_processes: int | None = None) -> None:
-    """This process starts with the gradient batches, and the helpers with the others, which need no Lightning.
+    """Run all the worker's batches, in at most `most_processes` processes.
 
-    Importing it takes seconds on one core, which the other methods put to use. A lone stack then gets every core.
+    This process starts with the batches that train networks, and the helpers start with the others. So the helpers
+    do useful work while this process imports Lightning, and a single stack can then use every core.
     """
     is_trained = [batch[0].method.is_trained for batch in worker.batches]
     n_processes = max(1, min(cores // (worker.threads or 1), len(is_trained), most_processes or cores))
 
     def batch(number: int) -> Batch:
-        rivals = min(n_processes, sum(is_trained)) if is_trained[number] else n_processes
-        threads = worker.threads or within_omp_limit(cores // rivals)
+        n_sharing_cores = min(n_processes, sum(is_trained)) if is_trained[number] else n_processes
+        threads = worker.threads or within_omp_limit(cores // n_sharing_cores)
         return partial(dataclasses.replace(worker, threads=threads), number)
 
-    numbers = sorted(range(len(is_trained)), key=lambda number: n_processes > 1 and not is_trained[number])
+    numbers = list(range(len(is_trained)))
+    if n_processes > 1:  # this process takes from the front of the queue, and the helpers from its back
+        numbers.sort(key=lambda number: not is_trained[number])
     first, *others = map(batch, numbers)
     waiting = deque(others)
     earlier_children = set(multiprocessing.active_children())
@@ -67,7 +73,7 @@ def run_batches(worker: Worker, cores: int, most_processes: int | None = None) -
         helpers = [threads.submit(_run_in_helper, waiting) for _ in range(n_processes - 1)]
         try:
             first()
-            for next_batch in _taken(waiting.popleft):
+            for next_batch in _until_empty(waiting.popleft):
                 next_batch()
             for helper in helpers:
                 helper.result()

@@ -1,4 +1,4 @@
-"""Running jobs: annotate, fit on every fold, score."""
+"""Running jobs: annotate the data, train on every fold, and score."""
 
 import dataclasses
 import time
@@ -30,6 +30,7 @@ from mlcll.validation.crossfit import out_of_fold
 
 @contextmanager
 def _noting_warnings(*lists: list[str]) -> Iterator[None]:
+    """Add the warnings that the block raises to each of these lists, in place of showing them."""
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", MlcllWarning)
         yield
@@ -38,7 +39,10 @@ def _noting_warnings(*lists: list[str]) -> Iterator[None]:
 
 
 def sharing_key(job: Job) -> Hashable:
-    """Equal for jobs that `run_jobs` can take shared: losses in one stack, or one ceiling for several annotations."""
+    """Return a key that is equal for jobs which `run_jobs` can run together.
+
+    Losses can share a stack. The supervised ceiling ignores the evidence, so one run serves several annotations.
+    """
     common = job.data_hash, job.dataset["name"], job.protocol, job.seed, job.scaling
     if job.method.scalings_to_choose:
         return object()
@@ -50,6 +54,7 @@ def sharing_key(job: Job) -> Hashable:
 
 
 def _fitted(results: Results, method: Method, watcher: Any = None) -> Iterator[tuple[Any, np.ndarray]]:
+    """Train the method on each fold in turn, and yield the model with its scores for the test rows."""
     job = results.job
     task = results.task
     table = task.training_table
@@ -58,13 +63,14 @@ def _fitted(results: Results, method: Method, watcher: Any = None) -> Iterator[t
         by_seed = {fold.train.seed: scaling for fold, scaling in zip(task.folds, results.scalings, strict=True)}
         method = ScaledByFold(method, lambda fold: by_seed[fold.seed])
     fitted = out_of_fold(method, table, task.folds, watcher, task.audits)
-    has_own_bar = job.method.is_trained and not job.engine
-    # None: shown on a terminal only
-    hidden = True if has_own_bar or not job.training.hardware.progress else None
+    stack_shows_progress = job.method.is_trained and not job.engine
+    # With None, tqdm shows its bar only on a terminal.
+    hidden = True if stack_shows_progress or not job.training.hardware.progress else None
     return iter(tqdm(fitted, total=len(task.folds), unit="fold", leave=False, disable=hidden))
 
 
 def _fit_alone(results: Results, store: Store) -> None:
+    """Train and score one job, with either engine."""
     job = results.job
     task = results.task
     method = results.method
@@ -88,13 +94,15 @@ def _fit_alone(results: Results, store: Store) -> None:
         results.learning_rates = fits.learning_rates
 
 
-def _fit_in_one_stack(each: Sequence[Results]) -> list[list[str]]:
-    """Gives each job's own warnings."""
-    shared = SharedStack([results.method for results in each])  # type: ignore[misc]
-    for fitted, scores in _fitted(each[0], shared, curve_recorder(each)):
+def _fit_in_one_stack(stacked: Sequence[Results]) -> list[list[str]]:
+    """Train several losses together and score them. Return the warnings of each."""
+    shared = SharedStack([results.method for results in stacked])  # type: ignore[misc]
+    for fitted, scores_by_job in _fitted(stacked[0], shared, curve_recorder(stacked)):
         scorers: Any = fitted.inner if isinstance(fitted, ScaledScorer) else fitted
-        for results, scorer, own in zip(each, scorers.each, scores, strict=True):
-            results.add(dataclasses.replace(fitted, inner=scorer) if fitted is not scorers else scorer, own)
+        for results, scorer, scores in zip(stacked, scorers.each, scores_by_job, strict=True):
+            if isinstance(fitted, ScaledScorer):
+                scorer = dataclasses.replace(fitted, inner=scorer)
+            results.add(scorer, scores)
     return shared.warnings
 
 
@@ -118,35 +126,40 @@ def _record(job: Job, source: SupervisedTable, table: SupervisedTable, **results
 
 
 def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards: Path | None = None) -> list[Record]:
-    """Jobs of one `sharing_key`. Weights and curves go under `folder`, unless `boards` is given for the curves."""
-    first, store, raised = jobs[0], Store(folder), [[] for _ in jobs]  # type: ignore[var-annotated]
+    """Run jobs that have the same `sharing_key`, and return their records.
+
+    Weights and checkpoints go under `folder`. So do the TensorBoard curves, unless `boards` names another folder.
+    """
+    first = jobs[0]
+    store = Store(folder)
+    warnings_by_job: list[list[str]] = [[] for _ in jobs]
     if first.method.is_trained:
-        import_module("mlcll.stack.training")  # before the clock starts
+        import_module("mlcll.stack.training")  # so that this slow import is not counted in the job's time
     started = time.perf_counter()
     outcomes = []
     with ExitStack() as open_boards:
-        with _noting_warnings(*raised):
+        with _noting_warnings(*warnings_by_job):
             task = Task.of(first, source)
-            each = []
+            results_by_job = []
             for job in jobs:
-                board = open_boards.enter_context(
-                    Boards(boards or folder, job, CURVES if job.method.is_trained else CURVES[1:])
-                )
-                each.append(Results(job, task, board, store.weights(job.job_id) if job.protocol.keep_weights else None))
+                curve_names = CURVES if job.method.is_trained else CURVES[1:]
+                board = open_boards.enter_context(Boards(boards or folder, job, curve_names))
+                weights = store.weights(job.job_id) if job.protocol.keep_weights else None
+                results_by_job.append(Results(job, task, board, weights))
             if len(jobs) == 1 or first.method.is_oracle:
-                _fit_alone(each[0], store)
-                for results in each[1:]:
-                    results.folds = each[0].folds
-                    results.curves = each[0].curves
+                _fit_alone(results_by_job[0], store)
+                for results in results_by_job[1:]:
+                    results.folds = results_by_job[0].folds
+                    results.curves = results_by_job[0].curves
             else:
-                for messages, own in zip(raised, _fit_in_one_stack(each), strict=True):
-                    messages += own
-        for results, messages in zip(each, raised, strict=True):
+                for messages, stack_warnings in zip(warnings_by_job, _fit_in_one_stack(results_by_job), strict=True):
+                    messages += stack_warnings
+        for results, messages in zip(results_by_job, warnings_by_job, strict=True):
             with _noting_warnings(messages):
                 outcomes.append(results.outcome())
-    # A stack's time is shared among its jobs. The ceiling is one fit, whose whole time each of its records shows.
+    # A stack's time is divided among its jobs. The ceiling is trained once, and each of its records shows that time.
     seconds = round((time.perf_counter() - started) / (1 if first.method.is_oracle else len(jobs)), 2)
     return [
         _record(job, source, task.table, warnings=list(dict.fromkeys(messages)), seconds=seconds, **outcome)
-        for job, outcome, messages in zip(jobs, outcomes, raised, strict=True)
+        for job, outcome, messages in zip(jobs, outcomes, warnings_by_job, strict=True)
     ]

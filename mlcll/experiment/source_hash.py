@@ -1,4 +1,4 @@
-"""A hash of the code behind a job, so that an edit is never served a stale result."""
+"""A hash of the code behind a job, so that a sweep runs the job again after that code is edited."""
 
 import ast
 import hashlib
@@ -19,7 +19,10 @@ _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 @cache
 def _source_file(module: str, search_path: tuple[str, ...]) -> Path | None:
-    """Finds the module without importing it or its packages."""
+    """Return a module's file, without importing it or its packages.
+
+    `search_path` is `sys.path`. It is an argument only so that the cache notices when that changes.
+    """
     top, *inner = module.split(".")
     try:
         spec = find_spec(top)
@@ -33,6 +36,8 @@ def _source_file(module: str, search_path: tuple[str, ...]) -> Path | None:
 
 @cache
 def _imports(source: bytes, package: str) -> tuple[str, ...]:
+    """Return every dotted name that this source imports, except under `if TYPE_CHECKING`."""
+
     def names(node: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -52,24 +57,26 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
 
 
 def _home(module: str) -> Path | None:
-    """The folder that the module's top-level package is imported from."""
+    """Return the folder that the module's top-level package is imported from."""
     path = _source_file(module.partition(".")[0], tuple(sys.path))
     return path and (path.parent.parent if path.name == "__init__.py" else path.parent)
 
 
 def source_hash(target: str) -> str:
-    """Covers the target's module, and what it imports from mlcll, from beside itself or from the working folder."""
+    """Hash the target's module, and whatever it imports from mlcll, from beside itself or from the working folder."""
     module = target.partition(":")[0]
-    own_packages = {mlcll.__name__, module.partition(".")[0]}
-    own_folders = {home for home in (_home(module), Path.cwd()) if home and home.name not in _LIBRARY_FOLDERS}
+    hashed_packages = {mlcll.__name__, module.partition(".")[0]}
+    hashed_folders = {home for home in (_home(module), Path.cwd()) if home and home.name not in _LIBRARY_FOLDERS}
     parts = module.split(".")
     prefixes = (".".join(parts[:count]) for count in range(len(parts), 0, -1))
-    waiting = [_RUNNER, next((name for name in prefixes if _source_file(name, tuple(sys.path))), module)]
+    # The target may end in the name of a class or a function, so its module is the longest prefix that has a file.
+    target_module = next((name for name in prefixes if _source_file(name, tuple(sys.path))), module)
+    waiting = [_RUNNER, target_module]
     sources: dict[str, bytes] = {}
     while waiting:
         name = waiting.pop()
-        is_own = name.partition(".")[0] in own_packages or _home(name) in own_folders
-        if is_own and name not in sources and (path := _source_file(name, tuple(sys.path))):
+        is_hashed = name.partition(".")[0] in hashed_packages or _home(name) in hashed_folders
+        if is_hashed and name not in sources and (path := _source_file(name, tuple(sys.path))):
             sources[name] = path.read_bytes()
             waiting += _imports(sources[name], name if path.name == "__init__.py" else name.rpartition(".")[0])
     digest = hashlib.sha256()

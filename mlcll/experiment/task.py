@@ -22,7 +22,10 @@ from mlcll.validation.vetting import has_near_misses
 
 
 def annotated_folds(job: Job, dataset: SupervisedTable) -> AnnotatedFolds:
-    """Both engines get theirs from the DataModule. Other methods are spared the import of Lightning."""
+    """Return the job's simulated evidence and its folds.
+
+    Both engines get them from the DataModule. Other methods get the same ones without importing Lightning.
+    """
     protocol = job.protocol
     if isinstance(dataset.features, Pictures) and job.needs_vectors:
         dataset = dataclasses.replace(dataset, features=dataset.features.encoded())
@@ -78,8 +81,9 @@ class Task:
             return dataclasses.replace(task, evidence=Evidence.of(~table.labels))
         if job.annotation.audit:
             return dataclasses.replace(task, audits=annotated.evidence_for)
-        if task.evidence.marks.nnz and not (is_judged := task.evidence.judged_labels).all():
-            warn(f"no row is marked with {listed(map(repr, compress(table.label_names, ~is_judged)))}")
+        if task.evidence.marks.nnz and not task.evidence.judged_labels.all():
+            unmarked = compress(table.label_names, ~task.evidence.judged_labels)
+            warn(f"no row is marked with {listed(map(repr, unmarked))}")
         if isinstance(table.features, Pictures):
             return task
         return dataclasses.replace(task, near_misses=has_near_misses(task.training_table, job.seed))
@@ -90,6 +94,7 @@ class Task:
         return EvidenceTable(self.table.features, self.evidence)
 
     def fold_model(self, fold: Fold, scorer: Scorer) -> FoldModel:
+        """Return a fold's model as it is saved, with whatever turns the dataset's columns into its features."""
         features = self.table.features
         model = FoldModel(self.table.label_names, features.shape[1], self.rows[fold.test], scorer)
         if not needs_recipe(features):

@@ -1,4 +1,8 @@
-"""Fits on four fifths of each fold's training rows, judged by the evidence on the rest: no true label, no test row."""
+"""Trials, which choose a scaling and give a sweeper its score.
+
+A trial trains on four fifths of a fold's training rows, and is judged by the evidence on the other fifth.
+It uses no true label and no test row.
+"""
 
 import dataclasses
 import warnings
@@ -21,7 +25,7 @@ from mlcll.training.selection import held_out_error, hold_out
 from mlcll.validation.crossfit import out_of_fold
 
 
-def _method(job: Job, folds: list[Fold], folder: Path) -> Method:
+def _trial_method(job: Job, folds: list[Fold], folder: Path) -> Method:
     method = built_method(job)
     if not isinstance(method, GradientMethod):
         return method
@@ -34,23 +38,24 @@ def _method(job: Job, folds: list[Fold], folder: Path) -> Method:
 
 
 def held_out_errors(job: Job, task: Task, scaling: str, store: Store) -> np.ndarray:
-    """For each fold. They are infinite if training diverged."""
+    """Return each fold's error on held-out evidence with this scaling. All are infinite if training diverged."""
     copies = copy_groups(task.table.features) if job.protocol.group_repeats else None
     folds = [Fold(*hold_out(fold.train.informed(task.evidence), copies)) for fold in task.folds]
-    method = scaled(_method(job, folds, store.checkpoints(job.job_id).with_name(f"{job.job_id}-{scaling}")), scaling)
-    with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # the real fit raises those that matter
+    checkpoints = store.checkpoints(job.job_id).with_name(f"{job.job_id}-{scaling}")
+    method = scaled(_trial_method(job, folds, checkpoints), scaling)
+    # The final training run raises the warnings that matter.
+    with warnings.catch_warnings(action="ignore", category=MlcllWarning):
         try:
             fitted = out_of_fold(method, task.training_table, folds, None, task.audits)
-            scores = [own for _, own in fitted]
+            scores_by_fold = [scores for _, scores in fitted]
         except DivergedError:
             return np.full(len(folds), np.inf)
-    return np.array(
-        [held_out_error(own, task.evidence.take(fold.test)) for own, fold in zip(scores, folds, strict=True)]
-    )
+    pairs = zip(scores_by_fold, folds, strict=True)
+    return np.array([held_out_error(scores, task.evidence.take(fold.test)) for scores, fold in pairs])
 
 
 def chosen_scalings(job: Job, task: Task, store: Store) -> list[str]:
-    """For each fold, if the job is to choose them."""
+    """Return the best scaling for each fold, or an empty list if the job has no `choose.scaling`."""
     if not (scalings := job.method.scalings_to_choose):
         return []
     errors = np.array([held_out_errors(job, task, scaling, store) for scaling in scalings])
@@ -58,7 +63,7 @@ def chosen_scalings(job: Job, task: Task, store: Store) -> list[str]:
 
 
 def held_out_score(job: Job, source: SupervisedTable, store: Store) -> float:
-    """What a sweeper minimises."""
+    """Return the mean error on held-out evidence, which a sweeper such as Optuna's minimises."""
     if job.method.is_oracle:
         raise MlcllError(f"{job.method.name} sees the true labels, so there is no held-out score to search by")
     task = Task.of(job, source)

@@ -1,4 +1,4 @@
-"""A fold's final weights, kept as one JSON document and plain arrays in an .npz file. Nothing in it is ever run."""
+"""A fold's final weights, kept as one JSON document and plain arrays in an .npz file that holds no code."""
 
 import json
 import os
@@ -29,19 +29,19 @@ PICTURES_A_BATCH = 32
 
 def _batches(features: Any) -> Iterator[np.ndarray]:
     if isinstance(features, Pixels):
-        return (features[at : at + PICTURES_A_BATCH] for at in range(0, features.shape[0], PICTURES_A_BATCH))
+        return (features[start : start + PICTURES_A_BATCH] for start in range(0, features.shape[0], PICTURES_A_BATCH))
     return (dense(features[rows]) for rows in row_blocks(*features.shape))
 
 
 def torch_scores(network: Any, features: Matrix | Pixels) -> np.ndarray:
-    """Logits (n, K), with dropout off. The network is left as it was."""
+    """Return the network's (n, K) logits, with dropout off. The network is left as it was."""
     import torch
 
-    like = next(network.parameters())
+    first_weight = next(network.parameters())
     modes = [(part, part.training) for part in network.modules()]
     network.eval()
     with torch.no_grad():
-        outputs = (network(torch.tensor(batch).to(like)) for batch in _batches(features))
+        outputs = (network(torch.tensor(batch).to(first_weight)) for batch in _batches(features))
         logits = torch.cat([getattr(output, "logits", output).cpu() for output in outputs])
     for part, mode in modes:
         part.training = mode
@@ -69,6 +69,7 @@ class TorchScorer(Scorer, tag="torch"):
         return cls(tuple(state), values, rule, threshold, rate, tuned, backbone).into(network)
 
     def into(self, network: Any) -> "TorchScorer":
+        """Load the stored weights into `network`, and score with it from now on."""
         import torch
 
         network.load_state_dict(dict(zip(self.names, map(torch.tensor, self.values), strict=True)))
@@ -135,16 +136,15 @@ class FoldModel(Storable, tag="fold"):
             np.savez(file, **arrays)
 
     def scores(self, features: Any) -> np.ndarray:
-        """Logits (n, K) for features (n, D).
+        """Return the logits (n, K) for features (n, D).
 
         If the dataset was a table, pass a table: a path or a DataFrame. After `model=backbone`, pass a list of paths.
         """
         if getattr(self.scorer, "backbone", None):
             return self.scorer.scores(Pictures.of("", list(map(Path, features)), lambda row, cause: MlcllError(cause)))
         if self.recipe:
-            # it reads a model's recipe and labels alone
             source = InputTable(features)
-            model = cast(Any, self)
+            model = cast(Any, self)  # InputTable expects a tagger's model, but reads only its recipe and labels
             frames = source.frames(model, source.open(model))
             parts = [self.scorer.scores(self.recipe.transform(frame)) for _, frame in frames]
             return np.vstack([np.zeros((0, len(self.labels))), *parts])
@@ -152,9 +152,10 @@ class FoldModel(Storable, tag="fold"):
         if matrix.ndim != 2 or matrix.shape[1] != self.num_features:
             raise MlcllError(f"expected features of shape (n, {self.num_features}), got {matrix.shape}")
         if self.medians is not None:
-            matrix = np.where(np.isnan(matrix := dense(matrix)), self.medians, matrix)
+            matrix = dense(matrix)
+            matrix = np.where(np.isnan(matrix), self.medians, matrix)
         return self.scorer.scores(matrix)
 
     def predict(self, features: Any) -> np.ndarray:
-        """The predicted sets, as booleans (n, K)."""
+        """Return the predicted sets, as booleans (n, K)."""
         return self.scorer.sets(self.scores(features))

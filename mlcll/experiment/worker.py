@@ -19,12 +19,12 @@ from mlcll.experiment.plan import code_hash, import_from
 from mlcll.experiment.runner import run_jobs, sharing_key
 from mlcll.store import Store
 
-# Exits that stop the process, and are no fault of the job: SIGTERM's, and submitit's once it has requeued.
-_STOPS = (128 + signal.SIGTERM, -1)
+# Exit codes that stop the whole process and are no fault of the job: after SIGTERM, and after submitit requeues it.
+_STOP_CODES = (128 + signal.SIGTERM, -1)
 
 
 def batched(jobs: Sequence[Job]) -> list[list[Job]]:
-    """Jobs that can share their work, side by side."""
+    """Group the jobs into batches whose jobs can share their work."""
     batches: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         batches[sharing_key(job)].append(job)
@@ -33,6 +33,8 @@ def batched(jobs: Sequence[Job]) -> list[list[Job]]:
 
 @dataclass(frozen=True)
 class Worker:
+    """Called with a batch's number, it runs that batch. It can be pickled, to be called in another process."""
+
     store: Store
     batches: Sequence[Sequence[Job]]
     force: bool = False
@@ -42,7 +44,7 @@ class Worker:
 
     @contextmanager
     def placed(self, jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
-        """The jobs, on a GPU of their own if they train on one."""
+        """Yield the jobs, set to train on a GPU that is locked for them if they use one."""
         if not jobs[0].method.is_trained or jobs[0].training.hardware.accelerator in ("cpu", "mps"):
             yield jobs
             return
@@ -65,22 +67,23 @@ class Worker:
                 self._attempt(locks.enter_context(self.placed(jobs)))
 
     def _attempt(self, jobs: Sequence[Job]) -> None:
+        """Run the jobs and print each one's outcome. A failure is recorded, and does not stop the sweep."""
         try:
             self._run(jobs)
             outcome = "done"
         except (Exception, SystemExit) as error:
-            if isinstance(error, SystemExit) and error.code in _STOPS:
+            if isinstance(error, SystemExit) and error.code in _STOP_CODES:
                 raise
-            if len(jobs) > 1:  # alone, the sound ones finish and the other shows its own cause
+            if len(jobs) > 1:  # run them singly, so that only the faulty job fails
                 for job in jobs:
                     self._attempt([job])
                 return
             cause = str(error) if isinstance(error, MlcllError) else f"{type(error).__name__}: {error}"
             self.store.save_failure(jobs[0].job_id, cause, traceback.format_exc())
             outcome = "failed"
-        every = [job.job_id for batch in self.batches for job in batch]
+        job_ids = [job.job_id for batch in self.batches for job in batch]
         for job in jobs:
-            print(f"[{every.index(job.job_id) + 1}/{len(every)}] {job}: {outcome}", flush=True)
+            print(f"[{job_ids.index(job.job_id) + 1}/{len(job_ids)}] {job}: {outcome}", flush=True)
 
     def _run(self, jobs: Sequence[Job]) -> None:
         with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # shown when the sweep was planned
