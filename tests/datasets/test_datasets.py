@@ -41,7 +41,8 @@ def test_shapes_equal_the_papers(real, name, whole, top15, per_row):
 
 @pytest.mark.parametrize("name", ["yeast", "delicious", "enron", "medical", "corel5k", "flags", "emotions"])
 def test_the_xml_file_names_the_catalogues_labels(real, data_dir, name):
-    entry, expected = conf_entry("dataset", name), real(name)
+    entry = conf_entry("dataset", name)
+    expected = real(name)
     path = data_dir / entry["folder"] / next(iter(entry["files"]))
     table = load_dataset({"name": name, "path": str(path)})
     assert table.label_names == expected.label_names
@@ -140,8 +141,14 @@ def test_keep_features_keeps_the_commonest_words(server, tmp_path):
 
 def test_the_cache_goes_by_content_and_survives_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("MLCLL_CACHE", str(tmp_path / "cache"))
-    parsed, read_arff = [], arff.read_arff
-    monkeypatch.setattr(arff, "read_arff", lambda *given: parsed.append(1) or read_arff(*given))
+    parsed = []
+    read_arff = arff.read_arff
+
+    def counting_read_arff(path, *options):
+        parsed.append(path)
+        return read_arff(path, *options)
+
+    monkeypatch.setattr(arff, "read_arff", counting_read_arff)
 
     def first_feature(name, content):
         (tmp_path / name).write_bytes(content)

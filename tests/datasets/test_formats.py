@@ -34,9 +34,10 @@ def arff(features, rows):
 
 
 def written(kind, x, y):
-    """The table in one format, as a file name and bytes."""
+    """Return the table in one format, as a file name and bytes."""
     rows = [[*map(repr, a), *(str(int(v)) for v in b)] for a, b in zip(x.tolist(), y.tolist(), strict=True)]
-    numeric, buffer = "\n".join(f"@attribute x{j} numeric" for j in range(x.shape[1])), io.BytesIO()
+    numeric = "\n".join(f"@attribute x{j} numeric" for j in range(x.shape[1]))
+    buffer = io.BytesIO()
     if kind == "npz":
         np.savez(buffer, X=x, Y=y)
     if kind == "mat":
@@ -63,7 +64,7 @@ def random_table(seed):
 
 
 def for_each_format(test):
-    """Fewer examples for .mat, where each read starts a process."""
+    """Run a property test for each format. It gets fewer examples for .mat, where each read starts a process."""
 
     @pytest.mark.parametrize("kind", ["arff", "sparse.arff", "csv", "svm", "npz", "mat"])
     def run(tmp_path, kind):
@@ -77,7 +78,8 @@ def test_round_trip(folder, kind, data):
     x, y = random_table(data.draw(st.integers(0, 9999)))
     name, content = written(kind, x, y)
     if data.draw(st.booleans()):
-        name, content = name + ".gz", gzip.compress(content)
+        name += ".gz"
+        content = gzip.compress(content)
     table = read(folder, name, content, labels=-3 if kind == "csv" else None)
     assert np.array_equal(dense(table.features), x)
     assert np.array_equal(table.labels, y)

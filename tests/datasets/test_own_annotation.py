@@ -50,21 +50,22 @@ def test_a_bad_matrix_is_named_with_its_line(tmp_path, text, cause):
 
 
 @given(st.integers(0, 99))
-def test_marks_come_at_the_matrixs_rates(tmp_path_factory, seed):
-    MATRIX.to_csv(path := tmp_path_factory.mktemp("matrix") / "t.csv")
+def test_marks_come_at_the_matrixs_probabilities(tmp_path_factory, seed):
+    path = tmp_path_factory.mktemp("matrix") / "t.csv"
+    MATRIX.to_csv(path)
     sets = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]], dtype=bool).repeat(1000, axis=0)
     mask = Annotation(transition=str(path)).simulate(SupervisedTable(None, sets, tuple("abc")), seed).mask
     np.testing.assert_allclose(mask.reshape(4, 1000, 3).mean(1), [*MATRIX.to_numpy(), [0, 0, 1]], atol=0.07)
 
 
 def test_an_edited_matrix_runs_a_sweep_again(cli, tmp_path):
-    table, path = clusters(90, 3), tmp_path / "t.csv"
+    table = clusters(90, 3)
+    path = tmp_path / "t.csv"
     command = "sweep", "datasets=[file]", *saved(tmp_path, table)[1:], "methods=[floor]", "ceiling=false"
+    command += ("hydra/launcher=basic",)
     for matrix, count in ((MATRIX, 1), (MATRIX, 0), (MATRIX * 0 + 1 / 3, 1)):
         matrix.to_csv(path, index=False, header=False)
-        out = cli(*command, f"annotation.transition={path}", f"output_dir={tmp_path / 'out'}", "hydra/launcher=basic")[
-            1
-        ]
+        _, out, _ = cli(*command, f"annotation.transition={path}", f"output_dir={tmp_path / 'out'}")
         assert f"{count} to run" in out
     assert len(read_csv(tmp_path / "out/results.csv")) == 3
 

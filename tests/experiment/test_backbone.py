@@ -24,10 +24,11 @@ def home(tmp_path_factory):
     from PIL import Image
     from transformers import ConvNextImageProcessor, ResNetConfig, ResNetModel
 
-    folder, rng = tmp_path_factory.mktemp("pictures"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("pictures")
+    rng = np.random.default_rng(0)
     for name in ("JPEGImages", "Annotations", "ImageSets/Main", "coco"):
         (folder / name).mkdir(parents=True)
-    sets = [[colour for colour, has in zip(COLOURS, own, strict=True) if has] for own in TRUTH]
+    sets = [[colour for colour, has in zip(COLOURS, labels, strict=True) if has] for labels in TRUTH]
     for row, names in enumerate(sets):
         pixels = 180 * TRUTH[row, ::-1] + rng.integers(60, size=(20, 24, 3))
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"JPEGImages/{row:02}.jpg")
@@ -55,7 +56,7 @@ def home(tmp_path_factory):
 
 
 def loaded(path, split="folds", **options):
-    return load_dataset({"name": "own", "path": path, **options}, split=split)
+    return load_dataset({"name": "colours", "path": path, **options}, split=split)
 
 
 def test_a_table_coco_and_voc_read_alike(home):
@@ -105,22 +106,23 @@ def test_a_backbone_is_fine_tuned_with_any_loss_and_its_weights_are_kept(cli, ho
     )
     status, _, errors = cli("train", *data, *model, *loss.split(), "epochs=2", f"output_dir={tmp_path}")
     assert status == 0, errors
-    figures = {own.method == "floor": own.folds[0]["average_precision"] for own in Store(tmp_path).records()}
-    assert figures[False] > max(0.9, figures[True])
+    precisions = {record.method: record.folds[0]["average_precision"] for record in Store(tmp_path).records()}
+    floor = precisions.pop("floor")
+    (fine_tuned,) = precisions.values()
+    assert fine_tuned > max(0.9, floor)
     kept = FoldModel.load(next(tmp_path.glob("weights/*/fold0.npz")))
     scores = kept.scores([home / f"JPEGImages/{row:02}.jpg" for row in kept.test_rows])
     assert float(AveragePrecision()(torch.tensor(scores), torch.tensor(TRUTH[kept.test_rows]))) == pytest.approx(
-        figures[False]
+        fine_tuned
     )
-    first, last = (
-        Backbone(str(home / "net"), 3, 32).body.state_dict(),
-        kept.scorer.__dict__["network"].body.state_dict(),
-    )
+    first = Backbone(str(home / "net"), 3, 32).body.state_dict()
+    last = kept.scorer.__dict__["network"].body.state_dict()
     changed = {key.rpartition(".")[2] for key in first if not torch.equal(first[key], last[key])}
     assert changed == {"weight", "bias"}  # and no statistic of batch normalisation
 
 
 def test_only_training_pictures_are_augmented(home):
-    net, pixels = Backbone(str(home / "net"), 3, 32), torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8)
+    net = Backbone(str(home / "net"), 3, 32)
+    pixels = torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8)
     assert not torch.equal(net(pixels), net(pixels))
     assert torch.equal(net.eval()(pixels), net(pixels))

@@ -37,7 +37,7 @@ def train(cli, tmp_path):
     def run(*more, out="out"):
         status, output, errors = cli("train", *data, "epochs=8", "batch_size=32", f"output_dir={tmp_path / out}", *more)
         assert status == 0, errors
-        return next(own for own in Store(tmp_path / out).records() if own.method != "floor"), output
+        return next(record for record in Store(tmp_path / out).records() if record.method != "floor"), output
 
     return run
 
@@ -45,7 +45,8 @@ def train(cli, tmp_path):
 @given(count=st.integers(1, 3), seed=st.integers(0, 99))
 def test_named_labels_are_true_and_candidates_hold_the_truth(count, seed):
     table = clusters(50, 6, seed=seed)
-    truth, sizes = table.labels, table.labels.sum(1)
+    truth = table.labels
+    sizes = truth.sum(1)
     named = Annotation(kind="named", count=count).simulate(table, seed).named.toarray()
     assert ((named <= truth).all(), named.sum(1).tolist()) == (True, np.minimum(count, sizes).tolist())
     candidates = ~Annotation(kind="candidates", count=count).simulate(table, seed).mask
@@ -54,14 +55,15 @@ def test_named_labels_are_true_and_candidates_hold_the_truth(count, seed):
 
 @pytest.mark.parametrize("bias", [0, 2, 8])
 def test_marks_are_as_often_wrong_whatever_their_bias(bias):
-    marks = Annotation(noise=0.5, bias=bias).draw(truth := np.tile(TABLE.labels, (10, 1)), 0)
+    truth = np.tile(TABLE.labels, (10, 1))
+    marks = Annotation(noise=0.5, bias=bias).draw(truth, 0)
     assert truth[marks].mean() == pytest.approx(truth.mean() / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("kind", ["marks", "named", "questions", "rows"])
 def test_every_kind_gets_the_same_number_of_judgements(kind):
-    own = Annotation(kind=kind, budget=600).simulate(TABLE, 0)
-    assert own.marks.nnz + own.named.nnz + own.yes.nnz + own.no.nnz == 600
+    evidence = Annotation(kind=kind, budget=600).simulate(TABLE, 0)
+    assert evidence.marks.nnz + evidence.named.nnz + evidence.yes.nnz + evidence.no.nnz == 600
     with pytest.raises(MlcllError, match="budget must be from"):
         Annotation(kind=kind, budget=20_000).simulate(TABLE, 0)
 
@@ -84,13 +86,14 @@ def test_a_users_loss_gets_its_rows_state_and_the_epoch_and_is_named_after_what_
     (tmp_path / "conf/loss/counting.yaml").write_text("_target_: counting_loss.counting\npower: 7\n")
     (tmp_path / "conf/counting_loss.py").write_text(COUNTING)
     more = "annotation=single_positive", "epochs=3", "lr=0.1", "max_folds=2", "loss.choose.power=[1,3]"
-    own, _ = train("loss=counting", *more, f"engine={engine}", "--config-dir", tmp_path / "conf")
-    assert [fold["tuned"] for fold in own.folds] == [{"power": 1}] * 2
+    record, _ = train("loss=counting", *more, f"engine={engine}", "--config-dir", tmp_path / "conf")
+    assert [fold["tuned"] for fold in record.folds] == [{"power": 1}] * 2
     assert not [path for path in (tmp_path / "out/tensorboard").iterdir() if "power=7" in path.name]
-    for path in tmp_path.glob("out/checkpoints/*/fold0-lr0.1-power_1/last.ckpt") if engine == "lightning" else ():
-        kept = torch.load(path, weights_only=True)["hyper_parameters"]
+    folders = list(tmp_path.glob("out/checkpoints/*/fold0-lr0.1-power_1"))
+    assert len(folders) == (1 if engine == "lightning" else 0)
+    if engine == "lightning":
+        kept = torch.load(folders[0] / "last.ckpt", weights_only=True)["hyper_parameters"]
         assert (kept["loss"], kept["optimizer_settings"]["weight_decay"]) == ({"own": "counting", "power": 1}, 0.001)
-    assert len(list(tmp_path.glob("out/checkpoints/*/fold0-lr0.1-power_1"))) == (engine == "lightning")
 
 
 @pytest.mark.slow
@@ -99,17 +102,18 @@ def test_two_processes_share_their_rows_states(train, tmp_path):
     (tmp_path / "conf/loss/counting.yaml").write_text("_target_: counting_loss.counting\n")
     (tmp_path / "conf/counting_loss.py").write_text(COUNTING)
     more = "annotation=single_positive", "epochs=3", "lr=0.1", "max_folds=1", "trainer=ddp"
-    own, _ = train("loss=counting", *more, "--config-dir", tmp_path / "conf")
-    assert own.folds[0]["average_precision"] > 0.8
+    record, _ = train("loss=counting", *more, "--config-dir", tmp_path / "conf")
+    assert record.folds[0]["average_precision"] > 0.8
 
 
-def test_a_resumed_fit_keeps_its_rows_states(tmp_path):
+def test_a_resumed_training_run_keeps_its_rows_states(tmp_path):
     def fit(epochs, path=None):
         torch.manual_seed(0)
         module = ComplementaryModule(torch.nn.Linear(8, 6), ROLE(), lr=0.1)
         data = ComplementaryDataModule((TABLE.features[:200], TABLE.labels[:200]), annotation="single_positive")
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        (trainer := Trainer(max_epochs=epochs, enable_checkpointing=False, **quiet)).fit(module, data, ckpt_path=path)
+        trainer = Trainer(max_epochs=epochs, enable_checkpointing=False, **quiet)
+        trainer.fit(module, data, ckpt_path=path)
         trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
         assert 0 < trainer.callback_metrics["val/named_error"] < 1
         return module.net.weight
@@ -119,17 +123,17 @@ def test_a_resumed_fit_keeps_its_rows_states(tmp_path):
 
 
 def test_weight_decay_and_the_threshold_are_chosen_and_the_curves_follow(train):
-    own, output = train(
+    record, output = train(
         "lr=0.1", "choose.weight_decay=[5,0.001]", "loss.choose.threshold=[0.001,0.9]", "annotation.count=2"
     )
-    assert [fold["tuned"] for fold in own.folds] == [{"threshold": 0.9, "weight_decay": 0.001}] * 3
+    assert [fold["tuned"] for fold in record.folds] == [{"threshold": 0.9, "weight_decay": 0.001}] * 3
     assert "threshold chosen in each fold: 0.9 in 3 folds" in output
     fixed, _ = train("lr=0.1", "loss.threshold=0.9", "annotation.count=2", out="fixed")
-    assert [fold["micro_f1"] for fold in own.folds] == pytest.approx([fold["micro_f1"] for fold in fixed.folds])
-    np.testing.assert_allclose(own.curves["micro_f1"], fixed.curves["micro_f1"], atol=1e-3)
+    assert [fold["micro_f1"] for fold in record.folds] == pytest.approx([fold["micro_f1"] for fold in fixed.folds])
+    np.testing.assert_allclose(record.curves["micro_f1"], fixed.curves["micro_f1"], atol=1e-3)
 
 
-def test_a_method_without_a_rate_is_tuned_too_and_its_model_is_stored(train, tmp_path):
+def test_a_method_without_a_learning_rate_is_tuned_too_and_its_model_is_stored(train, tmp_path):
     _, output = train("method=mlknn", "method.choose.k=[1,25]")
     assert "k chosen in each fold: 25" in output
     table = pandas.DataFrame({"x": TABLE.features[:200, 0], "no": list("abcd") * 50})
@@ -163,8 +167,9 @@ def test_what_cannot_be_done_is_refused_by_name(cli, tmp_path, settings, cause):
     assert (status, cause in errors) == (2, True)
 
 
-@pytest.mark.parametrize("ending", ["npy", "csv"])
-def test_a_given_split_tests_on_the_last_file(cli, tmp_path, monkeypatch, ending):
+# Drawing the report's curves is slow and does not depend on the file format, so only one case has them.
+@pytest.mark.parametrize(("ending", "curves"), [("npy", "true"), ("csv", "false")])
+def test_a_given_split_tests_on_the_last_file(cli, tmp_path, monkeypatch, ending, curves):
     monkeypatch.chdir(tmp_path)
     for name, rows in (("train", slice(200)), ("test", slice(200, 290))):
         np.save(f"{name}.npy", TABLE.features[rows])
@@ -173,7 +178,7 @@ def test_a_given_split_tests_on_the_last_file(cli, tmp_path, monkeypatch, ending
         np.savetxt(f"{name}.csv", cells, "%g", ",", header=",".join("abcdefghijklmn"), comments="")
     labels = "dataset.labels=" + ("[train_y.npy,test_y.npy]" if ending == "npy" else "-6")
     common = "train", "dataset=file", labels, "split=given", "annotation=single_positive", "epochs=3", "output_dir=out"
-    status, output, _ = cli(*common, f"dataset.path=[train.{ending},test.{ending}]")
+    status, output, _ = cli(*common, f"dataset.path=[train.{ending},test.{ending}]", f"curves={curves}")
     assert (status, "the dataset's own split" in output, "±" in output) == (0, True, False)
     (path,) = tmp_path.glob("out/weights/*/*.npz")
     assert FoldModel.load(path).test_rows.tolist() == list(range(200, 290))

@@ -21,14 +21,14 @@ def run(cli, tmp_path, monkeypatch):
     data = saved(tmp_path)
 
     def command(*settings, out="out", program="train"):
-        own = data if program == "train" else ["datasets=[file]", *data[1:], "hydra/launcher=basic"]
-        return cli(program, *own, "epochs=4", f"output_dir={out}", *settings)
+        small_sweep = ["datasets=[file]", *data[1:], "methods=[gdf]", "ceiling=false", "hydra/launcher=basic"]
+        return cli(program, *(data if program == "train" else small_sweep), "epochs=4", f"output_dir={out}", *settings)
 
     return command
 
 
 def record(folder):
-    return next(own for own in Store(folder).records() if own.method != "floor")
+    return next(stored for stored in Store(folder).records() if stored.method != "floor")
 
 
 def weights(folder):
@@ -82,7 +82,7 @@ def test_a_slip_of_one_letter_names_the_setting(key, data):
 
 
 def test_a_key_of_ones_own_may_be_referred_to(run):
-    assert run("+rate=0.1", "lr=${rate}")[0] == 0
+    assert run("+rate=0.1", "lr=${rate}", "max_folds=1")[0] == 0
 
 
 @pytest.mark.slow
@@ -97,8 +97,8 @@ def test_other_projects_names_and_the_papers_spellings_are_the_same_runs(run, tm
 
 
 def scalars(folder, name, tag):
-    (events := EventAccumulator(str(next(folder.glob(f"tensorboard/*{name}*"))))).Reload()
-    return [own.value for own in events.Scalars(tag)]
+    events = EventAccumulator(str(next(folder.glob(f"tensorboard/*{name}*")))).Reload()
+    return [event.value for event in events.Scalars(tag)]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_tensorboard_has_the_selected_models_curves(run, tmp_path):
         curve = scalars(tmp_path / "out", "gdf", f"mean/{metric}")
         assert (len(curve), curve[-1]) == (4, pytest.approx(np.mean([fold[metric] for fold in folds]), abs=1e-4))
     assert scalars(tmp_path / "out", "gdf", "mean/learning_rate")[0] == pytest.approx(
-        np.mean([own["lr"] for own in folds])
+        np.mean([fold["lr"] for fold in folds])
     )
 
 
@@ -192,9 +192,11 @@ def test_mlflow_gets_named_runs_with_their_settings_and_test_metrics(run, tmp_pa
     assert status == 0, errors
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("mlcll").experiment_id])
-    assert len({own.info.run_name for own in runs}) == len(runs) == 6
-    assert all(own.info.run_name.startswith("toy-gdf") and own.info.status == "FINISHED" for own in runs)
-    scored = {own.data.params["fold"]: own.data for own in runs if own.data.params["for_selection"] == "False"}
+    assert len({logged.info.run_name for logged in runs}) == len(runs) == 6
+    assert all(logged.info.run_name.startswith("toy-gdf") and logged.info.status == "FINISHED" for logged in runs)
+    scored = {
+        logged.data.params["fold"]: logged.data for logged in runs if logged.data.params["for_selection"] == "False"
+    }
     for fold in record(tmp_path / "out").folds:
         data = scored[str(fold["fold"])]
         assert (data.params["dataset"], data.params["seed"], data.params["lr"]) == ("toy", "0", str(fold["lr"]))
@@ -202,7 +204,7 @@ def test_mlflow_gets_named_runs_with_their_settings_and_test_metrics(run, tmp_pa
 
 
 @pytest.mark.slow
-def test_wandb_gets_a_run_for_each_fit_offline(run, tmp_path, monkeypatch):
+def test_wandb_gets_a_run_for_each_training_run_offline(run, tmp_path, monkeypatch):
     for name, value in {
         "MODE": "offline",
         "ERROR_REPORTING": "false",

@@ -56,8 +56,10 @@ def settings(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr("mlcll.report.build.curve_figure", lambda *_: None)
+def no_plots(monkeypatch):
+    """They are slow to draw, and tests/report covers them."""
+    for plot in ("curve_figure", "series_figure", "rank_diagram"):
+        monkeypatch.setattr(f"mlcll.report.build.{plot}", lambda *_: None)
 
 
 def plug_in(folder, group, name, target, source):
@@ -67,17 +69,18 @@ def plug_in(folder, group, name, target, source):
     return f"--config-dir={folder}"
 
 
-def stamps(folder):
+def record_times(folder):
     return {path.name: path.stat().st_mtime_ns for path in folder.glob("jobs/*.json")}
 
 
 def test_only_new_damaged_or_forced_jobs_run(cli, settings, tmp_path):
     out = tmp_path / "out"
     assert "2 jobs: 0 already done" in cli("sweep", *settings(), "methods=[fpml]")[1]
-    before = stamps(out)
+    before = record_times(out)
     assert "3 jobs: 2 already done" in cli("sweep", *settings(), "methods=[fpml,mlknn]", "lr=0.5")[1]
-    assert before.items() < stamps(out).items()
-    results, damaged = read_csv(out / "results.csv"), out / "jobs" / min(before)
+    assert before.items() < record_times(out).items()
+    results = read_csv(out / "results.csv")
+    damaged = out / "jobs" / min(before)
     damaged.write_bytes(damaged.read_bytes()[:200])
     assert "cut short" in cli("report", out)[2]
     assert "3 jobs: 2 already done" in cli("sweep", *settings(), "methods=[fpml,mlknn]")[1]
@@ -96,22 +99,22 @@ def test_changed_data_is_never_served_a_stale_result(cli, settings, tmp_path):
 
 
 def test_a_users_own_loss_joins_and_an_edit_reruns_it_alone(cli, settings, tmp_path):
-    own = shutil.copytree(EXAMPLES / "own_loss", tmp_path / "own")
-    arguments = ("sweep", "--config-dir", own, *settings(), "methods=[gdf,focal]", "+settings.focal.power=[0,2]")
+    plugins = shutil.copytree(EXAMPLES / "own_loss", tmp_path / "plugins")
+    arguments = ("sweep", "--config-dir", plugins, *settings(), "methods=[gdf,focal]", "+settings.focal.power=[0,2]")
     assert cli(*arguments)[0] == 0
     means = {r["method"]: r["mean"] for r in read_csv(tmp_path / "out/report/tables.csv") if r["metric"] == "coverage"}
     assert list(means) == ["floor", "gdf", "focal power=0", "focal power=2"]
     assert float(means["focal power=0"]) == pytest.approx(float(means["gdf"]))
-    with open(own / "focal_gdf.py", "a") as source:
+    with open(plugins / "focal_gdf.py", "a") as source:
         source.write("EDITED = True\n")
     assert "4 jobs: 2 already done" in cli(*arguments)[1]
     assert len(read_csv(tmp_path / "out/results.csv")) == 4 * 3
 
 
 def test_every_failed_job_is_listed_and_the_rest_finish(cli, settings, tmp_path):
-    plug_in(tmp_path / "own", "loss", "raises", "raising.loss", "def loss(logits, mask):\n    return 1 / 0\n")
+    plug_in(tmp_path / "plugins", "loss", "raises", "raising.loss", "def loss(logits, mask):\n    return 1 / 0\n")
     flag = plug_in(
-        tmp_path / "own", "loss", "exits", "exiting.loss", "def loss(logits, mask):\n    raise SystemExit(3)\n"
+        tmp_path / "plugins", "loss", "exits", "exiting.loss", "def loss(logits, mask):\n    raise SystemExit(3)\n"
     )
     status, _, errors = cli("sweep", *settings(), "methods=[raises,gdf,exits,fpml]", flag)
     assert status == 1
@@ -121,7 +124,7 @@ def test_every_failed_job_is_listed_and_the_rest_finish(cli, settings, tmp_path)
 
 
 def test_a_dataset_that_cannot_be_had_is_listed(cli, settings, tmp_path):
-    (tmp_path / "own/dataset").mkdir(parents=True)
+    (tmp_path / "plugins/dataset").mkdir(parents=True)
     entry = {
         "name": "gone",
         "folder": "gone",
@@ -129,8 +132,8 @@ def test_a_dataset_that_cannot_be_had_is_listed(cli, settings, tmp_path):
         "files": {"g.arff": "0"},
         "shape": [1, 1, 3],
     }
-    (tmp_path / "own/dataset/gone.yaml").write_text(yaml.safe_dump(entry))
-    more = ("datasets=[gone,file]", "methods=[fpml]", f"data_dir={tmp_path}", f"--config-dir={tmp_path / 'own'}")
+    (tmp_path / "plugins/dataset/gone.yaml").write_text(yaml.safe_dump(entry))
+    more = ("datasets=[gone,file]", "methods=[fpml]", f"data_dir={tmp_path}", f"--config-dir={tmp_path / 'plugins'}")
     status, output, _ = cli("sweep", *settings(), *more)
     assert status == 0
     assert "missing: gone" in output
@@ -149,18 +152,18 @@ def wait_for(path, process):
 
 @pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path):
-    own = tmp_path / "own"
+    plugins = tmp_path / "plugins"
     more = (
         "methods=[fpml,waiting,mlknn]",
         "seeds=[0,1]",
-        plug_in(own, "method", "waiting", "waiting.Waiting", WAITING),
+        plug_in(plugins, "method", "waiting", "waiting.Waiting", WAITING),
     )
-    (own / "hold").touch()
+    (plugins / "hold").touch()
     with start(*settings(), *more) as sweep:
-        wait_for(own / "started", sweep)
+        wait_for(plugins / "started", sweep)
         sweep.send_signal(signal.SIGKILL)
     assert sweep.returncode == -signal.SIGKILL
-    (own / "hold").unlink()
+    (plugins / "hold").unlink()
     assert "8 jobs: 2 already done" in cli("sweep", *settings(), *more)[1]
     cli("sweep", *settings("unbroken"), *more)
     assert read_csv(tmp_path / "out/results.csv") == read_csv(tmp_path / "unbroken/results.csv")
@@ -168,18 +171,18 @@ def test_a_killed_sweep_resumes_to_the_unbroken_results(cli, settings, tmp_path)
 
 @pytest.mark.slow
 def test_two_sweeps_in_one_folder_run_a_shared_job_once(settings, tmp_path):
-    own = tmp_path / "own"
-    flag = plug_in(own, "method", "waiting", "waiting.Waiting", WAITING)
-    (own / "hold").touch()
+    plugins = tmp_path / "plugins"
+    flag = plug_in(plugins, "method", "waiting", "waiting.Waiting", WAITING)
+    (plugins / "hold").touch()
     with start(*settings(), "methods=[waiting,fpml]", flag) as first:
-        wait_for(own / "started", first)
+        wait_for(plugins / "started", first)
         with start(*settings(), "methods=[pml_lrs,waiting]", flag, stdout=subprocess.PIPE) as second:
             # By this line it has planned the job that the first sweep is in the middle of.
             assert any("method=pml_lrs seed=0: done" in line for line in second.stdout)
-            (own / "hold").unlink()
+            (plugins / "hold").unlink()
             assert "method=waiting" not in second.stdout.read()
     assert (first.returncode, second.returncode) == (0, 0)
-    assert len((own / "started").read_text().split()) == 3  # one fit a fold
+    assert len((plugins / "started").read_text().split()) == 3  # one training run for each fold
     rows = Counter(row["method"] for row in read_csv(tmp_path / "out/results.csv"))
     assert rows == {"floor": 3, "fpml": 3, "pml_lrs": 3, "waiting": 3}
 
@@ -226,19 +229,25 @@ def test_a_killed_process_fails_its_own_job_alone(cli, settings, tmp_path, monke
     monkeypatch.setattr("mlcll.cli.sweep.cpu_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     monkeypatch.setenv("LINGER", str(linger))
-    plug_in(tmp_path / "own", "method", "killed", "troubled.Killed", TROUBLED)
-    flag = plug_in(tmp_path / "own", "method", "late", "troubled.Late", TROUBLED)
+    plug_in(tmp_path / "plugins", "method", "killed", "troubled.Killed", TROUBLED)
+    flag = plug_in(tmp_path / "plugins", "method", "late", "troubled.Late", TROUBLED)
     monkeypatch.delitem(sys.modules, "troubled", raising=False)
-    monkeypatch.setattr(sys, "path", [str(tmp_path / "own"), *sys.path])
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "plugins"), *sys.path])
     status, _, errors = cli("sweep", *settings(launcher=launcher), f"methods=[{methods}]", "max_folds=1", flag)
     assert (status, "method=killed seed=0: it did not finish" in errors) == (1, True)
     assert [record.method for record in Store(tmp_path / "out").records()] == ["floor", "late"]
-    assert (tmp_path / "own/gpus").read_text() == "2,3"
+    assert (tmp_path / "plugins/gpus").read_text() == "2,3"
 
 
 def test_losses_share_one_stack_and_get_what_they_would_alone(cli, settings, tmp_path, monkeypatch):
-    sizes, run_jobs = [], worker.run_jobs
-    monkeypatch.setattr(worker, "run_jobs", lambda jobs, *more: sizes.append(len(jobs)) or run_jobs(jobs, *more))
+    sizes = []
+    run_jobs = worker.run_jobs
+
+    def counting_run_jobs(jobs, *arguments):
+        sizes.append(len(jobs))
+        return run_jobs(jobs, *arguments)
+
+    monkeypatch.setattr(worker, "run_jobs", counting_run_jobs)
     more = "scaling=none,standard", "max_folds=2"
     assert cli("sweep", *settings(), "methods=[bce,mae,gdf]", *more)[0] == 0
     assert sizes == [1, 3, 3]
@@ -277,9 +286,11 @@ def test_a_file_that_mlcll_did_not_write_is_never_replaced(cli, tmp_path, comman
     choice = ["datasets=[file]", "methods=[floor]", "ceiling=false"] if command == "sweep" else ["method=floor"]
     arguments = [command, *saved(tmp_path), *choice, f"output_dir={out}"]
     out.mkdir()
-    path, text = out / name, "mine: 1\n"
+    path = out / name
+    text = "mine: 1\n"
     if name == "dataset":
-        path, text = out / "results.csv", "x,tags\n" + "".join(f"{row},{'abc'[row % 3]}\n" for row in range(30))
+        path = out / "results.csv"
+        text = "x,tags\n" + "".join(f"{row},{'abc'[row % 3]}\n" for row in range(30))
         arguments += [f"dataset.path={path}", "dataset.labels=tags"]
     elif name == "edited config":
         assert [cli(*arguments)[0] for _ in range(2)] == [0, 0]
@@ -314,7 +325,8 @@ def test_a_gpu_serves_one_batch_at_a_time_and_never_idles_beside_a_busy_one(tmp_
 def test_only_a_listed_gpu_is_probed(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr("mlcll.training.settings._gpu_fault", lambda device: f"probed {device}")
-    assert "probed 1" in cli("sweep", "trainer=gpu", "gpus=[1]", "hydra/launcher=basic", f"output_dir={tmp_path}")[2]
+    small = "methods=[gdf]", "ceiling=false", "hydra/launcher=basic", f"output_dir={tmp_path}"
+    assert "probed 1" in cli("sweep", "trainer=gpu", "gpus=[1]", *small)[2]
 
 
 @pytest.mark.parametrize(
@@ -337,9 +349,8 @@ def test_presets_name_only_what_exists(cli, name):
     config = yaml.safe_load(cli("sweep", f"experiment={name}", "--cfg", "job")[1])
     assert set(config["datasets"]) <= set(conf_names("dataset"))
     assert set(config["methods"]) <= {*conf_names("loss"), *conf_names("method")}
-    assert config["annotation"]["name"] == {"table2": "half"}.get(
-        name, name if name in conf_names("annotation") else "top15"
-    )
+    namesake = name if name in conf_names("annotation") else "top15"
+    assert config["annotation"]["name"] == ("half" if name == "table2" else namesake)
 
 
 def test_the_submitit_presets_compose(cli):
@@ -385,15 +396,15 @@ def test_version_1_records_open_and_newer_ones_are_refused(tmp_path):
     ],
 )
 def test_a_mistaken_setting_runs_nothing(cli, tmp_path, setting, message):
-    status, _, errors = cli("sweep", *setting.split(), f"output_dir={tmp_path}")
+    status, _, errors = cli("sweep", "methods=[gdf]", "ceiling=false", *setting.split(), f"output_dir={tmp_path}")
     assert (status, list(tmp_path.iterdir())) == (2, [])
     assert message in errors
 
 
 def test_the_source_hash_follows_a_users_helpers_but_not_libraries(tmp_path, monkeypatch):
     files = {
-        "own/hashed_loss.py": "import hashed_helper, hashed_library",
-        "own/hashed_helper.py": "",
+        "plugins/hashed_loss.py": "import hashed_helper, hashed_library",
+        "plugins/hashed_helper.py": "",
         "libs/hashed_library.py": "",
     }
     for name, source in files.items():
@@ -403,7 +414,7 @@ def test_the_source_hash_follows_a_users_helpers_but_not_libraries(tmp_path, mon
     before = source_hash("hashed_loss.loss")
     (tmp_path / "libs/hashed_library.py").write_text("EDITED = True")
     assert source_hash("hashed_loss.loss") == before
-    (tmp_path / "own/hashed_helper.py").write_text("EDITED = True")
+    (tmp_path / "plugins/hashed_helper.py").write_text("EDITED = True")
     assert source_hash("hashed_loss.loss") != before
 
 

@@ -12,6 +12,7 @@ from helpers import EXAMPLES, clusters, python, read_csv, saved
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
+from mlcll.cli.train import main
 from mlcll.core.conf import conf_names
 from mlcll.datasets.annotation import Annotation
 from mlcll.experiment import runner
@@ -32,7 +33,8 @@ def train(cli, tmp_path):
     return run
 
 
-def own_rows(folder):
+def method_rows(folder):
+    """Return the rows of results.csv that are not the floor's."""
     return [row for row in read_csv(folder / "results.csv") if row["method"] != "floor"]
 
 
@@ -63,30 +65,37 @@ def test_a_run_leaves_results_config_and_curves(train, tmp_path):
 
 def test_loss_and_method_name_the_same_run(train, tmp_path):
     for out, settings in enumerate([["loss=ctl"], ["method=ctl"], ["method=ctl", "loss=ctl"]]):
-        assert train(*settings, "loss.cutoff=0.2", out=f"run{out}")[0] == 0
-    assert own_rows(tmp_path / "run0") == own_rows(tmp_path / "run1") == own_rows(tmp_path / "run2")
+        assert train(*settings, "loss.cutoff=0.2", "max_folds=1", out=f"run{out}")[0] == 0
+    assert method_rows(tmp_path / "run0") == method_rows(tmp_path / "run1") == method_rows(tmp_path / "run2")
 
 
-def test_oracle_selection_takes_the_best_test_figure_and_says_so(train, tmp_path):
+def test_oracle_selection_takes_the_best_test_metric_and_says_so(train, tmp_path):
     _, output, _ = train("selection=oracle")
     record = Store(tmp_path / "out").records()[-1]
     assert "gdf (oracle)" in output
-    assert {row["selection"] for row in own_rows(tmp_path / "out")} == {"oracle"}
+    assert {row["selection"] for row in method_rows(tmp_path / "out")} == {"oracle"}
     best = np.max(record.curves["average_precision"], axis=(0, 2))
     np.testing.assert_allclose([fold["average_precision"] for fold in record.folds], best, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["gdf", "auto", "mlcl"])
 def test_scrambled_true_labels_change_no_weight_and_no_choice(name, tmp_path, monkeypatch):
-    table, scorers, out_of_fold = clusters(120), [], runner.out_of_fold
+    table = clusters(120)
+    scorers = []
+    out_of_fold = runner.out_of_fold
+
+    def recording_out_of_fold(*arguments):
+        scorers.append(list(out_of_fold(*arguments)))
+        return scorers[-1]
+
     mask = Annotation().draw(table.labels, 0)
     monkeypatch.setattr(Annotation, "draw", lambda *_: mask)
-    monkeypatch.setattr(runner, "out_of_fold", lambda *given: scorers.append(list(out_of_fold(*given))) or scorers[-1])
+    monkeypatch.setattr(runner, "out_of_fold", recording_out_of_fold)
     job = Job(
         {"name": "toy"}, Annotation(), find_method(name), "linear", TrainingSettings(epochs=3), Protocol(folds=3), 0
     )
     scrambled = dataclasses.replace(table, labels=np.random.default_rng(0).permutation(table.labels))
-    honest, blind = (runner.run_jobs([job], own, tmp_path)[0] for own in (table, scrambled))
+    honest, blind = (runner.run_jobs([job], dataset, tmp_path)[0] for dataset in (table, scrambled))
     assert honest.folds != blind.folds
     assert ([fold["lr"] for fold in honest.folds], honest.check) == ([fold["lr"] for fold in blind.folds], blind.check)
     for (first, scores), (second, other_scores) in zip(*scorers, strict=True):
@@ -97,50 +106,66 @@ def test_scrambled_true_labels_change_no_weight_and_no_choice(name, tmp_path, mo
 def test_a_multirun_ends_with_one_table_one_floor_and_each_warning_once(train, tmp_path):
     status, output, errors = train("loss=gdf,bce", "lr=0.00001,0.00002", "-m")
     assert status == 0
-    assert [own_rows(tmp_path / "out" / job)[0]["method"] for job in "02"] == ["gdf", "bce"]
+    assert [method_rows(tmp_path / "out" / job)[0]["method"] for job in "02"] == ["gdf", "bce"]
     assert len(read_csv(tmp_path / "out/results.csv")) == 5 * 3
     assert (output.count("average_precision\n") + output.count(" average_precision "), output.count("floor")) == (1, 1)
     assert len(set(errors.splitlines())) == len(errors.splitlines()) > 0
     runs = {run.parent.name: EventAccumulator(str(run)).Reload() for run in tmp_path.glob("out/**/events.*")}
     assert sorted(name.partition("-seed0")[0] for name in runs) == [
-        *("toy-bce-lr1e-05", "toy-bce-lr2e-05", "toy-floor", "toy-gdf-lr1e-05", "toy-gdf-lr2e-05")
+        "toy-bce-lr1e-05",
+        "toy-bce-lr2e-05",
+        "toy-floor",
+        "toy-gdf-lr1e-05",
+        "toy-gdf-lr2e-05",
     ]
     run = runs["toy-bce-lr2e-05-seed0-folds=3-epochs=3"]
     (content,) = run.PluginTagToContent("hparams").values()
     shown = HParamsPluginData.FromString(content).session_start_info.hparams
     assert (shown["method"].string_value, shown["lr"].number_value) == ("bce", 2e-5)
-    expected = np.mean([float(row["coverage"]) for row in own_rows(tmp_path / "out/3")])
+    expected = np.mean([float(row["coverage"]) for row in method_rows(tmp_path / "out/3")])
     assert run.Scalars("final/coverage")[0].value == pytest.approx(expected)
 
 
-def figures(folder):
-    return [own_rows(folder)[0][name] for name in (*METRICS, "label_average_precision")]
+def first_fold_metrics(folder):
+    return [method_rows(folder)[0][name] for name in (*METRICS, "label_average_precision")]
+
+
+SHORT_RUN = "max_folds=1", "epochs=10", "batch_size=16", "lr=0.03", "curves=false"
+
+
+@pytest.fixture(scope="module")
+def default_metrics(tmp_path_factory):
+    """The metrics of a short run with no other setting changed."""
+    folder = tmp_path_factory.mktemp("default")
+    main([*saved(folder, clusters(300)), *SHORT_RUN, f"output_dir={folder / 'out'}"])
+    return first_fold_metrics(folder / "out")
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        *(
-            "model=mlp",
-            "optimizer=adam",
-            "annotation=half",
-            "annotation.bias=-5",
-            "annotation.count=2",
-            "shuffle=false",
-        ),
-        *("annotation=questions", "annotation=suggestions", "annotation.noise=0.5", "annotation.favour=5"),
-        *("annotation.audit=20", "scaling=standard", "scaling=range"),
+        "model=mlp",
+        "optimizer=adam",
+        "annotation=half",
+        "annotation.bias=-5",
+        "annotation.count=2",
+        "shuffle=false",
+        "annotation=questions",
+        "annotation=suggestions",
+        "annotation.noise=0.5",
+        "annotation.favour=5",
+        "annotation.audit=20",
+        "scaling=standard",
+        "scaling=range",
         *(f"method={name}" for name in conf_names("method") if name != "floor"),
     ],
 )
-def test_every_choice_changes_the_run_and_learns(train, tmp_path, settings):
-    usual = "max_folds=1", "epochs=10", "batch_size=16", "lr=0.03", "curves=false"
+def test_every_choice_changes_the_run_and_learns(default_metrics, train, tmp_path, settings):
     saved(tmp_path, clusters(300))
-    status, output, _ = train(*usual, settings)
-    train(*usual, out="usual")
+    status, output, _ = train(*SHORT_RUN, settings)
     assert status == 0
     assert ("oracle" in output) == (settings == "method=supervised")
-    assert figures(tmp_path / "out") != figures(tmp_path / "usual")
+    assert first_fold_metrics(tmp_path / "out") != default_metrics
     results = {row["method"]: float(row["average_precision"]) for row in read_csv(tmp_path / "out/results.csv")}
     floor = results.pop("floor")
     if settings not in ("annotation=suggestions", "annotation.bias=-5"):  # near misses mislead
@@ -150,7 +175,7 @@ def test_every_choice_changes_the_run_and_learns(train, tmp_path, settings):
 def test_the_default_method_gives_way_to_one_that_can_use_the_evidence(train, tmp_path):
     for out, settings, name in (("a", "annotation=questions", "pbce"), ("b", "annotation.audit=20", "auto")):
         assert f"Running {name}" in train(settings, "max_folds=1", out=out)[1]
-        assert own_rows(tmp_path / out)[0]["method"] == name
+        assert method_rows(tmp_path / out)[0]["method"] == name
 
 
 def test_cfg_shows_the_methods_own_settings(cli):
@@ -181,7 +206,7 @@ def test_a_text_table_can_be_benchmarked(cli, tmp_path):
         "train", "dataset=file", *data, "folds=2", "epochs=30", "lr=0.1", "annotation.count=3", f"output_dir={tmp_path}"
     )
     assert status == 0
-    assert np.mean([float(row["average_precision"]) for row in own_rows(tmp_path)]) > 0.7
+    assert np.mean([float(row["average_precision"]) for row in method_rows(tmp_path)]) > 0.7
 
 
 @pytest.mark.parametrize(
