@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -34,6 +35,25 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLCLL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compose_each_config_once():
+    """Hydra composes a config an extra time just to read `hydra.mode`, which is a third of a small run's time.
+
+    No config here sets that key, so the answer is always None. Tests that start a new process run the real method.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def collect_only_new_objects():
+    """Hydra makes so many objects that the garbage collector would often scan all those of torch and Lightning too."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

@@ -99,7 +99,7 @@ def _fit_in_one_stack(stacked: Sequence[Results]) -> list[list[str]]:
     shared = SharedStack([results.method for results in stacked])  # type: ignore[misc]
     for fitted, scores_by_job in _fitted(stacked[0], shared, curve_recorder(stacked)):
         scorers: Any = fitted.inner if isinstance(fitted, ScaledScorer) else fitted
-        for results, scorer, scores in zip(stacked, scorers.each, scores_by_job, strict=True):
+        for results, scorer, scores in zip(stacked, scorers.members, scores_by_job, strict=True):
             if isinstance(fitted, ScaledScorer):
                 scorer = dataclasses.replace(fitted, inner=scorer)
             results.add(scorer, scores)

@@ -18,7 +18,7 @@ from mlcll.core.scaling import ColumnScaling
 from mlcll.core.seeds import child_seed
 from mlcll.core.tables import SupervisedTable, as_matrix, stored_values
 from mlcll.datasets.annotated import AnnotatedFolds
-from mlcll.datasets.annotation import PAPERS_LABELS, Annotation
+from mlcll.datasets.annotation import Annotation, default_labels
 from mlcll.datasets.catalogue import load_dataset
 from mlcll.datasets.folds import SPLITS, TrainingRows
 from mlcll.features.frame import Frame
@@ -116,7 +116,7 @@ def annotation_for(dataset: Any, given: Any, n_labels: int) -> Annotation:
         settings.update(given)
     elif given:
         settings["name"] = given
-    defaults: dict[str, Any] = {"labels": PAPERS_LABELS if settings.get("name") == "top15" else "auto"}
+    defaults: dict[str, Any] = {"labels": default_labels(settings.get("name"))}
     try:
         annotation = Annotation(**defaults | conf_entry("annotation", settings.get("name", Annotation.name)) | settings)
     except TypeError:

@@ -76,18 +76,18 @@ class GradientMethod(Method):
         fitted = list(shared.fit_folds(table, folds, watcher))
         for message in shared.warnings[0]:
             warn(message)
-        yield from (scorers.each[0] for scorers in fitted)
+        yield from (scorers.members[0] for scorers in fitted)
 
 
 @dataclass(frozen=True)
 class Scorers(Scorer):
     """One fold's models of J methods."""
 
-    each: tuple[Scorer, ...]
+    members: tuple[Scorer, ...]
 
     def scores(self, features: Matrix) -> np.ndarray:
         """Return every method's scores, (J, n, K)."""
-        return np.stack([scorer.scores(features) for scorer in self.each])
+        return np.stack([scorer.scores(features) for scorer in self.members])
 
 
 @dataclass

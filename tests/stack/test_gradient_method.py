@@ -90,7 +90,7 @@ def test_methods_trained_together_get_the_models_and_curves_that_they_get_alone(
         members = slice(2 * index, 2 * index + 2)
         alone = out_of_fold(dataclasses.replace(method, settings=SETTINGS), MARKED, FOLDS, notes_alone)
         for (scorers, all_scores), (scorer, scores) in zip(fitted, alone, strict=True):
-            assert (scorers.each[index].rate, scorers.each[index].rule) == (scorer.rate, scorer.rule)
+            assert (scorers.members[index].rate, scorers.members[index].rule) == (scorer.rate, scorer.rule)
             np.testing.assert_allclose(all_scores[index], scores, atol=1e-5)
         np.testing.assert_allclose(notes.logits[:, members], notes_alone.logits, atol=1e-5, equal_nan=False)
         np.testing.assert_allclose(notes.losses[:, members], notes_alone.losses, atol=1e-5, equal_nan=False)
