@@ -50,6 +50,7 @@ _BATCHES = 4
 _BATCH_QUESTIONS = 250  # which makes 200 screens of five
 _MARKS_A_TEXT = 15
 _GUESSED_ROWS = 1000
+_LABELLED_ROWS = 1500
 _FEEDBACK_ROWS = 300
 
 
@@ -136,8 +137,9 @@ def _labels(name: str) -> list[str]:
 
 def _text_problem(name: str, **options: Any) -> Problem:
     task = _task(name)
+    encoder = options.get("encoder", task.keywords["encoder"])
     data = read_training_data(task.train, FitOptions(**task.keywords | options), may_be_empty=True)
-    test = read_training_data(task.test, FitOptions(**task.keywords), may_be_empty=True)
+    test = read_training_data(task.test, FitOptions(**task.keywords | {"encoder": encoder}), may_be_empty=True)
     recipe = fit_recipe(data.frame, data.described, data.table.evidence)
     truth = task.truth.loc[task.test.id, list(data.labels)].to_numpy()
     return Problem(encoded(data.table, recipe), recipe.transform(test.frame), truth)
@@ -170,6 +172,14 @@ def _few_labels(name: str, seed: int) -> Problem:
     rows = read_training_data(test.rename(columns={"about": "not_about"}), options, may_be_empty=True)
     recipe = fit_recipe(data.frame, data.described, data.table.evidence)
     return Problem(encoded(data.table, recipe), recipe.transform(rows.frame), truth)
+
+
+def _labelled_words(name: str, seed: int) -> Problem:
+    """Random rows with all their labels, and neither an encoder nor descriptions."""
+    task = _task(name)
+    truth = task.truth.loc[task.train.id.sample(_LABELLED_ROWS, random_state=seed)]
+    answers = truth.rename_axis(columns="label").stack().rename("answer").reset_index()
+    return _text_problem(name, answers=answers, encoder=None, label_file=None, labels=list(task.truth))
 
 
 def _answers(name: str, seed: int) -> Problem:
@@ -237,6 +247,10 @@ SCENARIOS = {
         tuple(DATASETS),
         ("noise from checked marks", "fitting the trust"),
     ),
+    "suggestions-and-audit": Scenario(
+        partial(_annotated, Annotation(kind="suggestions", audit=100)), tuple(DATASETS), ("fitting the trust",)
+    ),
+    "words": Scenario(_labelled_words, ("banking", "reuters", *UNTUNED), ("rare columns",)),
     "descriptions": Scenario(_descriptions, (*_TEXT_TASKS, "litcovid"), _SIMILARITIES),
     "few-labels": Scenario(_few_labels, ("tickets",), ("a firmer threshold",)),
     "keyword-screens": Scenario(_answers, ("goemotions", "litcovid"), ("similarity: strongest word",)),
