@@ -8,11 +8,13 @@ error, the mean on the tasks that no default was tuned on, and the largest loss 
 
 import argparse
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -196,6 +198,17 @@ def _guesses(name: str, seed: int) -> Problem:
     return _text_problem(name, answers=_screens(name, seed), guesses=guesses)
 
 
+def _all_guessed(name: str, seed: int) -> Problem:
+    """Every row has a guess: GPT-4's real one on goemotions, and elsewhere the true labels."""
+    task = _task(name)
+    if name == "goemotions":
+        rows = pandas.read_csv(Path(os.environ["MLCLL_DATA"], "goemotions/goemotions.csv.gz"))
+        guesses = rows.loc[rows.split != "test", ["id", "gpt4"]]
+    else:
+        guesses = task.truth.loc[task.train.id].rename_axis(columns=None).reset_index()
+    return _text_problem(name, answers=_screens(name, seed), guesses=guesses)
+
+
 def _careless_person(name: str, seed: int) -> Problem:
     """One of three people is wrong a quarter of the time."""
     answers = _screens(name, seed)
@@ -260,6 +273,7 @@ SCENARIOS = {
         (*_OF_FEATURES, "self-training on answers", "the fixed prior for texts", "an easier first label"),
     ),
     "guesses": Scenario(_guesses, ("banking", "cards"), ("relying on good guesses",)),
+    "all-guessed": Scenario(_all_guessed, ("banking", "goemotions"), ("relying on good guesses",)),
     "careless-person": Scenario(_careless_person, ("banking", "cards"), ("weighing people",)),
     "feedback": Scenario(_feedback, ("banking", "cards"), ("estimating attention",)),
 }
