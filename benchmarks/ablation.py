@@ -264,6 +264,9 @@ SCENARIOS = {
         partial(_annotated, Annotation(kind="suggestions", audit=100)), tuple(DATASETS), ("fitting the trust",)
     ),
     "words": Scenario(_labelled_words, ("banking", "reuters", *UNTUNED), ("rare columns",)),
+    "many-answers": Scenario(
+        partial(_annotated, Annotation(kind="questions", count=6)), tuple(DATASETS), ("rare columns",)
+    ),
     "descriptions": Scenario(_descriptions, (*_TEXT_TASKS, "litcovid"), _SIMILARITIES),
     "few-labels": Scenario(_few_labels, ("tickets",), ("a firmer threshold",)),
     "keyword-screens": Scenario(_answers, ("goemotions", "litcovid"), ("similarity: strongest word",)),
