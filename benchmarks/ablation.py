@@ -82,14 +82,12 @@ PARTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "whitening the topics": partial(_with, TOPIC_WHITENING=0),
     "rare columns": partial(patch, f"{_AUTO}.design.Design.has_rare", False),
     "keywords": partial(_with, KEYWORD_COEFFICIENT=Normal(0.0, _FIXED)),
-    "sharing between labels": partial(_with, SHARING=0),
     "searching for the prior": partial(_with, MOST_PRIORS_TRIED=1),
     "dropping unseen probability": partial(_with, UNSEEN_DROPPED=0),
     "propensities": partial(_with, CONVINCING_LOG_ODDS_OF_PROPENSITY=np.inf),
     "noise from the marks alone": partial(_with, CONVINCING_LOG_ODDS_OF_NOISE=np.inf),
     "dropping propensity under noise": partial(_with, PROPENSITY_DROPPED=((0, 1), (0, 0))),
     "larger sets for weak marks": partial(_with, HEDGED_SET_SIZE=0),
-    "noise from checked marks": partial(_with, HIGHEST_CHECKED_NOISE=0),
     "fitting the trust": partial(_with, TRUST=Normal(0.8, _FIXED), TRUST_IN_FREQUENCIES=Normal(0.8, _FIXED)),
     **{f"similarity: {name}": partial(_without_similarity, name) for name in constants.SIMILARITY_COEFFICIENTS},
     "self-training on answers": partial(_with, SELF_TRAINED_SHARE=0),
@@ -237,7 +235,7 @@ class Scenario(NamedTuple):
     parts: tuple[str, ...]
 
 
-_OF_FEATURES = "kernels", "whitening the topics", "rare columns", "keywords", "sharing between labels"
+_OF_FEATURES = "kernels", "whitening the topics", "rare columns", "keywords"
 _SIMILARITIES = tuple(part for part in PARTS if part.startswith("similarity"))
 _OF_WRONG_MARKS = "noise from the marks alone", "dropping propensity under noise", "larger sets for weak marks"
 SCENARIOS = {
@@ -254,11 +252,6 @@ SCENARIOS = {
         partial(_annotated, Annotation(noise=0.5)),
         tuple(DATASETS),
         ("noise from the marks alone", "larger sets for weak marks"),
-    ),
-    "wrong-marks-and-audit": Scenario(
-        partial(_annotated, Annotation(noise=0.5, audit=100)),
-        tuple(DATASETS),
-        ("noise from checked marks", "fitting the trust"),
     ),
     "suggestions-and-audit": Scenario(
         partial(_annotated, Annotation(kind="suggestions", audit=100)), tuple(DATASETS), ("fitting the trust",)

@@ -11,7 +11,7 @@ from mlcll.core.tables import as_matrix
 from mlcll.core.threads import thread_limit, threads_for
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import make_folds
-from mlcll.methods.auto import posterior, stage
+from mlcll.methods.auto import stage
 from mlcll.methods.auto.basis import fit_basis
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.likelihood import Choices
@@ -123,9 +123,8 @@ def marks_stage(design, mask):
     return stage.Stage(design, Choices.of(evidence.marks, True, evidence), {}, mask.shape[1], (1.2, 1.2))
 
 
-def test_blocks_of_labels_change_only_what_labels_share(wide_design, monkeypatch):
+def test_blocks_of_labels_change_nothing(wide_design, monkeypatch):
     marks, prior = marks_stage(wide_design, marked(clusters(400)).mask), Prior(1.2, 0.6, 0.2, 0.15)
-    monkeypatch.setattr(posterior, "_SHARING", 0)
     whole = marks._uncalibrated_fit(prior, np.arange(5))[0]
     monkeypatch.setattr(stage, "_BLOCK_CELLS", 1)
     np.testing.assert_allclose(marks._uncalibrated_fit(prior, np.arange(5))[0].features, whole.features, atol=1e-3)

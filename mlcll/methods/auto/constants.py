@@ -87,11 +87,6 @@ SIMILARITY_COEFFICIENTS = {  # in logits per standard deviation of the similarit
     "examples": Normal(0.64, 0.16, 0.3),
 }
 
-# Sharing between labels: their functions are noisy, so their regression on each other is shrunk and partly followed.
-
-SHARING = 0.25
-SHARING_RIDGE = 0.3
-
 # Keywords
 
 N_KEYWORD_SLOTS = 4
@@ -122,8 +117,8 @@ CONVICTION_RATE = 2.0  # multiplies the log odds beyond either of those two
 # People who err also prefer distant labels, which are rare ones. So with noise, up to half of a propensity is dropped.
 PROPENSITY_DROPPED = (-2, -0.3), (0, 0.5)  # log odds of noise, and the shares
 SLOPE_UNDER_NOISE = 1.7  # the slope that logits need if they were fitted to people's marks as if none were wrong
-CHANCE_HITS = 3.0  # added to the wrong marks expected by chance, so that a few checked marks prove little
-HIGHEST_CHECKED_NOISE = 0.7  # beyond it, the trust decides
+# Once answers have checked so many marks that blind ones would hit this many true labels, the trust deals with noise.
+ENOUGH_CHECKED_HITS = 3.0
 
 # Answers and edits
 

@@ -59,7 +59,6 @@ def _marks(evidence: Evidence, answers: Answers, remarks: list[Finding]) -> Kind
     marks = Choices.of(evidence.marks, True, evidence)
     propensities = estimate_propensities(marks)
     n_labels = len(propensities)
-    noise = 0.0
     hits_by_chance = 0.0
     remarks += findings.about_propensities(propensities)
     # Where a marked cell was answered too, the answer shows whether the mark was wrong.
@@ -70,13 +69,10 @@ def _marks(evidence: Evidence, answers: Answers, remarks: list[Finding]) -> Kind
         rates = np.bincount(cells.col, yes, n_labels) / np.maximum(n_answers, 1)
         hits = float(yes[checked].sum())
         hits_by_chance = float(rates[cells.col[checked]].sum())
-        noise = min(hits / (hits_by_chance + constants.CHANCE_HITS), constants.HIGHEST_CHECKED_NOISE)
         remarks.append(findings.about_wrong_marks(int(checked.sum()), hits, hits_by_chance))
     rows = _rows_with(evidence.marks)
-    unchecked = max(0.0, 1 - hits_by_chance / constants.CHANCE_HITS)
-    return KindOfEvidence(
-        rows, dataclasses.replace(marks, propensities=propensities, noise=noise, unchecked=unchecked).take(rows)
-    )
+    unchecked = max(0.0, 1 - hits_by_chance / constants.ENOUGH_CHECKED_HITS)
+    return KindOfEvidence(rows, dataclasses.replace(marks, propensities=propensities, unchecked=unchecked).take(rows))
 
 
 def _named(evidence: Evidence, remarks: list[Finding]) -> KindOfEvidence:

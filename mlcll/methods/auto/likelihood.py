@@ -97,7 +97,7 @@ class Choices:
         propensities = self.propensities ** np.float32(1 - dropped)
         if noise < _NEGLIGIBLE and np.abs(propensities / self.propensities - 1).max() < _NEGLIGIBLE:
             return None
-        return replace(self, noise=self.noise + noise, propensities=propensities / propensities.mean(), unchecked=0.0)
+        return replace(self, noise=noise, propensities=propensities / propensities.mean(), unchecked=0.0)
 
     def cardinalities(self) -> tuple[float, float]:
         """Return the lowest and the highest cardinality that these choices leave possible."""

@@ -10,11 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from mlcll.core.threads import for_each
-from mlcll.methods.auto import constants
 from mlcll.methods.auto.covariates import Covariate, weighted_sum
 from mlcll.methods.auto.design import Design
-from mlcll.methods.auto.likelihood import Likelihood, cache_blocks
+from mlcll.methods.auto.likelihood import Likelihood
 from mlcll.methods.auto.prior import Prior
 
 PROBIT_SCALE = 1.7  # sigmoid(1.7 u) is close to the normal distribution function
@@ -36,7 +34,6 @@ class Posterior:
         self._design = design
         self.likelihood = likelihood
         self._covariates = covariates
-        self._offsets = offsets
         self._variances = prior.weight_variances(design)
         self._deviations = np.sqrt(self._variances).astype(np.float32)[:, None]
         self._signal = (self._variances * design.population).astype(np.float32)
@@ -53,28 +50,6 @@ class Posterior:
     def iterate(self, iterations: int) -> Self:
         """Move toward the fixed point."""
         raise NotImplementedError
-
-    def share_between_labels(self) -> None:
-        """Move each label's function toward what the other labels' functions predict of it."""
-        covariance = self._weights[1:].T @ (self._signal[1:, None] * self._weights[1:])
-        ridge = constants.SHARING_RIDGE * covariance.diagonal().mean() + TINY
-        precision = np.linalg.inv(covariance + ridge * np.eye(len(covariance)))
-        mixing = (constants.SHARING * (np.eye(len(precision)) - precision / precision.diagonal())).astype(np.float32)
-        change = self._weights @ mixing
-        change[0] = 0
-        coefficients = self._coefficients[:, None] + self._label_coefficients
-        prior_mean = np.broadcast_to(weighted_sum(self._covariates, coefficients), self._latent.shape)
-        intercepts = self._deviations[0] * self._weights[0]
-        carried = self._variance[:, None] * mixing / self._variance
-        self._weights += change
-
-        def follow(rows: slice) -> None:
-            # The latent values hold the functions already, which spares a product with the design.
-            fixed = (self._offsets[rows] + prior_mean[rows]) * np.float32(self._latent_per_logit) + intercepts
-            self._latent[rows] += (self._latent[rows] - fixed) @ mixing
-            self._influence[rows] += self._influence[rows] @ carried
-
-        for_each(follow, cache_blocks(self._latent))
 
     @property
     def _sharpness(self) -> np.ndarray:

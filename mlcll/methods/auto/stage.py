@@ -28,7 +28,7 @@ _FEWEST_SEARCH_LABELS = 24
 _SEARCH_ITERATIONS = 6  # priors are told apart sooner than the weights settle
 _FINAL_ITERATIONS = 8
 _MOST_WARM_FITS = 6
-# Labels are fitted in blocks, which bounds the memory and the cost of sharing between labels.
+# Labels are fitted in blocks, which bounds the memory.
 _BLOCK_CELLS = 1 << 24
 _MOST_BLOCK_LABELS = 512
 # Within these, expectation propagation is faster than message passing.
@@ -137,7 +137,6 @@ class Stage:
         length = max(*self.design.scaled.shape, _BLOCK_CELLS // _MOST_BLOCK_LABELS)
         for labels in row_blocks(self.evidence.shape[1], length, _BLOCK_CELLS):
             posterior = self._take(None, labels)._posterior(prior, _FINAL_ITERATIONS)
-            posterior.share_between_labels()
             weights = posterior.weights
             weights[0] += logit(prior.cardinality / self.n_labels) * posterior.mean_gain
             blocks.append(self.design.split(weights, self.n_labels))
