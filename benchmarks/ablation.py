@@ -3,7 +3,8 @@
 python -m benchmarks.ablation [EVIDENCE ...] [--seeds 0 1 2]
 
 A line gives what average precision and micro-F1 lose without the part: the mean over tasks and seeds with its standard
-error, the mean on the tasks that no default was tuned on, and the largest loss on one task. All evidence is simulated.
+error, the mean on the tasks that no default was tuned on, and the largest loss on one task. All evidence is simulated,
+except for GPT-4's guesses on goemotions.
 """
 
 import argparse
@@ -23,9 +24,10 @@ import pandas
 
 from benchmarks import tasks
 from benchmarks.evidence import DATASETS
+from benchmarks.tables import planted
 from mlcll import Asker
 from mlcll.core.conf import conf_entry
-from mlcll.core.evidence import EvidenceTable
+from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.core.repeats import first_copies
 from mlcll.core.seeds import generator
 from mlcll.core.tables import Matrix, SupervisedTable
@@ -182,6 +184,14 @@ def _labelled_words(name: str, seed: int) -> Problem:
     return _text_problem(name, answers=answers, encoder=None, label_file=None, labels=list(task.truth))
 
 
+def _many_labels(name: str, seed: int) -> Problem:
+    """Synthetic rows with all their labels, of which there are twice as many as the basis has topics."""
+    features, labels = planted(n_rows=12_000, n_features=20_000, n_labels=400, words=30, seed=seed)
+    n_train = 10_000
+    evidence = Evidence.of(audit=labels[:n_train], audited=np.ones(n_train, bool))
+    return Problem(EvidenceTable(features[:n_train], evidence), features[n_train:], labels[n_train:])
+
+
 def _answers(name: str, seed: int) -> Problem:
     return _text_problem(name, answers=_screens(name, seed))
 
@@ -260,9 +270,10 @@ SCENARIOS = {
     "many-answers": Scenario(
         partial(_annotated, Annotation(kind="questions", count=6)), tuple(DATASETS), ("rare columns",)
     ),
+    "many-labels": Scenario(_many_labels, ("synthetic",), ("rare columns",)),
     "descriptions": Scenario(_descriptions, (*_TEXT_TASKS, "litcovid"), _SIMILARITIES),
     "few-labels": Scenario(_few_labels, ("tickets",), ("a firmer threshold",)),
-    "keyword-screens": Scenario(_answers, ("goemotions", "litcovid"), ("similarity: strongest word",)),
+    "telling-words": Scenario(_answers, ("goemotions", "litcovid"), ("similarity: strongest word",)),
     "screens": Scenario(
         _answers,
         _TEXT_TASKS,
