@@ -28,10 +28,16 @@ def test_no_threshold_has_a_higher_expected_micro_f1(seed, rarity):
 @pytest.mark.parametrize(("name", "noise", "least"), [("corel5k", 0, 0.27), ("scene", 0.5, 0.45), ("yeast", 0.5, 0.5)])
 def test_the_default_sets_are_useful_where_marks_say_little(real, name, noise, least):
     table = Annotation().filter(real(name))
-    is_test, marks = np.arange(len(table.labels)) % 5 == 0, Annotation(noise=noise).draw(table.labels, 0)
-    model = ComplementaryClassifier(check=False, random_state=0).fit(table.features[~is_test], marks[~is_test])
-    sets = model.predict(table.features[is_test]) > 0
-    assert all_metrics(sets.astype(float), sets, table.labels[is_test])["micro_f1"] > least
+    is_test = np.arange(len(table.labels)) % 5 == 0
+
+    def micro_f1(seed):
+        marks = Annotation(noise=noise).draw(table.labels, seed)
+        model = ComplementaryClassifier(check=False, random_state=0).fit(table.features[~is_test], marks[~is_test])
+        sets = model.predict(table.features[is_test]) > 0
+        return all_metrics(sets.astype(float), sets, table.labels[is_test])["micro_f1"]
+
+    # With wrong marks, the result swings by .1 from one draw to the next.
+    assert np.mean([micro_f1(seed) for seed in range(5 if noise else 1)]) > least
 
 
 def test_an_experiment_measures_each_metric_on_the_sets_that_aim_at_it(cli, tmp_path):
