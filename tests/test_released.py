@@ -62,11 +62,11 @@ def test_python_arguments():
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), [(r, name) for r, own in RELEASES.items() for name in own.get("python", ())]
+    ("release", "name"), [(r, name) for r, shown in RELEASES.items() for name in shown.get("python", ())]
 )
 def test_methods_keep_their_arguments_in_order_with_their_defaults(release, name):
-    module, _, own = name.rpartition(".")
-    kind = getattr(importlib.import_module(module), own)
+    module, _, attribute = name.rpartition(".")
+    kind = getattr(importlib.import_module(module), attribute)
     for method, released in RELEASES[release]["python"][name].items():
         today = inspect.signature(getattr(kind, method)).parameters
         defaults = dict(argument.partition("=")[::2] for argument in released.split())
@@ -76,7 +76,9 @@ def test_methods_keep_their_arguments_in_order_with_their_defaults(release, name
         assert all(repr(today[argument].default) == default for argument, default in defaults.items() if default)
 
 
-@pytest.mark.parametrize(("release", "command"), [(name, c) for name, own in RELEASES.items() for c in own["flags"]])
+@pytest.mark.parametrize(
+    ("release", "command"), [(name, c) for name, shown in RELEASES.items() for c in shown["flags"]]
+)
 def test_flags(cli, release, command):
     shown = {word.strip("[](),") for word in cli(command, "--help")[1].split()}
     assert set(RELEASES[release]["flags"][command]) <= shown
@@ -109,7 +111,7 @@ def test_every_key_of_every_choice_can_be_set(cli, group, name, entry):
 
 def test_datasets_and_experiments(cli):
     assert "choose from" in (errors := cli("train", "dataset=absent")[2] + cli("sweep", "experiment=absent")[2])
-    assert all(name in errors for own in RELEASES.values() for name in own["datasets"] + own["experiments"])
+    assert all(name in errors for shown in RELEASES.values() for name in shown["datasets"] + shown["experiments"])
 
 
 @pytest.fixture

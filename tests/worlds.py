@@ -43,8 +43,10 @@ def make_world(n_rows, seed=0, n_rare=0, n_misleading=0):
     truth = rng.random((n_rows, len(names))) < [0.3, 0.25, 0.2, 0.15, 0.04, *[0.05] * n_rare]
     lists = [WORDS[name].split() if name in WORDS else [name + letter for letter in "uvwxyz"] for name in names]
     texts = [
-        " ".join([*rng.choice(FILLER.split(), 5), *(w for j in np.flatnonzero(own) for w in rng.choice(lists[j], 2))])
-        for own in truth
+        " ".join(
+            [*rng.choice(FILLER.split(), 5), *(w for j in np.flatnonzero(labels) for w in rng.choice(lists[j], 2))]
+        )
+        for labels in truth
     ]
     texts = [" ".join([text, *rng.choice(np.ravel(lists), n_misleading)]) for text in texts] if n_misleading else texts
     ids = [f"r{seed}-{row}" for row in range(n_rows)]

@@ -37,7 +37,9 @@ class LetterCounter:
 
     def encode(self, texts, **options):
         self.seen += texts
-        counts = np.array([[text.count(own) for own in (self.folder / "w.safetensors").read_text()] for text in texts])
+        counts = np.array(
+            [[text.count(letter) for letter in (self.folder / "w.safetensors").read_text()] for text in texts]
+        )
         return counts / np.linalg.norm(counts, axis=1, keepdims=True).clip(1)
 
 
@@ -177,12 +179,12 @@ def gallery(tmp_path_factory):
     settings = '{"image_processor_type": "BitImageProcessor", "crop_size": {"height": 28, "width": 28}}'
     (folder / "tiny" / "preprocessor_config.json").write_text(settings)
     (folder / "photos").mkdir()
-    colours, own = np.array(["red", "green", "blue"]), np.arange(90) % 3
-    for row, colour in enumerate(own):
+    colours, classes = np.array(["red", "green", "blue"]), np.arange(90) % 3
+    for row, colour in enumerate(classes):
         pixels = rng.integers(60, size=(20, 30, 3)) + 180 * np.eye(3)[colour]
         Image.fromarray(pixels.astype(np.uint8)).save(folder / "photos" / f"{row}.png")
-    table = {"photo": [f"photos/{row}.png" for row in range(90)], "about": colours[own]}
-    pd.DataFrame(table | {"no": colours[(own + rng.integers(1, 3, 90)) % 3]}).to_csv(folder / "t.csv", index=False)
+    table = {"photo": [f"photos/{row}.png" for row in range(90)], "about": colours[classes]}
+    pd.DataFrame(table | {"no": colours[(classes + rng.integers(1, 3, 90)) % 3]}).to_csv(folder / "t.csv", index=False)
     return folder
 
 
@@ -235,7 +237,7 @@ def test_a_backbone_in_a_bin_file_serves_if_it_holds_only_tensors(cli, gallery, 
 
 @given(st.text("ab 猫", max_size=200).map(str.strip), st.integers(3, 40))
 def test_windows_hold_the_whole_text_and_each_fits(text, length):
-    model = SimpleNamespace(tokenizer=SimpleNamespace(tokenize=lambda own, verbose: own.split()))
+    model = SimpleNamespace(tokenizer=SimpleNamespace(tokenize=lambda text, verbose: text.split()))
     windows = text_model._windows(text, torch_texts.TorchTexts(model), length - 2)
     assert "".join(windows).replace(" ", "") == text.replace(" ", "")
     assert all(len(window.split()) <= length - 2 for window in windows)

@@ -25,7 +25,7 @@ def prose(n_sentences, rng, traps):
 def test_passages_lose_nothing_and_are_ranked_within_their_text(texts, data):
     passages = Passages.of(texts)
     whole = passages.joined(np.ones(len(passages.texts), bool))
-    assert ["".join(own.split()) for own in whole] == ["".join(own.split()) for own in texts]
+    assert ["".join(text.split()) for text in whole] == ["".join(text.split()) for text in texts]
     scores = np.array(data.draw(st.permutations(range(len(passages.texts)))))
     lengths = np.array(list(map(len, passages.texts)))
     expected = [
@@ -46,7 +46,7 @@ def test_a_model_of_short_texts_reads_the_message_in_a_long_one(tmp_path, joint)
     other = pandas.Series([prose(25, rng, ["payment", "error", "delivery", "password"]) for _ in tickets.message])
     message = tickets.message if joint == " " else tickets.message.str.replace(".", "")
     alone, padded = (
-        tagger.predict(tickets.assign(message=own))["labels"] for own in (message, message + joint + other)
+        tagger.predict(tickets.assign(message=text))["labels"] for text in (message, message + joint + other)
     )
     assert (alone == padded).mean() >= 0.9
     assert (tagger.predict(tickets.assign(message=other))["labels"] == "").mean() >= 0.9

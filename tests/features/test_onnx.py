@@ -83,8 +83,8 @@ def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model, tmp_
 
 
 def test_a_model_file_knows_its_runtime_and_precision(model, tmp_path):
-    (own := fitted(model, encoder_precision="int8")).save(tmp_path / "m")
-    assert "(ONNX Runtime, int8)" in own.summary
+    (onnx_tagger := fitted(model, encoder_precision="int8")).save(tmp_path / "m")
+    assert "(ONNX Runtime, int8)" in onnx_tagger.summary
     source = Tagger.load(tmp_path / "m")._model.recipe.steps[2].source
     assert (source.runtime, source.precision) == ("onnx", "int8")
     with pytest.raises(MlcllError, match="int8 needs the runtime onnx"):
@@ -92,9 +92,9 @@ def test_a_model_file_knows_its_runtime_and_precision(model, tmp_path):
 
 
 def test_an_export_runs_anywhere_with_no_torch_and_writes_nothing(model, tmp_path):
-    own = fitted(copy := shutil.copytree(model, tmp_path / "copy"))
-    assert "int8" in own.export(tmp_path / "out")
-    expected = figures(own)
+    onnx_tagger = fitted(copy := shutil.copytree(model, tmp_path / "copy"))
+    assert "int8" in onnx_tagger.export(tmp_path / "out")
+    expected = figures(onnx_tagger)
     shutil.rmtree(copy)
     (home := tmp_path / "home").mkdir()
     moved = (tmp_path / "out").rename(tmp_path / "d\u00e9plac\u00e9 ici")
@@ -170,7 +170,7 @@ def test_an_encoder_that_changed_a_little_is_not_exported(model, tmp_path):
     weights = load_file(copy / "model.safetensors")
     shift = "encoder.layer.0.output.LayerNorm."
     weights.get(f"{shift}bias", weights.get(f"{shift}beta"))[0] += 0.2  # transformers 5.0 stores it as beta
-    save_file({name: own.clone() for name, own in weights.items()}, copy / "model.safetensors", {"format": "pt"})
+    save_file({name: tensor.clone() for name, tensor in weights.items()}, copy / "model.safetensors", {"format": "pt"})
     with pytest.raises(MlcllError, match="has changed since"):
         Tagger.load(tmp_path / "m").export(tmp_path / "out")
     assert not (tmp_path / "out").exists()

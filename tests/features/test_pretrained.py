@@ -49,9 +49,9 @@ def test_the_end_of_a_long_text_counts(folder):
 
 def test_a_script_in_the_folder_is_no_fault_and_is_never_run(folder):
     (folder / "script.py").write_text(f"open({str(folder / 'ran')!r}, 'w')\nclass Own: pass")
-    change(folder / "config.json", lambda own: own | {"auto_map": {"AutoModel": "script.Own"}})
+    change(folder / "config.json", lambda config: config | {"auto_map": {"AutoModel": "script.Own"}})
     assert TextEncoder(str(folder)).encode(TEXTS).shape == (2, 8)
-    change(folder / "modules.json", lambda own: [own[0], own[1] | {"type": "script.Own"}])
+    change(folder / "modules.json", lambda config: [config[0], config[1] | {"type": "script.Own"}])
     with pytest.raises(MlcllError, match="cannot be loaded"):
         TextEncoder(str(folder)).encode(TEXTS)
     assert not (folder / "ran").exists()
@@ -80,7 +80,7 @@ def test_weights_in_a_bin_file_load_as_plain_tensors(folder):
 
 def test_a_model_stored_in_half_precision_runs_in_full(folder):
     expected = TextEncoder(str(folder)).encode(TEXTS)
-    change(folder / "config.json", lambda own: own | {"dtype": "bfloat16"})
+    change(folder / "config.json", lambda config: config | {"dtype": "bfloat16"})
     np.testing.assert_allclose(TextEncoder(str(folder)).encode(TEXTS), expected, atol=1e-6)
 
 

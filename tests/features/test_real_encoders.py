@@ -34,5 +34,7 @@ def test_an_export_tags_about_as_well(inputs, tmp_path, name):
     tagger = fitted(inputs / "flats", "pool.csv", encoder=name, encoder_runtime="onnx")
     assert "int8" in tagger.export(tmp_path / "out")
     test = inputs / "flats/test.csv"
-    before, after = (own.evaluate(test, true_labels="about").overall for own in (tagger, Tagger.load(tmp_path / "out")))
+    before, after = (
+        version.evaluate(test, true_labels="about").overall for version in (tagger, Tagger.load(tmp_path / "out"))
+    )
     assert after["average_precision"] == pytest.approx(before["average_precision"], abs=0.02)

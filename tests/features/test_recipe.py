@@ -60,11 +60,11 @@ def test_both_blocks_equal_scikit_learns_tf_idf(monkeypatch, values, block):
     step = pickle.loads(pickle.dumps(TermsStep.fit("t", values)))
     features = step.transform(values).toarray()
     blocks = (step.words, split_words), (step.ngrams, lambda text: character_ngrams(text, [4]))
-    for own, (names, analyser) in zip(np.hsplit(features, [len(step.words)]), blocks, strict=True):
+    for columns, (names, analyser) in zip(np.hsplit(features, [len(step.words)]), blocks, strict=True):
         reference = TfidfVectorizer(analyzer=analyser, min_df=2, sublinear_tf=True).fit(values)
         assert sorted(names) == sorted(reference.vocabulary_)
         expected = reference.transform(values).toarray()[:, [reference.vocabulary_[name] for name in names]]
-        np.testing.assert_allclose(own, expected, atol=1e-6)
+        np.testing.assert_allclose(columns, expected, atol=1e-6)
 
 
 def test_long_documents_get_ngrams_only_where_they_have_no_spaces():
@@ -107,7 +107,7 @@ def test_blocks_cover_the_features_and_descriptions_keep_their_words():
 def test_a_recipe_knows_its_words_and_their_misspellings():
     new = ["late!", "transfre", "zxqv blorp", ""]
     known = Recipe.fit(FRAME).knows(FRAME[np.array([0, 2, 0, 0])].with_texts("text", new))
-    assert {name: own.tolist() for name, own in known.items()} == {
+    assert {name: flags.tolist() for name, flags in known.items()} == {
         "amount": [1, 1, 1, 1],
         "kind": [1, 0, 1, 1],
         "text": [1, 1, 0, 0],

@@ -104,14 +104,14 @@ def test_each_option_of_a_prodigy_choice_is_an_answer(tmp_path):
 
 
 def test_a_second_label_studio_annotation_counts_as_answers(tmp_path):
-    annotations = [{"result": [{"type": "choices", "value": {"choices": own}}]} for own in (["p"], ["q"])]
+    annotations = [{"result": [{"type": "choices", "value": {"choices": choices}}]} for choices in (["p"], ["q"])]
     known = evidence(tmp_path, json.dumps([{"id": 9, "data": {"id": "d"}, "annotations": annotations}]), "a.json")
     assert known.audited.tolist() == [0, 0, 0, 1]
     assert known.answer_matrix()[3].tolist() == [0.5, 0.5]
 
 
 def studio_export(**results):
-    tasks = [{"data": {"id": name}, "annotations": [{"result": own}]} for name, own in results.items()]
+    tasks = [{"data": {"id": name}, "annotations": [{"result": result}]} for name, result in results.items()]
     return json.dumps(tasks)
 
 

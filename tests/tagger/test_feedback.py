@@ -27,12 +27,12 @@ def launch():
     """Answers about 120 rows, their tagger, and its log on 300 others, each corrected."""
     answers = WORLD.answers(WORLD.table.id[:120], 4).assign(source="desk 1")
     tagger, rows = fit(answers=answers), WORLD.table[200:]
-    shown = [";".join(sorted(own.split(";"))) for own in tagger.predict(rows)["labels"]]
+    shown = [";".join(sorted(cell.split(";"))) for cell in tagger.predict(rows)["labels"]]
     return answers, tagger, rows[["id"]].assign(shown=shown, final=list(map(WORLD.whole_set, rows.id)))
 
 
 def as_answers(log, cells):
-    sets = ((row, *(set(own.split(";")) - {""} for own in both)) for row, *both in log.itertuples(index=False))
+    sets = ((row, *(set(cell.split(";")) - {""} for cell in both)) for row, *both in log.itertuples(index=False))
     lines = [(row, label, label in final) for row, shown, final in sets for label in sorted(cells(shown, final))]
     return pandas.DataFrame(lines, columns=["id", "label", "answer"])
 
@@ -78,7 +78,7 @@ def test_the_page_learns_from_feedback_and_counts_corrections_as_peoples(launch)
     assert len(asker.questions(5)) == 5
     said = asker.labelled_table().set_index("id").loc[log.id]
     for before, after, yes, no in zip(log.shown, log.final, said.answered_yes, said.answered_no, strict=True):
-        before, after, yes, no = (set(own.split(";")) - {""} for own in (before, after, yes, no))
+        before, after, yes, no = (set(cell.split(";")) - {""} for cell in (before, after, yes, no))
         assert (yes, no) == (after - before, before - after)
 
 
@@ -120,7 +120,9 @@ def edits_in(*files, **keywords):
     def names(sets, row):
         return "".join(record.labels[j] for j in sets[[row]].indices)
 
-    return {"abcd"[r]: (names(own.shown, r), names(own.final, r)) for own in record.evidence.edits for r in own.rows}
+    return {
+        "abcd"[r]: (names(edits.shown, r), names(edits.final, r)) for edits in record.evidence.edits for r in edits.rows
+    }
 
 
 SETS = st.sets(st.sampled_from("pqr")).map(sorted).map("".join)

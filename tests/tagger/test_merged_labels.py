@@ -50,7 +50,7 @@ def test_a_merged_label_is_the_union_of_its_parts_also_in_a_saved_model(tmp_path
 
 def test_marks_on_the_parts_of_a_merged_label_still_count():
     rng = np.random.default_rng(0)
-    table = WORLD.table.assign(lacks=[";".join(rng.choice(own.index[~own], 1)) for _, own in WORLD.truth.iterrows()])
+    table = WORLD.table.assign(lacks=[";".join(rng.choice(has.index[~has], 1)) for _, has in WORLD.truth.iterrows()])
     tags = Tagger.fit(table, id="id", not_labels="lacks", label_file=MERGED, check=False).predict(NEW.table)
     assert (tags["labels"].str.contains("both") == NEW.truth[PAIR].any(axis=1).to_numpy()).mean() > 0.8
 

@@ -72,10 +72,10 @@ def test_an_export_deletes_no_file_of_the_users(tmp_path, name):
     folder, tagger = shutil.copytree(THIRD / "export", tmp_path / "export"), Tagger.load(THIRD / "export")
     for version in (1, 2):
         assert json.loads((folder / "export.json").read_text())["version"] == version
-        (own := folder / name).parent.mkdir(exist_ok=True)
-        own.write_text("mine")
+        (users_file := folder / name).parent.mkdir(exist_ok=True)
+        users_file.write_text("mine")
         with pytest.raises(MlcllError, match=name):
             tagger.export(folder)
-        assert own.read_text() == "mine"
-        own.unlink()
+        assert users_file.read_text() == "mine"
+        users_file.unlink()
         tagger.export(folder)

@@ -80,7 +80,7 @@ def test_the_page_shows_the_picked_thresholds_sets_and_names_what_it_is_about(tm
 def test_a_label_with_no_row_and_no_mistake_has_no_f1_and_the_floor_may_tag_nothing(tmp_path):
     tagger = reloaded(tmp_path, ROWS[:60], true_labels="about", labels=["unused"])
     found = tagger.evaluate(ROWS[60:], true_labels="about")
-    f1 = pd.Series({label: own["f1"] for label, own in found.per_label.items()})
+    f1 = pd.Series({label: metrics["f1"] for label, metrics in found.per_label.items()})
     assert list(f1.index[f1.isna()]) == ["unused"]
     assert found.overall["macro_f1"] == pytest.approx(f1.dropna().mean())
     assert found.floor["hamming_loss"] <= TRUTH[60:].to_numpy().sum() / len(f1) / len(TRUTH[60:]) + 1e-9

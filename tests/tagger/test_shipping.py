@@ -50,7 +50,7 @@ def test_each_labels_figures_equal_scikit_learns(tagger):
     )
     expected["average_precision"] = metrics.average_precision_score(TRUTH, tags[TRUTH.columns], average=None)
     for name, values in expected.items():
-        assert [own[name] for own in result.per_label.values()] == pytest.approx(values, abs=1e-3)
+        assert [of_label[name] for of_label in result.per_label.values()] == pytest.approx(values, abs=1e-3)
     assert result.overall["label_average_precision"] == pytest.approx(expected["average_precision"].mean(), abs=1e-3)
 
 
@@ -62,12 +62,12 @@ def test_figures_on_answers_equal_scikit_learns(tagger, cli, tmp_path):
         "evaluate", tmp_path / "m", EXAMPLES / "shipping/audited.csv", "--answers", tmp_path / "answers.csv", "--json"
     )[1]
     result, tags = json.loads(output), tagger.predict(AUDITED)
-    for own, labels in ((result["overall"], TRUTH.columns), (result["per_label"]["login"], ["login"])):
+    for intervals, labels in ((result["overall"], TRUTH.columns), (result["per_label"]["login"], ["login"])):
         truth, chances, sets = (part[labels].to_numpy().ravel() for part in (TRUTH, tags, predicted(tags)))
         expected = (truth == sets).mean(), metrics.roc_auc_score(truth, chances), metrics.log_loss(truth, chances)
         for name, value in zip(("accuracy", "auc", "log_loss"), expected, strict=True):
-            assert own[name]["low"] < own[name]["value"] == pytest.approx(value, abs=1e-3)
-            assert own[name]["high"] > value
+            assert intervals[name]["low"] < intervals[name]["value"] == pytest.approx(value, abs=1e-3)
+            assert intervals[name]["high"] > value
 
 
 def test_saved_thresholds_are_used_and_meet_their_aim(tagger, tmp_path):

@@ -47,9 +47,9 @@ def test_every_form_of_guesses_reads_alike(world, tmp_path):
         guesses_in(world, guesses=str(tmp_path / "old.csv")),
         guesses_in(world, guesses=world.table[["id"]].assign(old=sets)),
     ]
-    for (own,) in forms:
-        assert own.source == "old"
-        assert (own.on_rows(np.arange(150)).toarray() - 1 == world.truth.to_numpy()).all()
+    for (source_guesses,) in forms:
+        assert source_guesses.source == "old"
+        assert (source_guesses.on_rows(np.arange(150)).toarray() - 1 == world.truth.to_numpy()).all()
 
 
 def test_probabilities_gaps_and_made_up_labels(world):
@@ -58,10 +58,10 @@ def test_probabilities_gaps_and_made_up_labels(world):
     with pytest.raises(MlcllError, match=r"line 2: '7' is no probability"):
         guesses_in(world, guesses=lines.assign(answer="7"))
     with pytest.warns(MlcllWarning, match="1 unknown labels.*'weather'"):
-        (own,) = guesses_in(
+        (source_guesses,) = guesses_in(
             world, world.table.assign(llm=["crash;weather", "weather", "none"] + [""] * 147), guesses="llm"
         )
-    assert own.rows.tolist() == [0, 2]
+    assert source_guesses.rows.tolist() == [0, 2]
     with pytest.raises(MlcllError, match="'llm' is neither a file nor a column"):
         guesses_in(world, guesses="llm")
 
@@ -103,7 +103,7 @@ def test_a_guess_settles_nothing_and_is_never_shown(worlds):
     labels = world.labels.assign(keywords=world.labels.label)
     asker = Asker(world.table.assign(llm=as_sets(world.truth)), id="id", label_file=labels, guesses="llm")
     questions = asker.questions(99)
-    assert (len(questions), {name for own in questions for name in own.cells}) == (50, {"text"})
+    assert (len(questions), {name for question in questions for name in question.cells}) == (50, {"text"})
     assert asker.estimate() is None
 
 
@@ -114,8 +114,8 @@ def test_a_careless_person_is_named_and_costs_little(worlds):
     is_wrong = (lines.source == "desk 3") & (rng.random(600) < 0.5)
     lines["answer"] ^= is_wrong
     tagger, unnamed, without = (
-        Tagger.fit(world.table, id="id", answers=own, check=False)
-        for own in (lines, lines.drop(columns="source"), lines[lines.source != "desk 3"])
+        Tagger.fit(world.table, id="id", answers=given, check=False)
+        for given in (lines, lines.drop(columns="source"), lines[lines.source != "desk 3"])
     )
     assert (tagger.sources.low <= [0, 0, 0.5]).all()
     assert (tagger.sources.high >= [0, 0, 0.5]).all()
@@ -174,7 +174,7 @@ def test_weights_of_one_leave_the_answers_as_they_were():
     votes = np.random.default_rng(0).integers(-1, 2, (40, 3, 5))
     evidence = Evidence.of(yes=(votes > 0).sum(1), no=(votes < 0).sum(1))
     evidence = evidence.replace(votes=sparse.csr_array(votes.reshape(40, -1)))
-    before, after = (Answers.of(own) for own in (evidence, weighed(evidence, np.ones(3))))
+    before, after = (Answers.of(version) for version in (evidence, weighed(evidence, np.ones(3))))
     after.yes.sum_duplicates()
     assert ((before.yes != after.yes).nnz, (before.lead != after.lead).nnz) == (0, 0)
 
@@ -222,8 +222,8 @@ def test_slips_are_listed_as_doubtful_and_true_answers_are_not(worlds):
     flipped = answers.sample(32, random_state=0).index
     slips = answers.assign(answer=answers.answer ^ answers.index.isin(flipped))
     sound, listed = (
-        Tagger.fit(world.table, id="id", label_file=world.labels, answers=own, check=False).doubtful_answers
-        for own in (answers, slips)
+        Tagger.fit(world.table, id="id", label_file=world.labels, answers=given, check=False).doubtful_answers
+        for given in (answers, slips)
     )
     assert len(sound) == 0
     assert len(listed[:10].merge(answers.loc[flipped], on=["id", "label"])) >= 8

@@ -107,7 +107,8 @@ def rewritten(path, change):
 
 def test_a_newer_file_and_a_pickled_array_are_refused(tmp_path):
     newer = rewritten(
-        tmp_path / "m", lambda name, own: json.dumps(json.loads(own) | {"version": 99}) if "json" in name else own
+        tmp_path / "m",
+        lambda name, content: json.dumps(json.loads(content) | {"version": 99}) if "json" in name else content,
     )
     with pytest.raises(MlcllError, match=r"version 99.*upgrade"):
         load_model(newer)
@@ -115,7 +116,8 @@ def test_a_newer_file_and_a_pickled_array_are_refused(tmp_path):
     with pytest.raises(MlcllError, match="allow_pickle"):
         load_model(
             rewritten(
-                tmp_path / "m", lambda name, own: own if "json" in name else (tmp_path / "objects.npy").read_bytes()
+                tmp_path / "m",
+                lambda name, content: content if "json" in name else (tmp_path / "objects.npy").read_bytes(),
             )
         )
 

@@ -32,6 +32,6 @@ def test_thresholds_are_judged_on_rows_that_did_not_pick_them():
 
 def test_a_check_over_several_folds_allows_for_twice_the_variance():
     gains = np.random.default_rng(0).normal(size=(200, 1)).repeat(2, axis=1)
-    one, two = (Check.from_gains([Gains(own, "marks") for own in np.split(gains, count)]) for count in (1, 2))
+    one, two = (Check.from_gains([Gains(part, "marks") for part in np.split(gains, count)]) for count in (1, 2))
     assert one.high - one.gain == pytest.approx(t.ppf(0.975, 199) * gains[:, 0].std(ddof=1) / np.sqrt(200))
     assert two.high - two.low == pytest.approx(np.sqrt(2) * (one.high - one.low))
