@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas
 import pytest
+from helpers import EXAMPLES
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -84,3 +85,10 @@ def test_the_estimate_is_that_on_new_messages(tmp_path):
         estimate = asker.tagger().estimate
     assert estimate.precision.low < truth.to_numpy().mean() + 0.05
     assert estimate.precision.value < 0.6
+
+
+def test_near_copies_do_not_inflate_the_probabilities():
+    # Without their other columns, most of the example tickets are near copies of a few stock phrases.
+    options = {"id": "ticket", "not_labels": "not_about", "ignore": ["channel", "months"], "check": False}
+    tagger = Tagger.fit(EXAMPLES / "tickets.csv", **options)
+    assert tagger.evaluate(EXAMPLES / "new_tickets.csv", true_labels="about").overall["micro_f1"] > 0.95

@@ -26,7 +26,7 @@ class Design:
     basis: Basis
     smooth: np.ndarray  # (n, axes)
     scaled: SplitMatrix  # (n, scaled features)
-    copies: np.ndarray  # (n,): equal for rows that are copies or near copies
+    copies: np.ndarray  # (n,): the same for rows whose features are equal
     word_counts: np.ndarray  # (scaled features,): the table's rows that hold each column of counts, else 0
     n_measurements: int  # the first scaled features, which are dense
     reference: np.ndarray | None = None  # the `mean_squares` of the whole table, if these rows are a part of it

@@ -81,10 +81,11 @@ class PreparedAuto:
             self._sample = self._places[sample]
 
             hashes = row_hashes(table.features)
-            copies = hashes if table.copy_groups is None else hashes[table.copies()]
+            # Cross-fitting keeps near copies together. The design's leave-one-out formula holds only for equal rows.
+            self._near_copies = (hashes if table.copy_groups is None else hashes[table.copies()])[self._rows]
             used = SplitMatrix.of(take_rows(scaled, self._rows), width)
             del scaled  # frees its memory before the smooth columns are computed
-            self.design = Design(basis, basis.transform(used), used, copies[self._rows], word_counts, width)
+            self.design = Design(basis, basis.transform(used), used, hashes[self._rows], word_counts, width)
 
             if table.descriptions is not None or any(kind in _TEXT_OR_PICTURE for kind, _, _ in table.blocks):
                 self._prepare_similarities(table, hashes[self._rows], seed)
@@ -216,7 +217,7 @@ class PreparedAuto:
         # Leaving out one row at a time does not keep its answers from coming back, through pseudo-labels or copies.
         can_leak = belief.has_self_trained
         if _has_answers(kinds):
-            copies = self.design.copies[self._places[kinds[-1].rows]]
+            copies = self._near_copies[self._places[kinds[-1].rows]]
             can_leak = can_leak or len(np.unique(copies)) < _DISTINCT_ENOUGH * len(copies)
         cross_fit = partial(self._cross_fit, kinds, places, cardinality) if can_leak else None
         return LeftOut(self._rows[places], logits, np.isin(places, self._sample), cross_fit)
@@ -225,7 +226,7 @@ class PreparedAuto:
         """Return the logits of these places, each from a fit without the answers of its fold."""
         *earlier, (rows, answers) = kinds
         logits = np.empty((len(places), self._n_labels), np.float32)
-        folds = self.design.copies % np.uint64(_FOLDS)
+        folds = self._near_copies % np.uint64(_FOLDS)
         for fold in range(_FOLDS):
             kept = np.flatnonzero(folds[self._places[rows]] != fold)
             is_held_out = folds[places] == fold
