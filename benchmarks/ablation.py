@@ -9,13 +9,11 @@ except for GPT-4's guesses on goemotions.
 
 import argparse
 import dataclasses
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -210,8 +208,7 @@ def _all_guessed(name: str, seed: int) -> Problem:
     """Every row has a guess: GPT-4's real one on goemotions, and elsewhere the true labels."""
     task = _task(name)
     if name == "goemotions":
-        rows = pandas.read_csv(Path(os.environ["MLCLL_DATA"], "goemotions/goemotions.csv.gz"))
-        guesses = rows.loc[rows.split != "test", ["id", "gpt4"]]
+        guesses = tasks.gpt4_guesses()
     else:
         guesses = task.truth.loc[task.train.id].rename_axis(columns=None).reset_index()
     return _text_problem(name, answers=_screens(name, seed), guesses=guesses)

@@ -7,7 +7,6 @@ Each line gives the mean micro-F1 on test rows, and the mean error of the estima
 
 import argparse
 import dataclasses
-import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +20,7 @@ import pandas
 from joblib import Parallel, delayed
 
 from benchmarks.asking import answer
-from benchmarks.tasks import Task, label_sets, load
+from benchmarks.tasks import Task, gpt4_guesses, label_sets, load
 from mlcll import Asker, Tagger
 from mlcll.core.seeds import generator
 
@@ -173,8 +172,7 @@ class Trial:
         """Use GPT-4's guesses on goemotions, and elsewhere simulated ones, which miss some labels and add others."""
         task = self._task
         if self._name == "goemotions":
-            rows = pandas.read_csv(Path(os.environ["MLCLL_DATA"], "goemotions/goemotions.csv.gz"))
-            guesses = rows.loc[rows.split != "test", ["id", "gpt4"]]
+            guesses = gpt4_guesses()
         else:
             truth = task.truth.loc[task.train.id.sample(_GUESSED_ROWS, random_state=self._seed)]
             confused = np.roll(truth, 1, axis=1) & (self._rng.random(truth.shape) < _CONFUSED)

@@ -17,7 +17,7 @@ import pandas
 from joblib import Parallel, delayed
 
 from benchmarks.asking import answer
-from benchmarks.tasks import ENCODER, Task, load, score
+from benchmarks.tasks import ENCODER, Task, gpt4_guesses, load, score
 from mlcll import Asker, Tagger
 from mlcll.core.seeds import generator
 
@@ -61,8 +61,7 @@ def _with_guesses(task: Task, guesses: Any, seed: int) -> dict[str, float]:
 
 def gpt4() -> None:
     task = load("goemotions")
-    rows = pandas.read_csv(_DATA / "goemotions/goemotions.csv.gz")
-    guesses = rows.loc[rows.split != "test", ["id", "gpt4"]]
+    guesses = gpt4_guesses()
     said = guesses.gpt4.dropna().str.get_dummies(";").reindex(columns=task.truth.columns, fill_value=0)
     is_wrong = said.to_numpy() != task.truth.loc[guesses.id[said.index]].to_numpy()
     print(f"GPT-4 is wrong on {is_wrong.mean():.3f} of all cells")

@@ -98,6 +98,12 @@ def load(name: str, descriptions: bool = True, encoder: str | None = None) -> Ta
     return Task(train, test, truth.set_axis(rows.id), keywords)
 
 
+def gpt4_guesses() -> pandas.DataFrame:
+    """Return GPT-4's real guesses for the training rows of goemotions."""
+    rows, _ = _rows_and_labels("goemotions")
+    return rows.loc[rows.split != "test", ["id", "gpt4"]]
+
+
 def label_sets(task: Task, tagger: Tagger) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the test rows' (n, K) probabilities, predicted sets and true sets."""
     tags = tagger.predict(task.test)
