@@ -24,6 +24,7 @@ class AnnotatedFolds:
         table: The rows and labels that the annotation keeps. Its true labels are for scoring alone.
         rows: Those rows' numbers in the dataset.
         evidence: What simulated annotators said about those rows.
+        copy_groups: Equal for rows that are copies or near copies, which share a fold. None if they need not.
     """
 
     table: SupervisedTable
@@ -31,6 +32,7 @@ class AnnotatedFolds:
     folds: list[Fold]
     annotation: Annotation
     evidence: Evidence
+    copy_groups: np.ndarray | None
 
     @classmethod
     def of(
@@ -55,7 +57,7 @@ class AnnotatedFolds:
         table = dataclasses.replace(numbered, features=take(dataset.features, rows))
         copies = find_copies(table.features) if group_repeats else None
         folds = split_table(table, n_folds, seed, shuffle, copies)
-        return cls(table, rows, folds, annotation, annotation.simulate(table, seed))
+        return cls(table, rows, folds, annotation, annotation.simulate(table, seed), copies)
 
     def evidence_for(self, fold: TrainingRows) -> Evidence:
         """Return the evidence for one fold. If the annotation has an audit, it covers some of the training rows."""

@@ -61,6 +61,7 @@ class Task:
     Attributes:
         table: The rows and labels that the annotation kept, with the truth for scoring.
         rows: Those rows' numbers in the dataset.
+        copy_groups: Equal for rows that must stay on one side of any split.
         audits: Gives a fold's own evidence, if the annotation audits some of its training rows.
         near_misses: Whether the marks look like rejected suggestions.
     """
@@ -69,6 +70,7 @@ class Task:
     rows: np.ndarray
     folds: list[Fold]
     evidence: Evidence
+    copy_groups: np.ndarray | None
     audits: Callable[[TrainingRows], Evidence] | None = None
     near_misses: bool = False
 
@@ -76,7 +78,8 @@ class Task:
     def of(cls, job: Job, dataset: SupervisedTable) -> "Task":
         annotated = annotated_folds(job, dataset)
         table = annotated.table
-        task = cls(table, annotated.rows, annotated.folds[: job.protocol.max_folds], annotated.evidence)
+        folds = annotated.folds[: job.protocol.max_folds]
+        task = cls(table, annotated.rows, folds, annotated.evidence, annotated.copy_groups)
         if job.method.is_oracle:
             return dataclasses.replace(task, evidence=Evidence.of(~table.labels))
         if job.annotation.audit:
@@ -91,7 +94,7 @@ class Task:
     @property
     def training_table(self) -> EvidenceTable:
         """All that a learner is given: the features and the evidence, with no true label."""
-        return EvidenceTable(self.table.features, self.evidence)
+        return EvidenceTable(self.table.features, self.evidence, copy_groups=self.copy_groups)
 
     def fold_model(self, fold: Fold, scorer: Scorer) -> FoldModel:
         """Return a fold's model as it is saved, with whatever turns the dataset's columns into its features."""

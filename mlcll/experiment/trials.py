@@ -16,7 +16,6 @@ from mlcll.datasets.folds import Fold
 from mlcll.experiment.job import Job
 from mlcll.experiment.results import built_method
 from mlcll.experiment.task import Task
-from mlcll.features.near_copies import copy_groups
 from mlcll.methods.base import Method
 from mlcll.methods.gradient import GradientMethod
 from mlcll.methods.with_scaling import scaled
@@ -39,8 +38,7 @@ def _trial_method(job: Job, folds: list[Fold], folder: Path) -> Method:
 
 def held_out_errors(job: Job, task: Task, scaling: str, store: Store) -> np.ndarray:
     """Return each fold's error on held-out evidence with this scaling. All are infinite if training diverged."""
-    copies = copy_groups(task.table.features) if job.protocol.group_repeats else None
-    folds = [Fold(*hold_out(fold.train.informed(task.evidence), copies)) for fold in task.folds]
+    folds = [Fold(*hold_out(fold.train.informed(task.evidence), task.copy_groups)) for fold in task.folds]
     checkpoints = store.checkpoints(job.job_id).with_name(f"{job.job_id}-{scaling}")
     method = scaled(_trial_method(job, folds, checkpoints), scaling)
     # The final training run raises the warnings that matter.

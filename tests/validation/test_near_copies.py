@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from mlcll import Asker, Tagger
 from mlcll.features.frame import Column, Frame
 from mlcll.features.near_copies import copy_groups
+from mlcll.training.selection import hold_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 LABELS = list("abcd")
@@ -92,3 +93,21 @@ def test_near_copies_do_not_inflate_the_probabilities():
     options = {"id": "ticket", "not_labels": "not_about", "ignore": ["channel", "months"], "check": False}
     tagger = Tagger.fit(EXAMPLES / "tickets.csv", **options)
     assert tagger.evaluate(EXAMPLES / "new_tickets.csv", true_labels="about").overall["micro_f1"] > 0.95
+
+
+@pytest.mark.parametrize("method", [["method=mlknn", "choose.k=[3,5]"], ["loss=gdf", "epochs=1"]])
+def test_an_experiment_selects_on_rows_that_have_no_near_copy_in_training(method, cli, tmp_path, monkeypatch):
+    resent(0).drop(columns="id").to_csv(tmp_path / "resent.csv", index=False)
+    splits = []
+
+    def noting(fold, copies):
+        splits.append(hold_out(fold, copies))
+        return splits[-1]
+
+    for module in ("selector", "tuning"):
+        monkeypatch.setattr(f"mlcll.methods.{module}.hold_out", noting)
+    dataset = "dataset=file", f"dataset.path={tmp_path / 'resent.csv'}", "dataset.labels=tags"
+    status, _, errors = cli("train", *dataset, *method, "max_folds=1", f"hydra.run.dir={tmp_path / 'out'}")
+    assert status == 0, errors
+    ((training, held_out),) = splits
+    assert len(held_out) and not set(training.rows // 4) & set(held_out // 4)
