@@ -1,13 +1,11 @@
 """Running a task under Hydra, and reading config groups by name."""
 
-import atexit
-import gc
 import os
 import re
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -94,21 +92,6 @@ def axis_values(setting: str) -> list[str]:
 def compose(config_name: str, settings: Sequence[str]) -> dict[str, Any]:
     """Compose and check another config, from inside a running task."""
     return read_config(hydra.compose(config_name, _with_open_keys(settings)), config_name, settings)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause the garbage collector during large imports, when it would scan the growing heap again and again.
-
-    This also spares the process a last scan at exit.
-    """
-    atexit.unregister(gc.freeze)
-    atexit.register(gc.freeze)
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def is_multirun(arguments: Sequence[str]) -> bool:

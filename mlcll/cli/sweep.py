@@ -12,10 +12,11 @@ from joblib import cpu_count
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import axis_values, collector_paused, compose, run_task, settings_and_flags
+from mlcll.cli.hydra_app import axis_values, compose, run_task, settings_and_flags
 from mlcll.cli.launchers import threads_per_job
 from mlcll.cli.settings import read_config
 from mlcll.cli.sweep_plan import Sweep, plan_sweep
+from mlcll.core.collector import collector_paused
 from mlcll.core.conf import CONF_DIR
 from mlcll.core.errors import MlcllError, listed
 from mlcll.experiment.job import Job

@@ -14,8 +14,9 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from mlcll.cli.console import plain_messages
-from mlcll.cli.hydra_app import collector_paused, is_multirun, plain, run_task, settings_and_flags, user_folders
+from mlcll.cli.hydra_app import is_multirun, plain, run_task, settings_and_flags, user_folders
 from mlcll.cli.settings import named_keys, read_config
+from mlcll.core.collector import collector_paused
 from mlcll.core.conf import conf_entry
 from mlcll.core.errors import DivergedError, MlcllError, listed, require_choice, warn
 from mlcll.core.scaling import SCALINGS

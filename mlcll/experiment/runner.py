@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from mlcll.core.collector import import_large
 from mlcll.core.errors import MlcllWarning
 from mlcll.core.tables import SupervisedTable
 from mlcll.experiment.boards import Boards
@@ -134,7 +134,7 @@ def run_jobs(jobs: Sequence[Job], source: SupervisedTable, folder: Path, boards:
     store = Store(folder)
     warnings_by_job: list[list[str]] = [[] for _ in jobs]
     if first.method.is_trained:
-        import_module("mlcll.stack.training")  # so that this slow import is not counted in the job's time
+        import_large("mlcll.stack.training")  # so that this slow import is not counted in the job's time
     started = time.perf_counter()
     outcomes = []
     with ExitStack() as open_boards:
