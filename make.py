@@ -77,10 +77,11 @@ def test() -> None:
 
 
 def slow() -> None:
-    """Run the tests that download pretrained models, start real servers or take long."""
+    """Run the tests that download pretrained models, start real servers or take long, and check the small install."""
     too_large_for_dev = "pyspark>=4", "hydra-optuna-sweeper", "mlflow-skinny", "sqlalchemy", "alembic", "wandb", "gguf"
     run("python", "-m", "pip", "install", "--quiet", *flags("PIP_FLAGS"), *too_large_for_dev)
     run("python", "-m", "pytest", "-m", "slow", *flags("PYTEST_FLAGS"))
+    small()
 
 
 def gpu() -> None:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from mlcll.core.evidence import EvidenceTable
 from mlcll.core.tables import SupervisedTable, as_matrix
@@ -52,3 +53,8 @@ def python(*arguments, cwd=ROOT, check=True, **options):
     done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def quick_or_slow(values, quick):
+    """Parameters of which only the `quick` ones run in every test run. `make.py slow` runs the others."""
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.slow) for value in values]

@@ -103,6 +103,7 @@ def released_choices():
 
 
 @pytest.mark.parametrize(("group", "name", "entry"), released_choices())
+@pytest.mark.slow
 def test_every_key_of_every_choice_can_be_set(cli, group, name, entry):
     status, output, _ = cli("train", f"{group}={name}", *overrides(entry, f"{group}."), "--cfg", "job")
     assert status == 0

@@ -39,6 +39,7 @@ def test_meeting_no_miss_does_not_read_as_finding_everything():
 
 @pytest.mark.parametrize(("boldness", "error"), [(0.8, 0), (1, 0), (1.15, 0), (0.8, 0.08)])
 @pytest.mark.parametrize("per_row", [1, 5])
+@pytest.mark.slow
 def test_intervals_hold_the_truth_for_a_miscalibrated_model_and_wrong_answers(boldness, error, per_row):
     runs = [judge(*population(boldness), 300, seed, per_row, error) for seed in range(15)]
     true, (value, low, high) = (
@@ -57,6 +58,7 @@ def test_little_knowledge_is_a_range_and_nothing_is_shown_as_certain():
 
 @pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_memory_of_random_answers_is_no_skill(worlds, seed):
     world, rng = worlds(200), np.random.default_rng(seed)
     asker = Asker(world.table, id="id", label_file=world.labels, seed=seed)

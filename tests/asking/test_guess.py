@@ -183,6 +183,7 @@ def test_a_server_that_cannot_serve_stops_the_run_soon_and_no_row_is_done(cli, m
 
 
 @pytest.mark.parametrize("fault", [400, 403, 500, says("I cannot help with that.")])
+@pytest.mark.slow
 def test_rows_that_always_fail_block_no_others(cli, model, fault):
     cli(*model.command, "--count", 30, "--workers", 1, "--out", model.out.with_name("order.csv"))
     order = model.sent()

@@ -84,6 +84,7 @@ def test_a_label_that_came_later_was_not_overlooked_before():
 
 
 @pytest.mark.parametrize("noticed", [1.0, 0.5])
+@pytest.mark.slow
 def test_added_labels_help_as_far_as_the_person_is_thorough(worlds, noticed):
     world, new = worlds(400, 0, 15, n_misleading=4), worlds(400, 1, 15, n_misleading=4)
     rng, asked, added = np.random.default_rng(0), [], []

@@ -160,6 +160,7 @@ def default_metrics(tmp_path_factory):
         *(f"method={name}" for name in conf_names("method") if name != "floor"),
     ],
 )
+@pytest.mark.slow
 def test_every_choice_changes_the_run_and_learns(default_metrics, train, tmp_path, settings):
     saved(tmp_path, clusters(300))
     status, output, _ = train(*SHORT_RUN, settings)

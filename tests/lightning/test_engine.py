@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import EXAMPLES, FIXTURES, SINGLE_POSITIVE, clusters, read_csv, saved
+from helpers import EXAMPLES, FIXTURES, SINGLE_POSITIVE, clusters, quick_or_slow, read_csv, saved
 
 from mlcll import FoldModel, MlcllError
 from mlcll.datasets.annotation import Annotation
@@ -31,6 +31,7 @@ class Stop(Callback):
             signal.raise_signal(signal.SIGTERM)
 """
 ANNOTATIONS = {"pbce": " annotation=questions"} | dict.fromkeys(SINGLE_POSITIVE, " annotation=single_positive")
+EVERY_LOSS = [f"loss={name} lr=0.1" + ANNOTATIONS.get(name, "") for name in method_names("loss")]
 CUSTOM = "model=custom", "model._target_=own_parts.Net", "model.width=12"
 
 
@@ -57,9 +58,14 @@ def kept_weights(folder):
 
 @pytest.mark.parametrize(
     "settings",
-    [f"loss={name} lr=0.1" + ANNOTATIONS.get(name, "") for name in method_names("loss")]
-    + ["model=mlp optimizer=adam lr=0.01 scaling=standard", "lrs=[0.0001,0.1] trainer.precision=64 max_folds=2"]
-    + ["lr=0.1 choose.weight_decay=[0,3] loss.choose.threshold=[0.3,0.9] choose.epochs=[1,4]"],
+    [
+        *quick_or_slow(
+            [f"loss={name} lr=0.1" + ANNOTATIONS.get(name, "") for name in method_names("loss")], ["loss=gdf lr=0.1"]
+        ),
+        "model=mlp optimizer=adam lr=0.01 scaling=standard",
+        "lrs=[0.0001,0.1] trainer.precision=64 max_folds=2",
+        "lr=0.1 choose.weight_decay=[0,3] loss.choose.threshold=[0.3,0.9] choose.epochs=[1,4]",
+    ],
 )
 def test_both_engines_give_the_same_weights(train, tmp_path, settings):
     for engine in ("stack", "lightning"):

@@ -188,6 +188,7 @@ def test_the_check_tells_signal_from_noise():
 @pytest.mark.parametrize(
     ("name", "method", "least"), [("scene", "auto", 0.8), ("scene", "gdf", 0.72), ("yeast", "gdf", 0.69)]
 )
+@pytest.mark.slow
 def test_real_data(real, name, method, least):
     table = Annotation().filter(real(name))
     folds, mask = make_folds(len(table.labels), 10, 100)[:3], Annotation().draw(table.labels, 100)

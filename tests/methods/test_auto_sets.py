@@ -26,6 +26,7 @@ def test_no_threshold_has_a_higher_expected_micro_f1(seed, rarity):
 
 
 @pytest.mark.parametrize(("name", "noise", "least"), [("corel5k", 0, 0.27), ("scene", 0.5, 0.45), ("yeast", 0.5, 0.5)])
+@pytest.mark.slow
 def test_the_default_sets_are_useful_where_marks_say_little(real, name, noise, least):
     table = Annotation().filter(real(name))
     is_test = np.arange(len(table.labels)) % 5 == 0

@@ -99,6 +99,7 @@ def test_a_loss_of_the_whole_batch_trains_in_the_kernel_like_autograd(form):
     np.testing.assert_allclose(ours.seen[0, 2], plain.seen[0, 2], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_weight_that_waits_for_thousands_of_steps_decays_as_if_it_had_taken_them():
     table = marked(clusters(2200))
     rare = sparse.csr_array(([1.0], ([17], [0])), shape=(2200, 2))

@@ -37,6 +37,7 @@ def as_answers(log, cells):
     return pandas.DataFrame(lines, columns=["id", "label", "answer"])
 
 
+@pytest.mark.slow
 def test_feedback_gains_most_of_what_an_audit_does(launch):
     answers, tagger, log = launch
     audit = WORLD.answers(log.id, len(WORLD.labels))
@@ -92,6 +93,7 @@ def test_a_log_of_edits_among_the_answers_is_left_out_and_blames_nobody(launch, 
 
 
 @pytest.mark.parametrize("start", [Tagger.fit, Asker])
+@pytest.mark.slow
 def test_a_log_of_edits_alone_stops(launch, start):
     keywords = {"id": "id", "label_file": WORLD.labels, "answers": as_answers(launch[2], set.union)}
     with pytest.raises(MlcllError, match="--feedback"):

@@ -39,6 +39,7 @@ def test_repeated_noise_does_not_pass_the_check():
 
 
 @pytest.mark.parametrize("is_even", [False, True])
+@pytest.mark.slow
 def test_noise_with_two_marks_a_label_does_not_pass_the_check(is_even):
     rng = np.random.default_rng(0)
     labels = rng.permutation(400) % 200 if is_even else np.unique(rng.integers(200, size=400), return_inverse=True)[1]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import NAMES, clusters, marked, quick_settings, read_csv, saved
+from helpers import NAMES, clusters, marked, quick_or_slow, quick_settings, read_csv, saved
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,6 +49,7 @@ def test_rejected_suggestions_stop_a_fit_unless_they_are_trusted(cli, tmp_path):
 
 
 @pytest.mark.parametrize("way_out", ["accepted", 5, 25, 100])
+@pytest.mark.slow
 def test_the_ways_out_of_rejected_suggestions(way_out):
     if way_out == "accepted":
         suggested = suggester_scores(TRAIN, 0).argsort(1).argsort(1) >= 6
@@ -81,6 +82,7 @@ def test_even_wrong_and_favoured_marks_pass_unchanged(n_labels, n_rows, count, n
 
 
 @pytest.mark.parametrize("name", ["yeast", "scene", "delicious", "corel16k", "emotions", "enron", "medical", "corel5k"])
+@pytest.mark.slow
 def test_on_real_data_only_rejections_stop(real, name):
     table = Annotation().filter(real(name))
     for annotation in (Annotation(), Annotation(noise=0.5), Annotation(favour=3)):
@@ -119,7 +121,7 @@ def test_a_misspelt_label_stops_the_fit():
         fitted([["aa"], *marks[1:]])
 
 
-@pytest.mark.parametrize("method", NAMES)
+@pytest.mark.parametrize("method", quick_or_slow(NAMES, ["auto", "gdf", "mlknn"]))
 def test_a_label_without_evidence_ranks_last_and_is_never_tagged(tmp_path, method):
     table = frame(TRAIN, no=marked(TRAIN, count=2).mask)[:200]
     keywords = {"not_labels": "no", "method": method, "settings": quick_settings(method), "check": False}
