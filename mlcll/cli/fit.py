@@ -22,6 +22,9 @@ def add_flags(parser: ArgumentParser) -> None:
     learning.add_argument(
         "--cardinality", type=float, metavar="X", help="the mean number of true labels a row, if known"
     )
+    learning.add_argument(
+        "--tune", action="store_true", help="fine-tune the text encoder, and keep it if held-out evidence shows a gain"
+    )
     learning.add_argument("--seed", type=int, default=0, metavar="N", help="sets every random choice (default: 0)")
     learning.add_argument(
         "--no-check",

@@ -31,7 +31,8 @@ class Storable:
 def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """Return `value` in a form that JSON can hold. Its arrays are put into `arrays`, and referred to by name."""
     if isinstance(value, np.ndarray):
-        name = f"array{len(arrays)}"
+        # Several parts may hold one large array, as the text columns do a fine-tuned encoder's weights.
+        name = next((name for name, array in arrays.items() if array is value), f"array{len(arrays)}")
         arrays[name] = value
         return {"array": name}
     if isinstance(value, sparse.csr_array):

@@ -126,7 +126,7 @@ class Encoder:
         return downloaded_revision(self.name, os.environ.get(self.cache_variable))
 
     @property
-    def _commit(self) -> str | None:
+    def commit(self) -> str | None:
         commit = "" if os.path.isdir(self.name) else self.pinned or self._downloaded()
         if commit.startswith(_FOLDER_REVISION):
             raise MlcllError(f"the encoder folder {self.name!r} is not there, nor beside the model file")
@@ -134,11 +134,11 @@ class Encoder:
 
     @cached_property
     def _model(self) -> Function:
-        if not (self._commit or os.path.isdir(self.name)):
+        if not (self.commit or os.path.isdir(self.name)):
             return self._load(None)  # a first download
         key = self.method, self.name, self.revision
         with in_use:
-            _loaded[key] = _loaded.pop(key) if key in _loaded else self._load(self._commit)
+            _loaded[key] = _loaded.pop(key) if key in _loaded else self._load(self.commit)
             for oldest in list(_loaded)[:-_MOST_LOADED]:
                 del _loaded[oldest]
             return _loaded[key]

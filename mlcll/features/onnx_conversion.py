@@ -16,15 +16,17 @@ from mlcll.features.onnx_int8 import quantise
 from mlcll.features.onnx_published import copy_published, fetcher
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_model import PROBE_TEXT
+from mlcll.features.tuned_weights import TunedWeights
 from mlcll.features.vector_cache import content_key
 
 _CACHE_FOLDER = "onnx-v2"  # folders in onnx-v1 may have the wrong pooling
 
 
-def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
+def onnx_folder(name: str, commit: str | None, precision: str, tuned: TunedWeights | None = None) -> Path:
     """Return the model as an ONNX folder of this precision.
 
     Unless the model is such a folder already, one is made in the cache from its published ONNX files or from torch.
+    With `tuned` weights it always comes from torch.
     """
     if is_onnx_folder(Path(name)):
         if (stored := Layout.read(Path(name)).precision) == precision:
@@ -38,6 +40,8 @@ def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
         fetch = fetcher(name, None)
         commit = downloaded_revision(name, os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
     identity = folder_revision(Path(name)) if is_folder else f"{name} {commit}"
+    if tuned:
+        identity += f" {tuned.digest}"
     kept = cache_dir() / _CACHE_FOLDER / content_key(f"{identity} {precision}".encode()).hex()
     if is_onnx_folder(kept):
         return kept
@@ -47,8 +51,8 @@ def onnx_folder(name: str, commit: str | None, precision: str) -> Path:
         new.mkdir()
         if is_onnx_folder(Path(name)):
             shutil.copytree(name, new, dirs_exist_ok=True)
-        elif not copy_published(fetch or fetcher(name, commit or None), precision, new):
-            export_from_torch(name, commit or None, new)
+        elif tuned or not copy_published(fetch or fetcher(name, commit or None), precision, new):
+            export_from_torch(name, commit or None, new, tuned)
         if Layout.read(new).precision != precision:
             quantise(new / GRAPH)
             replace(Layout.read(new), precision=precision).write(new)

@@ -13,6 +13,7 @@ from mlcll.features.encoder import SAME_VECTOR
 from mlcll.features.onnx_folder import GRAPH, POOLED, TOKENISER, Layout
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_model import PROBE_TEXT
+from mlcll.features.tuned_weights import TunedWeights
 
 _OPSET = 17
 # Texts that test the graph. They differ in length and in number from those that it is traced with.
@@ -51,10 +52,10 @@ def _trace(model: Any, path: Path) -> None:
         )
 
 
-def export_from_torch(name: str, commit: str | None, folder: Path) -> None:
+def export_from_torch(name: str, commit: str | None, folder: Path, tuned: TunedWeights | None = None) -> None:
     """Export the model into the folder, in 32 bits, and check that the graph gives the vectors that torch gives."""
     try:
-        model = torch_texts.load(name, commit, "float32", on_cpu=True)
+        model = torch_texts.load(name, commit, "float32", on_cpu=True, tuned=tuned)
     except MissingPackageError as error:
         raise MissingPackageError(
             f"{error}, since it has no ONNX files of its own; or name a model that has, or one that was exported"

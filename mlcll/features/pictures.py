@@ -90,7 +90,7 @@ class PictureEncoder(Encoder):
             return processor, AutoModel.from_pretrained(self.name, **safely)
 
     def save(self, folder: Path) -> None:
-        for part in self._parts(self._commit):
+        for part in self._parts(self.commit):
             part.save_pretrained(folder)
 
     def _load(self, commit: str | None) -> Callable[[list[Any]], Any]:

@@ -121,6 +121,20 @@ class Recipe(Storable, tag="recipe"):
                     start += width
         return tuple(blocks)
 
+    @property
+    def step_kinds(self) -> np.ndarray:
+        """(D,): the kind of the step that gives each feature. Unlike a block's, it tells texts from pictures."""
+        return np.repeat([step.kind for step in self.steps], [sum(step.widths.values()) for step in self.steps])
+
+    def encoded_texts(self, frame: Frame) -> dict[str, np.ndarray]:
+        """Return, for each text column that has an encoder, the passages that the encoder reads."""
+        names = {step.name for step in self.steps if step.kind == "embedding"}
+        return {
+            whole.name: np.where(read.values == "", whole.values, read.values)
+            for whole, read in zip(frame.columns, self._as_read(frame).columns, strict=True)
+            if whole.kind == "text" and whole.name in names
+        }
+
     def with_encoders(self, change: Callable[[EmbeddingStep], EmbeddingStep]) -> "Recipe":
         """Return the recipe with `change` applied to each step that has an encoder."""
         return replace(
@@ -139,8 +153,7 @@ class Recipe(Storable, tag="recipe"):
 
     def _encoded_passages(self, text: Column, encoder: TextEncoder) -> Column:
         """Encode only the passages that the model reads, which saves encoding the whole of a long text."""
-        read = self._as_read(Frame((text,))).columns[0].values
-        vectors = encoder.encode(np.where(read == "", text.values, read).tolist())
+        vectors = encoder.encode(self.encoded_texts(Frame((text,)))[text.name].tolist())
         return Column(text.name, "embedding", vectors, encoder, is_of_passages=True)
 
     def _with_values(self, frame: Frame) -> Iterable[tuple[Step, np.ndarray]]:

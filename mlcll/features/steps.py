@@ -20,6 +20,7 @@ from mlcll.features.frame import Column
 from mlcll.features.pictures import PictureEncoder
 from mlcll.features.terms import MAX_TERMS, TermsStep
 from mlcll.features.text_encoder import TextEncoder
+from mlcll.features.tuned_weights import TunedWeights
 
 _FARTHEST = 1e6  # z-scores are clipped to this, which keeps their squares finite in 32 bits
 # An encoder gives gibberish a vector too. A text with no known word must be more typical than this share of the
@@ -163,6 +164,7 @@ class EmbeddingStep(Storable, tag="embedding"):
     runtime: str
     precision: str
     fitted_with: tuple[str, ...]  # once exported: the name, revision, runtime and precision at the fit; else empty
+    tuned: TunedWeights | None = None  # what fine-tuning changed in the encoder
     is_cached: bool = field(default=True, compare=False)
     kind = "embedding"
     _content = "text"
@@ -190,6 +192,7 @@ class EmbeddingStep(Storable, tag="embedding"):
             runtime=source.runtime if is_text else "torch",
             precision=source.precision if is_text else "float32",
             fitted_with=(),
+            tuned=source.tuned if is_text else None,
         )
         vars(step)["source"] = source  # fills the cached property, as this encoder may be loaded already
         return step
@@ -210,6 +213,7 @@ class EmbeddingStep(Storable, tag="embedding"):
             prompt=self.prompt,
             runtime=self.runtime,
             precision=self.precision,
+            tuned=self.tuned,
             is_cached=self.is_cached,
         )
 

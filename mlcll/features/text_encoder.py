@@ -17,6 +17,7 @@ from mlcll.features.onnx_conversion import onnx_folder
 from mlcll.features.onnx_folder import Layout, is_onnx_folder
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_model import PROBE_TEXT, TextModel, TextReader
+from mlcll.features.tuned_weights import TunedWeights
 from mlcll.features.vector_cache import content_key
 from mlcll.features.words import split_words
 
@@ -55,6 +56,7 @@ class TextEncoder(Encoder):
     prompt: str | None = None  # put before every text; None for the model's own
     runtime: str = "torch"
     precision: str = "float32"
+    tuned: TunedWeights | None = None  # replace some of the pretrained ones
     unit = " texts"
     batch_size = 256
     cache_variable = "SENTENCE_TRANSFORMERS_HOME"
@@ -65,6 +67,8 @@ class TextEncoder(Encoder):
     def method(self) -> str:  # type: ignore[override]
         runner = "sentence-transformers" if self.runtime == "torch" else f"onnxruntime {self.precision}"
         method = f"{runner} {self.method_version}"
+        if self.tuned:
+            method += f" tuned {self.tuned.digest}"
         return method if self.prompt is None else f"{method} {self.prompt!r}"
 
     @property
@@ -72,14 +76,14 @@ class TextEncoder(Encoder):
         return _SAME_IN_8_BITS if self.precision == "int8" else SAME_VECTOR
 
     def _onnx_folder(self, commit: str | None) -> Path:
-        return onnx_folder(self.name, commit, self.precision)
+        return onnx_folder(self.name, commit, self.precision, self.tuned)
 
     def _load_text_model(self, commit: str | None) -> TextModel:
         if self.runtime == "onnx":
             with loading(self.name, "onnx"):
                 return OnnxTexts(self._onnx_folder(commit))
         try:
-            return torch_texts.TorchTexts(torch_texts.load(self.name, commit, self.torch_dtype))
+            return torch_texts.TorchTexts(torch_texts.load(self.name, commit, self.torch_dtype, tuned=self.tuned))
         except MissingPackageError as error:
             other_remedy = "; or use mlcll export where it was fitted" if self.pinned else ""
             raise MissingPackageError(f"{error}{other_remedy}") from None
@@ -90,7 +94,7 @@ class TextEncoder(Encoder):
     def save(self, folder: Path) -> None:
         if self.runtime == "onnx":
             with loading(self.name, "onnx"):
-                shutil.copytree(self._onnx_folder(self._commit), folder)
+                shutil.copytree(self._onnx_folder(self.commit), folder)
         else:
             reader: Any = self._model
             reader.model.model.save(str(folder), create_model_card=False)

@@ -57,15 +57,20 @@ class TextReader:
 
     def __init__(self, model: TextModel, prompt: str | None) -> None:
         self.model = model
-        self._prompt = model.prompt if prompt is None else prompt
+        self.prompt = model.prompt if prompt is None else prompt
         self._room = 0
         if limit := model.most_tokens:
-            self._room = limit - _SPECIAL_TOKENS - len(model.pieces(self._prompt))
+            self._room = limit - _SPECIAL_TOKENS - len(model.pieces(self.prompt))
             if self._room < limit // 2:
                 raise MlcllError(f"the prompt takes over half of the {limit} tokens that the encoder reads at once")
 
+    def windows(self, text: str, most_tokens: int = 0) -> list[str]:
+        """Cut a text into parts that the model can read at once, and that have at most `most_tokens`, if given."""
+        room = min(filter(None, (self._room, most_tokens)), default=0)
+        text = text[:_MOST_CHARACTERS]
+        return _windows(text, self.model, room) if room else [text]
+
     def __call__(self, texts: list[str]) -> np.ndarray:
-        texts = [text[:_MOST_CHARACTERS] for text in texts]
-        windows = [_windows(text, self.model, self._room) if self._room else [text] for text in texts]
-        vectors = self.model.encode(list(chain(*windows)), self._prompt)
+        windows = list(map(self.windows, texts))
+        vectors = self.model.encode(list(chain(*windows)), self.prompt)
         return unit_rows(np.add.reduceat(vectors, np.cumsum([0, *map(len, windows[:-1])]), dtype=np.float32))

@@ -9,9 +9,10 @@ import numpy as np
 from mlcll.core.errors import warn
 from mlcll.features.encoder import SAME_VECTOR, loading
 from mlcll.features.text_model import PROBE_TEXT, built_in_prompt
+from mlcll.features.tuned_weights import TunedWeights
 
 
-def load(name: str, commit: str | None, precision: str, on_cpu: bool = False) -> Any:
+def load(name: str, commit: str | None, precision: str, on_cpu: bool = False, tuned: TunedWeights | None = None) -> Any:
     """Load a SentenceTransformer. `precision` is the name of a torch dtype, or "auto" for the stored one."""
     with loading(name, "encoder"):
         from sentence_transformers import SentenceTransformer
@@ -19,6 +20,8 @@ def load(name: str, commit: str | None, precision: str, on_cpu: bool = False) ->
         # Weights in a .bin file are read as plain tensors, so they bring no code either.
         safely: Any = {"revision": commit, "trust_remote_code": False, "model_kwargs": {"dtype": precision}}
         model = SentenceTransformer(name, device="cpu", **safely)
+    if tuned:
+        tuned.put_into(model)
     return model if on_cpu else _on_best_device(model)
 
 

@@ -14,6 +14,7 @@ from mlcll.core.errors import MlcllError
 from mlcll.core.seeds import child_seed, generator
 
 _CHECKED_ITEMS = 3
+_LENGTH_JITTER = 0.1  # so that a row meets other rows in each epoch
 
 
 def as_tensor(values: Any) -> torch.Tensor:
@@ -60,6 +61,7 @@ class Part(Dataset):
     targets: np.ndarray | None = None
     is_numbered: bool = False  # whether a batch ends with its rows' indices, for a loss that keeps a state for each row
     collate_fn: Callable[[list[Any]], Any] | None = None  # from a list of (x, target) to a batch of them
+    lengths: np.ndarray | None = None  # (rows,): if given, rows of like length share a batch, to save padding
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -132,6 +134,7 @@ class ShuffledBatches(Batches):
     ) -> None:
         super().__init__(part, size, rank, processes)
         self.seed = seed
+        self._lengths = part.lengths
         self._position = position
         self._rng = generator(seed, "batches")
         self._epochs_drawn = 0
@@ -146,10 +149,17 @@ class ShuffledBatches(Batches):
         self._epochs_drawn = epoch + 1
         return self._rng.permutation(self.n_rows)
 
+    def _batches(self, epoch: int) -> list[np.ndarray]:
+        if self._lengths is None:
+            return self._cut(self._order(epoch))
+        rng = generator(self.seed, "batches by length", epoch)
+        batches = self._cut(np.argsort(self._lengths * rng.lognormal(0, _LENGTH_JITTER, self.n_rows)))
+        return [batches[place] for place in rng.permutation(len(batches))]
+
     def __iter__(self) -> Iterator[Any]:
         # Lightning's `set_epoch` comes too late for workers, which fetch ahead.
         epoch, done = self._position()
         self.workers_seed.manual_seed(child_seed(self.seed, "workers", epoch) + self.rank)
         # Every process needs a row to step on, so a very short batch is repeated.
-        batches = (np.resize(batch, max(len(batch), self.num_replicas)) for batch in self._cut(self._order(epoch)))
+        batches = (np.resize(batch, max(len(batch), self.num_replicas)) for batch in self._batches(epoch))
         return iter([batch[self.rank :: self.num_replicas] for batch in batches][done:])

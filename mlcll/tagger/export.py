@@ -61,6 +61,7 @@ def _bundled(step: EmbeddingStep, folder: Path, runtime: str, precision: str) ->
         _ = step.source.fingerprint  # its own test is finer than the one below
     changed = dataclasses.replace(step, runtime=runtime, precision=precision)
     changed.source.save(folder)
+    changed = dataclasses.replace(changed, tuned=None)  # they are in the saved encoder now
     saved = dataclasses.replace(changed, encoder=str(folder), revision="", fingerprint=None, is_cached=False).source
     expected = step.source.fingerprint if step.fingerprint is None else step.fingerprint
     tolerance = max(saved.tolerance, step.source.tolerance)
@@ -100,7 +101,7 @@ def _with_encoders(model: Model, home: Path, runtime: str, precision: str | None
         if key not in done:
             folder = home / (f"encoder{len(done) + 1}" if done else "encoder")
             done[key] = _bundled_at_best_precision(step, folder, runtime, precision)
-        names = "encoder", "revision", "fingerprint", "runtime", "precision", "fitted_with"
+        names = "encoder", "revision", "fingerprint", "runtime", "precision", "fitted_with", "tuned"
         return dataclasses.replace(step, **{name: getattr(done[key], name) for name in names})
 
     return dataclasses.replace(model, recipe=model.recipe.with_encoders(bundle))

@@ -19,7 +19,7 @@ from mlcll.core.storable import Storable, UnknownTagError, flatten, restore
 from mlcll.core.tables import Matrix
 from mlcll.features.frame import Frame
 from mlcll.features.recipe import Recipe
-from mlcll.methods import unions  # noqa: F401 (its scorer may be in a file)
+from mlcll.methods import fine_tuned, unions  # noqa: F401 (their scorers may be in a file)
 from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
 from mlcll.methods.registry import method_names, named_method

@@ -10,6 +10,7 @@ from typing import Any
 
 from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require_number, warn
 from mlcll.core.files import atomic_file, protect, write_text
+from mlcll.finetuning.verdict import Verdict
 from mlcll.methods.base import Method
 from mlcll.methods.registry import configured_method, method_title
 from mlcll.tables.records import as_records
@@ -17,6 +18,7 @@ from mlcll.tagger.account import account
 from mlcll.tagger.evaluating import Scored, score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
 from mlcll.tagger.export import export_model
+from mlcll.tagger.fine_tuning import fine_tune, require_tunable, without_tuning
 from mlcll.tagger.fitting import read_training_data
 from mlcll.tagger.leaks import without_leaks
 from mlcll.tagger.merged_labels import fit_parts
@@ -53,6 +55,7 @@ class Tagger:
             and `high`. A machine's is the share that differ from people's answers, on the `checked` that have one.
         doubtful_answers: After `fit`, a DataFrame of those most likely to be wrong: `id`, `label`, `answer`,
             `source` and `chance_wrong`.
+        tuning: After `fit` with `tune`, what it gained on held-out rows: `is_used`, `gain`, `low`, `high` and `rows`.
 
     Example:
         ```python
@@ -69,6 +72,7 @@ class Tagger:
         self.summary = summary
         self._file_name = ""
         self.estimate: Estimate | None = None
+        self.tuning: Verdict | None = None
         self.sources: Any = None
         self.doubtful_answers: Any = None
 
@@ -83,6 +87,7 @@ class Tagger:
         cardinality: float | None = None,
         seed: int = 0,
         check: bool = True,
+        tune: bool = False,
         **columns: Any,
     ) -> "Tagger":
         """Learn from a table of n rows, or from a list of tables with the same columns.
@@ -95,6 +100,7 @@ class Tagger:
             cardinality: The mean number of true labels a row, if you know it.
             seed: Sets every random choice.
             check: Whether to test the model against the floor, which costs up to five more fits.
+            tune: Whether to fine-tune the text encoder. The tuned one is kept only if held-out evidence shows a gain.
             **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
                 `answers`, `feedback`, `guesses`, `label_file`, `skip_unknown`, `offered`, `not_offered`, `trust_marks`,
                 `id`, `labels`, `label_separator`, `ignore`, `number`, `category`, `text`, `encoder`, `encoder_prompt`,
@@ -103,8 +109,11 @@ class Tagger:
         require_integer("--seed", seed, 0)
         given = {} if cardinality is None else {"cardinality": cardinality}
         learner = configured_method(method, given | dict(settings or {}), list(map(Path, several(config_dir))))
-        data = without_one_sided_answers(read_training_data(table, FitOptions(**columns)), seed)
-        return fit_tagger(learner, method_title(method), data, seed, check, cardinality)
+        options = FitOptions(**columns)
+        if tune:
+            require_tunable(learner, options)
+        data = without_one_sided_answers(read_training_data(table, options), seed)
+        return fit_tagger(learner, method_title(method), data, seed, check, cardinality, tune)
 
     @classmethod
     def load(cls, path: str | Path, config_dir: str | Path | None = None) -> "Tagger":
@@ -298,7 +307,13 @@ class Tagger:
 
 
 def fit_tagger(
-    method: Method, title: str, data: TrainingData, seed: int, check: bool, cardinality: float | None = None
+    method: Method,
+    title: str,
+    data: TrainingData,
+    seed: int,
+    check: bool,
+    cardinality: float | None = None,
+    tune: bool = False,
 ) -> Tagger:
     """Fit a Tagger on data that has been read. `title` is the method's name in the model file."""
     import pandas
@@ -312,19 +327,21 @@ def fit_tagger(
         fit = fit_and_check(
             method, data.table, data.labels, seed, check=check, trust_marks=options.trust_marks, described=described
         )
+    reviewed = review(data.judgements, fit.scorer, fit.left_out)
+    tuning = fine_tune(method, fit, seed) if tune else without_tuning(method, fit)
     model = Model(
         method=title,
         labels=data.labels,
         id_column=options.id,
         label_separator=options.label_separator,
-        recipe=fit.recipe,
-        scorer=fit.scorer,
+        recipe=tuning.recipe,
+        scorer=tuning.scorer,
         floor=fit.floor,
         seen=Seen.of(data.frame, data.table.evidence),
         earlier_names=tuple(data.lineage.earlier_names()),
     )
-    reviewed = review(data.judgements, fit.scorer, fit.left_out)
-    tagger = Tagger(model, fit.check, "\n".join(account(data, fit, reviewed, cardinality)))
+    tagger = Tagger(model, fit.check, "\n".join([*account(data, fit, reviewed, cardinality), *tuning.lines]))
+    tagger.tuning = tuning.verdict
     tagger.estimate = reviewed.estimate
     tagger.sources = pandas.DataFrame(reviewed.sources, columns=SourceError._fields).set_index("source")
     tagger.doubtful_answers = pandas.DataFrame(

@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     findings: list[str]  # on what was found out about the evidence, or had to be assumed
     unlearned: np.ndarray  # (K,): the labels that it learned nothing about
     left_out: LeftOut | None  # for the rows and labels of the table as it was given
+    learned_table: EvidenceTable  # what the method got: `table`, with only the labels that were fitted
 
 
 def _unlearned(scorer: Scorer, features: Any, known: np.ndarray) -> np.ndarray:
@@ -85,4 +86,4 @@ def fit_and_check(
     if outcome:
         outcome.warn_if_unproven()
     floor = ConstantScorer(frequency_scorer(table.evidence).values * known)
-    return Fit(recipe, scorer, floor, outcome, table, [*notes, *scorer.findings(labels)], unlearned, left_out)
+    return Fit(recipe, scorer, floor, outcome, table, [*notes, *scorer.findings(labels)], unlearned, left_out, training)

@@ -31,7 +31,6 @@ class Stop(Callback):
             signal.raise_signal(signal.SIGTERM)
 """
 ANNOTATIONS = {"pbce": " annotation=questions"} | dict.fromkeys(SINGLE_POSITIVE, " annotation=single_positive")
-EVERY_LOSS = [f"loss={name} lr=0.1" + ANNOTATIONS.get(name, "") for name in method_names("loss")]
 CUSTOM = "model=custom", "model._target_=own_parts.Net", "model.width=12"
 
 

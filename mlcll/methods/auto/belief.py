@@ -55,6 +55,7 @@ class Belief:
 
     Attributes:
         priors: The prior that each update chose.
+        evidence_as_read: The evidence of each update, with any noise that it was found to have.
         noise: The rate of wrong marks that the marks themselves suggested.
         trust: The coefficient that the last update gave to the logits of the updates before it.
         trust_in_guesses: The (K,) coefficients of each source's surrogate.
@@ -91,6 +92,7 @@ class Belief:
         self.weights = Weights(level, np.zeros((design.smooth.shape[1], n_labels), np.float32), no_features)
         self.keywords: list[Keywords] = []
         self.priors: list[Prior] = []
+        self.evidence_as_read: list[Choices | Answers] = []
         self.noise = 0.0
         self.trust = 0.0
         self.trust_in_guesses: list[np.ndarray] = []
@@ -157,6 +159,7 @@ class Belief:
         self._logits[places] = fit.result.left_out_logits
         self._absorb(fit, keywords)
         self.priors.append(fit.prior)
+        self.evidence_as_read.append(fit.stage.evidence)
         if isinstance(evidence, Choices):
             self._n_choices += evidence.chosen.nnz
 

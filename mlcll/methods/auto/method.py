@@ -11,6 +11,8 @@ from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.auto.kinds import as_audit, kinds_of
 from mlcll.methods.auto.other_languages import for_other_languages
 from mlcll.methods.auto.prepared import PreparedAuto
+from mlcll.methods.auto.reading import Reading
+from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.methods.auto.sets import SET_RULES
 from mlcll.methods.base import Method, Scorer
 from mlcll.training.watcher import Watcher
@@ -64,15 +66,20 @@ class Auto(Method):
         """Whether the Hamming loss gets sets of its own, which it does unless a rule or a threshold was given."""
         return self.sets is None and self.threshold is None
 
-    def learn(self, table: EvidenceTable, seed: int) -> Scorer:
+    def learn(self, table: EvidenceTable, seed: int) -> AutoScorer:
         """Fit on all rows, with or without evidence."""
+        return self.learn_and_read(table, seed)[0]
+
+    def learn_and_read(self, table: EvidenceTable, seed: int) -> tuple[AutoScorer, Reading]:
+        """Fit as `learn` does, and also return how the evidence was read."""
         n_labels = table.evidence.shape[1]
         most = max(n_labels - 1, 0.9)
         if self.cardinality is not None and self.cardinality > most:
             raise MlcllError(f"cardinality must be at most {most} with {n_labels} labels, got {self.cardinality}")
         evidence = as_audit(table.evidence) if self.complete else table.evidence
         prepared = PreparedAuto(table, seed, _rows_with_evidence(evidence))
-        return for_other_languages(prepared.fit(evidence, self.cardinality, self.threshold, self.sets), table)
+        scorer = prepared.fit(evidence, self.cardinality, self.threshold, self.sets)
+        return for_other_languages(scorer, table), prepared.reading
 
 
 def _rows_with_evidence(evidence: Evidence) -> np.ndarray:

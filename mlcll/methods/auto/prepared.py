@@ -24,6 +24,7 @@ from mlcll.methods.auto.kinds import KindOfEvidence, kinds_of
 from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
 from mlcll.methods.auto.people import weighed, weights_of_people
 from mlcll.methods.auto.prior import Prior
+from mlcll.methods.auto.reading import Reading
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.methods.auto.sets import Grounds, choose_thresholds
@@ -55,6 +56,7 @@ class PreparedAuto:
 
     Attributes:
         design: Holds the rows in `rows`, and then a sample of the others. A row's position in it is its *place*.
+        reading: How the last `fit` read its evidence.
     """
 
     def __init__(self, table: EvidenceTable, seed: int, rows: np.ndarray | None = None) -> None:
@@ -173,6 +175,8 @@ class PreparedAuto:
             has_descriptions=bool(self._similarities) and not has_only_marks,
             has_answers_on_texts=self._trainer is not None and bool(evidence.kinds & {"answers", "feedback"}),
         )
+        as_read = [kind._replace(evidence=read) for kind, read in zip(kinds, belief.evidence_as_read, strict=True)]
+        self.reading = Reading(as_read, self._priors, grounds)
         has_left_out = _has_answers(kinds) or bool(self._surrogates)
         return AutoScorer(
             self._scaler,
