@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from mlcll.methods.auto.expectation_propagation import shrinkage
+from mlcll.methods.auto.expectation_propagation import NoisyCovariance
 from mlcll.methods.auto.prepared import PreparedAuto
 
 RUN = 6  # consecutive single questions about one label
@@ -115,8 +115,11 @@ class _CandidatePool:
 
         # Conditioning on the m answered rows leaves a matrix of shape (candidates, candidates + targets).
         m = len(answered)
-        precision = shrinkage(prior[:m, :m], _fisher_information(probits[answered], probabilities[answered]))
-        covariance = prior[m:, m:] - prior[m:, :m] @ precision @ prior[:m, m:]
+        covariance = prior[m:, m:]
+        if m:
+            information = _fisher_information(probits[answered], probabilities[answered])
+            whitened = NoisyCovariance(prior[:m, :m], information).whitened(prior[:m, m:])
+            covariance = covariance - whitened[:, : len(rows)].T @ whitened
         self._covariance = covariance.astype(np.float32)
         self._weights = np.concatenate([np.zeros(len(rows)), target_weights])
         self._information = _fisher_information(probits[rows], probabilities[rows])

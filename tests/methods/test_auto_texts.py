@@ -10,10 +10,12 @@ from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.fine_tuning import with_evidence
+from benchmarks.tasks import load, score
 from mlcll import Tagger
 from mlcll.core.evidence import Evidence, EvidenceTable
 from mlcll.methods.auto import stage, weights
-from mlcll.methods.auto.expectation_propagation import ExpectationPropagation
+from mlcll.methods.auto.expectation_propagation import ExpectationPropagation, NoisyCovariance
 from mlcll.methods.auto.message_passing import MessagePassing
 from mlcll.methods.auto.prepared import PreparedAuto
 from mlcll.methods.auto.similarity import SelfTrainer, StrongestWord
@@ -49,6 +51,24 @@ def test_the_solvers_agree(count, monkeypatch):
         found.append(probabilities(table, answered(truth, count)))
     assert 0 < np.abs(found[0] - found[1]).mean() < np.abs(found[0] - probabilities(table, table.evidence)).mean() / 2
     assert np.abs(found[0] - found[1]).mean() < 0.015
+
+
+@pytest.mark.parametrize("least_precision", [1e-8, 0.1])
+def test_noisy_covariance_equals_the_textbook_formulas(least_precision):
+    rng = np.random.default_rng(0)
+    points, columns = rng.normal(size=(2, 12, 5))
+    covariance, precisions = points @ points.T, np.geomspace(least_precision, 2, 12)
+    inverse = np.linalg.inv(covariance + np.diag(1 / precisions))
+    noisy = NoisyCovariance(covariance, precisions)
+    assert np.allclose(noisy.solve(columns), inverse @ columns)
+    assert np.allclose(noisy.whitened(columns).T @ noisy.whitened(columns), columns.T @ inverse @ columns)
+    assert np.allclose(noisy.posterior_variances(), (covariance - covariance @ inverse @ covariance).diagonal())
+
+
+@pytest.mark.slow
+def test_300_whole_rows_of_banking_get_the_accurate_solver(data_dir):
+    task = with_evidence(load("banking"), "rows=300", seed=0)
+    assert score(task, Tagger.fit(task.train, check=False, **task.keywords)).micro_f1 > 0.815
 
 
 @pytest.mark.parametrize("count", [20, 100, 500])

@@ -6,6 +6,7 @@ Equation numbers are those of Rasmussen and Williams, Gaussian Processes for Mac
 from typing import Self
 
 import numpy as np
+from scipy import linalg
 
 from mlcll.methods.auto.covariates import weighted_sum
 from mlcll.methods.auto.likelihood import AnswerLikelihood
@@ -14,10 +15,29 @@ from mlcll.methods.auto.posterior import PROBIT_SCALE, Posterior
 _DAMPING = 0.7  # all sites move at once, so each moves only part of the way
 
 
-def shrinkage(covariance: np.ndarray, precisions: np.ndarray) -> np.ndarray:
-    """Return the inverse of covariance + diag(1 / precisions), in a form that allows precisions of 0 (3.67)."""
-    roots = np.sqrt(precisions)
-    return roots[:, None] * np.linalg.inv(np.eye(len(roots)) + roots[:, None] * covariance * roots) * roots
+class NoisyCovariance:
+    """One label's covariance plus diag(1 / precisions), factorised in a form that allows tiny precisions (3.67)."""
+
+    def __init__(self, covariance: np.ndarray, precisions: np.ndarray) -> None:
+        self._precisions = precisions
+        self._roots = np.sqrt(precisions)[:, None]
+        scaled = covariance * self._roots
+        scaled *= self._roots.T
+        scaled[np.diag_indices_from(scaled)] += 1
+        factor = linalg.cholesky(scaled.T, lower=True, overwrite_a=True, check_finite=False)
+        self._inverse_factor = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+
+    def whitened(self, columns: np.ndarray) -> np.ndarray:
+        """Return columns whose inner products are those of these columns under the inverse of that matrix."""
+        return np.asarray(self._inverse_factor @ (self._roots * columns))
+
+    def solve(self, columns: np.ndarray) -> np.ndarray:
+        """Return the inverse of that matrix times these columns."""
+        return self._roots * (self._inverse_factor.T @ self.whitened(columns))
+
+    def posterior_variances(self) -> np.ndarray:
+        """Return each cell's variance, given all of the sites."""
+        return (1 - np.einsum("ij,ij->j", self._inverse_factor, self._inverse_factor)) / self._precisions
 
 
 class ExpectationPropagation(Posterior):
@@ -52,17 +72,15 @@ class ExpectationPropagation(Posterior):
             precisions += _DAMPING * (curvature / room - precisions)  # (3.59)
             pulls += _DAMPING * ((sharpness * slopes + cavity_mean * curvature) / room - pulls)
             residuals = pulls / precisions - prior_latent
-            inverses = {label: shrinkage(kernels[label], precisions[cells]) for label, cells in by_label.items()}
+            sites = {label: NoisyCovariance(kernels[label], precisions[cells]) for label, cells in by_label.items()}
             weighted = np.empty_like(basis)
             for label, cells in by_label.items():
-                weighted[cells] = inverses[label] @ basis[cells]
+                weighted[cells] = sites[label].solve(basis[cells])
             step = np.linalg.solve(prior_precision + basis.T @ weighted, weighted.T @ residuals)  # (2.41)
             for label, cells in by_label.items():
-                kernel = kernels[label]
-                inverse = inverses[label]
-                alphas[cells] = inverse @ (residuals[cells] - basis[cells] @ step)
-                mean[cells] = prior_latent[cells] + basis[cells] @ step + kernel @ alphas[cells]
-                variance[cells] = kernel.diagonal() - ((kernel @ inverse) * kernel).sum(1) + 1e-9
+                alphas[cells] = sites[label].solve((residuals[cells] - basis[cells] @ step)[:, None])[:, 0]
+                mean[cells] = prior_latent[cells] + basis[cells] @ step + kernels[label] @ alphas[cells]
+                variance[cells] = sites[label].posterior_variances() + 1e-9
         self._coefficients += step
         np.add.at(self._label_coefficients.T, labels, alphas[:, None] * spread * self._label_scales)
         self._influence[rows, labels] = alphas
@@ -73,6 +91,6 @@ class ExpectationPropagation(Posterior):
         columns = np.column_stack([np.ones(shape[0]), self._design.smooth])
         columns *= np.sqrt(self._variances * self._signal)[: columns.shape[1]]
         for label, cells in by_label.items():
-            self._variance[label] -= ((inverses[label] @ columns[rows[cells]]) * columns[rows[cells]]).sum()
+            self._variance[label] -= np.square(sites[label].whitened(columns[rows[cells]])).sum()
         self._influence[rows, labels] *= cavity_variance / self._variance[labels]
         return self

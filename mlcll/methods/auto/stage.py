@@ -31,13 +31,11 @@ _MOST_WARM_FITS = 6
 # Labels are fitted in blocks, which bounds the memory.
 _BLOCK_CELLS = 1 << 24
 _MOST_BLOCK_LABELS = 512
-# Within these, expectation propagation is faster than message passing.
+# Within these, expectation propagation is affordable. It is the more accurate solver, most of all for rare labels.
 _FEWEST_COLUMNS = 2000
 _MOST_ROWS = 5000
 _MOST_ANSWERS_A_LABEL = 400
-# Where this share of the cells is answered, message passing wastes little work on empty cells, so it wins sooner.
-_DENSE_SHARE = 0.2
-_MOST_DENSE_ANSWERS = 100
+_MOST_EDITED_CELLS_A_LABEL = 100  # fewer, as edits take several fits, and the page refits while people wait
 
 
 def sample_of(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
@@ -56,12 +54,11 @@ class StageResult:
 
 
 def choose_solver(design: Design, evidence: Choices | Answers) -> type[Posterior]:
-    """Return the solver that is faster on this evidence. Both find the same posterior."""
+    """Return the solver for this evidence. Both approximate the same posterior."""
     if isinstance(evidence, Choices) or len(design.population) <= _FEWEST_COLUMNS or evidence.shape[0] > _MOST_ROWS:
         return MessagePassing
     most_answers = np.bincount(evidence.yes.indices).max(initial=0)
-    is_dense = evidence.yes.nnz > _DENSE_SHARE * evidence.shape[0] * evidence.shape[1]
-    most_allowed = _MOST_DENSE_ANSWERS if is_dense else _MOST_ANSWERS_A_LABEL
+    most_allowed = _MOST_ANSWERS_A_LABEL if evidence.rates is None else _MOST_EDITED_CELLS_A_LABEL
     return ExpectationPropagation if most_answers <= most_allowed else MessagePassing
 
 
