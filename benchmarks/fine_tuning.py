@@ -2,8 +2,8 @@
 
 python -m benchmarks.fine_tuning banking:all banking:rows=300 banking:screens=800 [--seeds 0 1 2] [--export]
 
-The kinds of evidence are `all`, `rows=N`, `screens=N`, `careless=N` (screens with one wrong answer in twelve), `marks=N`
-(on every row), and `guessed=N` (GPT-4's real guesses for goemotions, with N single questions).
+The kinds of evidence are `all`, `rows=N`, `screens=N`, `careless=N` (screens with one wrong answer in twelve),
+`marks=N` (on every row), and `guessed=N` (GPT-4's real guesses for goemotions, and N single questions).
 """
 
 import argparse

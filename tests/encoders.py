@@ -6,7 +6,7 @@ import warnings
 from helpers import EXAMPLES
 
 
-def tiny(folder, width=16, pooling="mean", dense=False):
+def tiny(folder, width=16, pooling="mean", dense=False, layers=1):
     """A sentence-transformers folder that knows the example tickets' words."""
     import torch
     from sentence_transformers import SentenceTransformer
@@ -17,7 +17,7 @@ def tiny(folder, width=16, pooling="mean", dense=False):
     words, bare = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words], folder.with_name(f"{folder.name}-bare")
     BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(bare)
     torch.manual_seed(0)
-    sizes = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": layers, "num_attention_heads": 2}
     config = BertConfig(vocab_size=len(words), max_position_embeddings=16, initializer_range=0.3, **sizes)
     BertModel(config).save_pretrained(bare)
     modules = [Transformer(str(bare)), Pooling(width, pooling), *[Dense(width, 8)] * dense]

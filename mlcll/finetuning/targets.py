@@ -1,7 +1,7 @@
 """From evidence of any kind to what the network is trained on: a probability and a weight for each cell.
 
-The *teacher* is `auto` on the frozen encoder. A cell's target is the teacher's leave-one-out probability, updated by
-the evidence on that cell. So a cell with no evidence gets the teacher's opinion, at a lower weight.
+The *teacher* is `auto` on the frozen encoder. A cell's target is the teacher's probability, updated by the evidence on
+that cell. A cell with no evidence gets a sharpened form of the teacher's opinion, at a lower weight.
 """
 
 from typing import NamedTuple
@@ -10,10 +10,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mlcll.core.evidence import Evidence
-from mlcll.finetuning.blend import blend, fit_blend
+from mlcll.finetuning.blend import blend, certainty, fit_blend
+from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.constants import Normal
 
-_WEIGHT_WITHOUT_EVIDENCE = 0.2
+_WEIGHT_WITHOUT_EVIDENCE = 0.5
+_SHARPNESS = 1.5
 # The teacher is never taken to be surer than this against a clear reply, since its mistakes are what tuning must mend.
 _TEACHERS_ERROR = 0.05
 _TEACHER_PRIOR = Normal(1.0, 0.25)
@@ -41,9 +43,12 @@ def _with_guesses(logits: np.ndarray, log_ratios: np.ndarray, evidence: Evidence
 
 
 def soft_targets(teacher_logits: np.ndarray, log_ratios: np.ndarray, evidence: Evidence) -> Targets:
-    """Return the targets of some rows, from their (rows, K) leave-one-out logits and log ratios."""
-    certainty = np.tanh(log_ratios / 2) ** 2  # 0 for no evidence, and near 1 for an answer or a mark
-    error = _TEACHERS_ERROR * certainty
-    priors = error + (1 - 2 * error) * expit(_with_guesses(teacher_logits, log_ratios, evidence))
-    weights = _WEIGHT_WITHOUT_EVIDENCE + (1 - _WEIGHT_WITHOUT_EVIDENCE) * certainty
+    """Return the targets of some rows, from the teacher's (rows, K) logits and the evidence's log ratios."""
+    logits = _with_guesses(teacher_logits, log_ratios, evidence)
+    sharpened = _SHARPNESS * logits
+    sharpened += shift_to(sharpened, float(expit(logits).sum(1).mean()))
+    settled = certainty(log_ratios)
+    error = _TEACHERS_ERROR * settled
+    priors = error + (1 - 2 * error) * expit(settled * logits + (1 - settled) * sharpened)
+    weights = _WEIGHT_WITHOUT_EVIDENCE + (1 - _WEIGHT_WITHOUT_EVIDENCE) * settled
     return Targets(expit(logit(priors) + log_ratios).astype(np.float32), weights.astype(np.float32))

@@ -105,7 +105,7 @@ class FineTuning:
     def run(self) -> tuple[Verdict, FineTuned | None]:
         """Return what the trial showed, and the tuned model if it is the better one."""
         teacher, reading = self._method.learn_and_read(self._table, self._seed)
-        self._log_ratios = reading.log_ratios(self._taught)
+        self._log_ratios = reading.log_ratios(self._taught, teacher.left_out)
         trial_teacher = self._method.learn(self._table.take(self._trial_rows), self._seed)
         self._start_network(trial_teacher)
         epochs = Epochs.for_rows(len(self._taught))
@@ -145,10 +145,11 @@ class FineTuning:
         """Train on these places among the taught rows, and return the checkpoint's path."""
         rows = self._taught[places]
         logits = teacher.scores(self._table.features[rows])
-        if left_out := teacher.left_out:
-            known = left_out.places(teachers_rows.searchsorted(rows))
-            logits[known >= 0] = left_out.logits[known[known >= 0]]
-        targets = soft_targets(logits, self._log_ratios[places], self._table.evidence.take(rows))
+        log_ratios = self._log_ratios[places]
+        if left_out := teacher.left_out:  # or a cell's evidence would count twice
+            in_left_out = left_out.places(teachers_rows.searchsorted(rows))
+            logits = np.where((in_left_out >= 0)[:, None] & (log_ratios != 0), left_out.logits[in_left_out], logits)
+        targets = soft_targets(logits, log_ratios, self._table.evidence.take(rows))
         texts = ["\0".join(column[rows]) for column in self._texts.values()]
         settings = self._source.method, self._source.revision, self._seed, epochs, self._accelerator, name
         checkpoint = _checkpoint_path(repr((settings, texts)), [*targets, self._others[places]])

@@ -57,8 +57,8 @@ def fine_tune(method: Method, fit: Fit, seed: int) -> Tuning:
     informed = np.flatnonzero(table.evidence.informed)
     if (n_rows := len(np.unique(split_units(table, informed)[informed]))) < _FEWEST_ROWS:
         line = (
-            f"Not fine-tuned: only {n_rows} distinct rows have evidence from people, and it takes {_FEWEST_ROWS} to "
-            "tell whether tuning pays."
+            f"Not fine-tuned: only {n_rows} rows have evidence from people, not counting near copies. It takes "
+            f"{_FEWEST_ROWS} to tell whether tuning pays."
         )
         return Tuning(fit.recipe, fit.scorer, Verdict(False, 0.0, -math.inf, math.inf, 0), [line])
     with needed_by("--tune"):
