@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from mlcll.core.structure import NONE, Structure
 from mlcll.methods.auto.expectation_propagation import NoisyCovariance
 from mlcll.methods.auto.prepared import PreparedAuto
 
@@ -154,6 +155,7 @@ class VarianceReductionStrategy:
     is_open: np.ndarray  # the questions that may be asked
     answered: np.ndarray  # the questions whose answers the probabilities rest on
     rng: np.random.Generator
+    structure: Structure | None = None
 
     def _pool(self, label: int, rows: np.ndarray) -> _CandidatePool:
         return _CandidatePool(self.auto, self.probabilities[:, label], rows, self.answered[:, label], self.rng)
@@ -243,4 +245,15 @@ class VarianceReductionStrategy:
             for label in chosen_labels.tolist():
                 pools[label].pick(int(np.searchsorted(positions[label][0], best)))
                 utility[positions[label]] = pools[label].utility
-            yield self._take(int(rows[best]), chosen_labels)
+            yield self._take(int(rows[best]), self._likeliest_rivals(int(rows[best]), chosen_labels))
+
+    def _likeliest_rivals(self, row: int, labels: np.ndarray) -> np.ndarray:
+        """Swap the labels of each group for as many of its likeliest open ones, since one yes settles the group."""
+        if not self.structure:
+            return labels
+        labels = labels.copy()
+        for group in np.setdiff1d(self.structure.groups[labels], [NONE]):
+            places = np.flatnonzero(self.structure.groups[labels] == group)
+            rivals = np.flatnonzero((self.structure.groups == group) & self.is_open[row])
+            labels[places] = rivals[np.argsort(-self.probabilities[row, rivals], kind="stable")[: len(places)]]
+        return labels

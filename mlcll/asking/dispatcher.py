@@ -29,11 +29,11 @@ def _as_screens(cells: Iterable[Cell], per_row: int) -> Iterator[Screen]:
 def _spot_check_pool(fit: Snapshot, is_open: np.ndarray, replies: Sequence[Reply]) -> np.ndarray:
     """Return a (rows in play, K) mask of the questions from which spot checks may be drawn."""
     pool = is_open & fit.can_be_checked
+    # What is still open on a row that was read depends on its replies, if the reader adds labels or if one reply
+    # settles other labels. Such rows are no fair sample.
     adders = {reply.source for reply in replies if reply.is_added}
-    if not adders:
-        return pool
-    # Someone who adds labels leaves few true ones open on a row that they have read, so such rows are no fair sample.
-    is_read = fit.learner.cells([reply for reply in replies if reply.source in adders]).any(1, keepdims=True)
+    telling = [reply for reply in replies if fit.learner.structure or reply.source in adders]
+    is_read = fit.learner.cells(telling).any(1, keepdims=True)
     unread_pool = pool & ~is_read
     return unread_pool if unread_pool.any() else pool
 
@@ -51,7 +51,7 @@ class Dispatcher:
         self._lock = history.lock
         self._seed = seed
         self._per_row = min(per_row, fitting.snapshot.probabilities.shape[1])
-        self._agenda = Agenda(history.__contains__, self._per_row)
+        self._agenda = Agenda(history.settles, self._per_row)
         unanswered = set(unsure) - {(reply.row, reply.label) for reply in history.replies}
         self._agenda.put_first(_as_screens(unanswered, per_row))
         self._second_opinions = SecondOpinions(generator(seed, "second opinions", len(history.logged)), per_row)
@@ -75,7 +75,7 @@ class Dispatcher:
         """Return runs of screens from the query strategy, and screens of spot checks."""
         learner = fit.learner
         rng = generator(self._seed, "questions", len(replies) + len(promised))
-        is_open = ~(learner.settled | learner.cells([*replies, *promised]))
+        is_open = ~(learner.settled | learner.implied(replies) | learner.cells([*replies, *promised]))
         pool = _spot_check_pool(fit, is_open, replies)
         n_spot_checks = count + _SPARE_SPOT_CHECKS
         spot_checks = draw_spot_checks(fit.probabilities, fit.predicted, pool, n_spot_checks, rng, self._per_row)
@@ -83,7 +83,7 @@ class Dispatcher:
         # Questions that are on loan count as answered, so that the next ones are unlike them.
         pending = [item for item in promised if not item.one_in]
         answered = learner.answered | learner.cells([*fit.learned_from, *pending]) | learner.corrected
-        strategy = VarianceReductionStrategy(learner.auto, fit.probabilities, is_open, answered, rng)
+        strategy = VarianceReductionStrategy(learner.auto, fit.probabilities, is_open, answered, rng, learner.structure)
         if self._per_row == 1:
             runs = strategy.query_runs(count + RUN)
         else:

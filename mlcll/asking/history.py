@@ -6,7 +6,10 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from mlcll.evidence.answer_file import WORDS, Answer, Version
 from mlcll.evidence.judgements import Reply
@@ -75,6 +78,7 @@ class History:
         """`question_cells` gives the log's cells for a row and a label. Without a log, new answers stay in memory."""
         self.lock = threading.RLock()
         self._lineage = data.lineage
+        self._structure = data.structure
         self._log = log
         self._question_cells = question_cells
         self._log_number = 1 if log else 0  # files of answers count from 1, and the log is the first
@@ -111,6 +115,17 @@ class History:
     def __contains__(self, cell: Cell) -> bool:
         """Whether the log has a reply to this question."""
         return self._n_logged_by_cell[cell] > 0
+
+    def settles(self, cell: Cell) -> bool:
+        """Return whether the log has a reply to this question, or the row's answers imply one through the structure."""
+        row, label = cell
+        if cell in self or not self._structure or not self._answers_by_row.get(row):
+            return cell in self
+        yes, no = said = np.zeros((2, 1, len(self._structure.parents)), dtype=bool)
+        for reply in chain(*self._standing(self._answers_by_row[row])):
+            if reply.word != "skip":
+                said[int(reply.word == "no"), 0, reply.label] = True
+        return bool(self._structure.settled(yes, no)[0, label])
 
     def has_seen(self, request: str) -> bool:
         return request in self._requests

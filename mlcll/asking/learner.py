@@ -67,12 +67,14 @@ class Learner:
     Attributes:
         rows: The table's rows that are in play, in rising order. If a row is among them, so is its first copy.
         places: For each row of the table, the position of its first copy in `rows`, or -1 if that is not in play.
+        structure: Among today's labels, if they have any.
     """
 
     def __init__(self, data: TrainingData, firsts: np.ndarray, rows: np.ndarray, seed: int) -> None:
         self.rows = rows
         self.places = np.where(np.isin(firsts, self.rows), np.searchsorted(self.rows, firsts), -1)
         self._judgements = data.judgements.on_rows(rows)
+        self.structure = data.structure
         self._parts = data.parts
         self._evidence = self._judgements.evidence
         table = data.table_of(data.learned_record).take(rows)
@@ -114,7 +116,10 @@ class Learner:
         if self._parts:
             scorer = UnionScorer(fitted, self._parts.wholes)
             logits = scorer.of_parts(logits)
-        return Snapshot(self, scorer, tuple(answers), expit(logits), scorer.sets(logits), can_be_checked)
+        predicted = scorer.sets(logits)
+        if self.structure:
+            predicted = self.structure.consistent_sets(predicted, logits)
+        return Snapshot(self, scorer, tuple(answers), expit(logits), predicted, can_be_checked)
 
     def review(self, answers: Sequence[Reply]) -> Review:
         """Fit on these answers and review the fit. The review numbers its rows as the table does."""
@@ -122,7 +127,7 @@ class Learner:
         left_out = scorer.left_out
         if left_out and self._parts:
             left_out = left_out.mapped(UnionScorer(scorer, self._parts.wholes).of_parts)
-        reviewed = review(self._judgements.with_replies(self._placed(answers)), scorer, left_out)
+        reviewed = review(self._judgements.with_replies(self._placed(answers)), scorer, left_out, self.structure)
         doubtful = [answer._replace(row=int(self.rows[answer.row])) for answer in reviewed.doubtful]
         return reviewed._replace(doubtful=doubtful)
 
@@ -153,6 +158,13 @@ class Learner:
         """
         changed = sum((edits.is_changed for edits in self._evidence.edits), np.zeros(len(self.rows), int))
         return np.asarray(changed > 0)[:, None]
+
+    def implied(self, replies: Sequence[Reply]) -> np.ndarray:
+        """Return a (rows in play, K) mask of the questions that the structure settles, given all the evidence."""
+        if not self.structure:
+            return np.zeros(self._evidence.shape, dtype=bool)
+        yes, no = (self.cells([reply for reply in replies if reply.word == word]) for word in ("yes", "no"))
+        return self.structure.settled(yes | self._merged(self._evidence.named), no | self._merged(self._evidence.marks))
 
     @cached_property
     def settled(self) -> np.ndarray:

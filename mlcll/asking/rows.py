@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from mlcll.asking.choice import Item
 from mlcll.asking.history import Cell
 from mlcll.core.errors import MlcllError
 from mlcll.core.repeats import first_copies
+from mlcll.core.structure import NONE
 from mlcll.evidence.finding_rows import RowFinder
 from mlcll.evidence.fingerprints import fingerprint
 from mlcll.evidence.label_column import LabelIndex
@@ -28,6 +31,8 @@ class Question:
         description: What the label file says of the label.
         cells: The row's feature cells by column, pictures and texts first. A picture's cell is its path.
         one_in: A spot check was drawn with the probability 1 / one_in. For a chosen question it is 0.
+        one_of: The label's group, of which a row has one label at most. Empty if it is in none.
+        parent: The label that this one implies, or an empty string.
     """
 
     id: str
@@ -35,6 +40,8 @@ class Question:
     description: str
     cells: dict[str, str]
     one_in: int = 0
+    one_of: str = ""
+    parent: str = ""
 
     @property
     def text(self) -> str:
@@ -95,7 +102,12 @@ class Rows:
     def question(self, item: Item) -> Question:
         data = self._data
         cells = self.cells(item.row)
-        return Question(data.ids[item.row], data.labels[item.label], data.descriptions[item.label], cells, item.one_in)
+        subject = data.ids[item.row], data.labels[item.label], data.descriptions[item.label]
+        if not (structure := data.structure):
+            return Question(*subject, cells, item.one_in)
+        (group,) = structure.group_names_of(np.array([item.label]))
+        parent = structure.parents[item.label]
+        return Question(*subject, cells, item.one_in, group, "" if parent == NONE else data.labels[parent])
 
     @cached_property
     def _fingerprinted_columns(self) -> list[str]:

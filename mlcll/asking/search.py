@@ -53,9 +53,9 @@ class Search:
     ) -> list[Screen]:
         """Return a screen for each of up to `count` matching rows on which `label`, or else any label, is open."""
         firsts = self._rows.firsts
-        replied_labels = defaultdict(list)
+        replies_by_row = defaultdict(list)
         for reply in replies:
-            replied_labels[firsts[reply.row]].append(reply.label)
+            replies_by_row[firsts[reply.row]].append(reply)
         evidence = self._data.table.evidence
         settled = evidence.marks + evidence.named + sum(evidence.answer_counts())
 
@@ -64,7 +64,13 @@ class Search:
             if len(screens) == count:
                 break
             is_open = dense(settled[[row]])[0] == 0
-            is_open[replied_labels[row]] = False
+            is_open[[reply.label for reply in replies_by_row[row]]] = False
+            if structure := self._data.structure:
+                yes, no = (dense(cells[[row]]) for cells in (evidence.named, evidence.marks))
+                for reply in replies_by_row[row]:
+                    yes[0, reply.label] |= reply.word == "yes"
+                    no[0, reply.label] |= reply.word == "no"
+                is_open &= ~structure.settled(yes, no)[0]
             has_question = is_open.any() if label is None else is_open[label]
             if has_question:
                 screens.append(self._screen(row, is_open, label, fit))

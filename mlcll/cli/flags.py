@@ -41,8 +41,12 @@ def add_fit_flags(parser: ArgumentParser) -> None:
         "--guesses", metavar="COLUMN_OR_FILE", help="what a language model, a rule or an old tagger says", **MANY
     )
     evidence.add_argument(
-        "--label-file", type=Path, metavar="FILE", help="a table with the columns label and description"
+        "--label-file",
+        type=Path,
+        metavar="FILE",
+        help="a table with the columns label and description, and any of one_of and parent",
     )
+    evidence.add_argument("--exclusive", action="store_true", help="a row has one label at most")
     evidence.add_argument(
         "--skip-unknown", action="store_true", help="leave out answers whose row or label is gone, or has changed"
     )

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mlcll.core.repeats import first_copies
+from mlcll.core.structure import Structure
 from mlcll.core.tables import Matrix, take_rows
 
 # The kinds of evidence that a method can list in its `uses`, and what messages call each.
@@ -255,6 +256,7 @@ class EvidenceTable:
     related_words: Any = None
     # (n,): a group number, which rows that are near copies share. If None, only rows with equal features are copies.
     copy_groups: np.ndarray | None = None
+    structure: Structure | None = None  # which labels exclude or imply each other
 
     @classmethod
     def of_marks(cls, features: Matrix, mask: np.ndarray) -> "EvidenceTable":
@@ -277,4 +279,5 @@ class EvidenceTable:
     def take_labels(self, labels: np.ndarray) -> "EvidenceTable":
         by_label = {"descriptions": self.descriptions, "related_words": self.related_words}
         taken = {name: matrix[labels] for name, matrix in by_label.items() if matrix is not None}
-        return dataclasses.replace(self, evidence=self.evidence.take_labels(labels), **taken)
+        structure = self.structure and self.structure.take_labels(labels)
+        return dataclasses.replace(self, evidence=self.evidence.take_labels(labels), structure=structure, **taken)

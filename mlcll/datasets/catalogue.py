@@ -13,7 +13,7 @@ from mlcll.core.cache import cache_dir
 from mlcll.core.errors import MlcllError, warn
 from mlcll.core.tables import SupervisedTable, compact, stored_values
 from mlcll.datasets.cache import feature_arrays
-from mlcll.datasets.digits import load_digit_strips
+from mlcll.datasets.digits import load_digit_strips, load_single_digits
 from mlcll.datasets.download import download
 from mlcll.datasets.labelled_files import FileOptions, read_labelled, require_used
 from mlcll.features.frame import Frame
@@ -65,8 +65,10 @@ def load_dataset(entry: Mapping[str, Any], data_dir: str | Path | None = None, s
         options = FileOptions(**{field.name: entry[field.name] for field in fields(FileOptions) if field.name in entry})
         require_used(paths, options)
         table = read_labelled(paths, options, split)
+    elif "files" in entry:
+        table = _load_named(entry, data_dir, split)
     else:
-        table = _load_named(entry, data_dir, split) if "files" in entry else load_digit_strips()
+        table = load_single_digits() if entry["name"] == "single_digits" else load_digit_strips()
     if isinstance(table.features, Frame | Pictures):
         missing = sum(column.count_missing() for column in table.features.columns)
     else:

@@ -1,4 +1,4 @@
-"""The embedded dataset, composed from scikit-learn's copy of the UCI handwritten digits."""
+"""The embedded datasets, composed from scikit-learn's copy of the UCI handwritten digits."""
 
 import numpy as np
 
@@ -8,6 +8,15 @@ from mlcll.core.tables import SupervisedTable
 _ROWS = 6000
 _SLOTS = 3
 _SIDE = 8
+
+
+def load_single_digits() -> SupervisedTable:
+    """Return the 1,797 images of 8 x 8 pixels as they are, each with one label."""
+    from sklearn.datasets import load_digits
+
+    source = load_digits()
+    labels = source.target[:, None] == np.arange(10)
+    return SupervisedTable((source.data / 16).astype(np.float32), labels, tuple(map(str, range(10))))
 
 
 def load_digit_strips() -> SupervisedTable:

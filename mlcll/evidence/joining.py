@@ -7,9 +7,11 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mlcll.core.errors import MlcllError, listed, warn
 from mlcll.core.repeats import first_copies
+from mlcll.core.structure import Structure
 from mlcll.evidence.answer_file import WORDS, Answer, AnswerFile, Version, WholeSet
 from mlcll.evidence.finding_rows import AMBIGUOUS, RowFinder
 from mlcll.evidence.fingerprints import shared_hashes, still_fits
@@ -17,6 +19,7 @@ from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind, Reply
 from mlcll.evidence.label_column import LabelIndex
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.standing import Located, standing_replies
+from mlcll.tables.cells import name_key
 
 RETIRED = "retired labels"
 
@@ -45,6 +48,7 @@ class Joiner:
         table: What messages call the table.
         cells: Gives a row's cells, to notice if it has changed.
         skips_unknown: Whether to leave out what cannot be joined. None for a command that has no such flag.
+        structure: Among the lineage's labels. A whole set gains its parents, and a contradiction is warned of.
 
     Attributes:
         left_out: How many judgements were left out, by cause.
@@ -58,11 +62,14 @@ class Joiner:
         table: object,
         cells: Callable[[int], Iterable[str]] | None = None,
         skips_unknown: bool | None = None,
+        structure: Structure | None = None,
     ) -> None:
         self._rows = rows
         self._lineage = lineage
         self._table = table
         self._skips_unknown = skips_unknown
+        self._structure = structure
+        self._contradictions = list[str]()
         self._shared: set[str] = set()
         self._fits = cache(lambda row, earlier: not cells or still_fits(earlier, cells(row), self._shared))
         self.left_out = Counter[str]()
@@ -107,7 +114,13 @@ class Joiner:
         """Return today's labels for a set's names, each with whether it is only a part of the one that was named."""
         versions = filter(None, (self._version(file, whole.place, name) for name in whole.labels))
         answers, unsure = self._lineage.carry([(version, True) for version in versions])
-        return sorted((dict.fromkeys(unsure, True) | {label: False for _, label, _ in answers}).items())
+        present = [label for _, label, _ in answers]
+        if self._structure:
+            flags = np.isin(np.arange(len(self._lineage.labels)), present)[None]
+            if cause := self._structure.contradiction(flags, np.zeros_like(flags), self._lineage.labels)[1]:
+                self._contradictions.append(str(file.error(whole.place, f"the row {cause}")))
+            present = np.flatnonzero(self._structure.with_ancestors(flags)).tolist()
+        return sorted((dict.fromkeys(unsure, True) | dict.fromkeys(present, False)).items())
 
     def _located(self, file: AnswerFile, number: int) -> list[Located]:
         """Return a file's answers and skips, each with its row and the version of its label."""
@@ -161,7 +174,41 @@ class Joiner:
         n_logged = len(by_file[0]) if files else 0
         record = record.with_replies((reply for place, reply in replies if place < n_logged), is_logged=True)
         record = record.with_replies(reply for place, reply in replies if place >= n_logged)
+        if self._structure and replies:
+            self._note_contradictions(self._structure, replies, files)
         return self._with_sets(record, files) if any(file.sets for file in files) else record
+
+    def _note_contradictions(
+        self, structure: Structure, replies: Sequence[tuple[int, Reply]], files: Sequence[AnswerFile]
+    ) -> None:
+        """Note each row on which one person's answers cannot all be true. `replies` follow their answers' places."""
+        readings: dict[tuple[int, str], int] = {}
+        numbers = [readings.setdefault((reply.row, name_key(reply.source)), len(readings)) for _, reply in replies]
+        labels = [reply.label for _, reply in replies]
+        shape = len(readings), len(self._lineage.labels)
+        yes, no = (
+            sparse.csr_array(
+                ([reply.word == word and not reply.is_wider for _, reply in replies], (numbers, labels)), shape
+            )
+            > 0
+            for word in ("yes", "no")
+        )
+        faulty, cause = structure.contradiction(yes, no, self._lineage.labels)
+        if len(faulty):
+            places = (
+                place
+                for (place, reply), number in zip(replies, numbers, strict=True)
+                if number == faulty[0] and reply.word == "yes"
+            )
+            last_yes = self.answers[max(places)]
+            message = files[last_yes.file - 1].error(last_yes.answer.place, f"by these answers the row {cause}")
+            self._contradictions += [str(message)] * len(faulty)
+
+    def warn_of_contradictions(self) -> None:
+        """Warn of the first contradiction in the files. People slip, so such answers are weighed like any others."""
+        if self._contradictions:
+            first, *others = self._contradictions
+            warn(first + (f"; {len(others)} more rows contradict the labels' structure" if others else ""))
 
 
 def check_audits(ids: Sequence[str], audit: Any, audited: np.ndarray, error: Callable[[int, str], MlcllError]) -> None:

@@ -104,9 +104,12 @@ class Judgements:
         values = list(map(_VALUES.get, words))
         return self.added(Kind.ANSWER, rows, labels, sources, value=values, is_logged=is_logged, **fields)
 
+    def with_entries(self, entries: np.ndarray) -> "Judgements":
+        return replace(self, entries=entries)
+
     def where(self, flags: np.ndarray) -> "Judgements":
         """Return the record with only the entries whose flag is true."""
-        return replace(self, entries=self.entries[flags])
+        return self.with_entries(self.entries[flags])
 
     def on_rows(self, rows: np.ndarray) -> "Judgements":
         """Return the record of a table that has only these rows, which are in rising order."""

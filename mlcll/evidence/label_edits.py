@@ -60,6 +60,8 @@ def _merged(old: Sequence[Cells]) -> Cells:
         cells = [unguarded(row[column]) for row in old]
         if column == "keywords":
             merged[column] = _joined((keyword for cell in cells for keyword in listed_keywords(cell)), ";")
+        elif column in ("one of", "parent"):  # what held for only one of the labels does not hold for them together
+            merged[column] = ""
         elif column != "retired":
             merged[column] = _joined(cells, "; ")
     return merged

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from mlcll.methods.auto.constants import Normal
+from mlcll.methods.auto.likelihood import certainty
 
 _ANCHOR_WEIGHT = 0.2
 
@@ -22,11 +23,6 @@ def log_likelihoods(logits: np.ndarray, log_ratios: np.ndarray) -> np.ndarray:
 def blend(terms: Sequence[np.ndarray | float], coefficients: np.ndarray) -> np.ndarray:
     """Return the weighted sum of terms, each of which is (n, K) or a number."""
     return np.asarray(sum(np.float32(weight) * term for weight, term in zip(coefficients, terms, strict=True)))
-
-
-def certainty(log_ratios: np.ndarray) -> np.ndarray:
-    """Return how far each cell's evidence settles it: 0 for no evidence, and near 1 for an answer or a mark."""
-    return np.tanh(log_ratios / 2) ** 2
 
 
 def fit_blend(

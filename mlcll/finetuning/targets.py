@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mlcll.core.evidence import Evidence
-from mlcll.finetuning.blend import blend, certainty, fit_blend
+from mlcll.finetuning.blend import blend, fit_blend
 from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.constants import Normal
+from mlcll.methods.auto.likelihood import certainty
 
 _WEIGHT_WITHOUT_EVIDENCE = 0.5
 _SHARPNESS = 1.5

@@ -104,7 +104,7 @@ class FineTuning:
 
     def run(self) -> tuple[Verdict, FineTuned | None]:
         """Return what the trial showed, and the tuned model if it is the better one."""
-        teacher, reading = self._method.learn_and_read(self._table, self._seed)
+        teacher, reading, grounds = self._method.learn_and_read(self._table, self._seed)
         self._log_ratios = reading.log_ratios(self._taught, teacher.left_out)
         trial_teacher = self._method.learn(self._table.take(self._trial_rows), self._seed)
         self._start_network(trial_teacher)
@@ -112,7 +112,7 @@ class FineTuning:
 
         trial_places = np.flatnonzero(np.isin(self._taught, self._trial_rows))
         checkpoints = [self._train(trial_places, trial_teacher, self._trial_rows, epochs.trial, "trial")]
-        verdict, trial_model = self._judge(trial_teacher, reading.grounds)
+        verdict, trial_model = self._judge(trial_teacher, grounds)
         tuned = None
         if verdict.is_used:
             # The held-out rows come twice in each epoch, to catch up with the others.
@@ -212,12 +212,13 @@ class FineTuning:
         model = FineTunedScorer(
             self._inputs,
             **self._weighted_head(verdict),
+            structure=self._table.structure,
             word_model=word_model,
             word_model_weight=verdict.word_model_weight,
             **choose_thresholds(expit(logits), grounds, self._method.sets, self._method.threshold),
         )
-        evidence = self._table.evidence.take(self._held_out)
-        comparison = compare_sets(teacher.sets(frozen_logits), model.sets(logits[held_out]), evidence)
+        tuned_sets = model.sets(model.scores(features)[held_out])
+        comparison = compare_sets(teacher.sets(frozen_logits), tuned_sets, self._table.evidence.take(self._held_out))
         return dataclasses.replace(verdict, comparison=comparison), model
 
     def _tuned_recipe(self) -> Recipe:

@@ -16,6 +16,7 @@ from mlcll.losses.gdf import GDF
 from mlcll.losses.luw import LUW
 from mlcll.losses.pbce import PBCE
 from mlcll.losses.role import ROLE
+from mlcll.losses.single_label import FWD, MCL, SCLNL
 from mlcll.losses.single_positive import AN, ANLS, EM, EPR, LLR, WAN
 from mlcll.losses.unbiased import BCE, MAE, UnbiasedRisk
 
@@ -27,12 +28,15 @@ __all__ = [
     "CTL",
     "EM",
     "EPR",
+    "FWD",
     "GDF",
     "LLR",
     "LUW",
     "MAE",
+    "MCL",
     "PBCE",
     "ROLE",
+    "SCLNL",
     "WAN",
     "ComRank",
     "UnbiasedRisk",

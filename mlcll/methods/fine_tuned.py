@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from mlcll.core.storable import Storable
+from mlcll.core.structure import Structure
 from mlcll.core.tables import Matrix, dense, take_columns
+from mlcll.methods.auto.label_tree import consistent_logits
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.scorer import AutoScorer
 from mlcll.methods.auto.sets import ProbabilityScorer
@@ -35,6 +38,7 @@ class FineTunedScorer(ProbabilityScorer, tag="fine_tuned"):
     intercept: np.ndarray  # (K,)
     word_model: AutoScorer
     word_model_weight: float
+    structure: Structure | None
     set_rule: str
     threshold: float
     hamming_threshold: float
@@ -43,4 +47,5 @@ class FineTunedScorer(ProbabilityScorer, tag="fine_tuned"):
     def scores(self, features: Matrix) -> np.ndarray:
         """Return (n, K) logits, from (n, D) features."""
         logits = self.inputs(features) @ self.weights + self.intercept
-        return np.asarray(logits + np.float32(self.word_model_weight) * self.word_model.scores(features))
+        logits += np.float32(self.word_model_weight) * self.word_model.scores(features)
+        return consistent_logits(self.structure, expit(logits, dtype=float)) if self.structure else logits

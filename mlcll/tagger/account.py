@@ -5,6 +5,7 @@ from itertools import compress
 
 from mlcll.core.errors import listed
 from mlcll.core.layout import aligned
+from mlcll.evidence.implied import suggestion_of_exclusive
 from mlcll.tagger.training_data import TrainingData
 from mlcll.validation.advice import what_to_collect
 from mlcll.validation.estimate import Estimate
@@ -68,3 +69,5 @@ def account(data: TrainingData, fit: Fit, review: Review, cardinality: float | N
         yield str(review.estimate)
         yield from _quality(review.estimate)
     yield from what_to_collect(known, data.labels)
+    if suggestion := suggestion_of_exclusive(data.judgements, data.structure):
+        yield suggestion

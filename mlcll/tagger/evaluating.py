@@ -14,6 +14,7 @@ from mlcll.core.repeats import first_copies
 from mlcll.evidence.answer_file import AnswerFile
 from mlcll.evidence.answers import read_answers
 from mlcll.evidence.finding_rows import RowFinder
+from mlcll.evidence.implied import require_consistent
 from mlcll.evidence.joining import Joiner, check_audits
 from mlcll.evidence.judgements import Judgements
 from mlcll.evidence.label_column import LabelRules
@@ -29,6 +30,7 @@ from mlcll.tagger.reading import InputTable, id_column_in
 from mlcll.tagger.sets import SetChoice
 from mlcll.validation.answer_metrics import single_answers
 from mlcll.validation.audit import Evaluation, Metrics, metrics_on_answers, set_metrics
+from mlcll.validation.confusions import GroupResult, group_results
 from mlcll.validation.thresholds import JudgedCells, Thresholds, precision_curve
 
 _TRAINING = "the model learned from all of this evidence"
@@ -170,6 +172,17 @@ class Scored:
             heading += f" {unknown} of the rows hold nothing that the model knows, and got no tag."
         return heading
 
+    def _groups(self) -> dict[str, GroupResult]:
+        """Return the accuracy within each group of labels, on the rows whose whole set is known."""
+        if not self.model.structure:
+            return {}
+        if isinstance(self.truth, np.ndarray):
+            return group_results(self.model.structure, self.sets, self.truth, self.model.labels)
+        audited = self.truth.audited
+        return group_results(
+            self.model.structure, self.sets[audited], self.truth.audit[audited].toarray(), self.model.labels
+        )
+
     def evaluation(self) -> Evaluation:
         """Compute the model's metrics and the floor's, overall and for each label."""
         model = self.model
@@ -195,6 +208,7 @@ class Scored:
             per_label,
             precision_curve(self.cells),
             self.thresholds,
+            self._groups(),
         )
 
 
@@ -246,6 +260,9 @@ def _score_rows(model: Model, source: InputTable, key_column: str, keeps_texts: 
 def _true_labels(model: Model, rows: _ScoredRows, column: str, separator: str | None) -> np.ndarray:
     """Return the (n, K) true labels that the column lists."""
     truth = true_sets(rows.keys, model, separator, rows.error)
+    if model.structure:
+        require_consistent(model.structure, truth, np.zeros_like(truth), model.labels, rows.error)
+        truth = model.structure.with_ancestors(truth)
     check_audits(rows.ids, truth, np.ones(len(rows.ids), dtype=bool), rows.error)
     can_be_scored = rankable_rows(truth).any() if len(model.labels) > 1 else truth.any()
     if not can_be_scored:
@@ -257,8 +274,9 @@ def _joined_answers(model: Model, rows: _ScoredRows, files: Sequence[AnswerFile]
     """Return the files' answers as evidence about the rows. `encoding` is the one that the user gave, if any."""
     finder = RowFinder(rows.keys, first_copies(rows.scores.round(3)), rows.texts)
     files = [with_todays_names(finder.with_table_ids(file), model) for file in files]
-    joiner = Joiner(finder, Lineage(model.labels), rows.path)
+    joiner = Joiner(finder, Lineage(model.labels), rows.path, structure=model.structure)
     evidence = joiner.join(Judgements.none(len(rows.scores), model.labels), files).evidence
+    joiner.warn_of_contradictions()
     for file in files:
         if file.encoding and not encoding:
             warn(encoding_note(file.path, file.encoding))

@@ -17,11 +17,12 @@ from mlcll.evidence.answers import read_answers
 from mlcll.evidence.feedback import read_feedback, with_feedback
 from mlcll.evidence.finding_rows import RowFinder
 from mlcll.evidence.guesses import GuessJoiner, keyword_hits, read_guess_table
+from mlcll.evidence.implied import require_consistent, with_implied_parents
 from mlcll.evidence.joining import Joiner, answered_labels, check_audits, whole_set
 from mlcll.evidence.judgements import WHOLE_ROW, Judgements, Kind
 from mlcll.evidence.label_cells import split_labels
 from mlcll.evidence.label_column import LabelColumn, LabelIndex, LabelRules, distinct_labels
-from mlcll.evidence.label_file import Label, read_label_file
+from mlcll.evidence.label_file import Label, read_label_file, structure_of
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.parts import PartLineage
 from mlcll.evidence.responses import holds_responses, read_responses
@@ -159,6 +160,7 @@ class EvidenceInputs:
     Attributes:
         labels: The labels as they are today, after any renaming, merging or splitting.
         described: What the label file says of each of them.
+        structure: Which of them exclude or imply each other, if any do.
         guess_columns: The table's own columns of guesses, by name.
     """
 
@@ -194,6 +196,7 @@ class EvidenceInputs:
         if guessers and not known:
             self.labels = distinct_labels(self.labels, guessed)
         self.described = [live.get(name_key(label), Label(label)) for label in self.labels]
+        self.structure = structure_of(self.described, options.exclusive)
         self._named = set(map(name_key, chain(named, guessed, *(column.used for column in self._columns.values()))))
 
     @property
@@ -247,6 +250,12 @@ class EvidenceInputs:
         options = self._options
         record, unsure = in_columns
         ids = [cell.strip() for cell in cells[options.id]] if options.id else []
+        structure = self.structure
+        if structure and isinstance(lineage, PartLineage):
+            structure = structure.of_parts(lineage.wholes)
+        elif structure:
+            known = record.evidence
+            require_consistent(structure, known.audit + known.named, known.marks, record.labels, cells.error)
         if ids:
             check_audits(ids, record.evidence.audit, record.evidence.audited, cells.error)
             record = _once_per_id(record, ids, frame)
@@ -254,11 +263,16 @@ class EvidenceInputs:
         rows = RowFinder(ids, first_copies(frame), frame.texts) if has_files else RowFinder([], np.arange(0))
         paths = listed(sheet.path for sheet in cells.sheets)
         joiner = Joiner(
-            rows, lineage, paths, lambda row: (column[row] for column in cells.by_column), options.skip_unknown
+            rows,
+            lineage,
+            paths,
+            lambda row: (column[row] for column in cells.by_column),
+            options.skip_unknown,
+            structure,
         )
         if unsure.nnz:
             record = _without_split_audits(record, unsure, options.true_labels or "")
         record = joiner.join(record, list(map(rows.with_table_ids, self._answers)))
         guesses = GuessJoiner(with_feedback(record, self._feedback, rows, joiner), lineage)
         self._add_guesses(guesses, rows, joiner, frame)
-        return guesses.record, joiner
+        return with_implied_parents(guesses.record, structure), joiner

@@ -132,6 +132,7 @@ def read_training_data(
     frame = _read_features(cells, options, inputs.guess_columns, defers_encoding=is_for_asking)
     record, joiner = inputs.join(in_columns, lineage, frame)
     _warn_of_left_out(joiner.left_out)
+    joiner.warn_of_contradictions()
 
     descriptions = tuple(label.description for label in inputs.described)
     data = TrainingData(
@@ -148,6 +149,7 @@ def read_training_data(
         parts=_part_record(inputs, part_lineage, frame, record) if part_lineage else None,
         left_out=tuple(joiner.left_out.items()),
         answers=joiner.answers if is_for_asking else (),
+        structure=inputs.structure,
     )
     if not may_be_empty:
         _require_enough(data)

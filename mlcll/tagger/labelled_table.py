@@ -35,6 +35,11 @@ def labelled_rows(model: Model, data: TrainingData) -> Iterator[list[str]]:
         frame = whole_frame[np.arange(block.start, block.stop)]
         said = net_yeses[firsts[block]].toarray()
         features = model.recipe.transform(frame)
-        predicted = SetChoice().apply(model, model.scorer.scores(features), model.knows(frame, features)) & (said == 0)
-        for name, *sets in zip(data.ids[block], predicted | (said > 0), said > 0, said < 0, predicted, strict=True):
+        scores = model.scorer.scores(features)
+        predicted = SetChoice().apply(model, scores, model.knows(frame, features)) & (said == 0)
+        labels = predicted | (said > 0)
+        if structure := model.structure:  # an answer also overrules the predictions that it settles
+            predicted &= ~structure.settled(said > 0, said < 0)
+            labels = structure.consistent_sets(predicted | (said > 0), scores)
+        for name, *sets in zip(data.ids[block], labels, said > 0, said < 0, predicted, strict=True):
             yield [name, *(join(compress(model.labels, flags)) for flags in sets)]

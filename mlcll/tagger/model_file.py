@@ -16,6 +16,7 @@ from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
 from mlcll.core.files import atomic_file, model_file_in, require_own_kind
 from mlcll.core.storable import Storable, UnknownTagError, flatten, restore
+from mlcll.core.structure import Structure
 from mlcll.core.tables import Matrix
 from mlcll.features.frame import Frame
 from mlcll.features.recipe import Recipe
@@ -46,6 +47,7 @@ class Model(Storable, tag="tagger"):
     earlier_names: tuple[tuple[str, str, int], ...]  # as `Lineage.earlier_names` gives them
     thresholds: np.ndarray | None = None  # (K,), on the confidences; they replace the scorer's own rule for sets
     promised_precision: str = ""  # the value of --min-precision that the thresholds were picked for, if any
+    structure: Structure | None = None
 
     @property
     def takes_text(self) -> bool:

@@ -26,6 +26,7 @@ class FitOptions:
     feedback: Sequence[Any] = ()
     guesses: Sequence[Any] = ()
     label_file: Any = None
+    exclusive: bool = False
     skip_unknown: bool = False
     offered: str | None = None
     not_offered: str | None = None

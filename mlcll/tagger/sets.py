@@ -10,6 +10,12 @@ from mlcll.tagger.model_file import Model
 SET_RULES = ("model", "f1", "hamming")
 
 
+def _ranks(model: Model, scores: np.ndarray) -> np.ndarray:
+    """Return each label's place in its row, from 0. A parent comes before its children, whatever its own score."""
+    order = model.structure.ranked(scores) if model.structure else np.argsort(-scores, kind="stable")
+    return order.argsort()
+
+
 @dataclass(frozen=True)
 class SetChoice:
     """With no field set, the model's own rule. `top_k` alone gives k labels; beside another field, at most k."""
@@ -43,7 +49,8 @@ class SetChoice:
         """Return the (n, K) predicted sets. A row that holds nothing which the model knows gets no label."""
         is_top_alone = self.top_k is not None and self.threshold is None and self.sets is None
         chosen = np.ones(scores.shape, dtype=bool) if is_top_alone else self._by_rule(model, scores)
+        if model.structure:
+            chosen = model.structure.consistent_sets(chosen, scores)
         if self.top_k is not None:
-            ranks = np.argsort(np.where(chosen, -scores, np.inf), kind="stable").argsort()
-            chosen = chosen & (ranks < self.top_k)
+            chosen = chosen & (_ranks(model, np.where(chosen, scores, -np.inf)) < self.top_k)
         return chosen if is_known is None else chosen & is_known[:, None]

@@ -102,9 +102,10 @@ class Tagger:
             check: Whether to test the model against the floor, which costs up to five more fits.
             tune: Whether to fine-tune the text encoder. The tuned one is kept only if held-out evidence shows a gain.
             **columns: The other flags of `mlcll fit`, with `_` for `-`: `not_labels`, `has_labels`, `true_labels`,
-                `answers`, `feedback`, `guesses`, `label_file`, `skip_unknown`, `offered`, `not_offered`, `trust_marks`,
-                `id`, `labels`, `label_separator`, `ignore`, `number`, `category`, `text`, `encoder`, `encoder_prompt`,
-                `encoder_runtime`, `encoder_precision`, `image`, `image_encoder`, `decimal` and `encoding`.
+                `answers`, `feedback`, `guesses`, `label_file`, `exclusive`, `skip_unknown`, `offered`, `not_offered`,
+                `trust_marks`, `id`, `labels`, `label_separator`, `ignore`, `number`, `category`, `text`, `encoder`,
+                `encoder_prompt`, `encoder_runtime`, `encoder_precision`, `image`, `image_encoder`, `decimal` and
+                `encoding`.
         """
         require_integer("--seed", seed, 0)
         given = {} if cardinality is None else {"cardinality": cardinality}
@@ -327,7 +328,7 @@ def fit_tagger(
         fit = fit_and_check(
             method, data.table, data.labels, seed, check=check, trust_marks=options.trust_marks, described=described
         )
-    reviewed = review(data.judgements, fit.scorer, fit.left_out)
+    reviewed = review(data.judgements, fit.scorer, fit.left_out, data.structure)
     tuning = fine_tune(method, fit, seed) if tune else without_tuning(method, fit)
     model = Model(
         method=title,
@@ -339,6 +340,7 @@ def fit_tagger(
         floor=fit.floor,
         seen=Seen.of(data.frame, data.table.evidence),
         earlier_names=tuple(data.lineage.earlier_names()),
+        structure=data.structure,
     )
     tagger = Tagger(model, fit.check, "\n".join([*account(data, fit, reviewed, cardinality), *tuning.lines]))
     tagger.tuning = tuning.verdict

@@ -8,6 +8,7 @@ import numpy as np
 
 from mlcll.core.errors import listed
 from mlcll.core.evidence import EvidenceTable
+from mlcll.core.structure import NONE, Structure
 from mlcll.evidence.judgements import Judgements, Reply
 from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.parts import PartRecord
@@ -37,6 +38,7 @@ class TrainingData:
     left_out: tuple[tuple[str, int], ...] = ()  # how many judgements could not be joined, by what they were about
     answers: Sequence[Located] = ()  # of all the files, if they are to be corrected
     leaks: tuple[str, ...] = ()  # columns that were left out, as they give the labels away
+    structure: Structure | None = None  # among today's labels
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -44,7 +46,9 @@ class TrainingData:
 
     @property
     def table(self) -> EvidenceTable:
-        return EvidenceTable(self.frame, self.judgements.evidence, self.described, copy_groups=self.copy_groups)
+        return EvidenceTable(
+            self.frame, self.judgements.evidence, self.described, copy_groups=self.copy_groups, structure=self.structure
+        )
 
     @property
     def learned_record(self) -> Judgements:
@@ -57,7 +61,10 @@ class TrainingData:
 
     def table_of(self, record: Judgements) -> EvidenceTable:
         """Return the table with another record as its evidence. It must be about the labels of `learned_record`."""
-        return EvidenceTable(self.frame, record.evidence, self._learned_descriptions, copy_groups=self.copy_groups)
+        structure = self.structure.of_parts(self.parts.wholes) if self.structure and self.parts else self.structure
+        return EvidenceTable(
+            self.frame, record.evidence, self._learned_descriptions, copy_groups=self.copy_groups, structure=structure
+        )
 
     def with_replies(self, replies: Sequence[Reply]) -> "TrainingData":
         """Return a copy with these replies in place of those that were read."""
@@ -128,3 +135,10 @@ class TrainingData:
             yield column, f"{n_limited} rows were not offered every label"
         described = f", {sum(map(bool, self.descriptions))} described" if any(self.descriptions) else ""
         yield "(labels)", f"{len(self.labels)} labels{described}: {listed(self.labels)}"
+        if structure := self.structure:
+            sizes = structure.members.sum(0)
+            groups = [f"{name} ({size})" for name, size in zip(structure.group_names, sizes, strict=True)]
+            if groups:
+                yield "(one of)", f"a row has at most one label of each group: {listed(groups, 5)}"
+            if n_children := np.count_nonzero(structure.parents != NONE):
+                yield "(parents)", f"{n_children} labels imply one of {structure.is_parent.sum()} parents"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from mlcll.metrics import formulas
 from mlcll.validation import answer_metrics
 from mlcll.validation.advice import short_of_yeses
 from mlcll.validation.answer_metrics import UNDEFINED, Measured
+from mlcll.validation.confusions import GroupResult
 from mlcll.validation.thresholds import JudgedCells, PrecisionCurve, Thresholds
 
 JSON_FORMAT = "mlcll-evaluation"
@@ -87,6 +88,7 @@ class Evaluation:
         floor: The same for the floor, the baseline that uses no features.
         per_label: By label, its counts and metrics.
         thresholds: Those picked for an aim, or None: `values` (K,) and cross-validated `precision`, `recall` and `f1`.
+        groups: By group of labels that exclude each other, its `accuracy` and its commonest `confusions`.
     """
 
     method: str
@@ -97,6 +99,7 @@ class Evaluation:
     per_label: dict[str, dict[str, Any]]
     curve: PrecisionCurve
     thresholds: Thresholds | None = None
+    groups: dict[str, GroupResult] = field(default_factory=dict)
 
     def label_means(self) -> dict[str, float]:
         """Return each metric's mean over the labels for which it is defined. It is empty except on answers."""
@@ -126,7 +129,8 @@ class Evaluation:
     def notes(self) -> list[str]:
         yeses = np.array([counts.get("yes", counts.get("rows")) for counts in self.per_label.values()])
         advice = short_of_yeses(yeses, list(self.per_label)) if self.label_means() else []
-        return advice + ([str(self.thresholds)] if self.thresholds else [])
+        groups = [result.describe(name) for name, result in self.groups.items()]
+        return groups + advice + ([str(self.thresholds)] if self.thresholds else [])
 
     def __str__(self) -> str:
         names = next(iter(self.per_label.values()))
@@ -142,6 +146,8 @@ class Evaluation:
         overall = self.overall | {f"label_{name}": value for name, value in self.label_means().items()}
         content = {"format": JSON_FORMAT, "version": JSON_VERSION, "method": self.method, "rows": self.n_rows}
         content |= {"overall": overall, "floor": self.floor, "per_label": self.per_label}
+        if self.groups:
+            content["groups"] = {name: result.to_dict() for name, result in self.groups.items()}
         if picked := self.thresholds:
             outcome = {name: getattr(picked, name) for name in ("aim", "precision", "recall", "f1")}
             content["thresholds"] = {"values": dict(zip(self.per_label, picked.values.tolist(), strict=True))} | outcome

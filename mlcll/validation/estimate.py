@@ -8,6 +8,7 @@ import numpy as np
 
 from mlcll.core.errors import listed
 from mlcll.core.seeds import generator
+from mlcll.core.structure import Structure
 from mlcll.validation.recalibration import Counts, Judged, true_counts
 
 FEWEST_SPOT_CHECKS = 15
@@ -148,7 +149,9 @@ def _label_estimates(counts: Counts, answers: np.ndarray) -> list[LabelEstimate]
     return list(map(LabelEstimate, precisions, recalls, answers.tolist(), needs.tolist()))
 
 
-def estimate(logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: Sequence[str]) -> Estimate | None:
+def estimate(
+    logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: Sequence[str], structure: Structure | None = None
+) -> Estimate | None:
     """Estimate the quality from the (n, K) left-out logits and predicted sets of a random sample of rows.
 
     Return None while there are too few spot checks.
@@ -157,7 +160,7 @@ def estimate(logits: np.ndarray, predicted: np.ndarray, judged: Judged, labels: 
     if spot_checks < FEWEST_SPOT_CHECKS:
         return None
     rng = generator(0, "estimate")
-    counts = true_counts(logits, predicted, judged, rng)
+    counts = true_counts(logits, predicted, judged, structure, rng)
     hits = counts.overall[:, 1]
     true = counts.overall.sum(1) + 1e-9
     shares = np.array([hits / max(counts.predictions.sum(), 1), hits / true])

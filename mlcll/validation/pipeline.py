@@ -67,6 +67,8 @@ def fit_and_check(
     known = table.evidence.judged_labels
     if method.reads_descriptions and table.descriptions is not None:
         known = known | described
+    if table.structure:
+        known = table.structure.with_ancestors(known)
     # A label that is never marked would pass for true of every row, and draw probability away from the others.
     is_fitted = known if known.sum() >= MIN_LABELS else np.ones_like(known)
     training = table if is_fitted.all() else table.take_labels(np.flatnonzero(is_fitted))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, expit, logit, softmax
 
+from mlcll.core.structure import Structure
+
 DRAWS = 1500
 _LOGITS = np.linspace(-12, 7, 58)  # cells are counted in bins around these
 # The correction's prior, in logits. A tilt of 1 moves the average missed label by one logit, and the predicted ones
@@ -160,7 +162,22 @@ def _draw_label_shifts(hypothesis: _Hypothesis, judged: Judged, n_labels: int, r
     return rng.normal(total(hypothesis.slopes) / precisions, precisions**-0.5, (DRAWS, n_labels, 2))
 
 
-def true_counts(logits: np.ndarray, predicted: np.ndarray, judged: Judged, rng: np.random.Generator) -> Counts:
+def _within_groups(true: np.ndarray, logits: np.ndarray, structure: Structure, rng: np.random.Generator) -> np.ndarray:
+    """Scale down the missed cells of the draws in which a group has more true labels than its rows have room for.
+
+    The room lies between the number of rows, and the number that the model expects to have a label of the group.
+    """
+    members = structure.members
+    expected = expit(logits).sum(0) @ members
+    room = rng.uniform(expected.clip(max=len(logits)), len(logits), (DRAWS, len(expected)))
+    missed, hits = (true[..., side] @ members for side in (0, 1))
+    excesses = 1 - ((room - hits) / (missed + 1e-9)).clip(0, 1)
+    return np.stack([true[..., 0] * (1 - excesses @ members.T), true[..., 1]], axis=2)
+
+
+def true_counts(
+    logits: np.ndarray, predicted: np.ndarray, judged: Judged, structure: Structure | None, rng: np.random.Generator
+) -> Counts:
     """Draw how many cells of a random sample of rows are true, from their (n, K) left-out logits and predicted sets."""
     n_rows, n_labels = logits.shape
     cells = _binned_cells(logits, predicted)
@@ -173,9 +190,11 @@ def true_counts(logits: np.ndarray, predicted: np.ndarray, judged: Judged, rng: 
 
     probabilities = _draw_probabilities(hypotheses, posterior, n_labels, rng)
     true = np.stack([probabilities[:, side] @ cells[:, side].T for side in (0, 1)], axis=2)
-    # Resample the draws by the prior on the cardinality.
-    weights = np.interp(true.sum((1, 2)) / n_rows, *_FEW_LABELS)
-    true = true[rng.choice(DRAWS, DRAWS, p=weights / weights.sum())]
+    if structure and structure.group_names:
+        true = _within_groups(true, logits, structure, rng)
+    else:  # resample the draws by the prior on the cardinality
+        weights = np.interp(true.sum((1, 2)) / n_rows, *_FEW_LABELS)
+        true = true[rng.choice(DRAWS, DRAWS, p=weights / weights.sum())]
 
     likeliest = hypotheses[int(posterior[:-1].argmax())]
     totals = cells.sum(2)

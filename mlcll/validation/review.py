@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlcll.core.structure import Structure
 from mlcll.evidence.judgements import Judgements
 from mlcll.methods.auto.people import Reliability, judge_people
 from mlcll.methods.base import LeftOut, Scorer
@@ -113,7 +114,7 @@ def _doubtful(
     ]
 
 
-def review(record: Judgements, scorer: Scorer, left_out: LeftOut | None) -> Review:
+def review(record: Judgements, scorer: Scorer, left_out: LeftOut | None, structure: Structure | None) -> Review:
     """Judge the sources, the answers and the model by `left_out`, which is about the record's rows and labels."""
     answers = record.fair_answers
     if left_out is not None:
@@ -134,9 +135,11 @@ def review(record: Judgements, scorer: Scorer, left_out: LeftOut | None) -> Revi
         reliability = judge_people(people, questions, is_yes, logits[cells].astype(float))
 
     predicted = scorer.sets(logits)
+    if structure:
+        predicted = structure.consistent_sets(predicted, logits)
     errors = np.where(reliability.weights < 1, reliability.error.clip(max=0.5), 0)[people]
     judged = Judged(
         logits[cells].astype(float), predicted[cells], answers["label"], is_yes, answers["one_in"] > 0, errors
     )
-    quality = estimate(logits[left_out.is_sampled], predicted[left_out.is_sampled], judged, record.labels)
+    quality = estimate(logits[left_out.is_sampled], predicted[left_out.is_sampled], judged, record.labels, structure)
     return Review([*_people(record, answers, reliability), *_machines(record)], doubtful, quality)

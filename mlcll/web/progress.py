@@ -12,6 +12,7 @@ from mlcll.asking.choice import Item
 from mlcll.asking.learner import Snapshot
 from mlcll.asking.session import Session
 from mlcll.core.templates import Chart
+from mlcll.evidence.implied import suggestion_of_exclusive
 from mlcll.evidence.judgements import Reply
 from mlcll.validation.estimate import FEWEST_SPOT_CHECKS, Estimate
 from mlcll.validation.review import Review
@@ -138,6 +139,7 @@ def progress(session: Session, wanted: AnswerFilter) -> dict[str, Any]:
         "spot_checks": sum(1 for reply in replies if reply.one_in and reply.word != "skip"),
         "fewest_spot_checks": FEWEST_SPOT_CHECKS,
         "estimate": estimate,
+        "suggestion": suggestion_of_exclusive(session.data.judgements.with_replies(replies), session.data.structure),
         "charts": _charts(session, estimate) if estimate else {},
         "labels": _labels(session, replies, estimate),
         "sources": sources[:_MOST_SOURCES] if shows_sources else [],

@@ -93,7 +93,10 @@ class Site:
     def _edition(self) -> str:
         """A hash of the labels, by which an open page notices that they have changed."""
         data = self._session.data
-        return hashlib.sha256(repr((data.labels, data.descriptions, data.lineage.revision)).encode()).hexdigest()[:12]
+        groups = data.structure.groups.tolist() if data.structure else []
+        return hashlib.sha256(
+            repr((data.labels, data.descriptions, data.lineage.revision, *groups)).encode()
+        ).hexdigest()[:12]
 
     def _served(self, handler: Callable[[Session, Request], Response]) -> Callable[[Request], Response]:
         return lambda request: handler(self._session, request)
@@ -122,7 +125,7 @@ class Site:
         return HTMLResponse(templates(__package__).get_template(name).render(self._page_values | values))
 
     def _ask(self, request: Request) -> Response:
-        labels = list(zip(self._session.data.labels, self._session.data.descriptions, strict=True))
+        labels = [self._session.rows.question(Item(0, label)) for label in range(len(self._session.data.labels))]
         return self._render(
             "ask.html", request, labels=labels, has_screens=self._session.per_row > 1 and len(labels) > 1
         )

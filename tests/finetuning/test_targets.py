@@ -18,7 +18,7 @@ TABLE = clusters(400, 5, 8)
 
 
 def log_ratios_of(evidence):
-    scorer, reading = Auto().learn_and_read(EvidenceTable(TABLE.features, evidence), 0)
+    scorer, reading, _ = Auto().learn_and_read(EvidenceTable(TABLE.features, evidence), 0)
     return reading.log_ratios(np.arange(400), scorer.left_out)
 
 

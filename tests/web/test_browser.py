@@ -154,3 +154,42 @@ def test_screens_by_keyboard_alone_with_another_label_an_undo_and_a_search(page,
     assert logged(world)[3:] == [("r0-77", label, label == "praise") for label in labels]
     assert (found, {line.one_in for line in read_answers([world.log], "id")[0].answers[3:]}) == ("r0-77", {0})
     assert page.evaluate("[window.ran, document.images.length]") == [None, 0]
+
+
+@pytest.mark.slow
+def test_one_key_answers_a_choice_of_one(page, serve, world):
+    page.goto(serve(*world.flags, "--exclusive", "--per-row", 3).address)
+    row, labels = screen(page)
+    expect(page.get_by_role("heading", name="Pick the label that applies")).to_be_visible()
+    page.keyboard.press("2")
+    second, more = screen(page)
+    first = [(row, label, label == labels[1]) for label in labels]
+    assert logged(world) == first and second != row
+    page.keyboard.press("0")
+    third, _ = screen(page)
+    assert logged(world) == [*first, *((second, label, False) for label in more)]
+
+    page.get_by_role("radio").first.focus()
+    page.keyboard.press("ArrowDown")  # which only moves the choice
+    assert screen(page)[0] == third and len(logged(world)) == 6
+    page.keyboard.press("ArrowLeft")
+    assert screen(page) == (second, more) and logged(world) == first
+    page.get_by_role("radio").first.click()
+    assert screen(page)[0] == third and logged(world)[3:] == [(second, label, label == more[0]) for label in more]
+
+
+@pytest.mark.slow
+def test_a_group_beside_free_labels_takes_one_of_its_own_and_waits_for_enter(page, serve, world):
+    world.labels.assign(one_of=[SCRIPT] * 3 + [""] * 2, parent=["", "login", "", "", ""]).to_csv(
+        world.flags[4], index=False
+    )
+    page.goto(serve(*world.flags).address)
+    row, _ = screen(page)
+    expect(page.locator("#ticks .group")).to_have_text(f"One of {SCRIPT}")
+    for key in "234":  # the last replaces the one before, and brings its parent
+        page.keyboard.press(key)
+    assert logged(world) == []
+    page.keyboard.press("Enter")
+    screen(page)
+    assert sorted(logged(world)) == [(row, label, label in ("crash", "login", "praise")) for label in world.truth]
+    assert page.evaluate("window.ran") is None

@@ -139,6 +139,23 @@ WIDEST_GUESSED_FREQUENCY = 2.5  # in logits from the mean label's
 RELIANCE_BY_GUESSED_SHARE = Ramp(0.5, 0.75)  # of the logits' spread: from a hint to most of the model
 EXPLAINED_BESIDE_GUESSES = 0.2  # good guesses leave little to learn
 
+# Labels that exclude or imply each other
+
+JOINT_COEFFICIENTS = {
+    "a rival's own logit": Normal(0.5, 0.25),
+    "its similarity to the rows that have it": Normal(0.8, 0.3),
+    "its rarity": Normal(0.3, 0.1),
+    "a parent's own logit": Normal(1.0, 0.3),
+}
+JOINT_ROUNDS = 2  # of self-training
+JOINT_RIDGE = 6.0  # against a kernel whose mean diagonal is 1
+WEIGHT_OF_A_SETTLED_ROW = 15  # beside a row whose label is only probable
+PRIOR_ROWS_A_LABEL = 2
+USUAL_SHARE_OF_NONE = 0.05
+GROUP_SHIFT_SCALE = 1.5
+RIVAL_SHIFT_SCALE = 0.5
+PARENT_SHIFT = Normal(-2.0, 1.5, 1.0)  # a row seldom has a parent without any of its children
+
 # Calibration
 
 LOG_SLOPE_SCALE = 0.2  # of the normal priors on the leave-one-out logits' slope and shift

@@ -40,6 +40,11 @@ def cache_blocks(values: np.ndarray) -> list[slice]:
     return row_blocks(len(values), values.shape[1], _CACHE_CELLS)
 
 
+def certainty(log_ratios: np.ndarray) -> np.ndarray:
+    """Return how far evidence with this log-likelihood ratio settles a cell: 0 for none, and near 1 for an answer."""
+    return np.tanh(log_ratios / 2) ** 2
+
+
 def _absence(logits: np.ndarray) -> np.ndarray:
     """Return 1 - p, several times faster than expit."""
     values = logits.clip(-_SUREST_LOGIT, _SUREST_LOGIT)

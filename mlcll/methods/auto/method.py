@@ -1,19 +1,20 @@
 """`auto` as a method."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlcll.core.errors import MlcllError, require_choice, require_number, require_positive
 from mlcll.core.evidence import KINDS, Evidence, EvidenceTable
+from mlcll.core.structure import NONE, Structure
 from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.auto.kinds import as_audit, kinds_of
 from mlcll.methods.auto.other_languages import for_other_languages
 from mlcll.methods.auto.prepared import PreparedAuto
 from mlcll.methods.auto.reading import Reading
 from mlcll.methods.auto.scorer import AutoScorer
-from mlcll.methods.auto.sets import SET_RULES
+from mlcll.methods.auto.sets import SET_RULES, Grounds
 from mlcll.methods.base import Method, Scorer
 from mlcll.training.watcher import Watcher
 
@@ -28,12 +29,14 @@ class Auto(Method):
         complete: Whether every irrelevant label of a marked row is marked.
         sets: What the predicted sets aim at: "micro_f1", "hamming", or "f1" for each row's own F1. If None it is
             "micro_f1", but an experiment measures its Hamming loss on the sets of "hamming".
+        exclusive: Whether a row has one label at most.
     """
 
     cardinality: float | None = None
     threshold: float | None = None
     complete: bool = False
     sets: str | None = None
+    exclusive: bool = False
     selection = "complementary"
     reads_descriptions = True
 
@@ -70,16 +73,18 @@ class Auto(Method):
         """Fit on all rows, with or without evidence."""
         return self.learn_and_read(table, seed)[0]
 
-    def learn_and_read(self, table: EvidenceTable, seed: int) -> tuple[AutoScorer, Reading]:
-        """Fit as `learn` does, and also return how the evidence was read."""
+    def learn_and_read(self, table: EvidenceTable, seed: int) -> tuple[AutoScorer, Reading, Grounds]:
+        """Fit as `learn` does, and also return how the evidence was read and what the probabilities rest on."""
         n_labels = table.evidence.shape[1]
         most = max(n_labels - 1, 0.9)
         if self.cardinality is not None and self.cardinality > most:
             raise MlcllError(f"cardinality must be at most {most} with {n_labels} labels, got {self.cardinality}")
+        if self.exclusive and not table.structure:
+            table = replace(table, structure=Structure.of([NONE] * n_labels, ["labels"] * n_labels))
         evidence = as_audit(table.evidence) if self.complete else table.evidence
         prepared = PreparedAuto(table, seed, _rows_with_evidence(evidence))
         scorer = prepared.fit(evidence, self.cardinality, self.threshold, self.sets)
-        return for_other_languages(scorer, table), prepared.reading
+        return for_other_languages(scorer, table), prepared.reading, prepared.grounds
 
 
 def _rows_with_evidence(evidence: Evidence) -> np.ndarray:

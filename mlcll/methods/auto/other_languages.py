@@ -22,6 +22,7 @@ def for_other_languages(scorer: AutoScorer, table: EvidenceTable) -> AutoScorer:
         return scorer
     kinds = np.repeat([kind for kind, _, _ in table.blocks], [stop - start for _, start, stop in table.blocks])
     sample = table.features[:: -(-table.features.shape[0] // _SAMPLE_ROWS)]
-    wordless = scorer.scores(as_matrix(sample * ~np.isin(kinds, ("words", "ngrams"))))
-    shift = shift_to(wordless, float(expit(scorer.scores(sample)).sum(1).mean()))
+    separate = dataclasses.replace(scorer, joint=None)  # the shift comes before the structure
+    wordless = separate.scores(as_matrix(sample * ~np.isin(kinds, ("words", "ngrams"))))
+    shift = shift_to(wordless, float(expit(separate.scores(sample)).sum(1).mean()))
     return dataclasses.replace(scorer, word_columns=kinds == "words", wordless_shift=shift)

@@ -20,6 +20,7 @@ from mlcll.methods.auto.calibration import shift_to
 from mlcll.methods.auto.design import Design
 from mlcll.methods.auto.edits import Attention, attention_to
 from mlcll.methods.auto.findings import Finding
+from mlcll.methods.auto.joint import Joint, JointFit
 from mlcll.methods.auto.kinds import KindOfEvidence, kinds_of
 from mlcll.methods.auto.likelihood import Answers, Choices, EditedCells
 from mlcll.methods.auto.people import weighed, weights_of_people
@@ -57,11 +58,13 @@ class PreparedAuto:
     Attributes:
         design: Holds the rows in `rows`, and then a sample of the others. A row's position in it is its *place*.
         reading: How the last `fit` read its evidence.
+        grounds: What that fit's probabilities rest on.
     """
 
     def __init__(self, table: EvidenceTable, seed: int, rows: np.ndarray | None = None) -> None:
         self._rng = generator(seed, "auto")
         n_rows, self._n_labels = table.evidence.shape
+        self._structure = table.structure
         self._priors = tuple[Prior, ...]()
         self._trainer: SelfTrainer | None = None
         self._similarities: dict[str, FittedSimilarity] = {}
@@ -164,20 +167,26 @@ class PreparedAuto:
         belief = self._believe(kinds, watched, cardinality)
         self._priors = tuple(belief.priors)
 
+        self.reading = self._reading(belief, kinds)
         logits = belief.logits(self._sample)
         shift = _shift(logits, cardinality)
-        probabilities = expit(logits + shift)
+        logits = logits + shift
+        has_left_out = _has_answers(kinds) or bool(self._surrogates)
+        left_out = self._left_out(belief, kinds, watched, cardinality) if has_left_out else None
+        joint = None
+        if self._structure:
+            joint, joint_logits = self._fit_joint(belief, kinds, watched, cardinality)
+            logits = joint_logits[watched.searchsorted(self._sample)]
+            left_out = left_out and left_out._replace(logits=joint_logits[np.argsort(self._rows[watched])])
+        probabilities = expit(logits)
         has_only_marks = len(kinds) == 1 and isinstance(kinds[0].evidence, Choices) and kinds[0].evidence.are_marks
-        grounds = Grounds(
+        self.grounds = grounds = Grounds(
             cardinality=cardinality or float(probabilities.sum(1).mean()),
             is_level_from_marks=has_only_marks and not cardinality,
             mark_noise=belief.noise,
             has_descriptions=bool(self._similarities) and not has_only_marks,
             has_answers_on_texts=self._trainer is not None and bool(evidence.kinds & {"answers", "feedback"}),
         )
-        as_read = [kind._replace(evidence=read) for kind, read in zip(kinds, belief.evidence_as_read, strict=True)]
-        self.reading = Reading(as_read, self._priors, grounds)
-        has_left_out = _has_answers(kinds) or bool(self._surrogates)
         return AutoScorer(
             self._scaler,
             self.design.basis,
@@ -189,8 +198,24 @@ class PreparedAuto:
             keywords=tuple(belief.keywords),
             similarities=tuple(belief.similarity_terms),
             remarks=(*about_evidence, *self._findings(evidence, kinds, attentions, belief)),
-            left_out=self._left_out(belief, kinds, watched, cardinality) if has_left_out else None,
+            joint=joint,
+            left_out=left_out,
         )
+
+    def _reading(self, belief: Belief, kinds: Sequence[KindOfEvidence]) -> Reading:
+        as_read = [kind._replace(evidence=read) for kind, read in zip(kinds, belief.evidence_as_read, strict=True)]
+        return Reading(as_read, belief.priors, self._n_labels)
+
+    def _fit_joint(
+        self, belief: Belief, kinds: Sequence[KindOfEvidence], watched: np.ndarray, cardinality: float | None
+    ) -> tuple[Joint, np.ndarray]:
+        """Return the stage for the labels' structure, and its leave-one-out logits for the watched places."""
+        assert self._structure
+        separate = self._left_out(belief, kinds, watched, cardinality)
+        log_ratios = self._reading(belief, kinds).log_ratios(self._rows[watched], separate)
+        logits = belief.logits(watched) + _shift(belief.logits(self._sample), cardinality)
+        with threads_for(len(watched)):
+            return JointFit(self._structure, self.design.smooth[watched], logits, log_ratios).fit()
 
     def _watched(self, kinds: Sequence[KindOfEvidence]) -> np.ndarray:
         """Return the places whose logits a fit must keep: the sample, and those that a later step reads."""
@@ -219,25 +244,30 @@ class PreparedAuto:
         logits = belief.strictly_left_out(places)
         logits += _shift(logits, cardinality)
         # Leaving out one row at a time does not keep its answers from coming back, through pseudo-labels or copies.
-        can_leak = belief.has_self_trained
+        can_leak = belief.has_self_trained or bool(self._structure)
         if _has_answers(kinds):
             copies = self._near_copies[self._places[kinds[-1].rows]]
             can_leak = can_leak or len(np.unique(copies)) < _DISTINCT_ENOUGH * len(copies)
-        cross_fit = partial(self._cross_fit, kinds, places, cardinality) if can_leak else None
+        cross_fit = partial(self._cross_fit, kinds, places, cardinality) if can_leak and _has_answers(kinds) else None
         return LeftOut(self._rows[places], logits, np.isin(places, self._sample), cross_fit)
 
     def _cross_fit(self, kinds: Sequence[KindOfEvidence], places: np.ndarray, cardinality: float | None) -> np.ndarray:
         """Return the logits of these places, each from a fit without the answers of its fold."""
         *earlier, (rows, answers) = kinds
         logits = np.empty((len(places), self._n_labels), np.float32)
+        watched = np.sort(places)
         folds = self._near_copies % np.uint64(_FOLDS)
         for fold in range(_FOLDS):
             kept = np.flatnonzero(folds[self._places[rows]] != fold)
             is_held_out = folds[places] == fold
             kept_answers = [KindOfEvidence(rows[kept], answers.take(kept))] if len(kept) else []
-            belief = self._believe([*earlier, *kept_answers], np.sort(places), cardinality)
-            logits[is_held_out] = belief.logits(places[is_held_out])
-        return logits + np.float32(_shift(logits, cardinality))
+            belief = self._believe([*earlier, *kept_answers], watched, cardinality)
+            if self._structure:
+                joint_logits = self._fit_joint(belief, [*earlier, *kept_answers], watched, cardinality)[1]
+                logits[is_held_out] = joint_logits[watched.searchsorted(places[is_held_out])]
+            else:
+                logits[is_held_out] = belief.logits(places[is_held_out])
+        return logits if self._structure else logits + np.float32(_shift(logits, cardinality))
 
     def _findings(
         self, evidence: Evidence, kinds: Sequence[KindOfEvidence], attentions: Sequence[Attention], belief: Belief
@@ -271,7 +301,8 @@ class PreparedAuto:
     def logits(self, scorer: AutoScorer) -> np.ndarray:
         """Return the logits that a scorer from `fit` gives the design's rows, without transforming them again."""
         smooth_part = self.design.smooth @ scorer.smooth_weights
-        return smooth_part + scorer.other_logits(self.design.scaled)
+        logits = smooth_part + scorer.other_logits(self.design.scaled)
+        return scorer.joint.logits(logits, self.design.smooth) if scorer.joint else logits
 
 
 def _guessed_rows(guesses: Guesses, seed: int) -> np.ndarray:

@@ -9,7 +9,6 @@ from mlcll.methods.auto.kinds import KindOfEvidence
 from mlcll.methods.auto.likelihood import Answers, Likelihood
 from mlcll.methods.auto.people import judge_people
 from mlcll.methods.auto.prior import Prior
-from mlcll.methods.auto.sets import Grounds
 from mlcll.methods.base import LeftOut
 
 _SURE = np.float32(30)  # as a logit
@@ -35,14 +34,14 @@ class Reading(NamedTuple):
 
     kinds: Sequence[KindOfEvidence]
     priors: Sequence[Prior]
-    grounds: Grounds
+    n_labels: int
 
     def log_ratios(self, rows: np.ndarray, left_out: LeftOut | None) -> np.ndarray:
         """Return (rows, K): the log of how much likelier a cell's evidence is if its label applies than if not.
 
-        `rows` are in rising order, and there must be some evidence. `left_out` is the fit's, and shows wrong answers.
+        `rows` are distinct. `left_out` is the fit's, and shows wrong answers.
         """
-        n_labels = self.kinds[0].evidence.shape[1]
+        n_labels = self.n_labels
         log_ratios = np.zeros((len(rows), n_labels), np.float32)
         for kind, prior in zip(self.kinds, self.priors, strict=True):
             _, places, in_kind = np.intersect1d(rows, kind.rows, assume_unique=True, return_indices=True)

@@ -10,6 +10,7 @@ from mlcll.core.tables import Matrix, row_blocks, take_rows
 from mlcll.core.threads import threads_for
 from mlcll.methods.auto.basis import Basis, Mixture
 from mlcll.methods.auto.findings import Finding
+from mlcll.methods.auto.joint import Joint
 from mlcll.methods.auto.keywords import Keywords
 from mlcll.methods.auto.scaling import Scaler
 from mlcll.methods.auto.sets import ProbabilityScorer
@@ -39,6 +40,7 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     remarks: tuple[Finding, ...] = ()
     word_columns: np.ndarray | None = None  # (D,): the features that count words, if there is an embedding too
     wordless_shift: float = 0.0  # for a row that has none of them
+    joint: Joint | None = None  # if labels exclude or imply each other
     left_out: LeftOut | None = field(default=None, compare=False)  # after a fit on answers or guesses
 
     def scores(self, features: Matrix) -> np.ndarray:
@@ -54,13 +56,30 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
     def _mixture(self) -> Mixture:
         return self.basis.mixture(self.smooth_weights)
 
+    @cached_property
+    def _smooth_columns(self) -> Mixture:
+        return self.basis.mixture()
+
     def _logits(self, features: Matrix) -> np.ndarray:
         scaled = self.scaler.transform(features)
         parts = SplitMatrix.of(scaled, self.scaler.n_measurements, is_reused=False)
         logits = self.basis.transform(parts, self._mixture) + self.other_logits(parts)
         if self.word_columns is not None:
             logits[features @ self.word_columns == 0] += self.wordless_shift
-        return logits
+        return self.joint.logits(logits, self.basis.transform(parts, self._smooth_columns)) if self.joint else logits
+
+    def sets(self, scores: np.ndarray) -> np.ndarray:
+        """Return the (n, K) predicted sets, which follow any structure."""
+        return self._consistent(super().sets(scores), scores)
+
+    def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
+        """Return the (n, K) sets that aim at "hamming" or "f1", and follow any structure."""
+        return self._consistent(super().sets_for(aim, scores), scores)
+
+    def _consistent(self, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        # The scores of merged labels are not those of this model's labels. Their tagger has their structure.
+        is_of_these_labels = scores.shape[1] == len(self.intercept)
+        return self.joint.structure.consistent_sets(chosen, scores) if self.joint and is_of_these_labels else chosen
 
     def other_logits(self, scaled: SplitMatrix) -> np.ndarray:
         """Return the logits without the smooth basis' part."""

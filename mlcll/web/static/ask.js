@@ -190,6 +190,7 @@ byId("recall").addEventListener("click", async () => {
   await show(null, null);
 });
 
+view.onPick(() => act("save"));
 for (const button of buttons) {
   button.addEventListener("click", (event) => {
     // After a click, Space must scroll the row and not press the button again.

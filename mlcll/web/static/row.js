@@ -3,8 +3,8 @@
 const LONG_TEXT = 400;
 
 export const byId = (id) => document.getElementById(id);
-// Each label's description and number, by its name.
-export const labels = new Map([...byId("labels").options].map((option, number) => [option.value, { description: option.text, number }]));
+// Each label's description, number, group and parent, by its name.
+export const labels = new Map([...byId("labels").options].map((option, number) => [option.value, { description: option.text, number, ...option.dataset }]));
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

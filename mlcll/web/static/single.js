@@ -24,3 +24,5 @@ export const answers = (answer) => [{ label: shown[0].label, answer }];
 export const ticked = () => [];
 
 export function handleKey() {}
+
+export function onPick() {}

@@ -1,4 +1,4 @@
-// A screen's labels as boxes to tick, and the field that finds any other label.
+// A screen's labels as boxes to tick, a group of them as a choice of one, and the field that finds any other label.
 
 import { byId, element, labels } from "./row.js";
 
@@ -7,21 +7,33 @@ const MOST_MATCHES = 6;
 
 const finder = byId("finder");
 const matches = byId("matches");
-const boxes = () => [...byId("ticks").querySelectorAll("input")];
+const inputs = () => [...byId("ticks").querySelectorAll("input")];
+const boxes = () => inputs().filter((input) => input.value); // "None of these" has no value
+const groupOf = (label) => labels.get(label).group;
 const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replace(/[_-]/g, " ").toLowerCase();
 let picked = 0; // the place of the highlighted match
+let isOneChoice = false; // whether all of the screen's labels are of one group, so that a pick answers it
 
 function caption(label) {
   const { description } = labels.get(label);
   return element("span", {}, element("bdi", { className: "name" }, label), " ", element("bdi", { className: "muted" }, description === label ? "" : description));
 }
 
+function addInput(value, group, key, ...parts) {
+  const input = element("input", { type: group ? "radio" : "checkbox", name: group ?? "", value });
+  input.dataset.key = key;
+  byId("ticks").append(element("label", {}, input, element("kbd", { ariaHidden: true }, key), ...parts));
+  return input;
+}
+
+// On a screen that is one choice, 0 is kept for "None of these".
+const freeKey = () => [...KEYS].find((key) => !(isOneChoice && key === "0") && !inputs().some((input) => input.dataset.key === key)) ?? "";
+
 function addBox(label) {
-  const box = element("input", { type: "checkbox", value: label });
-  const key = element("kbd", { ariaHidden: true }, KEYS[boxes().length] ?? "");
   const text = caption(label);
   const more = element("button", { type: "button", className: "quiet more", ariaLabel: `Read on about ${label}` }, "More");
-  byId("ticks").append(element("label", { title: labels.get(label).description }, box, key, text, more));
+  const box = addInput(label, groupOf(label), freeKey(), text, more);
+  box.parentElement.title = labels.get(label).description;
   more.hidden = true;
   new ResizeObserver(() => (more.hidden = text.scrollHeight <= text.clientHeight + 1)).observe(text);
   more.addEventListener("click", () => {
@@ -64,6 +76,7 @@ function add(label) {
   if (label === undefined) return;
   const box = boxes().find(({ value }) => value === label) ?? addBox(label);
   box.checked = true;
+  followParents(box);
   box.scrollIntoView({ block: "nearest" });
   closeFinder();
 }
@@ -74,7 +87,15 @@ export const ticked = () => boxes().filter((box) => box.checked).map((box) => bo
 export function showLabels(questions, earlierTicks = []) {
   if (byId("ticks").contains(document.activeElement)) byId("row").focus({ preventScroll: true });
   byId("ticks").replaceChildren();
-  for (const { label } of questions) addBox(label);
+  const groups = [...new Set([undefined, ...questions.map(({ label }) => groupOf(label))])]; // free labels first
+  isOneChoice = groups.length === 2 && questions.every(({ label }) => groupOf(label));
+  byId("task").textContent = isOneChoice ? "Pick the label that applies" : "Tick every label that applies";
+  for (const group of groups) {
+    const members = questions.filter(({ label }) => groupOf(label) === group);
+    if (group && !isOneChoice) byId("ticks").append(element("p", { className: "group muted" }, "One of ", element("bdi", {}, group)));
+    for (const { label } of members) addBox(label);
+    if (group) addInput("", group, isOneChoice ? "0" : freeKey(), element("span", { className: "muted" }, "None of these"));
+  }
   earlierTicks.forEach(add);
   closeFinder();
 }
@@ -90,9 +111,35 @@ export function answers() {
 export function handleKey(event) {
   const digit = /^Digit\d$/.test(event.code) ? event.code.at(-1) : event.key;
   if (/^\d$/.test(digit)) {
-    boxes()[KEYS.indexOf(digit)]?.click();
+    inputs().find((input) => input.dataset.key === digit)?.click();
     if (event.target.closest("a, button")) byId("row").focus({ preventScroll: true }); // so that Enter saves
   } else if (/^(\S|Dead|Process)$/u.test(event.key)) finder.focus();
+}
+
+const ancestors = (label) => {
+  const { parent } = labels.get(label);
+  return parent ? [parent, ...ancestors(parent)] : [];
+};
+
+// A tick brings the label's ancestors on the screen with it, and a label without its parent loses its tick.
+function followParents(changed) {
+  const byLabel = new Map(boxes().map((box) => [box.value, box]));
+  const shownAncestors = (box) => ancestors(box.value).flatMap((label) => byLabel.get(label) ?? []);
+  if (changed.value && changed.checked) for (const box of shownAncestors(changed)) box.checked = true;
+  for (const box of boxes()) if (shownAncestors(box).some(({ checked }) => !checked)) box.checked = false;
+}
+
+byId("ticks").addEventListener("change", (event) => followParents(event.target));
+
+// One key or click answers a choice of one. The arrow keys, which only move among its options, do not.
+export function onPick(save) {
+  let isMoving = false;
+  byId("ticks").addEventListener("keydown", (event) => {
+    if (event.target.type === "radio" && /^Arrow(Left|Right)$/.test(event.key)) event.preventDefault(); // they undo and skip
+    isMoving = event.key.startsWith("Arrow");
+  });
+  byId("ticks").addEventListener("keyup", () => (isMoving = false));
+  byId("ticks").addEventListener("click", (event) => isOneChoice && event.target.type === "radio" && !isMoving && save());
 }
 
 finder.addEventListener("input", () => {
