@@ -83,7 +83,11 @@ class Dispatcher:
         # Questions that are on loan count as answered, so that the next ones are unlike them.
         pending = [item for item in promised if not item.one_in]
         answered = learner.answered | learner.cells([*fit.learned_from, *pending]) | learner.corrected
-        strategy = VarianceReductionStrategy(learner.auto, fit.probabilities, is_open, answered, rng, learner.structure)
+        # A child's answer says more than its parent's, so a parent is worth asking only where it may stand alone.
+        probabilities = (
+            learner.structure.without_children(fit.probabilities) if learner.structure else fit.probabilities
+        )
+        strategy = VarianceReductionStrategy(learner.auto, probabilities, is_open, answered, rng, learner.structure)
         if self._per_row == 1:
             runs = strategy.query_runs(count + RUN)
         else:

@@ -129,6 +129,10 @@ class Structure(Storable, tag="structure"):
         """Return each row's labels from the highest score down, but with a parent before its children."""
         return np.lexsort((np.broadcast_to(self.depths, scores.shape), -self._raised_to_children(scores)))
 
+    def without_children(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the least probability of each label being there without any of its children."""
+        return np.asarray((probabilities - probabilities @ membership(self.parents, len(self.parents))).clip(min=0))
+
     def consistent_sets(self, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Return the dense sets with every ancestor added. Of labels that exclude each other, the best one stays."""
         sets = self.with_ancestors(chosen)

@@ -44,6 +44,10 @@ class FineTunedScorer(ProbabilityScorer, tag="fine_tuned"):
     hamming_threshold: float
     first_label_share: float
 
+    @property
+    def label_structure(self) -> Structure | None:
+        return self.structure
+
     def scores(self, features: Matrix) -> np.ndarray:
         """Return (n, K) logits, from (n, D) features."""
         logits = self.inputs(features) @ self.weights + self.intercept

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mlcll.core.structure import Structure
 from mlcll.core.tables import Matrix, row_blocks, take_rows
 from mlcll.core.threads import threads_for
 from mlcll.methods.auto.basis import Basis, Mixture
@@ -52,6 +53,10 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
                 logits[rows] = self._logits(take_rows(features, rows))
         return logits
 
+    @property
+    def label_structure(self) -> Structure | None:
+        return self.joint and self.joint.structure
+
     @cached_property
     def _mixture(self) -> Mixture:
         return self.basis.mixture(self.smooth_weights)
@@ -67,19 +72,6 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
         if self.word_columns is not None:
             logits[features @ self.word_columns == 0] += self.wordless_shift
         return self.joint.logits(logits, self.basis.transform(parts, self._smooth_columns)) if self.joint else logits
-
-    def sets(self, scores: np.ndarray) -> np.ndarray:
-        """Return the (n, K) predicted sets, which follow any structure."""
-        return self._consistent(super().sets(scores), scores)
-
-    def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
-        """Return the (n, K) sets that aim at "hamming" or "f1", and follow any structure."""
-        return self._consistent(super().sets_for(aim, scores), scores)
-
-    def _consistent(self, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        # The scores of merged labels are not those of this model's labels. Their tagger has their structure.
-        is_of_these_labels = scores.shape[1] == len(self.intercept)
-        return self.joint.structure.consistent_sets(chosen, scores) if self.joint and is_of_these_labels else chosen
 
     def other_logits(self, scaled: SplitMatrix) -> np.ndarray:
         """Return the logits without the smooth basis' part."""

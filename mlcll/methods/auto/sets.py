@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple, TypedDict
 import numpy as np
 from scipy.special import expit
 
+from mlcll.core.structure import Structure
 from mlcll.methods.auto import constants
 from mlcll.methods.base import Scorer
 
@@ -119,15 +120,27 @@ class ProbabilityScorer(Scorer):
         """Return (n, K) probabilities."""
         return expit(scores, dtype=np.float64)
 
+    @property
+    def label_structure(self) -> Structure | None:
+        """Which of its labels exclude or imply each other."""
+        return None
+
+    def _structure_for(self, scores: np.ndarray) -> Structure | None:
+        """Return the structure, unless the scores are of merged labels. Their tagger has a structure of its own."""
+        structure = self.label_structure
+        return structure if structure and len(structure.parents) == scores.shape[1] else None
+
     def sets(self, scores: np.ndarray) -> np.ndarray:
         """Return the (n, K) labels above the threshold, or each row's best set if fitted with `sets="f1"`."""
         if self.set_rule == "f1":
             return self.sets_for("f1", scores)
+        structure = self._structure_for(scores)
         probabilities = self.confidences(scores)
         chosen = probabilities > self.threshold
-        first = (np.arange(len(scores)), scores.argmax(1))
+        without_parents = np.where(structure.is_parent, -np.inf, scores) if structure else scores
+        first = (np.arange(len(scores)), without_parents.argmax(1))
         chosen[first] = probabilities[first] > self.first_label_share * self.threshold
-        return chosen
+        return structure.consistent_sets(chosen, scores) if structure else chosen
 
     def sets_for(self, aim: str, scores: np.ndarray) -> np.ndarray:
         """Return (n, K) sets that aim at "hamming" or "f1".
@@ -136,8 +149,11 @@ class ProbabilityScorer(Scorer):
         """
         probabilities = self.confidences(scores)
         if aim == "hamming":
-            return probabilities > self.hamming_threshold
-        ordered = -np.sort(-probabilities, axis=1)
-        hits = ordered.cumsum(1)
-        last = (hits / (np.arange(1, scores.shape[1] + 1) + hits[:, -1:])).argmax(1)
-        return probabilities >= np.take_along_axis(ordered, last[:, None], axis=1)
+            chosen = probabilities > self.hamming_threshold
+        else:
+            ordered = -np.sort(-probabilities, axis=1)
+            hits = ordered.cumsum(1)
+            last = (hits / (np.arange(1, scores.shape[1] + 1) + hits[:, -1:])).argmax(1)
+            chosen = probabilities >= np.take_along_axis(ordered, last[:, None], axis=1)
+        structure = self._structure_for(scores)
+        return structure.consistent_sets(chosen, scores) if structure else chosen
