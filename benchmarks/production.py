@@ -1,4 +1,4 @@
-"""A MiniLM tagger of NLU++ banking as fitted and as exported: python -m benchmarks.production [--requests 100000]
+"""A MiniLM tagger of NLU++ banking as fitted and as exported: python -m benchmarks.production
 
 It learns from 600 messages with their labels. Each side runs in processes of its own, with an empty cache. The sides
 take turns, and each result is the median of five rounds.
@@ -6,26 +6,17 @@ take turns, and each result is the median of five rounds.
 """
 
 import argparse
-import http.client
 import json
 import os
-import re
-import subprocess
-import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.speed import process
 from benchmarks.tasks import ENCODER, FIRST_TEST_FOLD
-from mlcll import Tagger
 
-_CLIENTS = 8
 _ROUNDS = 5
 _COPIES = 5
 _ONE_AT_A_TIME = """
@@ -43,7 +34,7 @@ print(statistics.median(times))
 """
 
 
-def _write_tables(folder: Path) -> None:
+def write_tables(folder: Path) -> None:
     messages = pd.read_csv(Path(os.environ["MLCLL_DATA"], "banking/banking.csv"), keep_default_na=False)
     messages = messages.assign(intents=messages["intents"].replace("", "none"))[["text", "intents", "fold"]]
     is_test = messages.pop("fold") >= FIRST_TEST_FOLD
@@ -75,59 +66,13 @@ def _figures(folder: Path, model: Path, tree: Path | None) -> dict[str, float]:
     }
 
 
-def _serve(model: Path, texts: list[str], n_requests: int) -> None:
-    tagger = Tagger.load(model)
-    expected = tagger.predict(texts)
-    probabilities = expected[list(tagger.labels)].to_numpy()
-    tags = expected["labels"].tolist()
-    command = [sys.executable, "-m", "mlcll", "serve", str(model), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        assert server.stdout
-        (port,) = re.findall(r"127\.0\.0\.1:(\d+)/", server.stdout.readline())
-
-        def client(numbers: range) -> list[tuple[float, float, bool]]:
-            connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
-            measurements = []
-            for row in (number % len(texts) for number in numbers):
-                body = json.dumps({"rows": [texts[row]]})
-                started = time.perf_counter()
-                connection.request("POST", "/predict", body, {"content-type": "application/json"})
-                (reply,) = json.load(connection.getresponse())["rows"]
-                seconds = time.perf_counter() - started
-                gap = np.abs(list(reply["scores"].values()) - probabilities[row]).max()
-                measurements.append((seconds, gap, ";".join(reply["labels"]) == tags[row]))
-            return measurements
-
-        def report(count: int, clients: int, first: int) -> None:
-            started = time.perf_counter()
-            with ThreadPoolExecutor(clients) as pool:
-                shares = (range(first + offset, first + count, clients) for offset in range(clients))
-                seconds, gaps, same = np.vstack(list(pool.map(client, shares))).T
-            rate = count / (time.perf_counter() - started)
-            middle, high = 1000 * np.quantile(seconds, [0.5, 0.99])
-            resident = int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-            print(
-                f"{clients} clients, {count} requests: {rate:.0f} a second, median {middle:.1f} ms, 99% {high:.1f} ms; "
-                f"{resident / 1e6:.1f} MB; {same.mean():.3%} have predict's labels, scores within {gaps.max():.0e}",
-                flush=True,
-            )
-
-        try:
-            report(1000, 1, 0)
-            for part in range(5):
-                report(n_requests // 5, _CLIENTS, part * (n_requests // 5))
-        finally:
-            server.kill()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--requests", type=int, default=100_000)
     parser.add_argument("--baseline", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _write_tables(folder)
+        write_tables(folder)
         model = folder / "m.mlcll"
         exported = folder / "exported"
         sides = {"sentence-transformers": (model, None), "exported": (exported, None)}
@@ -143,8 +88,6 @@ def main() -> None:
         texts = pd.read_csv(folder / "many.csv")["text"].tolist()
         ratios = table.drop(columns="exported").div(table["exported"], axis=0).add_suffix(" / exported")
         print(f"The file has {len(texts)} messages.", table.join(ratios).round(3).to_string(), sep="\n", flush=True)
-        if options.requests:
-            _serve(exported, texts, options.requests)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,28 @@ from mlcll.core.installs import needed_by
 
 if TYPE_CHECKING:
     from mlcll.asking.asker import Asker
+    from mlcll.asking.drafting import draft_labels
     from mlcll.estimator import AnswerClassifier, ComplementaryClassifier
     from mlcll.experiment.weights import FoldModel
     from mlcll.tagger.tagger import Tagger
 
 __version__ = "0.1.0"
-__all__ = ["AnswerClassifier", "Asker", "ComplementaryClassifier", "FoldModel", "MlcllError", "MlcllWarning", "Tagger"]
-_HOMES = {"Asker": "mlcll.asking.asker", "FoldModel": "mlcll.experiment.weights", "Tagger": "mlcll.tagger.tagger"}
+__all__ = [
+    "AnswerClassifier",
+    "Asker",
+    "ComplementaryClassifier",
+    "FoldModel",
+    "MlcllError",
+    "MlcllWarning",
+    "Tagger",
+    "draft_labels",
+]
+_HOMES = {
+    "Asker": "mlcll.asking.asker",
+    "FoldModel": "mlcll.experiment.weights",
+    "Tagger": "mlcll.tagger.tagger",
+    "draft_labels": "mlcll.asking.drafting",
+}
 
 
 def __getattr__(name: str) -> Any:

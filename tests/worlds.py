@@ -7,6 +7,9 @@ import numpy as np
 import pandas
 import pytest
 
+from mlcll.asking.history import Change
+from mlcll.evidence.judgements import Reply
+
 WORDS = {
     "billing": "invoice refund charge payment receipt overdraft",
     "crash": "crash freeze error blank restart glitch",
@@ -15,6 +18,30 @@ WORDS = {
     "praise": "thanks great lovely wonderful superb kind",
 }
 FILLER = "today again please since monday my the still very about phone order new last week after"
+
+
+CLUES = {
+    "refund": "refund",
+    "payment": "invoice|payment|charge",
+    "billing": "invoice|payment|charge|refund",
+    "crash": "crash|freez|error",
+    "login": "sign|password|locked",
+    "technical": "crash|freez|error|sign|password|locked",
+    "delivery": "parcel|deliver|track",
+    "shipping": "parcel|deliver|track",
+    "voucher": "voucher",
+}
+
+
+def answer_tickets(workspace, *_):
+    """Stands in for the page: gives 200 true answers about the example tickets."""
+    session = workspace.session
+    for _ in range(4):
+        for item in session.questions(50):
+            question = session.rows.question(item)
+            word = "yes" if re.search(CLUES[question.label], question.text) else "no"
+            session.record([Change(Reply(item.row, item.label, word, item.one_in))])
+    workspace.stop()
 
 
 class World(SimpleNamespace):

@@ -10,12 +10,15 @@ _ABOUT_THE_FORM = re.compile(r"response.?format|json.?(schema|object|mode)|struc
 _NOT_IN_A_STRICT_ENUM = re.compile(r'["\\]')
 
 
-def _schema(labels: Sequence[str]) -> dict[str, Any]:
+def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def labels_schema(labels: Sequence[str]) -> dict[str, Any]:
     label: dict[str, Any] = {"type": "string"}
     if not any(map(_NOT_IN_A_STRICT_ENUM.search, labels)):
         label["enum"] = list(labels)
-    properties = {"labels": {"type": "array", "items": label}}
-    return {"type": "object", "properties": properties, "required": ["labels"], "additionalProperties": False}
+    return object_schema({"labels": {"type": "array", "items": label}})
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,13 @@ class Dialect:
     sets_temperature: bool = True
     reply_form: str = _REPLY_FORMS[0]
 
-    def fields(self, labels: Sequence[str], max_tokens: int) -> dict[str, Any]:
+    def fields(self, schema: dict[str, Any], max_tokens: int) -> dict[str, Any]:
         fields: dict[str, Any] = {self.length_field: max_tokens}
         if self.sets_temperature:
             fields["temperature"] = 0
         if self.reply_form == "json_schema":
-            schema = {"name": "labels", "strict": True, "schema": _schema(labels)}
-            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+            named_schema = {"name": "labels", "strict": True, "schema": schema}
+            fields["response_format"] = {"type": "json_schema", "json_schema": named_schema}
         elif self.reply_form == "json_object":
             fields["response_format"] = {"type": "json_object"}
         return fields

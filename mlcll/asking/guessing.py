@@ -91,7 +91,7 @@ def guess(
     def call(screen: Screen) -> Outcome:
         outcome = model.ask(list(map(rows.question, screen)))
         if outcome.fault != Fault.NO_ENDPOINT:  # kept here, so that an interruption loses no finished call
-            file.keep(screen, None if outcome.fault else outcome.labels)
+            file.keep(screen, None if outcome.fault else outcome.value)
         return outcome
 
     with ThreadPoolExecutor(workers) as pool:

@@ -1,9 +1,9 @@
-"""Asking an OpenAI-compatible endpoint which of some labels a row has."""
+"""Calling an OpenAI-compatible endpoint for a reply in JSON, such as the labels that a row has."""
 
 import ipaddress
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from mlcll.asking import prompt
-from mlcll.asking.dialect import Dialect
+from mlcll.asking.dialect import Dialect, labels_schema
 from mlcll.asking.replies import content_text, labels_in
 from mlcll.asking.rows import Question
-from mlcll.core.errors import MlcllError
+from mlcll.core.errors import MlcllError, require_integer, require_positive
 from mlcll.core.installs import needed_by
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
@@ -22,18 +22,21 @@ _RETRIES = 5  # the client waits longer after each, or as long as the server ask
 _NO_QUOTA = "insufficient_quota"  # OpenAI's code, with the status that otherwise means "try later"
 _LONGEST_SHOWN = 300  # characters of a server's reply in a message
 
+# Takes a reply and whether it was cut short. Returns what it says, or None if it is unusable.
+ReplyReader = Callable[[str, bool], Any]
+
 
 class Fault(Enum):
     """Why a call gave no guess."""
 
-    UNUSABLE = auto()  # the model replied, at a cost, but with no list of labels
+    UNUSABLE = auto()  # the model replied, at a cost, but not as it was asked to
     REJECTED = auto()  # the server would not take this row, as a content filter does
     FAILED = auto()  # it failed on this row, or took too long
     NO_ENDPOINT = auto()  # nothing there answers as a language model does, whatever the row
 
 
 class Outcome(NamedTuple):
-    labels: frozenset[str] = frozenset()
+    value: Any = None  # what was read from the reply
     tokens: tuple[int, int] = (0, 0)  # read and written
     fault: Fault | None = None
     cause: str = ""  # describes the fault, and quotes what the server sent
@@ -73,7 +76,9 @@ class LanguageModel:
     """
 
     def __init__(self, url: str, name: str, timeout: float, max_tokens: int) -> None:
-        with needed_by("mlcll guess"):
+        require_positive("--timeout", timeout)
+        require_integer("--max-tokens", max_tokens, 1)
+        with needed_by("--llm-url"):
             import openai
         self.url = url
         self.name = name
@@ -114,7 +119,7 @@ class LanguageModel:
             return Outcome(fault=Fault.NO_ENDPOINT, cause=f"a redirect, which is not followed: {cause}")
         return Outcome(fault=Fault.REJECTED if status < HTTPStatus.INTERNAL_SERVER_ERROR else Fault.FAILED, cause=cause)
 
-    def _read_completion(self, body: str, offered: Sequence[str]) -> Outcome:
+    def _read_completion(self, body: str, read_reply: ReplyReader) -> Outcome:
         try:
             completion = json.loads(body)
             choice = completion["choices"][0]
@@ -127,29 +132,35 @@ class LanguageModel:
             return Outcome(fault=Fault.NO_ENDPOINT, cause=f"this is no language model's reply: {self._shown(body)}")
         self.has_replied = True
         ending = choice.get("finish_reason")
-        labels = labels_in(reply, offered, is_cut=ending in ("length", "content_filter"))
-        if labels is not None:
-            return Outcome(labels, (read, written))
-        cause = "was cut short, so raise --max-tokens" if ending == "length" else "lists none of the labels as JSON"
+        value = read_reply(reply, ending in ("length", "content_filter"))
+        if value is not None:
+            return Outcome(value, (read, written))
+        cause = "was cut short, so raise --max-tokens" if ending == "length" else "is not the JSON that was asked for"
         cause = f"the reply {cause}: {self._shown(reply or message.get('refusal') or '')}"
         return Outcome(tokens=(read, written), fault=Fault.UNUSABLE, cause=cause)
 
     def ask(self, questions: Sequence[Question]) -> Outcome:
-        """Ask these questions about one row in one call. Raise if the reply shows that no call can succeed."""
+        """Ask these questions about one row in one call. The outcome's value is the set of labels that apply."""
+        labels = [question.label for question in questions]
+        return self.call(
+            prompt.messages(questions), labels_schema(labels), lambda reply, is_cut: labels_in(reply, labels, is_cut)
+        )
+
+    def call(self, messages: Any, schema: dict[str, Any], read_reply: ReplyReader) -> Outcome:
+        """Make one call. Raise if the reply shows that no call can succeed."""
         import openai
 
-        labels = [question.label for question in questions]
         try:
             response = self._client.chat.completions.with_raw_response.create(
-                model=self.name, messages=prompt.messages(questions), **self._dialect.fields(labels, self._max_tokens)
+                model=self.name, messages=messages, **self._dialect.fields(schema, self._max_tokens)
             )
         except openai.APIStatusError as error:
             if not self.has_replied and (dialect := self._dialect.after(error.response.text)) != self._dialect:
                 self._dialect = dialect
-                return self.ask(questions)
+                return self.call(messages, schema, read_reply)
             return self._read_refusal(error.status_code, error.response.text)
         except openai.APITimeoutError:
             return Outcome(fault=Fault.FAILED, cause="no reply came in time; raise --timeout")
         except (openai.OpenAIError, ValueError) as error:
             return Outcome(fault=Fault.NO_ENDPOINT, cause=self._shown(error.__cause__ or error))
-        return self._read_completion(response.text, labels)
+        return self._read_completion(response.text, read_reply)

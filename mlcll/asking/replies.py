@@ -24,20 +24,27 @@ def content_text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def _label_lists(text: str, is_cut: bool) -> Iterator[Any]:
-    """Yield each JSON value in the text that may be the list of labels.
+def json_values(reply: str, is_cut: bool) -> Iterator[Any]:
+    """Yield each JSON value in a reply, after any reasoning.
 
     In a reply that was cut short, JSON counts only if it comes first: anything later may be a draft.
     """
+    after_thinking = _END_OF_THINKING.split(reply)[-1]
+    text = _START_OF_THINKING.split(after_thinking)[0]
     start = _OPENING_FENCE.match(text).end()  # type: ignore[union-attr]
     starts = [start] if is_cut else [start, *(match.start() for match in _OBJECT.finditer(text))]
     for place in starts[:_MOST_OBJECTS]:
         with suppress(ValueError, RecursionError):
-            value = json.JSONDecoder(strict=False).raw_decode(text, place)[0]
-            if isinstance(value, dict):
-                yield from (labels for key, labels in value.items() if name_key(key) == "labels")
-            elif isinstance(value, list):
-                yield value
+            yield json.JSONDecoder(strict=False).raw_decode(text, place)[0]
+
+
+def _label_lists(reply: str, is_cut: bool) -> Iterator[Any]:
+    """Yield each JSON value in the reply that may be the list of labels."""
+    for value in json_values(reply, is_cut):
+        if isinstance(value, dict):
+            yield from (labels for key, labels in value.items() if name_key(key) == "labels")
+        elif isinstance(value, list):
+            yield value
 
 
 def _as_offered(names: Any, offered: Sequence[str]) -> frozenset[str] | None:
@@ -63,7 +70,5 @@ def _as_offered(names: Any, offered: Sequence[str]) -> frozenset[str] | None:
 
 def labels_in(reply: str, offered: Sequence[str], is_cut: bool = False) -> frozenset[str] | None:
     """Return the offered labels that a reply lists after any reasoning, or None if it has no list or differing ones."""
-    after_thinking = _END_OF_THINKING.split(reply)[-1]
-    answer = _START_OF_THINKING.split(after_thinking)[0]
-    lists = {_as_offered(names, offered) for names in _label_lists(answer, is_cut)} - {None}
+    lists = {_as_offered(names, offered) for names in _label_lists(reply, is_cut)} - {None}
     return lists.pop() if len(lists) == 1 else None

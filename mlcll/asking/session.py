@@ -85,7 +85,8 @@ class Session:
 
         data = read_training_data(table, options, may_be_empty=True, is_for_asking=True)
         if not data.labels:
-            raise MlcllError("there are no labels to ask about; give --label-file, or list them with --labels")
+            advice = "give --label-file, or list them with --labels. `mlcll topics` drafts a label file"
+            raise MlcllError(f"there are no labels to ask about; {advice}")
         self.rows = Rows(data)
         self.backlog = Backlog(data.frame)
         data = without_leaks(data)

@@ -103,15 +103,15 @@ def _write_workbook(out: Path, rows: list[list[str]]) -> None:
         file.write(content.getvalue())
 
 
-def write_sheet(out: Path, questions: Sequence[Question], per_row: int, source: str, revision: int) -> None:
-    """Write a line for each question: screen by screen, or label by label if `per_row` is 1."""
+def write_sheet(
+    out: Path, questions: Sequence[Question], is_by_label: bool, source: str = "", revision: int = 0
+) -> None:
+    """Write a line for each question: in their own order, or label by label."""
     shared = {name: str(value) for name, value in (("source", source), ("revision", revision)) if value}
-    rows = _table(questions if per_row > 1 else sorted(questions, key=lambda question: question.label), shared)
+    rows = _table(sorted(questions, key=lambda question: question.label) if is_by_label else questions, shared)
     if out.suffix.lower() == ".xlsx":
         _write_workbook(out, rows)
         return
     for row in rows:
         row[_BEFORE.index("id")] = spreadsheet_id(row[_BEFORE.index("id")])
-    if not all(cell.isascii() for row in rows for cell in row):
-        rows[0][0] = "\ufeff" + rows[0][0]  # without a byte-order mark, Excel garbles UTF-8
-    write_csv(out, rows)
+    write_csv(out, rows, is_for_excel=True)

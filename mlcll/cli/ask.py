@@ -7,22 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mlcll.cli.flags import TABLE_HELP, add_fit_flags, evidence_files
+from mlcll.cli.flags import add_fit_flags, add_tables, evidence_files
+from mlcll.cli.project import Project
 from mlcll.core.errors import MlcllError, listed, require_integer
-from mlcll.core.files import protect
+from mlcll.core.files import is_stream, protect
 from mlcll.core.installs import needed_by
 
 if TYPE_CHECKING:
     from mlcll.asking.session import Session
 
 SUMMARY = "pick the yes/no questions that would teach most, and put them on a page or in a sheet"
+_PROJECTS_LOG = Path("answers.csv")
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.epilog = "--id, --answers and --label-file (or --labels) are needed. The first of --answers is the log."
-    parser.add_argument(
-        "files", nargs="+", metavar="FILE", type=Path, help=f"{TABLE_HELP}; or several with the same columns"
+    parser.epilog = (
+        "Outside a project, --id, --answers and --label-file (or --labels) are needed. "
+        "The first of --answers is the log."
     )
+    add_tables(parser)
     page = parser.add_argument_group("by page")
     page.add_argument("--serve", action="store_true", help="serve the questions to a browser")
     page.add_argument("--host", metavar="ADDRESS", help="listen there, for colleagues (default: this machine alone)")
@@ -36,23 +39,32 @@ def add_flags(parser: ArgumentParser) -> None:
     add_fit_flags(parser)
 
 
-def _write_sheet(session: "Session", count: int, out: Path, source: str) -> None:
+def use_project(project: Project, flags: dict[str, Any]) -> None:
+    project.fill_fit_flags(flags)
+    if project.gave_tables and not flags["answers"]:
+        flags["answers"] = [_PROJECTS_LOG]
+    flags["project"] = project
+
+
+def _write_sheet(session: "Session", count: int, out: Path, source: str, project: Project) -> None:
     from mlcll.asking.sheet import write_sheet
 
     questions = list(map(session.rows.question, session.questions(count, source)))
     if not questions:
         raise MlcllError("no question is left: each has been asked, or is settled by other evidence")
-    write_sheet(out, questions, session.per_row, source, session.data.lineage.revision)
+    write_sheet(out, questions, session.per_row == 1, source, session.data.lineage.revision)
     estimate = session.fitting.review().estimate
     stream = sys.stderr if str(out) == "-" else sys.stdout
     if estimate:
         print(estimate, file=stream)
     remark = ", all that are left," if len(questions) < count else ""
     print(f"Wrote {len(questions)} questions{remark} to {out}.", file=stream)
-    print(
-        "Fill in `answer` with yes or no, then add the file to --answers: here for more questions, or in `mlcll fit`.",
-        file=stream,
-    )
+    project.remember("answers", out)
+    if project.gave_tables and not is_stream(out):
+        print("Fill in `answer` with yes or no. `mlcll ask` and `mlcll fit` then read the file.", file=stream)
+    else:
+        advice = "then add the file to --answers: here for more questions, or in `mlcll fit`"
+        print(f"Fill in `answer` with yes or no, {advice}.", file=stream)
 
 
 def run(
@@ -65,6 +77,7 @@ def run(
     out: Path | None,
     seed: int,
     per_row: int,
+    project: Project,
     **flags: Any,
 ) -> None:
     wants_only_page = serve and count is None and out is None
@@ -86,20 +99,24 @@ def run(
         stack.enter_context(closing(log))
         if log.is_new:
             print(f"Started the log {log.path}.", file=sys.stderr)
+        for path in flags["answers"] if not project.has("answers") else ():
+            project.remember("answers", path)
         if count is not None and out is not None:
             from mlcll.asking.sheet import require_sheet
 
             require_integer("--count", count, 1)
-            protect(out, *files, *evidence_files(flags))
+            # An empty sheet of the project's may be written again. `require_sheet` refuses one with answers.
+            inputs = evidence_files(flags | ({} if "answers" in project.typed else {"answers": [log.path]}))
+            protect(out, *files, *inputs)
             require_sheet(out)
-            _write_sheet(Session(files, options, log, seed, per_row), count, out, source)
+            _write_sheet(Session(files, options, log, seed, per_row), count, out, source, project)
             return
-        from mlcll.asking.project import Project
+        from mlcll.asking.workspace import Workspace
 
         with needed_by("--serve", "ask"):
             from mlcll.web.server import reserve_port, serve_page
 
         listener = stack.enter_context(reserve_port(host, port, log.path))
         print(f"Reading {listed(files)} ...", file=sys.stderr, flush=True)
-        project = Project(partial(Session, files, options, log, seed, per_row, starts_small=True))
-        serve_page(project, listener, source, host is not None, lambda line: print(line, flush=True))
+        workspace = Workspace(partial(Session, files, options, log, seed, per_row, starts_small=True))
+        serve_page(workspace, listener, source, host is not None, lambda line: print(line, flush=True))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mlcll.cli.flags import MANY, add_model_flags, add_reading_flags
+from mlcll.cli.project import Project
 
 SUMMARY = "say which words and columns moved a row's tags, or which words a label responds to"
 
@@ -21,6 +22,10 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--top", type=int, default=5, metavar="N", help="how many words and columns to name")
     add_reading_flags(parser)
+
+
+def use_project(project: Project, flags: dict[str, Any]) -> None:
+    project.fill_model(flags)
 
 
 def run(model: Path, config_dir: Path | None, file: Path | None, **flags: Any) -> None:

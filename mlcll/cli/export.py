@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mlcll.cli.flags import add_model_flags
+from mlcll.cli.project import Project
 
 SUMMARY = "write one folder that holds a tagger and its encoder, and runs with no network"
 
@@ -18,6 +19,10 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--precision", choices=["int8", "float32"], help="of a text encoder's weights (default: int8 under onnx)"
     )
+
+
+def use_project(project: Project, flags: dict[str, Any]) -> None:
+    project.fill_model(flags)
 
 
 def run(model: Path, config_dir: Path | None, out: Path, **flags: Any) -> None:

@@ -1,14 +1,16 @@
 """`mlcll guess`. Declaring its flags imports nothing heavy."""
 
 import math
+import os
 import sys
 from argparse import ArgumentParser
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mlcll.cli.flags import TABLE_HELP, add_fit_flags, evidence_files
-from mlcll.core.errors import MlcllError, require_integer, require_number, require_positive
+from mlcll.cli.flags import add_fit_flags, add_llm_flags, add_tables, evidence_files
+from mlcll.cli.project import Project
+from mlcll.core.errors import MlcllError, require_integer, require_number
 from mlcll.core.files import protect
 
 if TYPE_CHECKING:
@@ -22,22 +24,26 @@ _ROWS_TO_ESTIMATE = 200  # the number of tokens is estimated from at most so man
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.epilog = "--id and --label-file (or --labels) are needed. A key is read from OPENAI_API_KEY."
-    parser.add_argument("files", nargs="+", metavar="FILE", type=Path, help=TABLE_HELP)
-    parser.add_argument("--llm-url", required=True, metavar="URL", help="an OpenAI-compatible endpoint, up to /v1")
-    parser.add_argument("--llm-model", required=True, metavar="NAME")
+    parser.epilog = "Outside a project, --id and --label-file (or --labels) are needed."
+    add_tables(parser)
+    add_llm_flags(parser, is_required=True)
     parser.add_argument("--out", required=True, type=Path, metavar="GUESSES", help="a CSV file, which is continued")
     parser.add_argument(
         "--count", type=int, metavar="N", help="how many rows, those in GUESSES included (default: all)"
     )
     parser.add_argument("--workers", type=int, default=4, metavar="N", help="calls at a time (default: 4)")
-    parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="wait per call (default: 60)")
-    parser.add_argument("--max-tokens", type=int, default=300, metavar="N", help="longest reply (default: 300)")
     parser.add_argument(
         "--max-labels", type=int, metavar="N", help="offer each row its N likeliest (default: as many as fit a prompt)"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     add_fit_flags(parser)
+
+
+def use_project(project: Project, flags: dict[str, Any]) -> None:
+    project.fill_fit_flags(flags)
+    if "guesses" not in project.typed:  # the file that is continued is no input
+        flags["guesses"] = [name for name in flags["guesses"] if os.path.abspath(name) != os.path.abspath(flags["out"])]
+    flags["project"] = project
 
 
 def _announce(plan: "Plan", rows: "Rows", model: "LanguageModel", n_labels: int, out: Path) -> None:
@@ -70,15 +76,14 @@ def run(
     max_tokens: int,
     max_labels: int | None,
     seed: int,
+    project: Project,
     **flags: Any,
 ) -> None:
     if count is not None:
         require_integer("--count", count, 1)
     require_number("--workers", workers, 1, _MOST_WORKERS)
-    require_integer("--max-tokens", max_tokens, 1)
     if max_labels is not None:
         require_integer("--max-labels", max_labels, 1)
-    require_positive("--timeout", timeout)
     if not flags["id"] or out.suffix.lower() != ".csv":
         raise MlcllError("give --id COLUMN, and --out a name that ends in .csv")
     protect(out, *files, *evidence_files(flags))
@@ -114,7 +119,9 @@ def run(
             print(f"{tally.guessed} rows were guessed.")
             print(f"Tokens: {tally.tokens_read:,} read and {tally.tokens_written:,} written.")
     if tally.guessed or plan.n_done:
-        print(f"Give {out} to --guesses, in `mlcll ask` or `mlcll fit`.")
+        project.remember("guesses", out)
+        if not project.gave_tables:
+            print(f"Give {out} to --guesses, in `mlcll ask` or `mlcll fit`.")
     if tally.unfinished:
         raise MlcllError(
             f"{tally.unfinished} rows got no guess; run it again to try them again. The last: {tally.last_cause}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mlcll.cli.flags import TABLE_HELP, add_scoring_flags
+from mlcll.cli.project import Project
 from mlcll.core.files import protect
 
 SUMMARY = "tag the rows of a table"
@@ -15,15 +16,18 @@ _SWITCH_SECONDS = 5e-5
 
 def add_flags(parser: ArgumentParser) -> None:
     add_scoring_flags(parser)
-    parser.add_argument(
-        "file", nargs="?", default="-", metavar="FILE", type=Path, help=f"{TABLE_HELP} (default: standard input)"
-    )
+    parser.add_argument("file", nargs="?", metavar="FILE", type=Path, help=f"{TABLE_HELP} (default: standard input)")
     parser.add_argument(
         "--out", default="-", type=Path, metavar="CSV", help="the table of tags (default: standard output)"
     )
 
 
-def run(model: Path, config_dir: Path | None, file: Path, out: Path, **flags: Any) -> None:
+def use_project(project: Project, flags: dict[str, Any]) -> None:
+    project.fill_model(flags)
+
+
+def run(model: Path, config_dir: Path | None, file: Path | None, out: Path, **flags: Any) -> None:
+    file = file or Path("-")
     is_piped = str(out) == "-"
     if not is_piped:
         protect(out, file, model)

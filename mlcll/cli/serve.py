@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mlcll.cli.flags import add_model_flags, add_set_flags
+from mlcll.cli.project import Project
 from mlcll.core.errors import require_integer
 from mlcll.core.installs import needed_by
 
@@ -22,6 +23,10 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--max-rows", type=int, default=1000, metavar="N", help="the most rows in a request (default: 1000)"
     )
+
+
+def use_project(project: Project, flags: dict[str, Any]) -> None:
+    project.fill_model(flags)
 
 
 def run(

@@ -31,6 +31,11 @@ def model_file_in(path: Path) -> Path:
     return path / MODEL_IN_FOLDER if os.path.isdir(path) else path
 
 
+def is_model_head(head: str) -> bool:
+    """Return whether this is how a model file starts: as a zip file whose first member is its document."""
+    return head.startswith("PK") and "model.json" in head[:50]
+
+
 def _unwritable(path: Path, error: OSError) -> MlcllError:
     in_the_way = next((parent for parent in path.parents if os.path.isfile(parent)), None)
     cause = f"{in_the_way} is a file, not a folder" if in_the_way else error.strerror or error
@@ -123,10 +128,14 @@ def spreadsheet_id(text: str) -> str:
     return "'" + text if len(text) > SPREADSHEET_DIGITS and text.isdecimal() else spreadsheet_text(text)
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> int:
+def write_csv(path: Path, rows: Iterable[Sequence[object]], is_for_excel: bool = False) -> int:
     """Write the rows atomically, and return their number, the header included."""
     count = 0
     with atomic_file(path) as file:
+        if is_for_excel:
+            rows = list(rows)
+            if not all(str(cell).isascii() for row in rows for cell in row):
+                file.write("\ufeff")  # without a byte-order mark, Excel garbles UTF-8
         writer = csv.writer(file)
         for count, row in enumerate(rows, 1):  # noqa: B007
             writer.writerow([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row])

@@ -11,7 +11,7 @@ from mlcll.core.evidence import Evidence
 from mlcll.core.tables import SupervisedTable, take_rows
 from mlcll.datasets.annotation import Annotation
 from mlcll.datasets.folds import Fold, TrainingRows, split_table
-from mlcll.features.near_copies import copy_groups
+from mlcll.features import near_copies
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class AnnotatedFolds:
         shuffle: bool = True,
         group_repeats: bool = True,
         take: Callable[[Any, np.ndarray], Any] = take_rows,
-        find_copies: Callable[[Any], np.ndarray | None] = copy_groups,
+        find_copies: Callable[[Any], np.ndarray | None] = near_copies.copy_groups,
     ) -> "AnnotatedFolds":
         """Filter the dataset, split it into folds and simulate its annotation.
 

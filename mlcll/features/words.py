@@ -34,6 +34,13 @@ def split_words(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 
+# Nearly every English sentence has one of these, and they are rare in other languages.
+ENGLISH_FUNCTION_WORDS = split_words(
+    "the and to for with from that this it you your my our they their she his are were be been has have can could "
+    "would should does did not what when how why which there about at by or but if"
+)
+
+
 def character_ngrams(text: str, sizes: Sequence[int]) -> list[str]:
     """Return the n-grams within words, with a space at each end of a word. `sizes` is for scripts with spaces."""
     grams = []

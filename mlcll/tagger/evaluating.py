@@ -8,30 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlcll.core.errors import MlcllError, file_error, warn
+from mlcll.core.errors import MlcllError, warn
 from mlcll.core.evidence import Evidence
 from mlcll.core.repeats import first_copies
-from mlcll.evidence.answer_file import AnswerFile
 from mlcll.evidence.answers import read_answers
-from mlcll.evidence.finding_rows import RowFinder
-from mlcll.evidence.implied import require_consistent
-from mlcll.evidence.joining import Joiner, check_audits
-from mlcll.evidence.judgements import Judgements
 from mlcll.evidence.label_column import LabelRules
-from mlcll.evidence.lineage import Lineage
 from mlcll.evidence.responses import holds_responses, read_responses
 from mlcll.features.cells import Cells
 from mlcll.methods.floor import ConstantScorer
 from mlcll.metrics.formulas import all_metrics, rankable_rows
-from mlcll.tables.text import encoding_note
-from mlcll.tagger.earlier_names import true_sets, with_todays_names
 from mlcll.tagger.model_file import Model
-from mlcll.tagger.reading import InputTable, id_column_in
-from mlcll.tagger.sets import SetChoice
-from mlcll.validation.answer_metrics import single_answers
+from mlcll.tagger.reading import InputTable
+from mlcll.tagger.scored_rows import ScoredRows, joined_answers, score_rows, true_labels_of
+from mlcll.tagger.sets import SetChoice, certainties, needs_review
+from mlcll.validation.answer_metrics import accuracy, single_answers
 from mlcll.validation.audit import Evaluation, Metrics, metrics_on_answers, set_metrics
 from mlcll.validation.confusions import GroupResult, group_results
 from mlcll.validation.thresholds import JudgedCells, Thresholds, precision_curve
+from mlcll.validation.triage import Automation, pick_automation
 
 _TRAINING = "the model learned from all of this evidence"
 _CHOSEN = "mlcll ask chose these questions, for being hard"
@@ -172,16 +166,42 @@ class Scored:
             heading += f" {unknown} of the rows hold nothing that the model knows, and got no tag."
         return heading
 
+    @property
+    def _whole_sets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the m rows whose whole set is known, and those (m, K) sets."""
+        if isinstance(self.truth, np.ndarray):
+            return np.arange(len(self.truth)), self.truth
+        yes, no = (counts.toarray() for counts in self.truth.answer_counts())
+        rows = np.flatnonzero((yes != no).all(1))
+        return rows, (yes > no)[rows]
+
+    def automation(self, min_accuracy: float) -> Automation:
+        """Pick the rows that need no review. Equal rows count once, as a copy is no further evidence."""
+        rows, truth = self._whole_sets
+        distinct = np.unique(first_copies(self.scores[rows].round(3), truth)) if len(rows) else rows
+        rows = rows[distinct]
+        sure = certainties(self.model, self.scores[rows], self.sets[rows], self.is_known[rows])
+        return pick_automation(sure, (self.sets[rows] == truth[distinct]).all(1), min_accuracy)
+
+    def _promise_kept(self) -> str:
+        """Return a sentence on how the accuracy that the model promises fares on these rows, if it promises one."""
+        rows, truth = self._whole_sets
+        is_unsure = needs_review(self.model, self.scores[rows], self.sets[rows], self.is_known[rows])
+        if is_unsure is None or self.thresholds or not len(rows):
+            return ""
+        is_right = (self.sets[rows] == truth).all(1)[~is_unsure]
+        measured = accuracy(is_right, np.arange(len(is_right)))
+        return (
+            f"The model promises an accuracy of {self.model.promised_accuracy}. It automates "
+            f"{1 - is_unsure.mean():.0%} of these rows, with an accuracy of {measured}."
+        )
+
     def _groups(self) -> dict[str, GroupResult]:
         """Return the accuracy within each group of labels, on the rows whose whole set is known."""
         if not self.model.structure:
             return {}
-        if isinstance(self.truth, np.ndarray):
-            return group_results(self.model.structure, self.sets, self.truth, self.model.labels)
-        audited = self.truth.audited
-        return group_results(
-            self.model.structure, self.sets[audited], self.truth.audit[audited].toarray(), self.model.labels
-        )
+        rows, truth = self._whole_sets
+        return group_results(self.model.structure, self.sets[rows], truth, self.model.labels)
 
     def evaluation(self) -> Evaluation:
         """Compute the model's metrics and the floor's, overall and for each label."""
@@ -209,80 +229,16 @@ class Scored:
             precision_curve(self.cells),
             self.thresholds,
             self._groups(),
+            self._promise_kept(),
         )
 
 
-class _ScoredRows(NamedTuple):
-    """A whole table's n rows, scored, with the cells that are needed to find the truth about them."""
-
-    path: Any
-    lines: list[int]
-    keys: list[str]  # the cells of the column of true labels, or of the one that answers refer to
-    ids: list[str]  # empty strings if the table lacks the model's id column
-    texts: list[Any]  # the cells of each text column, if they were kept
-    scores: np.ndarray  # (n, K)
-    is_known: np.ndarray  # (n,)
-    seen: np.ndarray  # (n, K): the cells that the model learned from
-
-    def error(self, row: int, cause: str) -> MlcllError:
-        return file_error(self.path, cause, self.lines[row])
-
-    def beside(self, truth: np.ndarray | Evidence, model: Model, choice: SetChoice, is_chosen: bool = False) -> Scored:
-        """Put the scores beside the truth, without what the model learned from."""
-        numbers = np.arange(len(self.scores))
-        return Scored(model, choice, self.scores, self.is_known, truth, numbers, is_chosen=is_chosen).without(self.seen)
-
-
-def _score_rows(model: Model, source: InputTable, key_column: str, keeps_texts: bool) -> _ScoredRows:
-    sheet = source.open(model, [key_column])
-    id_column = id_column_in(model, sheet)
-    lines = []
-    keys = []
-    ids = []
-    texts_by_chunk = []
-    scores = []
-    is_known = []
-    seen = []
-    for chunk in source.chunks(model, sheet):
-        lines += chunk.cells.lines
-        keys += chunk.cells[key_column]
-        ids += chunk.cells[id_column] if id_column else [""] * len(chunk.scores)
-        texts_by_chunk.append(chunk.frame.texts if keeps_texts else [])
-        scores.append(chunk.scores)
-        is_known.append(chunk.is_known)
-        seen.append(model.seen.among(chunk.frame) if model.seen else np.zeros(chunk.scores.shape, dtype=bool))
-    texts = [np.concatenate(parts_of_column) for parts_of_column in zip(*texts_by_chunk, strict=True)]
-    return _ScoredRows(
-        sheet.path, lines, keys, ids, texts, np.concatenate(scores), np.concatenate(is_known), np.concatenate(seen)
-    )
-
-
-def _true_labels(model: Model, rows: _ScoredRows, column: str, separator: str | None) -> np.ndarray:
-    """Return the (n, K) true labels that the column lists."""
-    truth = true_sets(rows.keys, model, separator, rows.error)
-    if model.structure:
-        require_consistent(model.structure, truth, np.zeros_like(truth), model.labels, rows.error)
-        truth = model.structure.with_ancestors(truth)
-    check_audits(rows.ids, truth, np.ones(len(rows.ids), dtype=bool), rows.error)
-    can_be_scored = rankable_rows(truth).any() if len(model.labels) > 1 else truth.any()
-    if not can_be_scored:
-        raise file_error(rows.path, f"no row has some labels but not all in the column {column!r}")
-    return truth
-
-
-def _joined_answers(model: Model, rows: _ScoredRows, files: Sequence[AnswerFile], encoding: str | None) -> Evidence:
-    """Return the files' answers as evidence about the rows. `encoding` is the one that the user gave, if any."""
-    finder = RowFinder(rows.keys, first_copies(rows.scores.round(3)), rows.texts)
-    files = [with_todays_names(finder.with_table_ids(file), model) for file in files]
-    joiner = Joiner(finder, Lineage(model.labels), rows.path, structure=model.structure)
-    evidence = joiner.join(Judgements.none(len(rows.scores), model.labels), files).evidence
-    joiner.warn_of_contradictions()
-    for file in files:
-        if file.encoding and not encoding:
-            warn(encoding_note(file.path, file.encoding))
-    if not evidence.informed.any():
-        raise file_error(files[0].path, "holds no yes or no")
-    return evidence
+def _beside(
+    rows: ScoredRows, truth: np.ndarray | Evidence, model: Model, choice: SetChoice, is_chosen: bool = False
+) -> Scored:
+    """Put the scores beside the truth, without what the model learned from."""
+    numbers = np.arange(len(rows.scores))
+    return Scored(model, choice, rows.scores, rows.is_known, truth, numbers, is_chosen=is_chosen).without(rows.seen)
 
 
 def score_table(
@@ -303,14 +259,14 @@ def score_table(
     if true_labels:
         sheet = source.open(model, [true_labels])
         if not holds_responses(sheet, true_labels):
-            rows = _score_rows(model, source, true_labels, keeps_texts=False)
-            return rows.beside(_true_labels(model, rows, true_labels, separator), model, choice)
+            rows = score_rows(model, source, true_labels, keeps_texts=False)
+            return _beside(rows, true_labels_of(model, rows, true_labels, separator), model, choice)
         # A labelling tool's export holds each person's response apart, so they count as answers.
         rules = LabelRules(separator or model.label_separator, model.labels, is_whole_set=True)
         responses = read_responses(Cells.read(sheet), true_labels, id_column, rules)
     elif not id_column:
         raise MlcllError("--answers needs --id, the column that its ids refer to, as the model was fitted without one")
-    rows = _score_rows(model, source, id_column or "", keeps_texts=True)
+    rows = score_rows(model, source, id_column or "", keeps_texts=True)
     files = responses or read_answers(answers, id_column or "", source.encoding)
-    evidence = _joined_answers(model, rows, files, source.encoding)
-    return rows.beside(evidence, model, choice, is_chosen=any(file.is_from_ask for file in files))
+    evidence = joined_answers(model, rows, files, source.encoding)
+    return _beside(rows, evidence, model, choice, is_chosen=any(file.is_from_ask for file in files))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlcll.core.errors import MlcllError, file_error, listed
-from mlcll.core.layout import aligned
+from mlcll.core.layout import aligned, excerpt
 from mlcll.core.tables import dense, row_blocks, unit_rows
 from mlcll.evidence.label_column import LabelIndex
 from mlcll.features.cells import Cells
@@ -27,7 +27,6 @@ _MOST_WORDS_OF_A_LABEL = 5000  # the commonest
 _FIRST_ROWS = 20
 _NEAREST = 3
 _LEAST_EFFECT = 5e-4  # less would be shown as zero
-_EXCERPT = 100
 
 
 class Cause(NamedTuple):
@@ -93,11 +92,6 @@ class Explanation:
             return "\n\n".join([*("\n".join(row.lines()) for row in self.rows), note])
         table = aligned([(label, ", ".join(map(str, words)) or "(no word)") for label, words in self.labels.items()])
         return f"{table}\n\nEach number is how far that word alone raises the label's figure."
-
-
-def excerpt(text: str) -> str:
-    line = "".join(filter(str.isprintable, " ".join(text.split())))
-    return line if len(line) <= _EXCERPT else line[: _EXCERPT - 3] + "..."
 
 
 def row_text(model: Model, cells: Cells, row: int) -> str:

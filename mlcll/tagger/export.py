@@ -16,6 +16,7 @@ from mlcll.features.steps import EmbeddingStep
 from mlcll.features.text_encoder import runtime_for
 from mlcll.tagger.migrations import upgrade_export_marker
 from mlcll.tagger.model_file import Model, require_replaceable, save_model
+from mlcll.tagger.provenance import Step
 
 # This file marks a folder as an export. Names alone would not do, as a user's model and encoder may have the same.
 _MARKER = "export.json"
@@ -122,7 +123,7 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
     """Write the folder, and return a sentence on it. An earlier export is replaced only once the new one is whole."""
     runtime_for("", runtime, precision)  # refuses a wrong choice before anything is written
     _require_earlier_export(folder)
-    require_replaceable(folder / MODEL_IN_FOLDER, model.thresholds is not None)
+    require_replaceable(folder / MODEL_IN_FOLDER, model.thresholds is not None, model.review_below is not None)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -131,6 +132,8 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
             new = Path(scratch).resolve() / "new"
             new.mkdir()
             model = _with_encoders(model, new, runtime, precision)
+            words = ["export", "--runtime", runtime, *(["--precision", precision] if precision else [])]
+            model = model.after(Step.now(words, uses_networks=True, based_on=model.id))
             save_model(model, new / MODEL_IN_FOLDER)
             marker = {"format": _FORMAT, "version": _VERSION, "files": sorted(_files_in(new))}
             (new / _MARKER).write_text(json.dumps(marker, indent=2), encoding="utf-8")

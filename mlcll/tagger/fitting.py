@@ -48,6 +48,13 @@ def _ignored_columns(options: FitOptions, sheets: Sequence[Sheet]) -> list[str]:
     return ignored
 
 
+def read_cells(tables: Any, options: FitOptions) -> tuple[Cells, FitOptions]:
+    """Return the tables' cells, and the options with every ignored column spelled out."""
+    sheets = _open_tables(tables, options)
+    options = dataclasses.replace(options, ignore=_ignored_columns(options, sheets))
+    return Cells.read(*sheets, ignored=options.ignore), options
+
+
 def _read_features(cells: Cells, options: FitOptions, guess_columns: Iterable[str], defers_encoding: bool) -> Frame:
     """Read every column that is neither evidence, nor the id, nor ignored."""
     kinds = {name: kind for kind in KINDS for name in cells.sheet.expand(getattr(options, kind))}
@@ -119,9 +126,7 @@ def read_training_data(
             "nothing to learn from: give --not-labels, --has-labels, --true-labels, --answers, --feedback, "
             "--guesses or --label-file"
         )
-    sheets = _open_tables(tables, options)
-    options = dataclasses.replace(options, ignore=_ignored_columns(options, sheets))
-    cells = Cells.read(*sheets, ignored=options.ignore)
+    cells, options = read_cells(tables, options)
 
     # The evidence is read first, so that its faults are reported before the slow encoding of the features.
     inputs = EvidenceInputs(cells, options, is_for_asking)
@@ -150,6 +155,7 @@ def read_training_data(
         left_out=tuple(joiner.left_out.items()),
         answers=joiner.answers if is_for_asking else (),
         structure=inputs.structure,
+        tables=tuple(several(tables)),
     )
     if not may_be_empty:
         _require_enough(data)

@@ -1,11 +1,12 @@
 """The model file: a zip of one JSON document and plain .npy arrays. Nothing in it is ever run."""
 
 import dataclasses
+import hashlib
 import json
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from mlcll import __version__
 from mlcll.core.errors import MlcllError, file_error, newer_format_error
-from mlcll.core.files import atomic_file, model_file_in, require_own_kind
+from mlcll.core.files import atomic_file, is_model_head, model_file_in, require_own_kind
 from mlcll.core.storable import Storable, UnknownTagError, flatten, restore
 from mlcll.core.structure import Structure
 from mlcll.core.tables import Matrix
@@ -25,11 +26,18 @@ from mlcll.methods.base import Scorer
 from mlcll.methods.floor import ConstantScorer
 from mlcll.methods.registry import method_names, named_method
 from mlcll.tagger.migrations import upgrade_model
+from mlcll.tagger.provenance import Provenance, Step
 from mlcll.tagger.seen import Seen
 
 FORMAT = "mlcll-model"
 VERSION = 4
 _DOCUMENT = "model.json"
+_ID_LENGTH = 12
+
+
+def _as_flags(precision: str, accuracy: str) -> str:
+    aims = {"--min-precision": precision, "--min-accuracy": accuracy}
+    return " ".join(f"{flag} {value}" for flag, value in aims.items() if value)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,19 @@ class Model(Storable, tag="tagger"):
     thresholds: np.ndarray | None = None  # (K,), on the confidences; they replace the scorer's own rule for sets
     promised_precision: str = ""  # the value of --min-precision that the thresholds were picked for, if any
     structure: Structure | None = None
+    review_below: float | None = None  # a row needs review if its set is less likely than this to be right
+    promised_accuracy: str = ""  # the value of --min-accuracy that `review_below` was picked for
+    provenance: Provenance | None = None
+    id: str = field(default="", compare=False)  # the start of the SHA-256 of the file that it was read from
+
+    @property
+    def promise(self) -> str:
+        """The flags of `evaluate` whose aims the model keeps, or an empty string."""
+        return _as_flags(self.promised_precision, self.promised_accuracy)
+
+    def after(self, step: Step) -> "Model":
+        """Return a copy whose record ends with this step. It is no longer the model that its id names."""
+        return dataclasses.replace(self, id="", provenance=self.provenance and self.provenance.followed_by(step))
 
     @property
     def takes_text(self) -> bool:
@@ -86,33 +107,37 @@ def _read_arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _promised_precision(path: Path) -> str:
-    """Return a model file's `promised_precision`. It is not restored, as its scorer's code may not be at hand."""
+def _promises(path: Path) -> tuple[str, str]:
+    """Return the precision and accuracy that a file promises. It is not restored, as its scorer may not be at hand."""
     with suppress(OSError, zipfile.BadZipFile, LookupError, ValueError), zipfile.ZipFile(path) as archive:
         document = json.loads(archive.read(_DOCUMENT))
-        if document["model"]["fields"].get("thresholds"):
+        if document["version"] < VERSION and document["model"]["fields"].get("thresholds"):
             upgrade_model(document["model"], _read_arrays(archive), document["version"])
-            return str(document["model"]["fields"]["promised_precision"])
-    return ""
+        fields = document["model"]["fields"]
+        return str(fields["promised_precision"]), str(fields.get("promised_accuracy", ""))
+    return "", ""
 
 
-def require_replaceable(path: Path, has_thresholds: bool = False) -> None:
+def require_replaceable(path: Path, has_thresholds: bool = False, has_review: bool = False) -> None:
     """Raise an error unless a new model may be saved at `path`.
 
-    Only a model file may be replaced, and one that promises a precision only by a model that has thresholds too.
+    Only a model file may be replaced. One that promises a precision needs a successor that has thresholds too, and one
+    that promises an accuracy needs a successor that also sends rows for review.
     """
-    require_own_kind(path, "model", lambda head: head.startswith("PK") and _DOCUMENT in head[:50])
-    if not has_thresholds and path.is_file() and (precision := _promised_precision(path)):
+    require_own_kind(path, "model", is_model_head)
+    precision, accuracy = _promises(path) if path.is_file() else ("", "")
+    if (precision and not has_thresholds) or (accuracy and not has_review):
+        aim = "a precision" if precision and not has_thresholds else "an accuracy"
         raise file_error(
             path,
-            "has thresholds that were picked to keep a precision, and the new model has none. Save it under another "
-            f"name, and then run `mlcll evaluate NEW TABLE --true-labels COLUMN --min-precision {precision} --out "
+            f"has thresholds that were picked to keep {aim}, and the new model has none. Save it under another "
+            f"name, and then run `mlcll evaluate NEW TABLE --true-labels COLUMN {_as_flags(precision, accuracy)} --out "
             f"{path}`. To do without the thresholds, delete the file first",
         )
 
 
 def save_model(model: Model, path: Path) -> None:
-    require_replaceable(path, model.thresholds is not None)
+    require_replaceable(path, model.thresholds is not None, model.review_below is not None)
     arrays: dict[str, np.ndarray] = {}
     document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": flatten(model, arrays)}
     with atomic_file(path, "wb") as file, zipfile.ZipFile(file, "w") as archive:
@@ -158,8 +183,10 @@ def load_model(path: Path, folders: Sequence[Path] = ()) -> Model:
     if not (path := model_file_in(path)).is_file():
         raise file_error(path, "there is no such model file")
     try:
-        with zipfile.ZipFile(path) as archive:
-            return _read(path, archive, folders)
+        with open(path, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            with zipfile.ZipFile(file) as archive:
+                return dataclasses.replace(_read(path, archive, folders), id=digest[:_ID_LENGTH])
     except MlcllError:
         raise
     except Exception as error:  # zip, JSON and NumPy each raise their own

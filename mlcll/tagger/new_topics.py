@@ -14,14 +14,13 @@ from scipy.special import xlogy
 
 from mlcll.core.repeats import first_copies
 from mlcll.core.seeds import generator
-from mlcll.core.tables import Matrix, as_matrix, dense, row_blocks, unit_rows
+from mlcll.core.tables import Matrix, dense, row_blocks
 from mlcll.features.frame import Frame
-from mlcll.features.recipe import Recipe
-from mlcll.features.words import words_in
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.tagger.explaining import numbered_chunks, row_text
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import InputTable
+from mlcll.tagger.row_groups import content_vectors, typical_words, word_presence
 from mlcll.tagger.sets import SetChoice
 
 _MOST_ROWS = 5000  # new ones, and as many earlier ones
@@ -33,36 +32,12 @@ _MOST_EARLIER = 0.25  # a topic's rate among the earlier rows, relative to its r
 _MOST_TAGGED = 0.7  # if one label is predicted for this share of a group, that label fits it
 _MOST_TOPICS = 10
 _OVERLAP = 0.3  # the share of a topic's rows that a stronger group may hold already
-_TYPICAL_WORDS = 6
 
 
 class Topic(NamedTuple):
     rows: list[int]  # the new ones, the most typical first
     words: list[str]
     n_earlier: int  # earlier rows that are like them
-
-
-def _word_presence(frame: Frame) -> tuple[sparse.csr_array, list[str]]:
-    """Return (n, W) flags for which of W words each row's texts hold, and those words."""
-    places: dict[str, int] = {}
-    cells = [
-        (row, places.setdefault(word, len(places)))
-        for row, texts in enumerate(zip(*frame.texts, strict=True))
-        for word in dict.fromkeys(words_in(" ".join(texts)))
-        if not word.isdecimal()
-    ]
-    rows, columns = np.array(cells, dtype=int).reshape(-1, 2).T
-    presence = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (frame.shape[0], len(places)))
-    return presence, list(places)
-
-
-def _content(frame: Frame) -> Matrix:
-    """Return unit rows of the texts and pictures, or else of all columns. A date would make every row look new."""
-    encoded = tuple(column for column in frame.columns if column.kind in ("embedding", "image"))
-    texts = tuple(column for column in frame.columns if column.kind == "text")
-    frame = Frame(encoded or texts or frame.columns)
-    features = as_matrix(Recipe.fit(frame).transform(frame))
-    return unit_rows(features - features.mean(0) if isinstance(features, np.ndarray) else features.copy())
 
 
 def _neighbourhoods(features: Matrix) -> sparse.csr_array:
@@ -97,13 +72,6 @@ def _surprise(new: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:
     return ratio * (new / share > earlier / (1 - share))
 
 
-def _typical_words(presence: sparse.csr_array, words: list[str], rows: np.ndarray) -> list[str]:
-    inside = presence[rows].sum(0)
-    everywhere = presence.sum(0)
-    scores = inside * np.log((inside + 1e-9) / len(rows) / (everywhere / presence.shape[0])) * (inside > 1)
-    return [words[j] for j in np.argsort(-scores, kind="stable")[:_TYPICAL_WORDS] if scores[j] > 0]
-
-
 def _significant_groups(groups: sparse.csr_array, is_new: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the numbers of the groups that hold more new rows than chance explains, the strongest first."""
     share = float(is_new.mean())
@@ -133,8 +101,8 @@ def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.nda
     used = np.concatenate([side[sample_rows(len(side), _MOST_ROWS, rng)] for side in sides])
     frame = frame[used]
     is_new = np.isin(used, sides[1])
-    features = _content(frame)
-    presence, words = _word_presence(frame)
+    features = content_vectors(frame)
+    presence, words = word_presence(frame)
     groups = sparse.vstack([_neighbourhoods(features), presence.T[presence.sum(0) >= _FEWEST_ROWS]], format="csr")
     groups.eliminate_zeros()
     is_taken = np.zeros(len(used), dtype=bool)
@@ -147,7 +115,7 @@ def find_topics(frame: Frame, is_new: np.ndarray, sets: Callable[[Frame], np.nda
         is_taken[rows] = True
         if sets(frame[rows]).mean(0).max() < _MOST_TAGGED:
             rows = rows[np.argsort(-(features[rows] @ features[rows].mean(0)), kind="stable")]
-            topics.append(Topic(used[rows].tolist(), _typical_words(presence, words, rows), len(members) - len(rows)))
+            topics.append(Topic(used[rows].tolist(), typical_words(presence, words, rows), len(members) - len(rows)))
     return topics
 
 

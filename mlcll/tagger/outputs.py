@@ -23,11 +23,14 @@ def _is_predictions(head: str) -> bool:
     except csv.Error:
         return False
     start = names.index("labels") + 1 if "labels" in names[:2] else len(names)
+    tags = start - 1
+    if lines and all(cells[start : start + 1] in (["yes"], ["no"]) for cells in lines):  # the column `review`
+        start += 1
     labels = [name.removeprefix("'").removesuffix(" (label)") for name in names[start:]]
     return bool(labels and lines) and all(
         len(cells) == len(names)
         and all(map(_SCORE.fullmatch, cells[start:]))
-        and (not cells[start - 1] or any(label in cells[start - 1] for label in labels))
+        and (not cells[tags] or any(label in cells[tags] for label in labels))
         for cells in lines
     )
 

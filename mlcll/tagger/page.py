@@ -71,6 +71,11 @@ def _charts(result: Evaluation, cells: JudgedCells, are_probabilities: bool) -> 
     x = (curve.thresholds - low) / max(high - low, 1e-12)
     lines = {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}
     yield Chart("By threshold", "threshold", _ticks(low, high), {name: _points(x, y) for name, y in lines.items()})
+    if result.automation:
+        rows = result.automation.curve
+        lines = {"accuracy": rows.accuracy, "can promise": rows.sure_accuracy}
+        by_share = {name: _points(rows.automated, y) for name, y in lines.items()}
+        yield Chart("Whole sets that are right", "share of rows automated", _ticks(0, 1), by_share)
     tagged = cells.where(np.isfinite(cells.confidences))
     probabilities = tagged.confidences if are_probabilities else expit(tagged.confidences)
     bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)

@@ -15,7 +15,7 @@ from mlcll.tables.records import values_of
 from mlcll.tables.sheet import with_named_index
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import InputTable, id_column_in
-from mlcll.tagger.sets import SetChoice
+from mlcll.tagger.sets import SetChoice, needs_review
 
 _DECIMALS = 6
 _MANY_UNKNOWN = 0.05  # of the rows: the table is probably unlike the one that the model learned from
@@ -27,13 +27,19 @@ class _Part(NamedTuple):
     labels: Iterator[list[str]]
     confidences: np.ndarray
     is_known: np.ndarray
+    needs_review: np.ndarray | None
+
+    @property
+    def review_column(self) -> list[list[str]]:
+        """The cells of the column `review`, in a list that is empty if the output has no such column."""
+        return [] if self.needs_review is None else [np.where(self.needs_review, "yes", "no").tolist()]
 
 
-def _header(id_column: str | None, labels: Sequence[str]) -> list[str]:
-    """Return the output's column names. A label that is called `labels`, or like the id column, gets a suffix."""
+def _header(id_column: str | None, has_review: bool, labels: Sequence[str]) -> list[str]:
+    """Return the output's column names. A label that is called like an earlier column gets a suffix."""
     header = [*filter(None, [id_column])]
     taken = set(map(column_key, header))
-    for name in ("labels", *labels):
+    for name in ("labels", *(["review"] if has_review else []), *labels):
         while column_key(name) in taken:
             name += " (label)"
         header.append(name)
@@ -90,6 +96,7 @@ class Prediction:
     warns: bool = True
     n_rows: int = 0
     n_unknown: int = 0
+    n_for_review: int = 0
 
     def __post_init__(self) -> None:
         self.choice.check(self.model)
@@ -101,15 +108,18 @@ class Prediction:
                 f"{self._sheet.path} has no column {self.model.id_column!r}, so the output has no id; "
                 "its rows are in input order"
             )
-        self._header = _header(self._id_column, self.model.labels)
+        self._header = _header(self._id_column, self.model.review_below is not None, self.model.labels)
 
     def _parts(self) -> Iterator[_Part]:
         for cells, _, scores, is_known in self.source.chunks(self.model, self._sheet, self.warns):
             self.n_rows += len(scores)
             self.n_unknown += int((~is_known).sum())
             ids = list(map(str.strip, cells[self._id_column])) if self._id_column else None
-            labels = _labels(self.model, self.choice.apply(self.model, scores, is_known), scores)
-            yield _Part(ids, labels, self.model.scorer.confidences(scores).astype(float).round(_DECIMALS), is_known)
+            sets = self.choice.apply(self.model, scores, is_known)
+            is_unsure = needs_review(self.model, scores, sets, is_known)
+            self.n_for_review += 0 if is_unsure is None else int(is_unsure.sum())
+            confidences = self.model.scorer.confidences(scores).astype(float).round(_DECIMALS)
+            yield _Part(ids, _labels(self.model, sets, scores), confidences, is_known, is_unsure)
         if self.warns and self.n_unknown > _MANY_UNKNOWN * self.n_rows:
             warn(
                 f"{self._sheet.path}: {self.n_unknown} of {self.n_rows} rows hold nothing that the model knows and got "
@@ -118,10 +128,11 @@ class Prediction:
 
     def write(self, file: IO[str]) -> None:
         file.write(",".join(map(_cell, self._header)) + "\r\n")
-        for ids, labels, confidences, _ in self._parts():
-            tags = list(map(self._join, labels))
+        for part in self._parts():
+            tags = list(map(self._join, part.labels))
             quoted = {text: _cell(text) for text in set(tags)}
-            columns = [*([map(_cell, ids)] if ids else []), map(quoted.__getitem__, tags), _value_lines(confidences)]
+            ids = [map(_cell, part.ids)] if part.ids else []
+            columns = [*ids, map(quoted.__getitem__, tags), *part.review_column, _value_lines(part.confidences)]
             file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
 
     def describe(self, out: object) -> str:
@@ -132,7 +143,8 @@ class Prediction:
             if self.model.scorer.gives_probabilities
             else f"{self.model.method} scores: higher is likelier"
         )
-        return f"Wrote {self.n_rows} rows to {out}.{unknown} The figures per label are {meaning}."
+        review = "" if self.model.review_below is None else f" {self.n_for_review} need review."
+        return f"Wrote {self.n_rows} rows to {out}.{unknown}{review} The figures per label are {meaning}."
 
     @property
     def _given_ids(self) -> Any:
@@ -144,19 +156,15 @@ class Prediction:
         return with_named_index(table).iloc[:, self._sheet.column(name)].array if hasattr(table, "itertuples") else None
 
     def records(self) -> list[dict[str, Any]]:
-        """Return a dict for each row, for a table that was given as a list of texts or records."""
-        rows = [
-            {"labels": labels, "scores": dict(zip(self.model.labels, confidences, strict=True)), "known": is_known}
-            for part in self._parts()
-            for labels, confidences, is_known in zip(
-                part.labels, part.confidences.tolist(), part.is_known.tolist(), strict=True
-            )
-        ]
-        return (
-            [{"id": row_id} | row for row_id, row in zip(self._given_ids, rows, strict=True)]
-            if self._id_column
-            else rows
-        )
+        """Return a dict for each row, without its id."""
+        rows = []
+        for part in self._parts():
+            for row, (labels, confidences) in enumerate(zip(part.labels, part.confidences.tolist(), strict=True)):
+                scores = dict(zip(self.model.labels, confidences, strict=True))
+                rows.append({"labels": labels, "scores": scores, "known": bool(part.is_known[row])})
+                if part.needs_review is not None:
+                    rows[-1]["review"] = bool(part.needs_review[row])
+        return rows
 
     def frame(self, index: Any = None) -> Any:
         import pandas
@@ -165,6 +173,8 @@ class Prediction:
         n_labels = len(self.model.labels)
         confidences = np.vstack([np.zeros((0, n_labels)), *(part.confidences for part in parts)])
         result = pandas.DataFrame(confidences, index)
+        if self.model.review_below is not None:
+            result.insert(0, -3, [cell for part in parts for cell in part.review_column[0]])
         result.insert(0, -1, [self._join(labels) for part in parts for labels in part.labels])
         if self._id_column:
             ids = self._given_ids

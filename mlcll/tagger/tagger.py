@@ -8,18 +8,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, require_number, warn
+from mlcll.core.errors import MlcllError, MlcllWarning, require_integer, warn
 from mlcll.core.files import atomic_file, protect, write_text
 from mlcll.finetuning.verdict import Verdict
 from mlcll.methods.base import Method
 from mlcll.methods.registry import configured_method, method_title
 from mlcll.tables.records import as_records
 from mlcll.tagger.account import account
+from mlcll.tagger.aims import Aims, with_aims_kept
+from mlcll.tagger.comparing import compare_models
 from mlcll.tagger.evaluating import Scored, score_table
 from mlcll.tagger.explaining import Explanation, explain_labels, explain_rows, label_numbers
 from mlcll.tagger.export import export_model
 from mlcll.tagger.fine_tuning import fine_tune, require_tunable, without_tuning
 from mlcll.tagger.fitting import read_training_data
+from mlcll.tagger.info import Info
 from mlcll.tagger.leaks import without_leaks
 from mlcll.tagger.merged_labels import fit_parts
 from mlcll.tagger.model_file import Model, load_model, save_model
@@ -27,16 +30,17 @@ from mlcll.tagger.one_sided import without_one_sided_answers
 from mlcll.tagger.options import FitOptions, several
 from mlcll.tagger.outputs import require_predictions, require_report
 from mlcll.tagger.predicting import Prediction
+from mlcll.tagger.provenance import Provenance, fit_step, hashed_input, learning_flags
 from mlcll.tagger.reading import InputTable
 from mlcll.tagger.seen import Seen
 from mlcll.tagger.sets import SetChoice
 from mlcll.tagger.training_data import TrainingData
 from mlcll.validation.audit import Evaluation
 from mlcll.validation.check import Check
+from mlcll.validation.comparison import Comparison
 from mlcll.validation.estimate import Estimate
 from mlcll.validation.pipeline import fit_and_check
 from mlcll.validation.review import SourceError, review
-from mlcll.validation.thresholds import pick_thresholds
 
 _WORTH_CACHING = 20  # records: for fewer, the cache costs about what it could save
 
@@ -114,7 +118,7 @@ class Tagger:
         if tune:
             require_tunable(learner, options)
         data = without_one_sided_answers(read_training_data(table, options), seed)
-        return fit_tagger(learner, method_title(method), data, seed, check, cardinality, tune)
+        return fit_tagger(learner, method_title(method), data, seed, check, cardinality, tune, settings)
 
     @classmethod
     def load(cls, path: str | Path, config_dir: str | Path | None = None) -> "Tagger":
@@ -129,6 +133,10 @@ class Tagger:
         A model whose thresholds keep a `min_precision` is replaced only by one that has thresholds too.
         """
         save_model(self._model, Path(path))
+
+    def info(self) -> Info:
+        """Return what the model is and how it was made. Print it, or call its `to_dict` or its `card`."""
+        return Info(self._model)
 
     def export(self, folder: str | Path, *, runtime: str = "onnx", precision: str | None = None) -> str:
         """Write a folder for `load` that holds the model and its encoders, and needs no network and no cache.
@@ -168,7 +176,8 @@ class Tagger:
             out: A CSV file to write a chunk at a time, or `-` for standard output.
 
         Returns:
-            A DataFrame of shape (n, K + 2): the id, `labels`, and a probability or score for each label.
+            A DataFrame of shape (n, K + 2): the id, `labels`, and a probability or score for each label. A
+            model that promises an accuracy has a column `review`, of yes or no, after `labels`.
             With `out`, a sentence on what was written.
         """
         records = as_records(table)
@@ -197,7 +206,9 @@ class Tagger:
         threshold: float | None = None,
         sets: str | None = None,
         best_f1: bool = False,
-        min_precision: float | None = None,
+        min_precision: float | Mapping[str, float] | None = None,
+        per_label: bool = False,
+        min_accuracy: float | None = None,
         report: str | Path | None = None,
         label_separator: str | None = None,
         decimal: str | None = None,
@@ -211,27 +222,30 @@ class Tagger:
             answers: Or one or more tables of yes/no answers about the rows.
             id: The column that the answers' ids refer to, if not the model's.
             best_f1: Also pick the thresholds of highest micro-F1, for `with_thresholds`.
-            min_precision: Or those of most recall at this precision.
+            min_precision: Or those of most recall at this precision, over all labels together. A dict gives labels a
+                precision of their own, and its key `""` stands for the others.
+            per_label: Keep `min_precision` for each label apart.
+            min_accuracy: Also pick the rows whose whole set is right at least this often. The others need review.
             report: An HTML page to write.
             label_separator: Between a row's true labels, if not the model's.
         """
-        if min_precision is not None:
-            require_number("--min-precision", min_precision, 0, 1)
-            if best_f1:
-                raise MlcllError("--best-f1 and --min-precision are two aims; give one")
+        choice = SetChoice(top_k, threshold, sets)
+        aims = Aims(best_f1, min_precision, per_label, min_accuracy)
+        aims.check(self._model, choice)
         if report is not None:
             protect(Path(report), table, *several(answers))
             require_report(Path(report))
         source = InputTable(table, decimal, encoding)
-        choice = SetChoice(top_k, threshold, sets)
         scored = score_table(self._model, source, choice, true_labels, several(answers), label_separator, id)
-        thresholds = None
-        wants_thresholds = best_f1 or min_precision is not None
-        if wants_thresholds and scored.unfit_for_thresholds:
+        result = scored.evaluation()
+        if (aims.wants_thresholds or min_accuracy is not None) and scored.unfit_for_thresholds:
             warn(f"no thresholds were picked, as {scored.unfit_for_thresholds}")
-        elif wants_thresholds:
-            thresholds = pick_thresholds(scored.cells, len(self.labels), min_precision)
-        result = dataclasses.replace(scored.evaluation(), thresholds=thresholds)
+        elif aims.wants_thresholds or min_accuracy is not None:
+            thresholds = aims.thresholds(scored.cells, self._model) if aims.wants_thresholds else None
+            scored = dataclasses.replace(scored, thresholds=thresholds)
+            automation = None if min_accuracy is None else scored.automation(min_accuracy)
+            inputs = hashed_input("table", table), *(hashed_input("answers", file) for file in several(answers))
+            result = dataclasses.replace(result, thresholds=thresholds, automation=automation, inputs=inputs)
         if report is not None:
             write_text(Path(report), self._page(result, scored, source))
         return result
@@ -241,20 +255,38 @@ class Tagger:
 
         with warnings.catch_warnings(action="ignore", category=MlcllWarning):  # raised by the first reading
             if result.thresholds:  # the page shows the sets that the new thresholds give
-                scored = dataclasses.replace(scored, thresholds=result.thresholds)
-                result = scored.evaluation()
+                result = dataclasses.replace(scored.evaluation(), automation=result.automation)
             return evaluation_page(result, scored, source, self._file_name)
 
     def with_thresholds(self, evaluation: Evaluation) -> "Tagger":
         """Return a copy that predicts with the thresholds that `evaluate` picked for an aim. `save` keeps them."""
-        if evaluation.thresholds is None or tuple(evaluation.per_label) != self.labels:
-            raise MlcllError("there are no thresholds to keep; evaluate this model with --best-f1 or --min-precision")
+        if not (evaluation.thresholds or evaluation.automation) or tuple(evaluation.per_label) != self.labels:
+            raise MlcllError(
+                "there are no thresholds to keep; evaluate this model with --best-f1, --min-precision or --min-accuracy"
+            )
         tagger = copy.copy(self)
-        picked = evaluation.thresholds
-        tagger.estimate = None
-        promise = f"{picked.min_precision:g}" if picked.min_precision else ""
-        tagger._model = dataclasses.replace(self._model, thresholds=picked.values, promised_precision=promise)
+        tagger.estimate = None if evaluation.thresholds else self.estimate
+        tagger._model = with_aims_kept(self._model, evaluation)
         return tagger
+
+    def compare(
+        self,
+        new: "Tagger",
+        table: Any,
+        *,
+        true_labels: str | None = None,
+        answers: Any = None,
+        id: str | None = None,
+        label_separator: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+    ) -> Comparison:
+        """Compare this tagger with a `new` one that may replace it. The keywords are `evaluate`'s.
+
+        With neither `true_labels` nor `answers`, the result only lists the rows on which the two disagree.
+        """
+        source = InputTable(table, decimal, encoding)
+        return compare_models(self._model, new._model, source, true_labels, several(answers), label_separator, id)
 
     def explain(
         self,
@@ -315,10 +347,13 @@ def fit_tagger(
     check: bool,
     cardinality: float | None = None,
     tune: bool = False,
+    settings: Mapping[str, Any] | None = None,
 ) -> Tagger:
     """Fit a Tagger on data that has been read. `title` is the method's name in the model file."""
     import pandas
 
+    flags = learning_flags(title, seed, check, cardinality, tune)
+    step = fit_step(data.tables, data.options, flags)  # now, as a log may grow during the fit
     data = without_leaks(data)
     options = data.options
     described = list(map(bool, data.descriptions))
@@ -341,6 +376,9 @@ def fit_tagger(
         seen=Seen.of(data.frame, data.table.evidence),
         earlier_names=tuple(data.lineage.earlier_names()),
         structure=data.structure,
+        provenance=Provenance.of(
+            step, seed, settings or {}, data.table.evidence, fit.check, reviewed.estimate, tuning.lines if tune else []
+        ),
     )
     tagger = Tagger(model, fit.check, "\n".join([*account(data, fit, reviewed, cardinality), *tuning.lines]))
     tagger.tuning = tuning.verdict

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class TrainingData:
     answers: Sequence[Located] = ()  # of all the files, if they are to be corrected
     leaks: tuple[str, ...] = ()  # columns that were left out, as they give the labels away
     structure: Structure | None = None  # among today's labels
+    tables: tuple[Any, ...] = ()  # as the user gave them
 
     @property
     def labels(self) -> tuple[str, ...]:

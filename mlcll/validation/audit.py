@@ -14,6 +14,7 @@ from mlcll.validation.advice import short_of_yeses
 from mlcll.validation.answer_metrics import UNDEFINED, Measured
 from mlcll.validation.confusions import GroupResult
 from mlcll.validation.thresholds import JudgedCells, PrecisionCurve, Thresholds
+from mlcll.validation.triage import Automation
 
 JSON_FORMAT = "mlcll-evaluation"
 JSON_VERSION = 1
@@ -70,12 +71,12 @@ def shown(value: Any) -> str:
     return "n/a" if math.isnan(value) else f"{value:.3f}"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Return the value in types that JSON can hold, with None for NaN."""
     if isinstance(value, Measured):
         return None if math.isnan(value.value) else value._asdict()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -89,6 +90,7 @@ class Evaluation:
         per_label: By label, its counts and metrics.
         thresholds: Those picked for an aim, or None: `values` (K,) and cross-validated `precision`, `recall` and `f1`.
         groups: By group of labels that exclude each other, its `accuracy` and its commonest `confusions`.
+        automation: With `min_accuracy`, the `share` of rows that need no review, their `accuracy`, and the `curve`.
     """
 
     method: str
@@ -100,6 +102,9 @@ class Evaluation:
     curve: PrecisionCurve
     thresholds: Thresholds | None = None
     groups: dict[str, GroupResult] = field(default_factory=dict)
+    promise_kept: str = ""  # how an accuracy that the model promises fares on these rows
+    automation: Automation | None = None
+    inputs: tuple[Any, ...] = ()  # what any thresholds were picked on, for the model's record
 
     def label_means(self) -> dict[str, float]:
         """Return each metric's mean over the labels for which it is defined. It is empty except on answers."""
@@ -130,7 +135,7 @@ class Evaluation:
         yeses = np.array([counts.get("yes", counts.get("rows")) for counts in self.per_label.values()])
         advice = short_of_yeses(yeses, list(self.per_label)) if self.label_means() else []
         groups = [result.describe(name) for name, result in self.groups.items()]
-        return groups + advice + ([str(self.thresholds)] if self.thresholds else [])
+        return groups + advice + [str(note) for note in (self.promise_kept, self.thresholds, self.automation) if note]
 
     def __str__(self) -> str:
         names = next(iter(self.per_label.values()))
@@ -138,7 +143,9 @@ class Evaluation:
             ("label", *names),
             *((label, *map(shown, metrics.values())) for label, metrics in self.per_label.items()),
         ]
-        tables = aligned(self.overall_rows()), aligned(labels), aligned(list(self._curve_rows()))
+        tables = [aligned(self.overall_rows()), aligned(labels), aligned(list(self._curve_rows()))]
+        if self.automation:
+            tables.append(self.automation.table())
         return "\n\n".join([self.heading, *tables, *self.notes()])
 
     def to_dict(self) -> dict[str, Any]:
@@ -151,4 +158,6 @@ class Evaluation:
         if picked := self.thresholds:
             outcome = {name: getattr(picked, name) for name in ("aim", "precision", "recall", "f1")}
             content["thresholds"] = {"values": dict(zip(self.per_label, picked.values.tolist(), strict=True))} | outcome
-        return dict(_plain(content))
+        if self.automation:
+            content["automation"] = self.automation.to_dict()
+        return dict(plain(content))

@@ -47,7 +47,8 @@ def group_results(
         members = np.flatnonzero(structure.groups == group)
         if len(members) < 2 or not len(truth):
             continue
-        names = np.array([None, *(labels[member] for member in members)], dtype=object)
+        choices: list[Any] = [None, *(labels[member] for member in members.tolist())]
+        names = np.array(choices)
         true, said = (names[sets[:, members].any(1) * (1 + sets[:, members].argmax(1))] for sets in (truth, predicted))
         is_right = true == said
         commonest = Counter(zip(true[~is_right], said[~is_right], strict=True)).most_common(_MOST_CONFUSIONS)

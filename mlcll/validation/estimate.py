@@ -118,9 +118,13 @@ class Estimate:
             "unclear": "So far the answers cannot be told from random ones. Check the descriptions and the answers.",
         }[self.trend]
 
+    @property
+    def figures(self) -> str:
+        """The precision and the recall, in words."""
+        return f"Precision {self.precision} and recall {self.recall} on new rows, by {self.spot_checks} spot checks."
+
     def __str__(self) -> str:
-        metrics = f"Precision {self.precision} and recall {self.recall} on new rows, by {self.spot_checks} spot checks."
-        return f"{metrics}\n{self.advice}"
+        return f"{self.figures}\n{self.advice}"
 
 
 def _share_intervals(draws: np.ndarray) -> list[Interval]:

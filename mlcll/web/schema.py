@@ -109,7 +109,10 @@ class Schema:
             "scores": {"type": "object", "additionalProperties": {"type": "number"}, "description": meaning},
             "known": {"type": "boolean", "description": "whether the row holds anything that the model knows"},
         }
-        tagged_row = {"type": "object", "properties": tagged, "required": ["labels", "scores", "known"]}
+        if model.review_below is not None:
+            tagged["review"] = {"type": "boolean", "description": "whether a person should check the row's labels"}
+        tagged_row = {"type": "object", "properties": tagged, "required": [name for name in tagged if name != "id"]}
+        of_model = {"model": {"type": "string", "description": "the model's id, as `mlcll info` prints it"}}
         error = {"error": {"type": "string"}, "row": {"type": ["integer", "null"]}, "field": _TEXT}
         return {
             "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -118,8 +121,8 @@ class Schema:
             "required": ["rows"],
             "additionalProperties": False,
             "$defs": {
-                "reply": {"type": "object", "properties": {"rows": {"type": "array", "items": tagged_row}}},
-                "error": {"type": "object", "properties": error},
+                "reply": {"type": "object", "properties": {"rows": {"type": "array", "items": tagged_row}} | of_model},
+                "error": {"type": "object", "properties": error | of_model},
             },
         }
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from mlcll.asking.project import Project
+from mlcll.asking.workspace import Workspace
 from mlcll.core.errors import MlcllError, warn
 from mlcll.evidence.log import AnswerLog
 from mlcll.web.link import Link
@@ -38,10 +38,10 @@ def _watch(log: AnswerLog, stopped: threading.Event) -> None:
 
 
 def serve_page(
-    project: Project, listener: socket.socket, source: str, is_shared: bool, say: Callable[[str], object]
+    workspace: Workspace, listener: socket.socket, source: str, is_shared: bool, say: Callable[[str], object]
 ) -> None:
     """Serve until interrupted. On a page that `is_shared`, each person is asked for a name."""
-    session = project.session
+    session = workspace.session
     assert session.log is not None
     session.log.append([])  # fails now if the log cannot be written
     link = Link(Link.of(session.log.path).secret, listener.getsockname()[1])
@@ -51,12 +51,12 @@ def serve_page(
         warn(f"the link cannot be kept in the cache folder ({error}), so a restart will print another")
     stopped = threading.Event()
     threading.Thread(target=_watch, args=(session.log, stopped), daemon=True).start()
-    app = Site(project, link.secret, source, needs_names=is_shared).app
+    app = Site(workspace, link.secret, source, needs_names=is_shared).app
     say(f"Open {address_of(listener)}/{link.secret}/ to answer. Ctrl+C stops.")
     if not is_loopback(listener):
         say("Whoever has this link can read the table and answer. It travels unencrypted, unless a proxy adds HTTPS.")
     run_app(app, listener)
     stopped.set()
-    project.stop()
-    n_answers = project.session.history.n_answers
+    workspace.stop()
+    n_answers = workspace.session.history.n_answers
     say(f"{n_answers} answers so far. To learn from them, give `mlcll fit` the same files and flags.")

@@ -17,8 +17,8 @@ from starlette.staticfiles import StaticFiles
 from mlcll.asking.choice import Item, Screen
 from mlcll.asking.consequences import summary
 from mlcll.asking.history import Change
-from mlcll.asking.project import Project
 from mlcll.asking.session import Session
+from mlcll.asking.workspace import Workspace
 from mlcll.core.errors import MlcllError
 from mlcll.core.templates import templates
 from mlcll.web import bodies, downloads
@@ -43,13 +43,13 @@ def _number(request: Request, name: str) -> int | None:
 
 
 class Site:
-    """`app` serves a project that has a log. Answers from a browser that gives no name are credited to `source`."""
+    """`app` serves a workspace that has a log. Answers from a browser that gives no name are credited to `source`."""
 
-    def __init__(self, project: Project, secret: str, source: str = "", needs_names: bool = False) -> None:
-        log = project.session.log
-        sheets = project.session.data.cells.sheets
+    def __init__(self, workspace: Workspace, secret: str, source: str = "", needs_names: bool = False) -> None:
+        log = workspace.session.log
+        sheets = workspace.session.data.cells.sheets
         assert log is not None
-        self._project = project
+        self._workspace = workspace
         self._source = source
         self._needs_names = needs_names
         # Answers that a browser keeps are for this log alone, whichever is served at the same address later.
@@ -75,7 +75,7 @@ class Site:
             Route("/", self._ask),
             Route("/progress", self._progress),
             Route("/labels", self._labels),
-            Route("/encoding", lambda request: PlainTextResponse(self._project.refitter.encoding)),
+            Route("/encoding", lambda request: PlainTextResponse(self._workspace.refitter.encoding)),
             *(Route(f"/{name}", self._posted(handler), methods=["POST"]) for name, handler in posts.items()),
             *(Route(f"/{name}", self._served(handler)) for name, handler in files.items()),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
@@ -87,7 +87,7 @@ class Site:
 
     @property
     def _session(self) -> Session:
-        return self._project.session
+        return self._workspace.session
 
     @property
     def _edition(self) -> str:
@@ -120,7 +120,7 @@ class Site:
             request.url.hostname not in ("127.0.0.1", "localhost", "::1") or "x-forwarded-for" in request.headers
         )
         values |= {"needs_name": self._needs_names or is_proxied, "edition": self._edition}
-        values["encoding"] = self._project.refitter.encoding
+        values["encoding"] = self._workspace.refitter.encoding
         values["revision"] = self._session.data.lineage.revision
         return HTMLResponse(templates(__package__).get_template(name).render(self._page_values | values))
 
@@ -131,14 +131,14 @@ class Site:
         )
 
     def _progress(self, request: Request) -> Response:
-        refitter = self._project.refitter
+        refitter = self._workspace.refitter
         query = request.query_params.get("find", "")
         is_current = refitter.catch_up(_PATIENCE, with_review=True)
         values = progress(self._session, AnswerFilter(_number(request, "label"), query, _number(request, "page") or 1))
         return self._render("progress.html", request, is_current=is_current, failure=refitter.failure, **values)
 
     def _labels(self, request: Request) -> Response:
-        last_edit = self._project.last_edit
+        last_edit = self._workspace.last_edit
         return self._render(
             "labels.html", request, last_edit=last_edit and summary(last_edit), **labels_page(self._session)
         )
@@ -154,7 +154,7 @@ class Site:
         return {"id": asked[0].id, "row": screen[0].row, "cells": cells, "questions": questions}
 
     def _status(self, screen: Screen) -> Body:
-        refitter = self._project.refitter
+        refitter = self._workspace.refitter
         return {
             "answers": self._session.history.n_answers,
             "refits": refitter.refits,
@@ -169,7 +169,7 @@ class Site:
 
     def _wait_for_screen(self, source: str) -> Body:
         session = self._session
-        refitter = self._project.refitter
+        refitter = self._workspace.refitter
         screen = session.dispatcher.take(source)
         is_current = True
         if not screen and not session.fitting.has_all_in_play and refitter.encoding_failure:
@@ -211,7 +211,7 @@ class Site:
     async def _record_earlier(self, body: Body) -> Body:
         history = self._session.history
         unseen = [question for question in bodies.questions(body) if not history.has_seen(str(question.get("request")))]
-        await run_in_threadpool(self._project.record_earlier, [self._earlier_change(question) for question in unseen])
+        await run_in_threadpool(self._workspace.record_earlier, [self._earlier_change(question) for question in unseen])
         return self._status([])
 
     def _record(self, body: Body) -> Body:
@@ -222,7 +222,7 @@ class Site:
         if len({(reply.row, reply.label) for reply in replies}) < len(replies):
             raise HTTPException(400, "A question is there twice.")
         session.record(changes)
-        self._project.refitter.notice_answer()
+        self._workspace.refitter.notice_answer()
         undone = [reply for reply in replies if reply.word == "undo" and not reply.is_added]
         screen = [Item(reply.row, reply.label, reply.one_in) for reply in undone]
         if not screen and body.get("next") and not self._is_stale(body):
@@ -230,7 +230,7 @@ class Site:
         return self._status(screen)
 
     async def _answer(self, body: Body) -> Body:
-        lock = self._project.lock
+        lock = self._workspace.lock
         if not lock.acquire(blocking=False):  # a label is being changed
             await run_in_threadpool(lock.acquire)
         try:
@@ -268,8 +268,8 @@ class Site:
             raise HTTPException(400, "The labels have changed since this page was opened. Reload it.")
         try:
             if body.get("preview"):
-                return {"consequences": self._project.preview(bodies.label_edit(body))}
-            await run_in_threadpool(self._project.edit_label, bodies.label_edit(body))
+                return {"consequences": self._workspace.preview(bodies.label_edit(body))}
+            await run_in_threadpool(self._workspace.edit_label, bodies.label_edit(body))
         except MlcllError as error:
             raise HTTPException(400, str(error)) from None
         return {}

@@ -8,8 +8,8 @@ import pytest
 from helpers import EXAMPLES
 
 from mlcll.asking import backlog, fitting
-from mlcll.asking.project import Project
 from mlcll.asking.session import Session, open_log
+from mlcll.asking.workspace import Workspace
 from mlcll.evidence.judgements import Reply
 from mlcll.tagger.options import FitOptions
 
@@ -48,39 +48,39 @@ def opened(tmp_path, monkeypatch):
     files = {"label_file": EXAMPLES / "ticket_labels.csv", "answers": tmp_path / "log.csv"}
     options = FitOptions(id="ticket", ignore="not_about", encoder=str(tmp_path / "encoder"), **files)
     start = partial(Session, EXAMPLES / "tickets.csv", options, log := open_log(options), 0)
-    project = Project(partial(start, starts_small=True))
-    yield project, TestClient(Site(project, "key").app), gated, start
+    workspace = Workspace(partial(start, starts_small=True))
+    yield workspace, TestClient(Site(workspace, "key").app), gated, start
     gated.gate.set()
-    project.stop()
+    workspace.stop()
     log.close()
 
 
 def test_questions_come_from_a_sample_and_then_from_the_whole_table(opened):
-    project, client, gated, start = opened
-    session = project.session
+    workspace, client, gated, start = opened
+    session = workspace.session
     screen = client.post("/key/next", json={}).json()["screen"]
     assert session.backlog.is_encoded[screen["row"]]
     assert "30 of 240 rows" in client.get("/key/").text
     session.record([Change(Reply(screen["row"], 0, "yes"))])
     gated.gate.set()
-    project.refitter._encoder.join()
-    assert project.refitter.catch_up(60)
+    workspace.refitter._encoder.join()
+    assert workspace.refitter.catch_up(60)
     assert client.get("/key/encoding").text == ""
     np.testing.assert_array_equal(session.snapshot.probabilities, start().snapshot.probabilities)
 
 
 def test_the_tagger_and_a_search_do_not_take_rows_that_are_left_for_empty(opened):
-    project, _, _, start = opened
-    (screen, *_) = project.session.search("refund", 50)
-    assert project.session.backlog.is_encoded[screen[0].row]
-    tables = (session.tagger().predict(EXAMPLES / "new_tickets.csv") for session in (project.session, start()))
+    workspace, _, _, start = opened
+    (screen, *_) = workspace.session.search("refund", 50)
+    assert workspace.session.backlog.is_encoded[screen[0].row]
+    tables = (session.tagger().predict(EXAMPLES / "new_tickets.csv") for session in (workspace.session, start()))
     assert next(tables).equals(next(tables))
 
 
 def test_a_failure_in_the_background_is_shown_and_questions_go_on(opened):
-    project, client, gated, _ = opened
+    workspace, client, gated, _ = opened
     gated.failure = MemoryError("no room")
     gated.gate.set()
-    project.refitter._encoder.join()
+    workspace.refitter._encoder.join()
     assert "stopped at 30 of 240 rows (MemoryError: no room)" in client.get("/key/encoding").text
     assert client.post("/key/next", json={}).json()["screen"]

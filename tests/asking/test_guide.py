@@ -8,24 +8,11 @@ from pathlib import Path
 import pandas
 import pytest
 from helpers import EXAMPLES, ROOT
+from worlds import CLUES, answer_tickets
 
 from mlcll import Tagger
-from mlcll.asking.history import Change
-from mlcll.evidence.judgements import Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
-
-CLUES = {
-    "refund": "refund",
-    "payment": "invoice|payment|charge",
-    "billing": "invoice|payment|charge|refund",
-    "crash": "crash|freez|error",
-    "login": "sign|password|locked",
-    "technical": "crash|freez|error|sign|password|locked",
-    "delivery": "parcel|deliver|track",
-    "shipping": "parcel|deliver|track",
-    "voucher": "voucher",
-}
 
 
 @pytest.fixture(autouse=True)
@@ -37,15 +24,6 @@ def checkout(tmp_path, monkeypatch):
 @pytest.fixture
 def follow(cli, monkeypatch):
     """Writes a page's files and runs its commands in turn. In place of the page, 200 true answers are given."""
-
-    def answer(project, *_):
-        session = project.session
-        for _ in range(4):
-            for item in session.questions(50):
-                question = session.rows.question(item)
-                word = "yes" if re.search(CLUES[question.label], question.text) else "no"
-                session.record([Change(Reply(item.row, item.label, word, item.one_in))])
-        project.stop()
 
     def run(page, leave_out="none"):
         text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("\\\n", "")
@@ -60,7 +38,7 @@ def follow(cli, monkeypatch):
                     assert status == 0, errors
                     yield output
 
-    monkeypatch.setattr("mlcll.web.server.serve_page", answer)
+    monkeypatch.setattr("mlcll.web.server.serve_page", answer_tickets)
     return run
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.asking.history import Change
-from mlcll.asking.project import Project
 from mlcll.asking.session import Session, open_log
+from mlcll.asking.workspace import Workspace
 from mlcll.evidence.judgements import Reply
 from mlcll.evidence.label_edits import LabelEdit, edit_label_file
 from mlcll.evidence.label_file import read_label_file
@@ -79,20 +79,20 @@ def test_keywords_and_headers_as_people_write_them(tmp_path):
 def test_renames_keep_every_name_and_may_go_back_and_an_audit_may_use_any(world, tmp_path):
     options = FitOptions(**world.keywords)
     with closing(open_log(options)) as log:
-        project, old = Project(lambda: Session(world.path, options, log, 0)), "billing"
+        workspace, old = Workspace(lambda: Session(world.path, options, log, 0)), "billing"
         for row, name in enumerate(["bills", "money", "billing", "bills"]):
-            label = project.session.rows.label_number(old)
-            project.session.record([Change(Reply(row, label, "no"))])
-            project.edit_label(LabelEdit("rename", [old], [old := name]))
-            assert [(reply.row, reply.is_carried) for reply in project.session.replies] == [
+            label = workspace.session.rows.label_number(old)
+            workspace.session.record([Change(Reply(row, label, "no"))])
+            workspace.edit_label(LabelEdit("rename", [old], [old := name]))
+            assert [(reply.row, reply.is_carried) for reply in workspace.session.replies] == [
                 (j, False) for j in range(row + 1)
             ]
         with pytest.raises(MlcllError, match="was, the name of another label"):
-            project.edit_label(LabelEdit("rename", ["crash"], ["money"]))
-        project.edit_label(LabelEdit("merge", ["crash", "login"], ["faults"]))
-        project.edit_label(LabelEdit("retire", ["praise"]))
-        project.edit_label(LabelEdit("split", ["delivery"], ["late", "lost"]))
-        project.stop()
+            workspace.edit_label(LabelEdit("rename", ["crash"], ["money"]))
+        workspace.edit_label(LabelEdit("merge", ["crash", "login"], ["faults"]))
+        workspace.edit_label(LabelEdit("retire", ["praise"]))
+        workspace.edit_label(LabelEdit("split", ["delivery"], ["late", "lost"]))
+        workspace.stop()
     assert set(read_label_file(open_sheet(world.flags[4], ["label"]))[0].formerly) == {"billing", "bills", "money"}
     Tagger.fit(world.path, check=False, **world.keywords).save(tmp_path / "model")
     tagger, audit = Tagger.load(tmp_path / "model"), world.table.assign(whole=world.table.id.map(world.whole_set))[4:]

@@ -10,7 +10,7 @@ from mlcll.datasets.folds import TrainingRows
 from mlcll.methods.floor import Floor
 from mlcll.validation.check import Check, Gains
 from mlcll.validation.crossfit import fit_models
-from mlcll.validation.thresholds import JudgedCells, pick_thresholds
+from mlcll.validation.thresholds import JudgedCells, thresholds_for_f1
 
 
 def test_the_recipe_knows_only_the_training_rows():
@@ -26,7 +26,7 @@ def test_thresholds_are_judged_on_rows_that_did_not_pick_them():
     for _ in range(3):
         cells = JudgedCells(rows, labels, rng.random(1200), rng.random(1200) < 0.3)
         # The confidences are noise, so nothing beats saying yes to all, except on the rows that picked it.
-        gaps.append(pick_thresholds(cells, 40, None).f1 - 2 * cells.is_yes.sum() / (1200 + cells.is_yes.sum()))
+        gaps.append(thresholds_for_f1(cells, 40).f1 - 2 * cells.is_yes.sum() / (1200 + cells.is_yes.sum()))
     assert max(gaps) < 0.003
 
 

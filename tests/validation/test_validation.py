@@ -15,7 +15,7 @@ from mlcll.validation import answer_metrics
 from mlcll.validation.advice import what_to_collect
 from mlcll.validation.check import run_check
 from mlcll.validation.copies import original_rows, split_units
-from mlcll.validation.thresholds import JudgedCells, pick_thresholds, precision_curve
+from mlcll.validation.thresholds import JudgedCells, PrecisionAim, precision_curve, thresholds_for_precision
 
 AUTO = configured_method("auto", {})
 
@@ -91,6 +91,10 @@ def test_intervals_hold_the_truth_when_a_rows_answers_err_together():
     assert ((low < exact) & (exact < high)).mean(1) == pytest.approx(0.95, abs=0.04)
 
 
+def for_precision(cells, precision):
+    return thresholds_for_precision(cells, "abcde", [PrecisionAim(precision, (0, 1, 2, 3, 4))], "a precision")
+
+
 def judgements(seed, n_rows=200, decimals=9):
     rng = np.random.default_rng(seed)
     (rows, labels), figures = np.indices((n_rows, 5)).reshape(2, -1), (rng.random(n_rows * 5) ** 3).round(decimals)
@@ -109,10 +113,10 @@ def test_the_curve_equals_scikit_learns_with_ties(seed):
 
 def test_thresholds_keep_their_precision_on_new_rows():
     new = judgements(99, 20_000)
-    picked = [pick_thresholds(judgements(seed, 600), 5, 0.8).values[0] for seed in range(20)]
+    picked = [for_precision(judgements(seed, 600), 0.8).values[0] for seed in range(20)]
     precisions = np.array([new.is_yes[new.confidences > value].mean() for value in picked])
     assert (precisions >= 0.8).sum() >= 18
     assert precisions.mean() < 0.88
     noise = JudgedCells(new.rows[:500], new.labels[:500], new.confidences[:500], new.is_yes[500:1000])
     with pytest.raises(MlcllError, match="no threshold is sure to give"):
-        pick_thresholds(noise, 5, 0.95)
+        for_precision(noise, 0.95)

@@ -104,7 +104,7 @@ def test_other_mistakes(client):
     assert client.post("/predict", content=b"{\xff", headers=JSON).status_code == 400
     assert client.post("/predict", content=iter([b" " * 3000] * 2), headers=JSON).status_code == 413
     assert [client.get(path).status_code for path in ("/", "/predict")] == [404, 405]
-    assert client.post("/predict", json={"rows": []}).json() == {"rows": []}
+    assert client.post("/predict", json={"rows": []}).json() == {"rows": [], "model": ""}
 
 
 @given(st.sampled_from([*ROWS[0], "top_k", "threshold", "sets"]), VALUES)
@@ -125,7 +125,10 @@ def schema_of(*steps, max_rows=5):
     """The schema of a model that reads these columns."""
     scorer = SimpleNamespace(gives_probabilities=True)
     recipe = SimpleNamespace(steps=steps)
-    return Schema(SimpleNamespace(recipe=recipe, id_column=None, takes_text=False, labels=[], scorer=scorer), max_rows)
+    return Schema(
+        SimpleNamespace(recipe=recipe, id_column=None, takes_text=False, labels=[], scorer=scorer, review_below=None),
+        max_rows,
+    )
 
 
 def nested_list(depth):
@@ -248,7 +251,7 @@ def test_stalled_uploads_give_way_and_no_work_is_done_for_clients_that_left(tagg
     monkeypatch.setattr("mlcll.web.uploads._LEAST_BUDGET", 0)
     monkeypatch.setattr("mlcll.web.uploads._PATIENCE", 0.2)
     service, tagged = Service(tagger._model, SetChoice(), 1000, 30), []
-    monkeypatch.setattr(service, "_tag", lambda records, choice: tagged.append(records))
+    monkeypatch.setattr(service, "_tag", lambda records, choice: [tagged.append(record) or {} for record in records])
     body = json.dumps({"rows": ROWS[:1]}).encode()
 
     async def crowd():
@@ -264,3 +267,57 @@ def test_a_port_in_use_is_told(cli, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         status, _, errors = cli("serve", tmp_path / "m", "--port", taken.getsockname()[1])
     assert (status, "is in use" in errors) == (2, True)
+
+
+def test_waiting_requests_are_tagged_together_and_no_reply_depends_on_its_neighbours(tagger, monkeypatch):
+    import httpx
+
+    service = Service(tagger._model, SetChoice(), 5000, 30)
+    tag = service._tag
+    batches = []
+
+    def recording_tag(records, choice):
+        batches.append(len(records))
+        if any(record["message"] == "crash the server" for record in records):
+            raise RuntimeError
+        return tag(records, choice)
+
+    monkeypatch.setattr(service, "_tag", recording_tag)
+    without_id = {name: value for name, value in ROWS[1].items() if name != "ticket"}
+    bodies = [{"rows": [row]} for row in (*ROWS, without_id, {"message": 5})]
+    bodies += [
+        {"rows": ROWS[:3], "top_k": 2},
+        {"rows": []},
+        {"rows": [ROWS[0] | {"message": "crash the server"}], "top_k": 2},
+    ]
+
+    async def send(together):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(service.app), base_url="http://here") as client:
+            posts = [client.post("/predict", json=body) for body in bodies]
+            replies = await asyncio.gather(*posts) if together else [await post for post in posts]
+        # Sums in 32 bits depend on the shape of a batch in their last digit.
+        return [
+            (
+                reply.status_code,
+                reply.json(parse_float=lambda text: pytest.approx(float(text), abs=2e-6) if together else float(text)),
+            )
+            for reply in replies
+        ]
+
+    alone = asyncio.run(send(together=False))
+    assert max(batches) == 3
+    assert asyncio.run(send(together=True)) == alone
+    assert max(batches) > 10
+    assert [status for status, _ in alone[-5:]] == [200, 422, 200, 200, 500]
+
+
+def test_health_and_every_reply_name_the_model(tagger, tmp_path):
+    tagger.save(tmp_path / "model")
+    loaded = Tagger.load(tmp_path / "model")
+    with TestClient(Service(loaded._model, SetChoice(), 5000, 30).app) as client:
+        replies = [
+            client.get("/health"),
+            client.get("/other"),
+            *(client.post("/predict", json=body) for body in ({"rows": ROWS}, 1)),
+        ]
+    assert {reply.json()["model"] for reply in replies} == {loaded.info().to_dict()["id"]}

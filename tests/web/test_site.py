@@ -7,8 +7,8 @@ import pandas
 import pytest
 
 from mlcll import Tagger
-from mlcll.asking.project import Project
 from mlcll.asking.session import Session, open_log
+from mlcll.asking.workspace import Workspace
 from mlcll.evidence.answers import read_answers
 from mlcll.features.pictures import PictureEncoder
 from mlcll.tagger.options import FitOptions
@@ -26,11 +26,11 @@ def served(world, **keywords):
 
     layout = FitOptions(**world.keywords, **keywords)
     with closing(open_log(layout)) as log:
-        project = Project(lambda: Session(world.path, layout, log, 0))
-        with TestClient(Site(project, "s3cret").app, base_url=f"{ADDRESS}/s3cret/") as made:
-            made.session, made.refitter = project.session, project.refitter
+        workspace = Workspace(lambda: Session(world.path, layout, log, 0))
+        with TestClient(Site(workspace, "s3cret").app, base_url=f"{ADDRESS}/s3cret/") as made:
+            made.session, made.refitter = workspace.session, workspace.refitter
             yield made
-        project.stop()
+        workspace.stop()
 
 
 @pytest.fixture

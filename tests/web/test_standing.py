@@ -10,8 +10,8 @@ import pandas
 import pytest
 
 from mlcll import Asker
-from mlcll.asking.project import Project
 from mlcll.asking.session import Session, open_log
+from mlcll.asking.workspace import Workspace
 from mlcll.tagger.fitting import read_training_data
 from mlcll.tagger.options import FitOptions
 
@@ -87,13 +87,15 @@ class Team:
 
         self.stack.close()
         log = self.stack.enter_context(closing(open_log(self.options)))
-        self.project = Project(lambda: Session(self.world.path, self.options, log, 0, per_row=3))
-        self.stack.callback(self.project.stop)
-        self.client = self.stack.enter_context(TestClient(Site(self.project, "s").app, base_url="http://127.0.0.1/s/"))
+        self.workspace = Workspace(lambda: Session(self.world.path, self.options, log, 0, per_row=3))
+        self.stack.callback(self.workspace.stop)
+        self.client = self.stack.enter_context(
+            TestClient(Site(self.workspace, "s").app, base_url="http://127.0.0.1/s/")
+        )
 
     @property
     def _data(self):
-        return self.project.session.data
+        return self.workspace.session.data
 
     def _post(self, path, **body):
         response = self.client.post(path, json=body)
@@ -149,7 +151,7 @@ class Team:
             self._post("answer", **body)
 
     def correct(self):
-        if logged := self.project.session.logged:
+        if logged := self.workspace.session.logged:
             reply = self.rng.choice([candidate for candidate in logged if candidate.is_carried] or logged)
             row, label = self._data.ids[reply.row], self._data.labels[reply.label]
             word = self.rng.choice(["yes", "no", "skip"])
@@ -193,7 +195,7 @@ class Team:
             self.reference.changes.append(("nothing", [], []))
 
     def check(self):
-        session, data = self.project.session, read_training_data(self.world.path, self.options, may_be_empty=True)
+        session, data = self.workspace.session, read_training_data(self.world.path, self.options, may_be_empty=True)
         assert Counter(session.replies) == Counter(data.judgements.replies(is_logged=True))
         held = sorted(
             (data.ids[reply.row], data.labels[reply.label], reply.source, reply.word) for reply in session.replies

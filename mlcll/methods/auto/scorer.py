@@ -55,7 +55,7 @@ class AutoScorer(ProbabilityScorer, tag="auto"):
 
     @property
     def label_structure(self) -> Structure | None:
-        return self.joint and self.joint.structure
+        return self.joint.structure if self.joint else None
 
     @cached_property
     def _mixture(self) -> Mixture:

@@ -29,7 +29,7 @@ def _write(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-class Project:
+class Workspace:
     """Holds the session and its refitter, and makes both anew from the files when a label changes.
 
     Attributes:
