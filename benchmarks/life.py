@@ -8,6 +8,7 @@ Answers and audits are simulated from true labels.
 """
 
 import argparse
+import dataclasses
 import time
 import warnings
 from collections.abc import Iterator
@@ -23,12 +24,19 @@ from mlcll import MlcllError, Tagger, draft_labels
 from mlcll.core.seeds import generator
 from mlcll.features.text_encoder import TextEncoder
 from mlcll.metrics.formulas import f1, set_totals
+from mlcll.validation.certainty import set_probabilities
 from mlcll.validation.comparison import f1_differences
-from mlcll.validation.triage import AccuracyCurve, pick_automation, set_certainties
+from mlcll.validation.triage import AccuracyCurve, pick_automation
 
 _SPLITS = 40
 _AUDITED_ROWS = 1000
-_ACCURACIES = 0.8, 0.9, 0.95
+_REVIEWED = (
+    ("cards", "screens=300", {"exclusive": True}),
+    ("cards", "screens=300", {}),
+    ("banking", "rows=300", {}),
+    ("banking", "rows=600", {}),
+)
+_ACCURACIES = 0.6, 0.7, 0.8, 0.9, 0.95
 _AUDITS = 200
 _ROWS_OF_A_GATE = 400
 _SIZES = 130, 160, 200, 250, 300  # of the fully labelled rows that the gate's models learn from
@@ -59,36 +67,41 @@ def _with_unread_rows(task: Task, is_read: np.ndarray) -> Task:
     return Task(task.train, pandas.concat([task.test, task.train[~is_read][["id", "text"]]]), task.truth, task.keywords)
 
 
-def _splits(certainties: np.ndarray, is_right: np.ndarray, accuracy: float) -> Iterator[tuple[bool, float, float]]:
-    """Yield whether the promise held on the new rows, the share that was automated, and the best in hindsight."""
+def _splits(task: Task, tagger: Tagger, accuracy: float) -> Iterator[tuple[bool, float, float, float]]:
+    """Yield whether the promise held on the new rows, and the share of them that was automated.
+
+    Then come the best shares in hindsight: by the learned certainty, and by the model's own probability of a set.
+    """
+    probabilities, sets, truth = label_sets(task, tagger)
+    structure = tagger._model.structure
+    is_right = (sets == truth).all(1)
     for seed in range(_SPLITS):
-        audited, new = np.split(generator(seed, "benchmark audit").permutation(len(is_right)), [_AUDITED_ROWS])
-        hindsight = AccuracyCurve.of(certainties[new], is_right[new])
-        best = hindsight.automated[hindsight.accuracy >= accuracy].max(initial=0)
+        audited, new = np.split(generator(seed, "benchmark audit").permutation(len(truth)), [_AUDITED_ROWS])
+        audit = probabilities[audited], sets[audited], truth[audited], np.ones(len(audited), bool), structure
+        certainties = pick_automation(*audit, 0).certainty(probabilities[new], sets[new], structure)
         try:
-            threshold = pick_automation(certainties[audited], is_right[audited], accuracy).threshold
+            is_automated = certainties >= pick_automation(*audit, accuracy).threshold
         except MlcllError:
-            yield True, 0, best
-            continue
-        automated = certainties[new] >= threshold
-        yield is_right[new][automated].mean() >= accuracy, automated.mean(), best
+            is_automated = np.zeros(len(new), bool)
+        rankings = certainties, set_probabilities(probabilities[new], sets[new], structure)
+        curves = (AccuracyCurve.of(ranking, is_right[new]) for ranking in rankings)
+        by_certainty, by_own = (curve.automated[curve.accuracy >= accuracy].max(initial=0) for curve in curves)
+        has_held = is_right[new][is_automated].sum() >= accuracy * is_automated.sum()
+        yield has_held, is_automated.mean(), by_certainty, by_own
 
 
 def review() -> None:
-    for name, keywords in (("cards", {"exclusive": True}), ("cards", {}), ("banking", {})):
+    for name, evidence, keywords in _REVIEWED:
         task = load(name)
-        task = with_evidence(Task(task.train, task.test, task.truth, task.keywords | keywords), "screens=300", 0)
-        task = _with_unread_rows(task, task.train.id.isin(task.keywords["answers"].id).to_numpy())
+        task = with_evidence(dataclasses.replace(task, keywords=task.keywords | keywords), evidence, 0)
+        is_read = task.train.audit != "" if "audit" in task.train else task.train.id.isin(task.keywords["answers"].id)
         tagger = Tagger.fit(task.train, check=False, **task.keywords)
-        probabilities, sets, truth = label_sets(task, tagger)
-        certainties = set_certainties(probabilities, sets, tagger._model.structure)
-        is_right = (sets == truth).all(1)
-        np.savez(f"/tmp/m/rev_{name}{len(keywords)}.npz", c=certainties, r=is_right, p=probabilities, s=sets, t=truth)
+        task = _with_unread_rows(task, is_read.to_numpy())
         for accuracy in _ACCURACIES:
-            held, share, best = np.mean(list(_splits(certainties, is_right, accuracy)), axis=0)
+            held, share, best, best_by_own = np.mean(list(_splits(task, tagger, accuracy)), axis=0)
             print(
-                f"{name} {keywords}, {is_right.mean():.0%} right, --min-accuracy {accuracy}: held in {held * _SPLITS:.0f} "
-                f"of {_SPLITS}, automates {share:.0%}, which is {share / best:.0%} of the best in hindsight",
+                f"{name}, {evidence} {keywords}, --min-accuracy {accuracy}: held in {held * _SPLITS:.0f} of {_SPLITS}; "
+                f"automates {share:.0%}, against {best:.0%} in hindsight, or {best_by_own:.0%} by its own probability",
                 flush=True,
             )
 

@@ -98,19 +98,21 @@ def with_aims_kept(model: Model, evaluation: Evaluation) -> Model:
     changed = model
     flags = []
     if picked := evaluation.thresholds:
-        if model.review_below is not None and not evaluation.automation:
+        if model.certainty is not None and not evaluation.automation:
             warn("the new thresholds change the sets, so no accuracy is promised any more; give --min-accuracy too")
         changed = dataclasses.replace(
             changed,
             thresholds=picked.values,
             promised_precision=picked.promise,
-            review_below=None,
+            certainty=None,
             promised_accuracy="",
         )
         flags += ["--min-precision", *shlex.split(picked.promise)] if picked.promise else ["--best-f1"]
     if automation := evaluation.automation:
         accuracy = f"{automation.min_accuracy:g}"
-        changed = dataclasses.replace(changed, review_below=automation.threshold, promised_accuracy=accuracy)
+        changed = dataclasses.replace(
+            changed, certainty=automation.certainty, review_below=automation.threshold, promised_accuracy=accuracy
+        )
         flags += ["--min-accuracy", accuracy]
     findings = tuple(str(outcome) for outcome in (picked, automation) if outcome)
     return changed.after(Step.now(["evaluate", *flags], inputs=evaluation.inputs, based_on=model.id, findings=findings))

@@ -20,7 +20,7 @@ from mlcll.metrics.formulas import all_metrics, rankable_rows
 from mlcll.tagger.model_file import Model
 from mlcll.tagger.reading import InputTable
 from mlcll.tagger.scored_rows import ScoredRows, joined_answers, score_rows, true_labels_of
-from mlcll.tagger.sets import SetChoice, certainties, needs_review
+from mlcll.tagger.sets import SetChoice, needs_review
 from mlcll.validation.answer_metrics import accuracy, single_answers
 from mlcll.validation.audit import Evaluation, Metrics, metrics_on_answers, set_metrics
 from mlcll.validation.confusions import GroupResult, group_results
@@ -180,8 +180,10 @@ class Scored:
         rows, truth = self._whole_sets
         distinct = np.unique(first_copies(self.scores[rows].round(3), truth)) if len(rows) else rows
         rows = rows[distinct]
-        sure = certainties(self.model, self.scores[rows], self.sets[rows], self.is_known[rows])
-        return pick_automation(sure, (self.sets[rows] == truth[distinct]).all(1), min_accuracy)
+        probabilities = self.model.scorer.confidences(self.scores[rows])
+        return pick_automation(
+            probabilities, self.sets[rows], truth[distinct], self.is_known[rows], self.model.structure, min_accuracy
+        )
 
     def _promise_kept(self) -> str:
         """Return a sentence on how the accuracy that the model promises fares on these rows, if it promises one."""

@@ -123,7 +123,7 @@ def export_model(model: Model, folder: Path, runtime: str, precision: str | None
     """Write the folder, and return a sentence on it. An earlier export is replaced only once the new one is whole."""
     runtime_for("", runtime, precision)  # refuses a wrong choice before anything is written
     _require_earlier_export(folder)
-    require_replaceable(folder / MODEL_IN_FOLDER, model.thresholds is not None, model.review_below is not None)
+    require_replaceable(folder / MODEL_IN_FOLDER, model.thresholds is not None, model.certainty is not None)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:

@@ -28,6 +28,7 @@ from mlcll.methods.registry import method_names, named_method
 from mlcll.tagger.migrations import upgrade_model
 from mlcll.tagger.provenance import Provenance, Step
 from mlcll.tagger.seen import Seen
+from mlcll.validation.certainty import Certainty
 
 FORMAT = "mlcll-model"
 VERSION = 4
@@ -56,7 +57,8 @@ class Model(Storable, tag="tagger"):
     thresholds: np.ndarray | None = None  # (K,), on the confidences; they replace the scorer's own rule for sets
     promised_precision: str = ""  # the value of --min-precision that the thresholds were picked for, if any
     structure: Structure | None = None
-    review_below: float | None = None  # a row needs review if its set is less likely than this to be right
+    certainty: Certainty | None = None  # if it sends rows for review
+    review_below: float = 0.0  # a row needs review if its certainty is below this
     promised_accuracy: str = ""  # the value of --min-accuracy that `review_below` was picked for
     provenance: Provenance | None = None
     id: str = field(default="", compare=False)  # the start of the SHA-256 of the file that it was read from
@@ -137,7 +139,7 @@ def require_replaceable(path: Path, has_thresholds: bool = False, has_review: bo
 
 
 def save_model(model: Model, path: Path) -> None:
-    require_replaceable(path, model.thresholds is not None, model.review_below is not None)
+    require_replaceable(path, model.thresholds is not None, model.certainty is not None)
     arrays: dict[str, np.ndarray] = {}
     document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": flatten(model, arrays)}
     with atomic_file(path, "wb") as file, zipfile.ZipFile(file, "w") as archive:

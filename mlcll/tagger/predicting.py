@@ -108,7 +108,7 @@ class Prediction:
                 f"{self._sheet.path} has no column {self.model.id_column!r}, so the output has no id; "
                 "its rows are in input order"
             )
-        self._header = _header(self._id_column, self.model.review_below is not None, self.model.labels)
+        self._header = _header(self._id_column, self.model.certainty is not None, self.model.labels)
 
     def _parts(self) -> Iterator[_Part]:
         for cells, _, scores, is_known in self.source.chunks(self.model, self._sheet, self.warns):
@@ -143,7 +143,7 @@ class Prediction:
             if self.model.scorer.gives_probabilities
             else f"{self.model.method} scores: higher is likelier"
         )
-        review = "" if self.model.review_below is None else f" {self.n_for_review} need review."
+        review = "" if self.model.certainty is None else f" {self.n_for_review} need review."
         return f"Wrote {self.n_rows} rows to {out}.{unknown}{review} The figures per label are {meaning}."
 
     @property
@@ -173,7 +173,7 @@ class Prediction:
         n_labels = len(self.model.labels)
         confidences = np.vstack([np.zeros((0, n_labels)), *(part.confidences for part in parts)])
         result = pandas.DataFrame(confidences, index)
-        if self.model.review_below is not None:
+        if self.model.certainty is not None:
             result.insert(0, -3, [cell for part in parts for cell in part.review_column[0]])
         result.insert(0, -1, [self._join(labels) for part in parts for labels in part.labels])
         if self._id_column:

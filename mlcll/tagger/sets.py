@@ -6,7 +6,6 @@ import numpy as np
 
 from mlcll.core.errors import MlcllError, require_choice, require_integer, require_number
 from mlcll.tagger.model_file import Model
-from mlcll.validation.triage import set_certainties
 
 SET_RULES = ("model", "f1", "hamming")
 
@@ -57,14 +56,10 @@ class SetChoice:
         return chosen if is_known is None else chosen & is_known[:, None]
 
 
-def certainties(model: Model, scores: np.ndarray, sets: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """Return the probability that each row's whole set is right. It is 0 if the model knows nothing in the row."""
-    return np.asarray(set_certainties(model.scorer.confidences(scores), sets, model.structure) * is_known)
-
-
 def needs_review(model: Model, scores: np.ndarray, sets: np.ndarray, is_known: np.ndarray) -> np.ndarray | None:
     """Return (n,) flags, or None if the model promises no accuracy. The promise covers only the model's own sets."""
-    if model.review_below is None:
+    if model.certainty is None:
         return None
     is_own_set = (sets == SetChoice().apply(model, scores, is_known)).all(1)
-    return np.asarray(~is_own_set | (certainties(model, scores, sets, is_known) < model.review_below))
+    is_sure = model.certainty(model.scorer.confidences(scores), sets, model.structure) >= model.review_below
+    return np.asarray(~(is_own_set & is_known & is_sure))

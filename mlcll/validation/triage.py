@@ -1,6 +1,6 @@
 """Which rows can be automated at a promised accuracy, and which go to a person for review.
 
-A row is *right* if its whole set of labels is. Its *certainty* is the model's probability of that.
+A row is *right* if its whole set of labels is. Its *certainty* is the probability of that.
 """
 
 import math
@@ -11,28 +11,14 @@ from scipy.special import betaincinv
 
 from mlcll.core.errors import MlcllError
 from mlcll.core.layout import aligned
-from mlcll.core.structure import NONE, Structure
+from mlcll.core.structure import Structure
+from mlcll.validation.certainty import Certainty
 
 _FEWEST_ROWS = 20
 # The level of each threshold's bound. The promise is then kept 95 times in 100, although many thresholds are tried
 # and the accuracy of a later batch of rows varies too.
 _BOUND_LEVEL = 0.99
 _CURVE_SHARES = np.arange(1, 11) / 10
-
-
-def set_certainties(probabilities: np.ndarray, sets: np.ndarray, structure: Structure | None) -> np.ndarray:
-    """Return, for each row of (n, K) probabilities, the probability that its set is the true one."""
-    factors = np.where(sets, probabilities, 1 - probabilities)
-    if not structure:
-        return np.asarray(factors.prod(1))
-    # A cell that follows from the set's other cells adds no doubt of its own.
-    has_parent = structure.parents != NONE
-    lacks_parent = has_parent & ~sets[:, structure.parents]
-    has_child = sets @ structure.ancestry > sets
-    is_free = ~(lacks_parent | has_child | structure.rivals(sets))
-    is_refused_in_group = is_free & ~sets & (structure.groups != NONE)
-    none_of_groups = (1 - (probabilities * is_refused_in_group) @ structure.members).clip(min=0)
-    return np.asarray(np.where(is_free & ~is_refused_in_group, factors, 1).prod(1) * none_of_groups.prod(1))
 
 
 class AccuracyCurve(NamedTuple):
@@ -69,6 +55,7 @@ class Automation(NamedTuple):
         share: The share of the audited rows that would be automated.
         accuracy: How often those were right.
         curve: The same for every threshold.
+        certainty: What gives a row its certainty.
     """
 
     min_accuracy: float
@@ -76,6 +63,7 @@ class Automation(NamedTuple):
     share: float
     accuracy: float
     curve: AccuracyCurve
+    certainty: Certainty
 
     def __str__(self) -> str:
         return (
@@ -92,13 +80,27 @@ class Automation(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         curve = {name: values.tolist() for name, values in self.curve.at_tenths()._asdict().items()}
-        return self._asdict() | {"curve": curve}
+        return {name: getattr(self, name) for name in ("min_accuracy", "threshold", "share", "accuracy")} | {
+            "curve": curve
+        }
 
 
-def pick_automation(certainties: np.ndarray, is_right: np.ndarray, min_accuracy: float) -> Automation:
-    """Return the lowest threshold above which the rows are sure to be right often enough."""
-    if len(certainties) < _FEWEST_ROWS:
+def pick_automation(
+    probabilities: np.ndarray,
+    sets: np.ndarray,
+    truth: np.ndarray,
+    is_known: np.ndarray,
+    structure: Structure | None,
+    min_accuracy: float,
+) -> Automation:
+    """Find the lowest threshold above which rows are sure to be right often enough. The arrays are of n audited rows."""
+    if np.count_nonzero(is_known) < _FEWEST_ROWS:
         raise MlcllError(f"--min-accuracy needs {_FEWEST_ROWS} different rows whose whole set of labels is known")
+    is_right = (sets == truth).all(1)
+    certainties = np.zeros(len(truth))
+    certainty, certainties[is_known] = Certainty.fit(
+        probabilities[is_known], sets[is_known], structure, is_right[is_known]
+    )
     curve = AccuracyCurve.of(certainties, is_right)
     if not len(places := np.flatnonzero(curve.sure_accuracy >= min_accuracy)):
         best = math.floor(100 * curve.sure_accuracy.max(initial=0)) / 100
@@ -107,4 +109,4 @@ def pick_automation(certainties: np.ndarray, is_right: np.ndarray, min_accuracy:
             f"can show {best:.2f}, and more of them may show more"
         )
     threshold, share, accuracy, _ = (float(values[places[-1]]) for values in curve)
-    return Automation(min_accuracy, threshold, share, accuracy, curve)
+    return Automation(min_accuracy, threshold, share, accuracy, curve, certainty)

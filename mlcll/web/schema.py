@@ -109,7 +109,7 @@ class Schema:
             "scores": {"type": "object", "additionalProperties": {"type": "number"}, "description": meaning},
             "known": {"type": "boolean", "description": "whether the row holds anything that the model knows"},
         }
-        if model.review_below is not None:
+        if model.certainty is not None:
             tagged["review"] = {"type": "boolean", "description": "whether a person should check the row's labels"}
         tagged_row = {"type": "object", "properties": tagged, "required": [name for name in tagged if name != "id"]}
         of_model = {"model": {"type": "string", "description": "the model's id, as `mlcll info` prints it"}}

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas
 import pytest
-from helpers import read_csv
+from helpers import quick_or_slow, read_csv
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.testclient import TestClient
@@ -15,7 +15,8 @@ from worlds import make_world
 from mlcll import MlcllError, MlcllWarning, Tagger
 from mlcll.core.structure import NONE, Structure
 from mlcll.tagger.sets import SetChoice
-from mlcll.validation.triage import pick_automation, set_certainties
+from mlcll.validation.certainty import set_probabilities
+from mlcll.validation.triage import pick_automation
 from mlcll.web.service import Service
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
@@ -98,7 +99,7 @@ def test_nothing_is_promised_from_training_rows_or_from_copies(tagger):
         tagger.evaluate(copies, true_labels="tags", min_accuracy=0.95)
 
 
-@pytest.mark.parametrize("n_rows", [60, 1000])
+@pytest.mark.parametrize("n_rows", quick_or_slow([60, 1000], quick=[60]))
 @pytest.mark.parametrize(
     "truth",
     [lambda sure: sure, lambda sure: sure**3, lambda sure: 0.78 + 0 * sure],
@@ -106,20 +107,28 @@ def test_nothing_is_promised_from_training_rows_or_from_copies(tagger):
 )
 def test_the_promise_is_kept_95_times_in_100_however_bad_the_probabilities(n_rows, truth):
     rng = np.random.default_rng(0)
-    population = rng.beta(3, 0.7, 20_000)
+
+    def rows(count):
+        """One of 30 labels is predicted on each row, so the regression has much room to overfit."""
+        sure = rng.beta(3, 0.7, count)
+        sets = np.eye(30, dtype=bool)[rng.integers(30, size=count)]
+        return sets * sure[:, None], sets, truth(sure)
+
+    new_probabilities, new_sets, new_chances = rows(3000)
     broken = 0
     for _ in range(100):
-        sure = rng.choice(population, n_rows)
+        probabilities, sets, chances = rows(n_rows)
+        true_sets = sets & (rng.random(n_rows) < chances)[:, None]
         try:
-            threshold = pick_automation(sure, rng.random(n_rows) < truth(sure), 0.8).threshold
+            picked = pick_automation(probabilities, sets, true_sets, np.ones(n_rows, bool), None, 0.8)
         except MlcllError:
             continue
-        broken += truth(population[population >= threshold]).mean() < 0.8
+        broken += new_chances[picked.certainty(new_probabilities, new_sets, None) >= picked.threshold].mean() < 0.8
     assert broken <= 5
 
 
 @given(st.integers(0, 100))
-def test_a_certainty_is_the_probability_of_the_whole_set(seed):
+def test_the_probability_of_a_whole_set_follows_the_structure(seed):
     # Two rival parents, the first with two rival children, and a free label.
     structure = Structure.of([NONE, NONE, 0, 0, NONE], ["top", "top", "low", "low", ""])
     sets = np.array(
@@ -131,7 +140,7 @@ def test_a_certainty_is_the_probability_of_the_whole_set(seed):
     )
     rng = np.random.default_rng(seed)
     chances = np.outer(rng.dirichlet(np.ones(4)), rng.dirichlet(np.ones(2))).ravel()
-    np.testing.assert_allclose(set_certainties(np.tile(chances @ sets, (8, 1)), sets, structure), chances)
+    np.testing.assert_allclose(set_probabilities(np.tile(chances @ sets, (8, 1)), sets, structure), chances)
 
 
 def precisions(tagger):

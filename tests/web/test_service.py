@@ -126,7 +126,7 @@ def schema_of(*steps, max_rows=5):
     scorer = SimpleNamespace(gives_probabilities=True)
     recipe = SimpleNamespace(steps=steps)
     return Schema(
-        SimpleNamespace(recipe=recipe, id_column=None, takes_text=False, labels=[], scorer=scorer, review_below=None),
+        SimpleNamespace(recipe=recipe, id_column=None, takes_text=False, labels=[], scorer=scorer, certainty=None),
         max_rows,
     )
 
