@@ -50,11 +50,14 @@ nav:
       - Writing up a loss: paper.md
   - Tagger guides:
       - Tutorial: tutorial.md
+      - From no labels to a second release: life.md
       - Your own data: own-data.md
       - Collecting answers: ask.md
       - A machine's first pass: sources.md
       - Combining evidence: evidence.md
       - Changing labels and new rows: project.md
+      - Labels that exclude or imply each other: structure.md
+      - Fine-tuning the encoder: fine-tuning.md
       - Shipping a tagger: shipping.md
       - Into production: production.md
       - An application's feedback: feedback.md

@@ -77,6 +77,10 @@ def _without_similarity(name: str) -> AbstractContextManager[None]:
     )
 
 
+def _without_joint_term(name: str) -> AbstractContextManager[None]:
+    return _with(JOINT_COEFFICIENTS=constants.JOINT_COEFFICIENTS | {name: Normal(0.0, _FIXED)})
+
+
 PARTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "kernels": partial(_with, KERNEL_TOPIC_SPANS=()),
     "whitening the topics": partial(_with, TOPIC_WHITENING=0),
@@ -96,6 +100,10 @@ PARTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "an easier first label": partial(_with, FIRST_LABEL_EASING=0),
     "relying on good guesses": partial(_with, RELIANCE_BY_GUESSED_SHARE=_NEVER),
     "weighing people": partial(_with, CARELESS_FROM=1),
+    "rivals' similarity": partial(_without_joint_term, "its similarity to the rows that have it"),
+    "rivals' rarity": partial(_without_joint_term, "its rarity"),
+    "a second round": partial(_with, JOINT_ROUNDS=1),
+    "weighing settled rows": partial(_with, WEIGHT_OF_A_SETTLED_ROW=1),
     "estimating attention": partial(
         patch, f"{_AUTO}.edits._of_feedback", lambda edits, sets, *_: _at_face_value(edits, sets)
     ),
@@ -194,6 +202,10 @@ def _answers(name: str, seed: int) -> Problem:
     return _text_problem(name, answers=_screens(name, seed))
 
 
+def _exclusive(name: str, seed: int) -> Problem:
+    return _text_problem(name, answers=_screens(name, seed), exclusive=True)
+
+
 def _guesses(name: str, seed: int) -> Problem:
     """The source misses 15% of the true labels, and adds a neighbour to 10% of them."""
     task = _task(name)
@@ -275,6 +287,9 @@ SCENARIOS = {
         _answers,
         _TEXT_TASKS,
         (*_OF_FEATURES, "self-training on answers", "the fixed prior for texts", "an easier first label"),
+    ),
+    "exclusive": Scenario(
+        _exclusive, UNTUNED, ("rivals' similarity", "rivals' rarity", "a second round", "weighing settled rows")
     ),
     "guesses": Scenario(_guesses, ("banking", "cards"), ("relying on good guesses",)),
     "all-guessed": Scenario(_all_guessed, ("banking", "goemotions"), ("relying on good guesses",)),

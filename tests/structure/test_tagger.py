@@ -1,16 +1,24 @@
 """Groups and parents, from the label file to questions, predictions and their evaluation."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pandas
 import pytest
 from helpers import read_csv
+from starlette.testclient import TestClient
 from worlds import FILLER, WORDS
 
 from mlcll import Asker, MlcllError, MlcllWarning, Tagger
 from mlcll.asking.prompt import messages
+from mlcll.asking.session import Session, open_log
+from mlcll.asking.workspace import Workspace
 from mlcll.evidence.label_edits import LabelEdit, edit_label_file
+from mlcll.tagger.options import FitOptions
+from mlcll.tagger.sets import SetChoice
+from mlcll.web.service import Service
+from mlcll.web.site import Site
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlcll.MlcllWarning")
 TOPICS = "billing", "crash", "delivery", "login"
@@ -235,6 +243,30 @@ def test_the_commands_suggest_the_flag_take_it_and_report_confusions(cli, tmp_pa
         0.9 < group["accuracy"]["value"] < 0.99
         and {"true": "login", "predicted": "crash", "rows": 3} in group["confusions"]
     )
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_progress_suggests_the_flag_until_it_is_given(tmp_path, exclusive):
+    table = tickets(150)
+    table["tags"] = table.tags.str.replace(";praise", "").replace("praise", "none")
+    options = FitOptions(id="id", true_labels="tags", answers=tmp_path / "log.csv", exclusive=exclusive)
+    with closing(open_log(options)) as log:
+        workspace = Workspace(lambda: Session(table, options, log, 0))
+        with TestClient(Site(workspace, "key").app, base_url="http://127.0.0.1/key/") as client:
+            page = client.get("progress").text
+        workspace.stop()
+    assert ("give --exclusive" in page) != exclusive
+
+
+def test_the_server_gives_consistent_sets_under_every_rule(labels):
+    tagger = fit(tickets(100), labels, true_labels="tags")
+    structure = tagger._model.structure
+    with TestClient(Service(tagger._model, SetChoice(), 10**6, 100).app) as client:
+        for rule in ({}, {"threshold": 0}, {"top_k": 3}, {"sets": "f1"}, {"sets": "hamming", "top_k": 1}):
+            rows = client.post("/predict", json={"rows": tickets(30, 1).text.tolist(), **rule}).json()["rows"]
+            sets = np.array([np.isin(tagger.labels, row["labels"]) for row in rows])
+            assert sets.any() and (structure.with_ancestors(sets) == sets).all()
+            assert (sets @ structure.members <= 1).all()
 
 
 def test_rows_with_several_labels_get_no_suggestion():

@@ -86,8 +86,18 @@ def test_the_page_on_feedback(follow):
     assert "feedback on 4 rows, 2 of them changed" in fit
 
 
+def test_the_page_on_structure(follow):
+    page = (ROOT / "docs/structure.md").read_text()
+    Path("labels.csv").write_text(re.search(r'title="labels.csv"\n(.*?)```', page, re.DOTALL)[1])
+    assert "at most one label of each group: labels (4)" in follow("structure.md")[0]
+    sets = [set(row["labels"].split(";")) for row in read_csv("tags.csv")]
+    assert {"technical" in labels for labels in sets if labels & {"crash", "login"}} == {True}
+    assert not any({"urgent", "routine"} <= labels for labels in sets)
+
+
 def test_the_shipping_guide(follow):
-    _, evaluation, thresholds, rows, label, tags = follow("shipping.md")
+    _, evaluation, thresholds, review, rows, label, tags = follow("shipping.md")
+    assert re.search(r"^For an accuracy.*", review, re.MULTILINE)[0] in (ROOT / "docs/shipping.md").read_text()
     assert float(re.search(r"^returns .* (\S+) +\S+ +\S+$", evaluation, re.MULTILINE)[1]) > 0.5
     assert float(re.search(r"Cross-validated: precision ([\d.]+)", thresholds)[1]) >= 0.9
     assert rows.startswith("S451: ")
