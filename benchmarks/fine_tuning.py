@@ -8,6 +8,7 @@ The kinds of evidence are `all`, `rows=N`, `screens=N`, `careless=N` (screens wi
 
 import argparse
 import dataclasses
+import resource
 import tempfile
 import time
 import warnings
@@ -92,6 +93,7 @@ def measure(task: Task, seed: int, exports: bool = False) -> dict[str, float]:
         "held-out gain": tuned.tuning.gain,
         "its margin": tuned.tuning.high - tuned.tuning.gain,
         "seconds": seconds,
+        "peak GB so far": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         "calibration error of auto": _calibration(task, frozen),
         "and tuned": _calibration(task, tuned),
     }

@@ -16,6 +16,10 @@ BATCH_SIZE = 16
 
 _EPOCHS_BY_ROOT_OF_ROWS = 330  # so the number of steps grows with the square root of the number of rows
 _EPOCHS_RANGE = 3, 16
+_HIGHEST_LEARNING_RATE = 3e-4
+_LOWEST_LEARNING_RATE = 5e-5
+_MOST_ROWS_AT_THE_HIGHEST = 2000
+_WIDEST_AT_THE_HIGHEST = 384
 _TRIAL_SHARE = 0.65  # of the epochs
 
 # With less than this, tuning gained nothing that held-out evidence could show.
@@ -42,6 +46,12 @@ class Epochs(NamedTuple):
         total = round(float(np.clip(_EPOCHS_BY_ROOT_OF_ROWS / math.sqrt(n_rows), *_EPOCHS_RANGE)))
         trial = round(_TRIAL_SHARE * total)
         return cls(trial, total - trial)
+
+
+def learning_rate(n_rows: int, width: int) -> float:
+    """Return the encoder's peak learning rate. Many steps at a high one learn the labels' noise by heart."""
+    by_rows = max(_HIGHEST_LEARNING_RATE * min(_MOST_ROWS_AT_THE_HIGHEST / n_rows, 1), _LOWEST_LEARNING_RATE)
+    return by_rows * min(_WIDEST_AT_THE_HIGHEST / width, 1)
 
 
 def is_likely_to_pay(evidence: Evidence) -> bool:

@@ -19,14 +19,13 @@ from tqdm import tqdm
 
 from mlcll.core.files import replace_file
 from mlcll.finetuning.network import TextNetwork, TokenisedColumn
-from mlcll.finetuning.schedule import BATCH_SIZE
+from mlcll.finetuning.schedule import BATCH_SIZE, learning_rate
 from mlcll.finetuning.targets import Targets
 from mlcll.lightning import ComplementaryDataModule, ComplementaryModule
 from mlcll.lightning.loading import Part
 from mlcll.lightning.splits import Splits
 from mlcll.training.quiet import KeepSigterm, quiet_lightning
 
-_LEARNING_RATE_TIMES_WIDTH = 3e-4 * 384  # a wider network needs a lower one
 _HEAD_LEARNING_RATE = 1e-2
 _BETAS = 0.9, 0.99
 _WARM_UP_SHARE = 0.1
@@ -146,7 +145,7 @@ def train(
     module = ComplementaryModule(
         network,
         WeightedBCE(targets.weights),
-        lr=_LEARNING_RATE_TIMES_WIDTH / max(network.encoder.width, 384),
+        lr=learning_rate(len(others), network.encoder.width),
         optimizer=partial(_optimizer, network),
         scheduler=partial(_one_cycle, n_steps),
     )

@@ -193,7 +193,8 @@ def true_counts(
     if structure and structure.group_names:
         true = _within_groups(true, logits, structure, rng)
     else:  # resample the draws by the prior on the cardinality
-        weights = np.interp(true.sum((1, 2)) / n_rows, *_FEW_LABELS)
+        is_counted = ~structure.is_parent if structure else slice(None)  # a parent is no further label
+        weights = np.interp(true[:, is_counted].sum((1, 2)) / n_rows, *_FEW_LABELS)
         true = true[rng.choice(DRAWS, DRAWS, p=weights / weights.sum())]
 
     likeliest = hypotheses[int(posterior[:-1].argmax())]

@@ -146,6 +146,7 @@ JOINT_COEFFICIENTS = {
     "its similarity to the rows that have it": Normal(0.8, 0.3),
     "its rarity": Normal(0.3, 0.1),
     "a parent's own logit": Normal(1.0, 0.3),
+    "a free child's own logit": Normal(1.0, 0.2),
 }
 JOINT_ROUNDS = 2  # of self-training
 JOINT_RIDGE = 6.0  # against a kernel whose mean diagonal is 1
@@ -154,6 +155,7 @@ PRIOR_ROWS_A_LABEL = 2
 USUAL_SHARE_OF_NONE = 0.05
 GROUP_SHIFT_SCALE = 1.5
 RIVAL_SHIFT_SCALE = 0.5
+FREE_CHILD_SHIFT = Normal(0.0, 0.5)
 PARENT_SHIFT = Normal(-2.0, 1.5, 1.0)  # a row seldom has a parent without any of its children
 
 # Calibration

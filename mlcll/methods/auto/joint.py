@@ -73,7 +73,7 @@ class JointFit:
         logits: (n, K), each without its row's evidence.
         log_ratios: (n, K), of that evidence.
 
-    A *rival* is a label of a group that has no children. The coefficients are those of the four terms in `_terms`,
+    A *rival* is a label of a group that has no children, and a *free child* has only a parent. The coefficients are those of the five terms in `_terms`,
     and then those that make up the intercepts.
     """
 
@@ -83,12 +83,13 @@ class JointFit:
         self._logits = logits
         self._log_ratios = log_ratios * structure.is_bound
         self._is_rival = (structure.groups != NONE) & ~structure.is_parent
+        self._is_free_child = structure.is_bound & ~self._is_rival & ~structure.is_parent
         judging = np.flatnonzero(self._log_ratios.any(1))
         self._judging = judging[:: 1 + len(judging) * logits.shape[1] // _MOST_JUDGING_CELLS]
         has_yes = certainty(self._log_ratios.clip(min=0)).max(1)
         self._ridge = _Ridge(smooth, 1 + np.float32(constants.WEIGHT_OF_A_SETTLED_ROW - 1) * has_yes)
 
-        # What adds to a label's intercept: its group's shift or that of all parents, and a shift of its own.
+        # What adds to a label's intercept: the shift of its group, of all parents or of all free children, and a shift of its own.
         n_labels = logits.shape[1]
         is_shifted = self._is_rival | structure.is_parent
         self._of_groups = sparse.csr_array(structure.members.multiply(self._is_rival[:, None]))  # (K, groups)
@@ -96,6 +97,7 @@ class JointFit:
             [
                 self._of_groups,
                 sparse.csr_array(structure.is_parent[:, None].astype(int)),
+                sparse.csr_array(self._is_free_child[:, None].astype(int)),
                 sparse.eye_array(n_labels, format="csr")[:, is_shifted],
             ],
             format="csr",
@@ -105,6 +107,7 @@ class JointFit:
             *constants.JOINT_COEFFICIENTS.values(),
             *[constants.Normal(0, constants.GROUP_SHIFT_SCALE)] * len(structure.group_names),
             constants.PARENT_SHIFT,
+            constants.FREE_CHILD_SHIFT,
         ]
         self._means = np.append([prior.mean for prior in shared], np.zeros(is_shifted.sum()))
         self._scales = np.append([prior.scale for prior in shared], label_scales[is_shifted])
@@ -122,10 +125,12 @@ class JointFit:
             if not number:  # later, a row's answers come back to it by way of its neighbours
                 coefficients = self._likeliest(terms)
             direct = self._direct(terms, coefficients, slice(None))
-        of_logit, of_similarity, of_rarity, of_parent = coefficients[: len(terms)]
+        of_logit, of_similarity, of_rarity, of_parent, of_child = coefficients[: len(terms)]
         joint = Joint(
             self._structure,
-            slopes=np.select([self._is_rival, self._structure.is_parent], [of_logit, of_parent], 1),
+            slopes=np.select(
+                [self._is_rival, self._structure.is_parent, self._is_free_child], [of_logit, of_parent, of_child], 1
+            ),
             smooth_weights=(of_similarity * weights).astype(np.float32),
             intercepts=of_similarity * offsets + of_rarity * rarities + self._shifts @ coefficients[len(terms) :],
         )
@@ -145,10 +150,16 @@ class JointFit:
     def _terms(self, similarity: np.ndarray, rarities: np.ndarray) -> list[np.ndarray]:
         """Return the (n, K) values that `constants.JOINT_COEFFICIENTS` multiply."""
         rarity = np.broadcast_to(rarities, similarity.shape)
-        return [self._logits * self._is_rival, similarity, rarity, self._logits * self._structure.is_parent]
+        return [
+            self._logits * self._is_rival,
+            similarity,
+            rarity,
+            self._logits * self._structure.is_parent,
+            self._logits * self._is_free_child,
+        ]
 
     def _direct(self, terms: list[np.ndarray], coefficients: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        unchanged = self._logits[rows] * ~(self._is_rival | self._structure.is_parent)
+        unchanged = self._logits[rows] * ~self._structure.is_bound
         weighted = sum(coefficient * term[rows] for coefficient, term in zip(coefficients, terms, strict=False))
         return np.asarray(unchanged + weighted + self._shifts @ coefficients[len(terms) :])
 
