@@ -42,7 +42,7 @@ class Gated:
 def opened(tmp_path, monkeypatch):
     (tmp_path / "encoder").mkdir()
     gated, batches = Gated(), backlog.Backlog.batches
-    monkeypatch.setattr("mlcll.features.torch_texts.load", lambda *_: gated)
+    monkeypatch.setattr("mlcll.features.torch_texts.load", lambda *_, **__: gated)
     monkeypatch.setattr(backlog.Backlog, "batches", lambda *given: gated.batches(batches, *given))
     monkeypatch.setattr(fitting, "_FIRST_SAMPLE", 30)
     files = {"label_file": EXAMPLES / "ticket_labels.csv", "answers": tmp_path / "log.csv"}

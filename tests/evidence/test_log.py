@@ -27,7 +27,9 @@ def opened(path):
     log, (file,) = AnswerLog(path), read_answers([path], "id", starts_with_log=True)
     joiner = Joiner(RowFinder(IDS, np.arange(3)), lineage := Lineage(LABELS), "")
     judgements = joiner.join(Judgements.none(3, LABELS), [file])
-    data = SimpleNamespace(judgements=judgements, lineage=lineage, requests=file.requests, answers=joiner.answers)
+    data = SimpleNamespace(
+        judgements=judgements, lineage=lineage, requests=file.requests, answers=joiner.answers, structure=None
+    )
     return log, History(data, log, lambda row, j: {"id": IDS[row], "label": LABELS[j]})
 
 

@@ -31,7 +31,7 @@ class LetterCounter:
     def __init__(self, folder):
         self.folder, self.seen, self.revisions = folder, [], []
 
-    def load(self, name, revision, precision):
+    def load(self, name, revision, precision, tuned):
         self.revisions.append(revision)
         return self
 

@@ -144,7 +144,7 @@ def test_an_encoder_replaces_tf_idf_at_fit_and_predict(cli, tmp_path, monkeypatc
             return [[word in text for word in ("charge", "sign", "parcel", "app")] for text in texts]
 
     asked = []
-    monkeypatch.setattr("mlcll.features.torch_texts.load", lambda name, *_: asked.append(name) or WordSpotter())
+    monkeypatch.setattr("mlcll.features.torch_texts.load", lambda name, *_, **__: asked.append(name) or WordSpotter())
     flags = "--not-labels", "not_about", "--id", "ticket", "--method", "fpml", "--encoder", "spotter"
     assert "text, encoded by spotter" in cli("fit", TICKETS, *flags, "--out", tmp_path / "m")[1]
     assert cli("predict", tmp_path / "m", NEW, "--out", tmp_path / "tags.csv")[0] == 0
