@@ -11,6 +11,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pandas
+
 import mlcll
 
 TESTS = Path(__file__).parent
@@ -60,6 +62,17 @@ assert any(row["labels"] for row in served)
 assert [";".join(row["labels"]) for row in served] == [row["labels"] for row in expected[: len(rows)]]
 assert not os.listdir("home")
 
+assert "tickets.csv, SHA-256" in run("info", "tagger")
+assert "the same sets" in run("compare", "tagger", "tagger", NEW, "--true-labels", "about")
+assert "can be automated" in run("evaluate", "tagger", NEW, "--true-labels", "about", "--min-accuracy", "0.1")
+
+# A tagger that the full install has fine-tuned and exported.
+tuning = f"import sys, pathlib, encoders; encoders.export_tuned(pathlib.Path(sys.argv[1]), {str(NEW)!r})"
+subprocess.run([sys.argv[1], "-c", tuning, Path("tuned").resolve()], cwd=TESTS, check=True)
+run("predict", "tuned/export", NEW, "--out", "tuned/small.csv", **offline)
+small, full = (pandas.read_csv(f"tuned/{name}.csv") for name in ("small", "full"))
+pandas.testing.assert_frame_equal(small, full, atol=1e-3)
+
 Path("t.parquet").write_bytes(b"PAR1\x15" + bytes(20))
 for arguments, advice in (
     (("train",), "the full install"),
@@ -67,7 +80,10 @@ for arguments, advice in (
     (("fit", *flags, "--method", "gdf", "--out", "x"), "the full install"),
     (("fit", *flags, "--method", "mlcl", "--out", "x"), "the full install"),
     (("fit", *flags, "--method", "mlknn", "--out", "x"), "pip install scikit-learn"),
+    (("fit", *flags, "--encoder", "tuned/tiny", "--tune", "--out", "x"), "--tune needs"),
     (("predict", "tagger", "t.parquet"), "pip install pyarrow"),
 ):
     assert advice in (said := run(*arguments, status=2)), said
+run("init", TICKETS, "--ignore", "not_about", "--encoder", "")
+assert "Wrote 6 labels" in run("topics")
 print("It asks, fits, exports, predicts and serves, and names what it lacks.")

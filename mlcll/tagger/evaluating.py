@@ -187,9 +187,11 @@ class Scored:
 
     def _promise_kept(self) -> str:
         """Return a sentence on how the accuracy that the model promises fares on these rows, if it promises one."""
+        if not self.model.certainty or self.thresholds:
+            return ""
         rows, truth = self._whole_sets
         is_unsure = needs_review(self.model, self.scores[rows], self.sets[rows], self.is_known[rows])
-        if is_unsure is None or self.thresholds or not len(rows):
+        if is_unsure is None or not len(rows):
             return ""
         is_right = (self.sets[rows] == truth).all(1)[~is_unsure]
         measured = accuracy(is_right, np.arange(len(is_right)))

@@ -32,7 +32,7 @@ _DATA_FRAME = "(DataFrame)"
 class Input(Storable, tag="input"):
     role: str  # "table", or the flag that named it
     name: str
-    sha256: str  # of a file's bytes, or of a DataFrame as CSV. It is empty for a pipe
+    sha256: str  # of a file's bytes, of a folder's files' hashes, or of a DataFrame as CSV. It is empty for a pipe
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,19 @@ def input_name(value: Any) -> str:
     return _DATA_FRAME if _is_table(value) else Path(value).name or str(value)
 
 
+def _file_digest(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def hashed_input(role: str, value: Any) -> Input:
     if _is_table(value):
         digest = hashlib.sha256(value.to_csv().encode(errors="replace")).hexdigest()
     elif os.path.isfile(value):
-        with open(value, "rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = _file_digest(value)
+    elif os.path.isdir(value):  # of Parquet files
+        parts = (_file_digest(path) for path in sorted(Path(value).rglob("*")) if path.is_file())
+        digest = hashlib.sha256("".join(parts).encode()).hexdigest()
     else:
         digest = ""
     return Input(role, input_name(value), digest)

@@ -82,3 +82,12 @@ def test_every_reply_is_used_and_a_cut_one_is_asked_for_again(cli, url, tmp_path
     assert (status, out.splitlines()[0]) == (0, "6 rows were guessed.")
     assert len(pandas.read_csv(tmp_path / "guesses.csv").query("answer != 'skip'")) == 6 * 4
     assert "Sending 0 rows" in cli(*command)[2]
+
+
+def test_a_real_model_names_the_drafted_topics(cli, url, tmp_path):
+    table = EXAMPLES / "tickets.csv", "--id", "ticket", "--ignore", "not_about", "--count", 2
+    assert cli("topics", *table, "--out", tmp_path / "words.csv")[0] == 0
+    assert cli("topics", *table, "--llm-url", url, "--llm-model", MODEL, "--out", tmp_path / "named.csv")[0] == 0
+    words, named = (pandas.read_csv(tmp_path / f"{name}.csv") for name in ("words", "named"))
+    assert named["size"].equals(words["size"])
+    assert (named.description != words.description).any()

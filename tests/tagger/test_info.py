@@ -4,6 +4,7 @@ import hashlib
 import json
 import zipfile
 
+import numpy as np
 import pytest
 from helpers import FIXTURES
 
@@ -39,6 +40,19 @@ def test_the_record_says_how_to_make_the_model_again_and_holds_no_path_key_or_ro
     monkeypatch.chdir(tmp_path)
     assert cli(*info["fit"]["command"].split()[1:], "--out", "again.mlcll")[0] == 0
     assert Tagger.load("again.mlcll").predict(world.table).equals(tagger.predict(world.table))
+
+
+def test_no_kind_of_input_leaves_its_folder_in_the_file(world, tmp_path):
+    sets = list(map(world.whole_set, world.table.id))
+    world.table[["id"]].assign(labels=sets).to_csv(tmp_path / "guesses.csv", index=False)
+    world.table[["id"]].assign(shown=np.roll(sets, 1), final=sets)[:60].to_csv(tmp_path / "edits.csv", index=False)
+    world.answers(world.table.id[60:], 2).to_csv(world.log, index=False)
+    world.table.assign(month=[1, 2] * 75).to_parquet(tmp_path / "rows", partition_cols=["month"])
+    files = {"guesses": str(tmp_path / "guesses.csv"), "feedback": tmp_path / "edits.csv"}
+    tagger = Tagger.fit(tmp_path / "rows", check=False, **files, **world.keywords)
+    tagger.save(tmp_path / "model")
+    assert tmp_path.name.encode() not in (tmp_path / "model").read_bytes()
+    assert [len(given["sha256"]) for given in tagger.info().to_dict()["fit"]["inputs"]] == [64] * 5
 
 
 def test_later_steps_are_recorded_and_each_gives_a_new_id(cli, worlds, tmp_path):
