@@ -54,3 +54,26 @@ def with_weights_apart(folder):
     graph = published(folder) / "onnx/model.onnx"
     onnx.save(onnx.load(graph), graph, save_as_external_data=True, location="model.onnx_data", size_threshold=512)
     return folder
+
+
+def export_tuned(folder, new_rows):
+    """Fine-tune a tiny model on the example tickets, and export it with its predictions for `new_rows`."""
+    import dataclasses
+    from unittest.mock import patch
+
+    from mlcll import Tagger
+    from mlcll.finetuning import tune
+
+    folder.mkdir()
+    judge = tune.judge
+    with (
+        patch("mlcll.tagger.fine_tuning._FEWEST_ROWS", 0),
+        patch.object(tune, "judge", lambda *held_out: dataclasses.replace(judge(*held_out), is_used=True)),
+    ):
+        encoder = str(tiny(folder / "tiny"))
+        tagger = Tagger.fit(
+            EXAMPLES / "tickets.csv", id="ticket", not_labels="not_about", encoder=encoder, tune=True, check=False
+        )
+    assert tagger.tuning.is_used
+    tagger.export(folder / "export", precision="float32")
+    tagger.predict(new_rows, out=folder / "full.csv")

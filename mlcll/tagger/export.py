@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -16,7 +17,7 @@ from mlcll.features.steps import EmbeddingStep
 from mlcll.features.text_encoder import runtime_for
 from mlcll.tagger.migrations import upgrade_export_marker
 from mlcll.tagger.model_file import Model, require_replaceable, save_model
-from mlcll.tagger.provenance import Step
+from mlcll.tagger.provenance import Step, input_name
 
 # This file marks a folder as an export. Names alone would not do, as a user's model and encoder may have the same.
 _MARKER = "export.json"
@@ -69,7 +70,8 @@ def _bundled(step: EmbeddingStep, folder: Path, runtime: str, precision: str) ->
     if saved.fingerprint.shape != expected.shape or not np.linalg.norm(saved.fingerprint - expected) < tolerance:
         shutil.rmtree(folder)
         return None
-    fitted_with = step.fitted_with or (step.encoder, step.revision, step.runtime, step.precision)
+    name = input_name(step.encoder) if os.path.isdir(step.encoder) else step.encoder
+    fitted_with = step.fitted_with or (name, step.revision, step.runtime, step.precision)
     return dataclasses.replace(
         changed, encoder=folder.name, revision=saved.revision, fingerprint=saved.fingerprint, fitted_with=fitted_with
     )

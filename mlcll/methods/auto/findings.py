@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 
@@ -88,7 +89,8 @@ def about_edits(attention: Attention) -> Finding:
     """Say how much one source of edits seems to notice."""
     edits = attention.edits
     added = f"about {attention.thoroughness:.0%} of the"
-    name = repr(edits.source).replace("{labels}", "{ labels }")
+    source = PurePath(edits.source).name if edits.is_feedback else edits.source  # a model file holds no folder
+    name = repr(source).replace("{labels}", "{ labels }")
     if not edits.is_feedback:
         who = name if edits.source else "the person who answered"
         return Finding(f"It is assumed that {who} adds {added} true labels that a screen lacks.")
