@@ -93,7 +93,7 @@ def pick_automation(
     structure: Structure | None,
     min_accuracy: float,
 ) -> Automation:
-    """Find the lowest threshold above which rows are sure to be right often enough. The arrays are of n audited rows."""
+    """Find the lowest threshold above which rows are sure to be right often enough. The arrays are of audited rows."""
     if np.count_nonzero(is_known) < _FEWEST_ROWS:
         raise MlcllError(f"--min-accuracy needs {_FEWEST_ROWS} different rows whose whole set of labels is known")
     is_right = (sets == truth).all(1)

@@ -71,8 +71,8 @@ class JointFit:
         logits: (n, K), each without its row's evidence.
         log_ratios: (n, K), of that evidence.
 
-    A *rival* is a label of a group that has no children, and a *free child* has only a parent. The coefficients are those of the five terms in `_terms`,
-    and then those that make up the intercepts.
+    Among labels with no children, a *rival* is in a group, and a *free child* has only a parent. The coefficients are
+    those of the five terms in `_terms`, and then those that make up the intercepts.
     """
 
     def __init__(self, structure: Structure, smooth: np.ndarray, logits: np.ndarray, log_ratios: np.ndarray) -> None:
@@ -86,7 +86,7 @@ class JointFit:
         self._judging = judging[:: 1 + len(judging) * logits.shape[1] // _MOST_JUDGING_CELLS]
         self._ridge = _Ridge(smooth)
 
-        # What adds to a label's intercept: the shift of its group, of all parents or of all free children, and a shift of its own.
+        # What adds to a label's intercept: a shift that it shares with labels of its kind, and one of its own.
         n_labels = logits.shape[1]
         is_shifted = self._is_rival | structure.is_parent
         self._of_groups = sparse.csr_array(structure.members.multiply(self._is_rival[:, None]))  # (K, groups)
