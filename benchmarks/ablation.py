@@ -103,6 +103,7 @@ PARTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "rivals' similarity": partial(_without_joint_term, "its similarity to the rows that have it"),
     "rivals' rarity": partial(_without_joint_term, "its rarity"),
     "a second round": partial(_with, JOINT_ROUNDS=1),
+    "weighing settled rows": partial(_with, WEIGHT_OF_A_SETTLED_ROW=1),
     "estimating attention": partial(
         patch, f"{_AUTO}.edits._of_feedback", lambda edits, sets, *_: _at_face_value(edits, sets)
     ),
@@ -287,7 +288,9 @@ SCENARIOS = {
         _TEXT_TASKS,
         (*_OF_FEATURES, "self-training on answers", "the fixed prior for texts", "an easier first label"),
     ),
-    "exclusive": Scenario(_exclusive, UNTUNED, ("rivals' similarity", "rivals' rarity", "a second round")),
+    "exclusive": Scenario(
+        _exclusive, UNTUNED, ("rivals' similarity", "rivals' rarity", "a second round", "weighing settled rows")
+    ),
     "guesses": Scenario(_guesses, ("banking", "cards"), ("relying on good guesses",)),
     "all-guessed": Scenario(_all_guessed, ("banking", "goemotions"), ("relying on good guesses",)),
     "careless-person": Scenario(_careless_person, ("banking", "cards"), ("weighing people",)),

@@ -109,9 +109,9 @@ def compare_models(
     )
 
     if truth is not None:
-        *by_label, overall = f1_differences(*(flags[is_kept][:, is_used] for flags in (pair.old, pair.new, truth)))
         if not truth[is_kept].any():
             raise file_error(pair.rows.path, "none of the rows that can be compared has a label of both models")
+        *by_label, overall = f1_differences(*(flags[is_kept][:, is_used] for flags in (pair.old, pair.new, truth)))
         per_label = dict(zip(match.names(is_used), by_label, strict=True))
         return dataclasses.replace(result, overall=overall, per_label=per_label)
     if answers and result.changed:

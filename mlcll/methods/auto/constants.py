@@ -150,6 +150,7 @@ JOINT_COEFFICIENTS = {
 }
 JOINT_ROUNDS = 2  # of self-training
 JOINT_RIDGE = 6.0  # against a kernel whose mean diagonal is 1
+WEIGHT_OF_A_SETTLED_ROW = 15  # beside a row whose label is only probable
 PRIOR_ROWS_A_LABEL = 2
 USUAL_SHARE_OF_NONE = 0.05
 GROUP_SHIFT_SCALE = 1.5

@@ -15,6 +15,7 @@ from mlcll.core.storable import Storable
 from mlcll.core.structure import NONE, Structure
 from mlcll.methods.auto import constants
 from mlcll.methods.auto.label_tree import LabelTree, consistent_logits
+from mlcll.methods.auto.likelihood import certainty
 
 _MOST_JUDGING_CELLS = 300_000
 _MOST_STEPS = 30
@@ -43,14 +44,15 @@ class Joint(Storable, tag="auto_joint"):
 
 
 class _Ridge:
-    """Ridge regression on the smooth columns."""
+    """Weighted ridge regression on the smooth columns."""
 
-    def __init__(self, smooth: np.ndarray) -> None:
+    def __init__(self, smooth: np.ndarray, row_weights: np.ndarray) -> None:
         self._centre = smooth.mean(0)
         self._centred = smooth - self._centre
-        gram = (self._centred.T @ self._centred).astype(float)
+        weighted = self._centred * row_weights[:, None]
+        gram = (weighted.T @ self._centred).astype(float)
         gram[np.diag_indices_from(gram)] += constants.JOINT_RIDGE * np.square(self._centred).sum(1).mean() + 1e-9
-        self._solution = linalg.inv(gram).astype(np.float32) @ self._centred.T
+        self._solution = linalg.inv(gram).astype(np.float32) @ weighted.T
         self._leverages = np.einsum("ij,ji->i", self._centred, self._solution)[:, None]
 
     def similarity(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -84,7 +86,8 @@ class JointFit:
         self._is_free_child = structure.is_bound & ~self._is_rival & ~structure.is_parent
         judging = np.flatnonzero(self._log_ratios.any(1))
         self._judging = judging[:: 1 + len(judging) * logits.shape[1] // _MOST_JUDGING_CELLS]
-        self._ridge = _Ridge(smooth)
+        has_yes = certainty(self._log_ratios.clip(min=0)).max(1)
+        self._ridge = _Ridge(smooth, 1 + np.float32(constants.WEIGHT_OF_A_SETTLED_ROW - 1) * has_yes)
 
         # What adds to a label's intercept: a shift that it shares with labels of its kind, and one of its own.
         n_labels = logits.shape[1]
