@@ -30,7 +30,7 @@ from mlcll.validation.triage import AccuracyCurve, pick_automation
 
 _SPLITS = 40
 _AUDITED_ROWS = 1000
-_REVIEWED = (
+_REVIEWED: tuple[tuple[str, str, dict[str, bool]], ...] = (
     ("cards", "screens=300", {"exclusive": True}),
     ("cards", "screens=300", {}),
     ("banking", "rows=300", {}),

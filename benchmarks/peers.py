@@ -1,6 +1,6 @@
 """F1 against the number of fully labelled rows of banking, and the seconds that training takes, beside other tools.
 
-python -m benchmarks.peers [--rows 100 300 800 1658] [--only auto tune trainer setfit] [--figure docs/peers.png]
+python -m benchmarks.peers [--rows 100 300 1658] [--only auto tune trainer setfit] [--figure docs/peers.png]
 
 Every tool starts from all-MiniLM-L6-v2, in one process and on the same cores. mlcll's times include encoding the
 table. The peers get the threshold that is best on the test rows (oracle), and need `pip install accelerate setfit`.
@@ -122,7 +122,7 @@ def plot(results: pandas.DataFrame, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", nargs="+", type=int, default=[100, 300, 800, 1658])
+    parser.add_argument("--rows", nargs="+", type=int, default=[100, 300, 1658])
     parser.add_argument("--only", nargs="+", choices=list(_NAMES), default=list(_NAMES))
     parser.add_argument("--figure", type=Path)
     options = parser.parse_args()

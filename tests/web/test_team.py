@@ -87,7 +87,7 @@ def test_the_last_question_can_be_taken_from_a_lost_tab(page, serve, world):
     other.goto(address)
     other.get_by_role("button", name="Answer them here").click()
     expect(other.locator("#ticks label")).to_have_count(5)
-    other.keyboard.press("Enter")
+    other.locator("#row").press("Enter")  # the hidden button keeps the focus until the next frame
     expect(other.locator("#done")).to_be_visible()
 
 
