@@ -1,7 +1,9 @@
 """A text model as ONNX Runtime runs it, on the CPU (the `onnx` extra)."""
 
+import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,12 @@ from mlcll.features.onnx_folder import GRAPH, POOLED, TOKENISER, Layout, import_
 _BATCH_TOKENS = 256
 _ERRORS_ONLY = 3
 _INPUTS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keep the threads, as starting them takes as long as a short text. A forked process needs new ones."""
+    return ThreadPoolExecutor(threads)
 
 
 class OnnxTexts:
@@ -74,9 +82,8 @@ class OnnxTexts:
             size = 1 if self._layout.shares_scale else max(1, _BATCH_TOKENS // max(length, 1))
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
         inputs = [[ids[row] for row in rows] for rows in batches]
-        if (threads := min(len(batches), usable_cores())) > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                vectors = list(pool.map(self._run, inputs))
+        if len(batches) > 1 and (threads := usable_cores()) > 1:
+            vectors = list(_pool(threads, os.getpid()).map(self._run, inputs))
         else:
             vectors = list(map(self._run, inputs))
         return unit_rows(np.vstack(vectors, dtype=np.float32)[np.argsort(np.concatenate(batches))])

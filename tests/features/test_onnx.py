@@ -1,6 +1,7 @@
 """Encoders under ONNX Runtime, and exported taggers, on tiny models with random weights."""
 
 import json
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -13,7 +14,7 @@ from encoders import published, tiny, with_weights_apart
 from helpers import EXAMPLES, ROOT, python
 
 from mlcll import MlcllError, MlcllWarning, Tagger
-from mlcll.features import onnx_conversion, onnx_folder, onnx_published, text_encoder
+from mlcll.features import onnx_conversion, onnx_folder, onnx_published, onnx_texts, text_encoder
 from mlcll.features.onnx_texts import OnnxTexts
 from mlcll.features.text_encoder import TextEncoder
 from mlcll.tagger.old_parts import FirstWindowEncoder
@@ -80,6 +81,20 @@ def test_in_8_bits_a_vector_is_near_and_does_not_depend_on_its_batch(model, tmp_
     together = small.encode(TEXTS)
     np.testing.assert_allclose(together, np.vstack([small.encode([text]) for text in TEXTS]), atol=1e-6)
     assert 1e-4 < np.linalg.norm(together - TextEncoder(str(model)).encode(TEXTS), axis=1).max() < 0.2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_can_encode_after_its_parent(model, monkeypatch):
+    monkeypatch.setattr(onnx_texts, "usable_cores", lambda: 2)
+    encoder = TextEncoder(str(model), runtime="onnx", is_cached=False)
+    expected = encoder.encode(TEXTS)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(encoder.encode(TEXTS), expected)
+    )
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_a_model_file_knows_its_runtime_and_precision(model, tmp_path):
