@@ -32,9 +32,7 @@ def _trace(model: Any, path: Path) -> None:
         def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
             return self.model({"input_ids": ids, "attention_mask": mask})[POOLED]
 
-    for part in model.modules():
-        if hasattr(part, "set_attn_implementation"):
-            part.set_attn_implementation("eager")  # the fused kind traces to twice as many operations
+    torch_texts.use_plain_attention(model)  # the fused kind traces to twice as many operations
     sample = model.tokenizer(["a few words of text", "two", "and three more"], padding=True, return_tensors="pt")
     inputs = ["input_ids", "attention_mask"]
     axes = {name: {0: "texts", 1: "tokens"} for name in inputs} | {POOLED: {0: "texts"}}

@@ -25,6 +25,13 @@ def load(name: str, commit: str | None, precision: str, on_cpu: bool = False, tu
     return model if on_cpu else _on_best_device(model)
 
 
+def use_plain_attention(model: Any) -> None:
+    """Have a SentenceTransformer compute attention from plain matrix products, in place of torch's fused kernel."""
+    for part in model.modules():
+        if hasattr(part, "set_attn_implementation"):
+            part.set_attn_implementation("eager")
+
+
 def _on_best_device(model: Any) -> Any:
     """Move the model to a GPU, if there is one and it gives the vector that the CPU gives."""
     from sentence_transformers.util import get_device_name

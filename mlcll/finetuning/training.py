@@ -26,7 +26,7 @@ from mlcll.lightning.loading import Part
 from mlcll.lightning.splits import Splits
 from mlcll.training.quiet import KeepSigterm, quiet_lightning
 
-_HEAD_LEARNING_RATE = 1e-2
+_HEAD_RATE_FACTOR = 100  # the head's learning rate over the encoder's
 _BETAS = 0.9, 0.99
 _WARM_UP_SHARE = 0.1
 _SECONDS_BETWEEN_SAVES = 20.0
@@ -87,19 +87,17 @@ class _Resumable(Checkpoint):
         self._save(trainer)
 
 
-def precision_for(accelerator: str) -> Any:
-    """Return Lightning's name for bfloat16 where the hardware computes in it, and for float32 elsewhere."""
+def has_bfloat16(accelerator: str) -> bool:
+    """Return whether the hardware computes in bfloat16 itself. Emulating it is slower than float32."""
     if accelerator == "cuda":
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        is_native = torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if is_native else "32-true"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _optimizer(network: TextNetwork, trainable: Sequence[Tensor], lr: float) -> torch.optim.Optimizer:
     head = list(network.parameters(recurse=False))
     encoder = [weight for weight in trainable if not any(weight is head_weight for head_weight in head)]
-    groups: Any = [{"params": encoder}, {"params": head, "lr": _HEAD_LEARNING_RATE}]
+    groups: Any = [{"params": encoder}, {"params": head, "lr": _HEAD_RATE_FACTOR * lr}]
     return torch.optim.Adam(groups, lr, _BETAS, fused=True)
 
 
@@ -153,7 +151,7 @@ def train(
         trainer = Trainer(
             accelerator=accelerator,
             devices=1,
-            precision=precision_for(accelerator),
+            precision="bf16-mixed" if has_bfloat16(accelerator) else "32-true",
             max_steps=n_steps,
             callbacks=[KeepSigterm(), _Progress(title), _Resumable(checkpoint)],
             plugins=[LightningEnvironment()],  # or under Slurm it would take this process for one of many

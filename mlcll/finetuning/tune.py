@@ -25,7 +25,7 @@ from mlcll.features.tuned_weights import TunedWeights
 from mlcll.finetuning.network import Encoder, TextNetwork, TokenisedColumn, keep_frozen_states
 from mlcll.finetuning.schedule import Epochs
 from mlcll.finetuning.targets import soft_targets
-from mlcll.finetuning.training import train
+from mlcll.finetuning.training import has_bfloat16, train
 from mlcll.finetuning.verdict import Verdict, compare_sets, judge
 from mlcll.methods.auto.basis import sample_rows
 from mlcll.methods.auto.calibration import shift_to
@@ -129,6 +129,8 @@ class FineTuning:
     def _start_network(self, teacher: AutoScorer) -> None:
         source = self._source
         model = torch_texts.load(source.name, source.commit, "float32", on_cpu=True)
+        if self._accelerator == "cpu" and has_bfloat16("cpu"):  # there, the fused kind takes over half of a step
+            torch_texts.use_plain_attention(model)
         self._reader = TextReader(torch_texts.TorchTexts(model), source.prompt)
         encoder = Encoder(model, source.name)
         self._columns = [TokenisedColumn(texts[self._taught], self._reader, encoder) for texts in self._texts.values()]

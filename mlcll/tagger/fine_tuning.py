@@ -80,6 +80,6 @@ def without_tuning(method: Method, fit: Fit) -> Tuning:
         minutes = math.ceil(expected_seconds(texts, widths[0]) / _SECONDS_A_MINUTE)
         lines.append(
             "There is enough evidence for --tune, which fine-tunes the encoder, to be likely to pay. "
-            f"It would take roughly {minutes} min on this machine's CPU."
+            f"It would take roughly {minutes} min on this machine's CPU, or half that if it has bfloat16."
         )
     return Tuning(fit.recipe, fit.scorer, None, lines)

@@ -169,9 +169,11 @@ def test_other_columns_several_texts_and_every_kind_of_evidence(encoder, monkeyp
     assert ((tags.login > 0.5) == NEW.truth.login.to_numpy()).mean() > 0.95 and NEW.f1(loaded, with_columns(NEW)) > 0.85
 
 
-@pytest.mark.parametrize("keeps_states", [False, True])
-def test_training_reads_a_text_as_a_tagger_does(encoder, keeps_states):
+@pytest.mark.parametrize(("keeps_states", "is_plain"), [(False, False), (True, False), (True, True)])
+def test_training_reads_a_text_as_a_tagger_does(encoder, keeps_states, is_plain):
     model = torch_texts.load(encoder, None, "float32")
+    if is_plain:
+        torch_texts.use_plain_attention(model)
     reader, tunable = TextReader(torch_texts.TorchTexts(model), "order: "), network.Encoder(model, encoder)
     texts = np.array(["my parcel", "", "the parcel is late and my card was charged " * 3, "refund"], dtype=object)
     column = network.TokenisedColumn(texts, reader, tunable)
@@ -188,7 +190,8 @@ def test_training_reads_a_text_as_a_tagger_does(encoder, keeps_states):
 @pytest.mark.slow
 def test_bfloat16_trains_too(encoder, monkeypatch):
     shorten_and_force(monkeypatch)
-    monkeypatch.setattr(training, "precision_for", lambda _: "bf16-mixed")
+    monkeypatch.setattr(training, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(tune, "has_bfloat16", lambda _: True)
     tagger = fit(encoder)
     assert tagger.tuning.is_used and NEW.f1(tagger) > 0.9
 
