@@ -26,6 +26,7 @@ from mlcll.datasets.annotation import Annotation
 _CARELESS_ERROR = 1 / 12
 _SCREEN = 5
 _FEWEST_BETWEEN_REFITS = 100
+_SINGLES_BETWEEN_REFITS = 50  # as in `benchmarks.sources`
 
 
 def whole_rows(task: Task, count: int, seed: int) -> np.ndarray:
@@ -41,7 +42,8 @@ def _answers(task: Task, count: int, seed: int, error: float = 0.0, **asking: An
         asker = Asker(task.train, answers=log, seed=seed, **asking, **task.keywords)
         done = 0
         while done < count:
-            batch = min(count - done, max(_FEWEST_BETWEEN_REFITS, done // (5 * _SCREEN) * _SCREEN))
+            between_screens = max(_FEWEST_BETWEEN_REFITS, done // (5 * _SCREEN) * _SCREEN)
+            batch = min(count - done, between_screens if "per_row" in asking else _SINGLES_BETWEEN_REFITS)
             for question in asker.questions(batch):
                 asker.answer(question, task.truth.at[question.id, question.label] != (rng.random() < error))
             done += batch
