@@ -28,6 +28,7 @@ def mlcll(windows, command):
     return python("-m", "mlcll", *command.split(), encoding="cp1252", **windows).stdout
 
 
+@pytest.mark.slow
 def test_fit_evaluate_and_predict_replace_their_files(windows, tmp_path):
     assert "no attribute 'chown'" in python("-c", "import os; os.chown", check=False, **windows).stderr
     for name in ("model", "tags.csv", "page.html"):

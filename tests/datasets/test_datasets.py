@@ -128,6 +128,7 @@ def test_a_dataset_is_downloaded_once(server, tmp_path, checksum):
 @pytest.mark.parametrize(
     ("route", "cause"), [("cut/", "IncompleteRead"), ("wrong/", "checksum"), ("absent/", "Not Found")]
 )
+@pytest.mark.slow
 def test_a_failed_download_leaves_nothing_and_says_what_to_put_where(server, tmp_path, route, cause):
     with pytest.raises(MissingDataError, match=cause) as raised:
         load_dataset(entry(server[0] + route), tmp_path)

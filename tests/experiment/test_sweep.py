@@ -123,6 +123,7 @@ def test_every_failed_job_is_listed_and_the_rest_finish(cli, settings, tmp_path)
     assert {row["method"] for row in read_csv(tmp_path / "out/results.csv")} == {"floor", "gdf", "fpml"}
 
 
+@pytest.mark.slow
 def test_a_dataset_that_cannot_be_had_is_listed(cli, settings, tmp_path):
     (tmp_path / "plugins/dataset").mkdir(parents=True)
     entry = {

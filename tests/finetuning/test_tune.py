@@ -122,6 +122,7 @@ def test_the_trial_sees_no_evidence_of_the_held_out_rows_or_of_their_copies(enco
     assert np.allclose(targets.probabilities, other_targets.probabilities, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_model_of_an_unbroken_one(encoder, tuned, monkeypatch):
     shorten_and_force(monkeypatch)
     monkeypatch.setattr(training, "_SECONDS_BETWEEN_SAVES", 0)
@@ -141,6 +142,7 @@ def test_a_stopped_run_resumes_to_the_model_of_an_unbroken_one(encoder, tuned, m
     assert len(steps) == 2 * 10 + 15 + 2
 
 
+@pytest.mark.slow
 def test_other_columns_several_texts_and_every_kind_of_evidence(encoder, monkeypatch, tmp_path):
     shorten_and_force(monkeypatch)
 

@@ -19,6 +19,7 @@ class Rare(Method):
 """
 
 
+@pytest.mark.slow
 def test_a_scorer_from_a_config_dir_predicts_in_a_new_process_only_when_the_user_names_the_folder(tmp_path):
     (tmp_path / "method").mkdir()
     (tmp_path / "method/rare.py").write_text(METHOD)

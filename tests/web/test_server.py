@@ -39,6 +39,7 @@ def test_a_killed_server_has_lost_no_acknowledged_answer(cli, serve, world):
     assert len({answer[:2] for answer in acknowledged}) == 19 * 5
 
 
+@pytest.mark.slow
 def test_a_restart_keeps_the_link_and_an_older_copy_of_the_log_is_made_whole(serve, world):
     first = serve(*world.flags)
     older, reply = world.log.read_bytes(), post(first, "next", {})

@@ -90,6 +90,7 @@ def test_a_failed_refit_is_shown_and_loses_nothing(client, world, monkeypatch):
     assert answer(client, take(client), "yes").status_code == 200
 
 
+@pytest.mark.slow
 def test_progress_shows_the_curve_and_offers_the_model(client, world, tmp_path):
     for _ in range(130):
         question = take(client)
