@@ -1,3 +1,4 @@
+import pytest
 from helpers import EXAMPLES, python
 
 METHOD = """
