@@ -30,14 +30,14 @@ WAYS = {
     "rows": "whole rows, auto",
 }
 _READINGS = {"single": (100, 300, 1000)} | dict.fromkeys(("screens", "ordinary", "rows"), (100, 300))
-_BATCH = 50  # questions between refits
+QUESTIONS_BETWEEN_REFITS = 50
 _INVERSE_RIDGE = 10.0
 
 
 def answer(asker: Asker, task: Task, count: int) -> None:
     """Answer `count` questions from the true labels. Spot checks count among them."""
-    for start in range(0, count, _BATCH):
-        for question in asker.questions(min(_BATCH, count - start)):
+    for start in range(0, count, QUESTIONS_BETWEEN_REFITS):
+        for question in asker.questions(min(QUESTIONS_BETWEEN_REFITS, count - start)):
             asker.answer(question, task.truth.at[question.id, question.label])
 
 

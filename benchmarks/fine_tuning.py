@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas
 
+from benchmarks.asking import QUESTIONS_BETWEEN_REFITS
 from benchmarks.evidence import calibration_error
 from benchmarks.tasks import Task, gpt4_guesses, label_sets, load, score
 from mlcll import Asker, Tagger
@@ -26,7 +27,6 @@ from mlcll.datasets.annotation import Annotation
 _CARELESS_ERROR = 1 / 12
 _SCREEN = 5
 _FEWEST_BETWEEN_REFITS = 100
-_SINGLES_BETWEEN_REFITS = 50  # as in `benchmarks.sources`
 
 
 def whole_rows(task: Task, count: int, seed: int) -> np.ndarray:
@@ -43,7 +43,7 @@ def _answers(task: Task, count: int, seed: int, error: float = 0.0, **asking: An
         done = 0
         while done < count:
             between_screens = max(_FEWEST_BETWEEN_REFITS, done // (5 * _SCREEN) * _SCREEN)
-            batch = min(count - done, between_screens if "per_row" in asking else _SINGLES_BETWEEN_REFITS)
+            batch = min(count - done, between_screens if "per_row" in asking else QUESTIONS_BETWEEN_REFITS)
             for question in asker.questions(batch):
                 asker.answer(question, task.truth.at[question.id, question.label] != (rng.random() < error))
             done += batch
